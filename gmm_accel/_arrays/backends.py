@@ -1,0 +1,91 @@
+"""The backend selector: what can run here, and where the user asked for it to run."""
+
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from . import cupy_only
+from .place import HOST, Place
+
+_EXTRAS = {
+    "torch": "pip install 'gmm-accel[torch]'",
+    "cupy": "pip install 'gmm-accel[cuda12]' or 'gmm-accel[cuda13]', to match your CUDA",
+}
+
+
+def available_backends() -> dict[str, list[str]]:
+    """The backends that can run here, each with its devices. Imports those that are installed."""
+    found = {"numpy": ["cpu"]}
+    for backend in _EXTRAS:
+        if find_spec(backend) and (devices := _devices(backend)):
+            found[backend] = devices
+    return found
+
+
+def _devices(backend: str) -> list[str]:
+    try:
+        module = import_module(backend)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"backend={backend!r} needs {backend}, which is not installed: {_EXTRAS[backend]}."
+        ) from error
+    if backend == "cupy":
+        return [f"cuda:{index}" for index in range(cupy_only.device_count())]
+    gpus = [f"cuda:{index}" for index in range(module.cuda.device_count())]
+    return ["cpu", *gpus, *(["mps:0"] if module.backends.mps.is_available() else [])]
+
+
+def choose_place(backend: str | None, device: Any, default: Place = HOST) -> Place:
+    """The place that ``backend=`` and ``device=`` name; what they leave open follows `default`."""
+    if backend is None and device is None:
+        return default
+    if backend not in (None, "numpy", *_EXTRAS):
+        raise ValueError(f"backend must be None, 'numpy', 'cupy' or 'torch'; got {backend!r}.")
+    if device is None and backend == default.backend:
+        return default
+    name = _name(device if device is not None else _usual_device(str(backend), default))
+    backend = backend or _usual_backend(name, default)
+    devices = ["cpu"] if backend == "numpy" else _devices(backend)
+    if not any(name in (known, known.partition(":")[0]) for known in devices):
+        raise ValueError(
+            f"Device {name!r} is not available to {backend}, which finds "
+            f"{', '.join(devices) or 'no GPU'} here. See gmm_accel.available_backends()."
+        )
+    if backend == "torch":
+        return Place.of(import_module("torch").empty(0, device=name))
+    index = name.partition(":")[2]
+    if backend == "cupy":
+        return Place("cupy", cupy_only.device(int(index) if index else None))
+    return HOST
+
+
+def _name(device: Any) -> str:
+    index = getattr(device, "id", device)
+    return f"cuda:{index}" if isinstance(index, int) else str(device)
+
+
+def _usual_device(backend: str, default: Place) -> Any:
+    if backend != "numpy" and default.is_cuda:
+        return default.device
+    return "cuda" if backend == "cupy" else "cpu"
+
+
+def _usual_backend(device: str, default: Place) -> str:
+    if default.backend == "torch":
+        return "torch"
+    if device == "cpu":
+        return "numpy"
+    only_cupy = find_spec("cupy") and not find_spec("torch")
+    return "cupy" if default.backend == "cupy" or only_cupy else "torch"
+
+
+def total_memory(place: Place) -> float:
+    """Bytes that the device has in all. Unlike free memory, this is the same on every run."""
+    if place.backend == "cupy":
+        return cupy_only.total_memory(place.device)
+    if place.is_cuda:
+        return import_module("torch").cuda.get_device_properties(place.device).total_memory
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return float("inf")

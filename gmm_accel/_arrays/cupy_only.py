@@ -1,0 +1,44 @@
+"""Every line that only CuPy reaches."""
+
+import os
+import sys
+from typing import Any
+
+
+def device(index: int | None) -> Any:
+    """The numbered device, or the current one."""
+    return sys.modules["cupy"].cuda.Device(index)
+
+
+def device_count() -> int:
+    """CuPy imports without a GPU, and raises only when it is asked about one."""
+    runtime = sys.modules["cupy"].cuda.runtime
+    try:
+        return runtime.getDeviceCount()
+    except runtime.CUDARuntimeError:
+        return 0
+
+
+def total_memory(device: Any) -> int:
+    return device.mem_info[1]
+
+
+def download(array: Any) -> Any:
+    return array.get()
+
+
+def exportable(array: Any) -> Any:
+    """An array that torch can import: CuPy's views may have negative strides."""
+    return array.copy() if min(getattr(array, "strides", ()), default=0) < 0 else array
+
+
+def current_stream(device: Any) -> int:
+    return sys.modules["cupy"].cuda.get_current_stream(device.id).ptr
+
+
+def normal(shape: tuple[int, ...], dtype: str, seed: int) -> Any:
+    return sys.modules["cupy"].random.default_rng(seed).standard_normal(shape, dtype=dtype)
+
+
+def uses_tf32() -> bool:
+    return os.environ.get("CUPY_TF32", "0") != "0"

@@ -1,0 +1,88 @@
+"""Linear algebra that behaves alike on every backend."""
+
+import sys
+
+import numpy as np
+
+from . import cupy_only
+from .place import Array, backend_of, cast, dtype_of, namespace
+
+
+def at_least(array: Array, lowest: float) -> Array:
+    """``maximum`` with a scalar, which keeps NaN and the dtype."""
+    if isinstance(array, np.ndarray):
+        return np.maximum(array, lowest)
+    return namespace(array).where(array < lowest, lowest, array)
+
+
+def identity(like: Array) -> Array:
+    """The identity matrix for the last axis of `like`."""
+    return namespace(like).eye(like.shape[-1], dtype=like.dtype, device=like.device)
+
+
+def transposed(matrices: Array) -> Array:
+    return namespace(matrices).matrix_transpose(matrices)
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """A product at the full accuracy of its dtype.
+
+    Where the user lets float32 products run in TF32 or bfloat16, this one runs in float64: the
+    setting is global, so changing it even briefly would reach their other threads.
+    """
+    if isinstance(left, np.ndarray) or dtype_of(left) != "float32" or not _rounds_products(left):
+        return left @ right
+    return cast(cast(left, "float64") @ cast(right, "float64"), "float32")
+
+
+def _rounds_products(array: Array) -> bool:
+    backend = backend_of(array)
+    if backend != "torch":
+        return backend == "cupy" and cupy_only.uses_tf32()
+    return _torch_rounds_products(array.device.type)
+
+
+def _torch_rounds_products(device_type: str) -> bool:
+    backends = sys.modules["torch"].backends
+    library = {"cuda": backends.cuda, "cpu": backends.mkldnn}.get(device_type)
+    return library is not None and library.matmul.fp32_precision not in ("ieee", "none")
+
+
+# What torch.compiler.assume_constant_result sets, without importing torch.
+_torch_rounds_products._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def cholesky(matrices: Array) -> tuple[Array, Array]:
+    """Lower factors, and which matrices have none; those get the identity. Never waits."""
+    xp = namespace(matrices)
+    if backend_of(matrices) == "torch":
+        lower, info = sys.modules["torch"].linalg.cholesky_ex(matrices)
+        sound = (info == 0) & xp.all(xp.isfinite(xp.linalg.diagonal(lower)), axis=-1)
+    else:
+        lower = _cholesky_or_nan(matrices)
+        pivots = xp.linalg.diagonal(lower)
+        sound = xp.all((pivots > 0) & xp.isfinite(pivots), axis=-1)
+    if xp is np and sound.all():
+        return lower, ~sound
+    return xp.where(sound[..., None, None], lower, identity(lower)), ~sound
+
+
+def _cholesky_or_nan(matrices: Array) -> Array:
+    """NumPy raises for a whole stack when one matrix fails, so halve the stack to find it."""
+    xp = namespace(matrices)
+    try:
+        return xp.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        stack = xp.reshape(matrices, (-1, *matrices.shape[-2:]))
+        half = stack.shape[0] // 2
+        if half == 0:
+            return xp.full_like(matrices, xp.nan)
+        parts = [_cholesky_or_nan(stack[:half, ...]), _cholesky_or_nan(stack[half:, ...])]
+        return xp.reshape(xp.concat(parts), matrices.shape)
+
+
+def invert_upper(upper: Array) -> Array:
+    """The inverse of upper triangular matrices, with exact zeros below the diagonal."""
+    if backend_of(upper) == "torch":  # its inv waits for the device, to check for errors
+        return sys.modules["torch"].linalg.solve_triangular(upper, identity(upper), upper=True)
+    return namespace(upper).linalg.inv(upper)  # LU finds nothing to pivot on

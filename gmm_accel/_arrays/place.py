@@ -1,0 +1,159 @@
+"""A backend and a device, and moving arrays between them."""
+
+import sys
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import Any, NamedTuple, TypeAlias
+
+import array_api_compat
+import numpy as np
+
+from . import cupy_only
+
+Array: TypeAlias = Any
+
+_BACKENDS = {"torch": "Tensor", "cupy": "ndarray"}
+
+
+def backend_of(value: object) -> str | None:
+    """The library that owns an array, or None. Only libraries already imported are asked."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return "numpy"
+    for backend, array_type in _BACKENDS.items():
+        module = sys.modules.get(backend)
+        if module is not None and isinstance(value, getattr(module, array_type)):
+            return backend
+    return "array_api_strict" if type(value).__module__.startswith("array_api_strict") else None
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace of an array. NumPy meets the standard, so it needs no wrapper."""
+    if isinstance(array, (np.ndarray, np.generic)):
+        return np
+    if backend_of(array) == "torch":
+        import array_api_compat.torch as xp  # a plain import is one that torch.compile can follow
+
+        return xp
+    return array_api_compat.array_namespace(array)
+
+
+def dtype_of(array: Array) -> str:
+    """A dtype's name, which means the same on every backend."""
+    dtype = array.dtype
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
+
+
+def wants_gradient(*arrays: Array) -> bool:
+    """Whether autograd is recording what is done with any of these arrays."""
+    tracked = any(getattr(array, "requires_grad", False) for array in arrays)
+    return tracked and sys.modules["torch"].is_grad_enabled()
+
+
+def detached(array: Array) -> Array:
+    return array.detach() if backend_of(array) == "torch" else array
+
+
+class Place(NamedTuple):
+    """A backend and one of its devices."""
+
+    backend: str
+    device: Any
+
+    @staticmethod
+    def of(array: Array) -> "Place":
+        backend = backend_of(array)
+        return HOST if backend in (None, "numpy") else Place(str(backend), array.device)
+
+    @property
+    def xp(self) -> Any:
+        if self.backend == "numpy":
+            return np
+        wrapped = self.backend in _BACKENDS
+        return import_module(f"array_api_compat.{self.backend}" if wrapped else self.backend)
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether NumPy can view arrays here without a copy."""
+        return self.backend == "numpy" or (self.backend == "torch" and self.device.type == "cpu")
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.backend in _BACKENDS and not self.is_cpu
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.backend == "cupy" or (self.backend == "torch" and self.device.type == "cuda")
+
+    @property
+    def wide(self) -> str:
+        """The widest floating dtype here."""
+        if self.backend == "array_api_strict":
+            known = self.xp.__array_namespace_info__().dtypes(device=self.device)
+            return "float64" if "float64" in known else "float32"
+        return "float32" if self.backend == "torch" and self.device.type == "mps" else "float64"
+
+    def put(self, array: Array, dtype: str | None = None) -> Array:
+        """The array as one of this place; no copy is made where none is needed."""
+        origin = Place.of(array)
+        if origin.backend != self.backend:
+            array = self._adopt(array, origin, dtype)
+        if self.backend == "numpy":
+            return np.asarray(array, dtype=dtype)
+        kind = getattr(self.xp, dtype) if dtype else None
+        if self.backend == "torch":
+            # Pageable memory is staged before an upload returns, so that need not wait.
+            upload = self.is_cuda and array.device.type == "cpu" and not array.is_pinned()
+            return array.to(device=self.device, dtype=kind, non_blocking=upload)
+        return self.xp.asarray(array, dtype=kind, device=self.device)
+
+    def _adopt(self, array: Array, origin: "Place", dtype: str | None) -> Array:
+        """Hand an array of another backend to this one."""
+        if origin.backend == "torch":
+            array = array.detach()
+            array = array.float() if dtype_of(array) == "bfloat16" else array
+        if origin.is_cuda and self.is_cuda:
+            return self.xp.from_dlpack(cupy_only.exportable(array))  # DLPack orders the streams
+        host = np.asarray(_on_host(array, origin), dtype=dtype)
+        if self.backend == "numpy":
+            return host
+        if self.wide == "float32" and host.dtype == np.float64:
+            host = host.astype(np.float32)
+        if not (host.flags.writeable and host.dtype.isnative and min(host.strides, default=0) >= 0):
+            host = host.astype(host.dtype.name, order="C")  # torch can view none of these
+        return self.xp.from_numpy(host) if self.backend == "torch" else host
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context to compute in: this device, no autocast, and silent overflow."""
+        if self.backend == "torch":
+            return sys.modules["torch"].autocast(self.device.type, enabled=False)
+        return self.device if self.backend == "cupy" else np.errstate(all="ignore")
+
+    def __str__(self) -> str:
+        return self.backend if self.backend == "numpy" else f"{self.backend} on {self.device}"
+
+
+HOST = Place("numpy", "cpu")
+
+
+def _on_host(array: Array, origin: Place) -> Array:
+    if origin.backend == "torch":
+        return array.cpu().numpy()
+    if origin.backend == "cupy":
+        return cupy_only.download(array)
+    if origin.backend == "array_api_strict":
+        return np.from_dlpack(array.to_device(origin.xp.Device("CPU_DEVICE")))
+    return array
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    return HOST.put(array)
+
+
+def cast(array: Array, dtype: str) -> Array:
+    xp = namespace(array)
+    return xp.astype(array, getattr(xp, dtype), copy=False)
+
+
+def widened(array: Array) -> Array:
+    """The array in the widest floating dtype of its device."""
+    return cast(array, Place.of(array).wide)

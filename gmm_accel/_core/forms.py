@@ -1,0 +1,164 @@
+"""The two ways to store a covariance, a precision factor or a second moment.
+
+A precision factor P satisfies P Pᵀ = Σ⁻¹. In the dense form it is upper triangular.
+"""
+
+from abc import ABC, abstractmethod
+
+from .._arrays.linalg import cholesky, identity, invert_upper, matmul, transposed
+from .._arrays.place import Array, namespace
+
+
+class Form(ABC):
+    """How D×D matrices are stored: in their last `axes` axes."""
+
+    axes: int
+
+    @abstractmethod
+    def diagonal(self, matrices: Array) -> Array: ...
+
+    @abstractmethod
+    def from_diagonal(self, values: Array) -> Array: ...
+
+    @abstractmethod
+    def dense(self, matrices: Array) -> Array: ...
+
+    @abstractmethod
+    def outer(self, left: Array, right: Array) -> Array: ...
+
+    @abstractmethod
+    def transpose(self, matrices: Array) -> Array: ...
+
+    @abstractmethod
+    def multiply(self, left: Array, right: Array) -> Array: ...
+
+    @abstractmethod
+    def apply(self, matrices: Array, columns: Array) -> Array:
+        """Each matrix times its (D, rows) columns."""
+
+    @abstractmethod
+    def scatter(self, differences: Array, responsibilities: Array) -> tuple[Array, Array]:
+        """Weighted sums of (K, D, rows) differences, and of their outer products."""
+
+    @abstractmethod
+    def root(self, matrices: Array) -> tuple[Array, Array]:
+        """Lower Cholesky factors, and which matrices have none; those get the identity."""
+
+    @abstractmethod
+    def invert(self, factors: Array) -> Array:
+        """The inverse of upper triangular factors."""
+
+    @abstractmethod
+    def precision_diagonal(self, factors: Array) -> Array:
+        """One over each column's variance given the others."""
+
+    def spread(self, values: Array) -> Array:
+        """Give one value per matrix the axes to broadcast against the matrices."""
+        return values[(..., *[None] * self.axes)]
+
+    def total(self, matrices: Array) -> Array:
+        return namespace(matrices).sum(matrices, axis=tuple(range(-self.axes, 0)))
+
+    def factorise(self, covariances: Array) -> tuple[Array, Array]:
+        """Precision factors, and which covariances are not positive definite."""
+        lower, failed = self.root(covariances)
+        return self.invert(self.transpose(lower)), failed
+
+    def precisions(self, factors: Array) -> Array:
+        return self.multiply(factors, self.transpose(factors))
+
+    def covariances(self, factors: Array) -> Array:
+        inverse = self.invert(factors)
+        return self.multiply(self.transpose(inverse), inverse)
+
+    def log_determinant(self, factors: Array) -> Array:
+        xp = namespace(factors)
+        return xp.sum(xp.log(self.diagonal(factors)), axis=-1)
+
+
+class Dense(Form):
+    axes = 2
+
+    def diagonal(self, matrices: Array) -> Array:
+        return namespace(matrices).linalg.diagonal(matrices)
+
+    def from_diagonal(self, values: Array) -> Array:
+        return values[..., None] * identity(values)
+
+    def dense(self, matrices: Array) -> Array:
+        return matrices
+
+    def outer(self, left: Array, right: Array) -> Array:
+        return left[..., :, None] * right[..., None, :]
+
+    def transpose(self, matrices: Array) -> Array:
+        return transposed(matrices)
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        return matmul(left, right)
+
+    def apply(self, matrices: Array, columns: Array) -> Array:
+        return matmul(matrices, columns)
+
+    def scatter(self, differences: Array, responsibilities: Array) -> tuple[Array, Array]:
+        weighted = differences * responsibilities[..., None, :]
+        second = matmul(weighted, transposed(differences))  # the einsum kn,kin,kjn->kij
+        return namespace(weighted).sum(weighted, axis=-1), second
+
+    def root(self, matrices: Array) -> tuple[Array, Array]:
+        return cholesky(matrices)
+
+    def invert(self, factors: Array) -> Array:
+        return invert_upper(factors)
+
+    def precision_diagonal(self, factors: Array) -> Array:
+        return namespace(factors).sum(factors * factors, axis=-1)
+
+
+class Diagonal(Form):
+    axes = 1
+
+    def diagonal(self, matrices: Array) -> Array:
+        return matrices
+
+    def from_diagonal(self, values: Array) -> Array:
+        return values
+
+    def dense(self, matrices: Array) -> Array:
+        return DENSE.from_diagonal(matrices)
+
+    def outer(self, left: Array, right: Array) -> Array:
+        return left * right
+
+    def transpose(self, matrices: Array) -> Array:
+        return matrices
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        return left * right
+
+    def apply(self, matrices: Array, columns: Array) -> Array:
+        return matrices[..., None] * columns
+
+    def scatter(self, differences: Array, responsibilities: Array) -> tuple[Array, Array]:
+        xp = namespace(differences)
+        weighted = differences * responsibilities[..., None, :]
+        return xp.sum(weighted, axis=-1), xp.sum(weighted * differences, axis=-1)
+
+    def root(self, matrices: Array) -> tuple[Array, Array]:
+        xp = namespace(matrices)
+        sound = xp.all((matrices > 0) & xp.isfinite(matrices), axis=-1)
+        return xp.sqrt(xp.where(sound[..., None], matrices, 1.0)), ~sound
+
+    def invert(self, factors: Array) -> Array:
+        return 1 / factors
+
+    def precision_diagonal(self, factors: Array) -> Array:
+        return factors * factors
+
+
+DENSE, DIAGONAL = Dense(), Diagonal()
+
+
+def form_of(matrices: Array, vectors: Array) -> Form:
+    """The form of `matrices`, which have the leading axes of `vectors`."""
+    return DENSE if matrices.ndim > vectors.ndim else DIAGONAL
