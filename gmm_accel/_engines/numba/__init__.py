@@ -1,0 +1,165 @@
+"""The numba engine: one fused, vectorised pass on the CPU's threads."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._arrays import records
+from ..._arrays.place import HOST, Array, Place, dtype_of
+from ..._core.expectation import FARTHEST, FITTING_CUT, SCORING_CUT
+from ..._core.forms import DENSE
+from ..._core.parameters import Components
+from ..._core.statistics import Block, Statistics
+from ..base import Wanted
+from .kernels import kernel
+from .stages import PADDING
+from .threads import in_order, thread_count
+from .vectors import DEPTH, REGISTER_BYTES
+
+_TASK_WORK = 2**23  # the least that is worth handing to a thread, in multiply-adds
+_MOST_TASKS = 64
+_TASK_ROWS = 4096  # the fewest that pay for a task's own totals
+
+
+class _Task(NamedTuple):
+    members: slice
+    span: slice
+
+    def part_of(self, values: Array, dtype: str) -> np.ndarray:
+        """This task's rows or weights; they are copied only if they have another dtype."""
+        return HOST.put(values[self.members if values.shape[0] > 1 else slice(1), self.span], dtype)
+
+
+class Numba(NamedTuple):
+    n_jobs: int | None = None
+
+    @property
+    def name(self) -> str:
+        return "numba"
+
+    def accumulate(
+        self, block: Block, components: Components, centres: Array = None, hard: bool = False
+    ) -> Statistics:
+        dtype, dense = dtype_of(components.means), components.form is DENSE
+        model, (_, n_components, n_features) = _arranged(components), components.means.shape
+        around = model.means if centres is None else _padded(HOST.put(centres))
+        limits = np.array([[FITTING_CUT[dtype], FARTHEST[dtype]]], dtype)
+        run, size, padded = kernel("accumulate", dtype), _tile_rows(components), around.shape[-1]
+        second = (n_components, padded, padded) if dense else (1, n_components, padded)
+        shapes = (n_components, DEPTH), (n_components, padded), second, (DEPTH,)
+
+        def work(task: _Task) -> Statistics:
+            members, rows = task.members, task.part_of(block.rows, dtype)
+            weights = limits[:0] if block.weights is None else task.part_of(block.weights, dtype)
+            sums = Statistics(
+                *[np.zeros((members.stop - members.start, *shape)) for shape in shapes]
+            )
+            run(
+                rows,
+                weights,
+                *[part[members] for part in (*model, around)],
+                limits,
+                dense,
+                hard,
+                size,
+                *sums,
+            )
+            return sums
+
+        tasks, groups = _tasks(block.rows, components), []
+        for task, sums in zip(tasks, in_order(work, tasks, thread_count(self.n_jobs)), strict=True):
+            if task.span.start == 0:
+                groups.append(sums)
+            else:
+                records.apply(np.ndarray.__iadd__, groups[-1], sums)
+        total = _trimmed(records.concatenate(groups), n_features, dense)
+        return records.transfer(total, Place.of(components.means))
+
+    def score(self, rows: Array, components: Components, wanted: Wanted) -> Array:
+        dtype, model = dtype_of(components.means), _arranged(components)
+        (batch, n_components), n_rows = components.constants.shape, rows.shape[1]
+        limits = np.array([[SCORING_CUT[dtype], FARTHEST[dtype]]], dtype)
+        run, size, dense = kernel("score", dtype), _tile_rows(components), components.form is DENSE
+        results = {  # the kernel skips those that are empty
+            "log_density": np.empty((batch, n_rows * (wanted == "log_density")), dtype),
+            "labels": np.empty((batch, n_rows * (wanted == "labels")), np.int64),
+            "responsibilities": np.empty(
+                (batch, n_rows * (wanted == "responsibilities"), n_components), dtype
+            ),
+        }
+
+        def work(task: _Task) -> None:
+            outputs = [result[task] for result in results.values()]
+            run(
+                task.part_of(rows, dtype),
+                *[part[task.members] for part in model],
+                limits,
+                dense,
+                size,
+                *outputs,
+            )
+
+        list(in_order(work, _tasks(rows, components), thread_count(self.n_jobs)))
+        return Place.of(rows).put(results[wanted])
+
+
+def _padded(means: np.ndarray) -> np.ndarray:
+    padded = np.zeros((*means.shape[:2], -(-means.shape[2] // PADDING) * PADDING), means.dtype)
+    padded[..., : means.shape[2]] = means
+    return padded
+
+
+def _arranged(components: Components) -> Components:
+    """The components as the kernels take them."""
+    means, factors, constants = map(HOST.put, components)
+    factors = factors.mT if components.form is DENSE else (factors + 0 * means)[:, None]
+    return Components(
+        _padded(means), np.ascontiguousarray(factors), np.ascontiguousarray(constants)
+    )
+
+
+def _trimmed(sums: Statistics, n_features: int, dense: bool) -> Statistics:
+    """The kernel's sums without their padding, and with both triangles."""
+    second = sums.second[..., :n_features]
+    if dense:
+        lower = second[:, :, :n_features]
+        second = np.where(np.tri(n_features, dtype=bool), lower, lower.mT)
+    else:
+        second = second[:, 0]
+    return Statistics(
+        sums.counts.sum(axis=-1),
+        sums.first[..., :n_features],
+        second,
+        sums.log_likelihood.sum(axis=-1),
+    )
+
+
+def _tile_rows(components: Components) -> int:
+    """Enough rows to repay the sums across lanes, and few enough for the scores to stay in cache."""
+    _, n_components, n_features = components.means.shape
+    itemsize = np.dtype(dtype_of(components.means)).itemsize
+    pack = DEPTH * REGISTER_BYTES // itemsize
+    row_bytes = min(2048, max(1024, 2**18 // (n_components + 2 * n_features)))
+    return pack * max(1, round(row_bytes / itemsize / pack))
+
+
+def _tasks(rows: Array, components: Components) -> list[_Task]:
+    """Equal tasks, cut by the sizes alone, so that the order of sums never depends on the threads."""
+    (batch, n_components, n_features), n_rows = components.means.shape, rows.shape[1]
+    row_work = n_components * (
+        n_features * (n_features + 4 if components.form is DENSE else 4) + 32
+    )
+
+    def pieces(most: float) -> int:
+        return 1 << (int(min(max(most, 1), _MOST_TASKS)).bit_length() - 1)
+
+    across = pieces(min(n_rows * row_work / _TASK_WORK, n_rows / _TASK_ROWS))
+    down = min(batch, pieces(min(batch * n_rows * row_work / _TASK_WORK, _MOST_TASKS) / across))
+    return [
+        _Task(
+            slice(batch * i // down, batch * (i + 1) // down),
+            slice(n_rows * j // across, n_rows * (j + 1) // across),
+        )
+        for i in range(down)
+        for j in range(across)
+    ]

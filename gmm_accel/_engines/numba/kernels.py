@@ -1,0 +1,178 @@
+"""The two serial kernels, compiled once for each dtype whatever the shape of the problem.
+
+Both take a batch: rows (G, N, D), means and centres (B, K, padded D), constants (B, K), and factors
+that are (B, K or 1, D, D) lower triangles if `dense`, or else (B, 1, K, D) diagonals.
+"""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from . import stages
+from .stages import LABEL, LOG_DENSITY, SCALE, WEIGHT, Matrix, stage
+from .vectors import DEPTH, lanes
+
+# Numba's cache notices edits to this file alone, but it does key on what a function closes over.
+_SOURCES = hashlib.sha256(
+    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+).hexdigest()
+
+
+@stage
+def _scratch(like: np.ndarray, n_rows: int, width: int) -> Matrix:
+    """Zeros that begin on a cache line."""
+    flat = np.zeros(n_rows * width + 16, like.dtype)
+    skip = -np.int64(flat.ctypes.data) % 64 // flat.itemsize
+    return flat[skip : skip + n_rows * width].reshape(n_rows, width)
+
+
+@stage
+def _distances(
+    tile: Matrix,
+    width: int,
+    means: Matrix,
+    factors: np.ndarray,
+    dense: bool,
+    offsets: Matrix,
+    table: Matrix,
+) -> None:
+    if dense:
+        for k in range(means.shape[0]):
+            stages.score_dense(
+                tile, width, means, k, factors[min(k, factors.shape[0] - 1)], offsets, table
+            )
+    else:
+        stages.score_diagonal(tile, width, means, factors[0], table)
+
+
+def _accumulate(sources: str) -> Any:
+    def accumulate(
+        rows: np.ndarray, weights: Matrix, means: np.ndarray, factors: np.ndarray, constants: Matrix,
+        centres: np.ndarray, limits: Matrix, dense: bool, hard: bool, size: int,
+        counts: np.ndarray, first: np.ndarray, second: np.ndarray, log_likelihood: Matrix,
+    ) -> int:  # fmt: skip
+        (n_sets, n_rows, n_features), (batch, n_components, padded) = rows.shape, means.shape
+        pack, pitch = DEPTH * lanes(means), size + lanes(means)  # an odd pitch spreads cache sets
+        tile, few, scaled = (
+            _scratch(means, padded, pitch),
+            _scratch(means, padded, pitch),
+            _scratch(means, padded, pitch),
+        )
+        table, summary = _scratch(means, n_components, pitch), _scratch(means, 4, pitch)
+        offsets, roots, indices = (
+            _scratch(means, n_features, pack),
+            _scratch(means, 1, pitch),
+            np.zeros(pitch, np.uint32),
+        )
+        for start in range(0, n_rows, size):
+            count = min(size, n_rows - start)
+            width = -(-count // pack) * pack
+            for b in range(batch):
+                if b < n_sets:
+                    stages.load_tile(rows[b], start, count, width, tile)
+                    stages.load_weights(weights, b, start, count, width, summary, tile)
+                _distances(tile, width, means[b], factors[b], dense, offsets, table)
+                stages.normalise(table, width, constants[b : b + 1], limits, hard, summary)
+                stages.add_log_likelihood(summary, width, log_likelihood[b : b + 1])
+                for k in range(n_components):
+                    alive = stages.weigh(table, k, width, summary, roots, counts[b])
+                    if alive == 0:
+                        continue
+                    source, used = tile, width
+                    # Picking a row out costs about as much as the moments of 64 more columns.
+                    if dense and alive * (n_features + 64) < (width - pack) * (n_features - 4):
+                        source, used = (
+                            few,
+                            stages.compact(tile, width, n_features, roots, indices, few),
+                        )
+                    if dense:
+                        stages.moments_dense(
+                            source,
+                            used,
+                            n_features,
+                            roots,
+                            centres[b],
+                            k,
+                            scaled,
+                            first[b],
+                            second[b, k],
+                        )
+                    else:
+                        stages.moments_diagonal(
+                            source, used, n_features, roots, centres[b], k, first[b], second[b, 0]
+                        )
+        return len(sources)
+
+    return accumulate
+
+
+def _score(sources: str) -> Any:
+    def score(
+        rows: np.ndarray, means: np.ndarray, factors: np.ndarray, constants: Matrix, limits: Matrix,
+        dense: bool, size: int, log_density: Matrix, labels: Matrix, responsibilities: np.ndarray,
+    ) -> int:  # fmt: skip
+        (n_sets, n_rows, n_features), (batch, n_components, padded) = rows.shape, means.shape
+        pack, pitch = DEPTH * lanes(means), size + lanes(means)
+        tile, offsets = _scratch(means, padded, pitch), _scratch(means, n_features, pack)
+        table, summary = _scratch(means, n_components, pitch), _scratch(means, 4, pitch)
+        for n in range(size):
+            summary[WEIGHT, n] = 1
+        for start in range(0, n_rows, size):
+            count = min(size, n_rows - start)
+            width = -(-count // pack) * pack
+            for b in range(batch):
+                if b < n_sets:
+                    stages.load_tile(rows[b], start, count, width, tile)
+                _distances(tile, width, means[b], factors[b], dense, offsets, table)
+                stages.normalise(
+                    table, width, constants[b : b + 1], limits, labels.size > 0, summary
+                )
+                for n in range(count if log_density.size else 0):
+                    log_density[b, start + n] = summary[LOG_DENSITY, n]
+                for n in range(count if labels.size else 0):
+                    labels[b, start + n] = summary[LABEL, n]
+                for n in range(count if responsibilities.size else 0):
+                    for k in range(n_components):
+                        root = table[k, n] * summary[SCALE, n]
+                        responsibilities[b, start + n, k] = root * root
+        return len(sources)
+
+    return score
+
+
+@cache
+def kernel(name: str, dtype: str) -> Any:
+    """The compiled "accumulate" or "score" kernel."""
+    real, flag, wide = getattr(types, dtype), types.boolean, types.float64
+
+    def given(ndim: int, layout: str = "C") -> Any:
+        return types.Array(real, ndim, layout, readonly=True)
+
+    model = given(3), given(4), given(2)
+    if name == "accumulate":
+        totals = [types.Array(wide, ndim, "C") for ndim in (3, 3, 4, 2)]
+        arguments = (
+            given(3, "A"),
+            given(2, "A"),
+            *model,
+            given(3),
+            given(2),
+            flag,
+            flag,
+            types.intp,
+            *totals,
+        )
+    else:
+        results = real[:, :], types.int64[:, :], real[:, :, :]
+        arguments = given(3, "A"), *model, given(2), flag, types.intp, *results
+    function = {"accumulate": _accumulate, "score": _score}[name](_SOURCES)
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return numba.njit(arguments, cache=True, **options)(function)
+    except (RuntimeError, OSError):  # no folder is writable
+        return numba.njit(arguments, **options)(function)

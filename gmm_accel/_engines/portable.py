@@ -1,0 +1,144 @@
+"""The portable engine: the core's E step, block by block. It defines the result."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
+
+from .._arrays import records
+from .._arrays.linalg import at_least, matmul, transposed
+from .._arrays.place import Array, Place, cast, dtype_of, namespace, wants_gradient, widened
+from .._core import expectation
+from .._core.forms import Form
+from .._core.parameters import Components
+from .._core.products import Products, around_centres, as_products
+from .._core.statistics import Block, Statistics
+from .base import Wanted
+
+# Elements in one temporary: enough to fill a GPU, or few enough to stay in a CPU's cache.
+_GPU_ELEMENTS, _CPU_ELEMENTS = 2**25, 2**18
+# A product over more rows than this would lose accuracy in float32, and leave a GPU idle.
+_TILE_ROWS = 2048
+_FEWEST_ROWS = 128
+
+
+class Portable:
+    name = "portable"
+
+    def accumulate(
+        self, block: Block, components: Components, centres: Array = None, hard: bool = False
+    ) -> Statistics:
+        place, home = Place.of(block.rows), Place.of(components.means)
+        products = as_products(components, place.wide, tight=hard or centres is not None)
+        model = records.transfer(products or components, place)
+        around = None if centres is None else place.put(centres)
+        cut = expectation.FITTING_CUT[dtype_of(components.means)]
+        parts = (_accumulate(tiles, model, around, cut, hard) for tiles in _tiled(block, model))
+        total = records.transfer(reduce(records.add, parts), home, home.wide)
+        if products is None:
+            return total
+        return around_centres(total, products, components.means if centres is None else centres)
+
+    def score(self, rows: Array, components: Components, wanted: Wanted) -> Array:
+        place, dtype = Place.of(rows), dtype_of(components.means)
+        model = records.transfer(as_products(components, place.wide) or components, place)
+        step, n_rows = _rows_at_once(model), rows.shape[1]
+        parts = [
+            score_at_once(rows[:, start : min(start + step, n_rows), :], model, wanted, dtype)
+            for start in range(0, n_rows, step)
+        ]
+        return place.xp.concat(parts, axis=1)
+
+
+def score_at_once(rows: Array, model: Components | Products, wanted: Wanted, dtype: str) -> Array:
+    """Score rows in one piece, with no branch on their values, as torch.compile needs."""
+    scores, _ = _score(expectation.as_columns(cast(rows, dtype_of(model.constants))), model)
+    if wanted == "labels":
+        return namespace(scores).argmax(scores, axis=-2)
+    responsibilities, log_density = expectation.normalise(scores, expectation.SCORING_CUT[dtype])
+    return cast(log_density if wanted == "log_density" else transposed(responsibilities), dtype)
+
+
+def given_responsibilities(
+    form: Form, rows: Array, responsibilities: Array, centres: Array
+) -> Statistics:
+    """Statistics around `centres` (B, K, D) from responsibilities (B, K, N) that are given."""
+    xp, n_rows = namespace(rows), rows.shape[1]
+    step = min(_TILE_ROWS, _rows_at_once(Components(centres, centres, centres[..., 0])))
+
+    def part(span: slice) -> Statistics:
+        columns = expectation.as_columns(xp.astype(rows[:, span, :], centres.dtype))
+        shares = xp.astype(responsibilities[..., span], centres.dtype)
+        sums = expectation.moments(form, expectation.differences(columns, centres), shares)
+        return records.apply(widened, Statistics(*sums, xp.zeros_like(centres[:, 0, 0])))
+
+    spans = (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+    return reduce(records.add, map(part, spans))
+
+
+class _Tiles(NamedTuple):
+    columns: Array  # (tiles, G, D, rows)
+    weights: Array | None  # (tiles, G, rows)
+
+
+def _rows_at_once(model: Components | Products) -> int:
+    batch, n_components = model.constants.shape
+    if isinstance(model, Products):
+        each = max(n_components, model.coefficients.shape[-1])
+    else:
+        each = n_components * model.means.shape[-1]
+    budget = _GPU_ELEMENTS if Place.of(model.constants).is_gpu else _CPU_ELEMENTS
+    return max(_FEWEST_ROWS, budget // (batch * each))
+
+
+def _tiled(block: Block, model: Components | Products) -> Iterator[_Tiles]:
+    """The block in pieces that fit the budget, each a stack of equal tiles."""
+    xp, dtype = namespace(block.rows), dtype_of(model.constants)
+    (n_sets, n_rows, n_features), step, start = block.rows.shape, _rows_at_once(model), 0
+    while start < n_rows:
+        available = min(step, n_rows - start)
+        size = min(available, _TILE_ROWS)
+        stop = start + available // size * size
+        rows = xp.reshape(block.rows[:, start:stop, :], (n_sets, -1, size, n_features))
+        columns = expectation.as_columns(xp.permute_dims(cast(rows, dtype), (1, 0, 2, 3)))
+        if block.weights is None:
+            yield _Tiles(columns, None)
+        else:
+            weights = xp.reshape(cast(block.weights[:, start:stop], dtype), (n_sets, -1, size))
+            weights = xp.permute_dims(weights, (1, 0, 2))
+            if not wants_gradient(weights):  # a weightless row may hold anything, even NaN
+                columns = xp.where(weights[..., None, :] > 0, columns, 0.0)
+            yield _Tiles(columns, weights)
+        start = stop
+
+
+def _score(columns: Array, model: Components | Products) -> tuple[Array, Array]:
+    """Scores (B, K, rows), and the features that they were computed from."""
+    if isinstance(model, Components):
+        offsets = expectation.differences(columns, model.means)
+        return expectation.scores(offsets, model), offsets
+    offsets = columns - model.origin[..., None]
+    features = namespace(columns).concat([offsets, offsets * offsets], axis=-2)  # (B, 2D, rows)
+    linear = at_least(
+        matmul(model.coefficients, features), -expectation.FARTHEST[dtype_of(offsets)]
+    )
+    return model.constants[..., None] + linear, features
+
+
+def _accumulate(
+    tiles: _Tiles, model: Components | Products, centres: Array, cut: float, hard: bool
+) -> Statistics:
+    xp = namespace(tiles.columns)
+    scores, features = _score(tiles.columns, model)
+    shares, log_density = expectation.assign(scores) if hard else expectation.normalise(scores, cut)
+    if tiles.weights is not None:
+        shares, log_density = shares * tiles.weights[..., None, :], log_density * tiles.weights
+    if isinstance(model, Components):
+        if centres is not None:
+            features = expectation.differences(tiles.columns, centres)
+        sums = expectation.moments(model.form, features, shares)
+    else:
+        both, width = matmul(shares, transposed(features)), model.origin.shape[-1]
+        sums = xp.sum(shares, axis=-1), both[..., :width], both[..., width:]
+    each = Statistics(*sums, xp.sum(widened(log_density), axis=-1))
+    wide = each.log_likelihood.dtype
+    return records.apply(lambda field: xp.sum(field, axis=0, dtype=wide), each)
