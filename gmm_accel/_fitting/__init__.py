@@ -1,0 +1,1 @@
+"""From a source to fitted parameters: starts, the loop, acceleration and stopping."""

@@ -1,0 +1,118 @@
+"""One read of a source, which checks its values and counts its rows."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays.place import Array, cast, dtype_of, namespace, to_numpy, widened
+from .._core.statistics import Block
+from .base import Source
+
+# Squares of larger values, summed over many rows, would overflow.
+_LARGEST = {"float32": 1e15, "float64": 1e150}
+
+
+class Census(NamedTuple):
+    n_rows: int
+    positive: np.ndarray  # (G,) rows with weight
+    block_weights: np.ndarray  # (blocks, G)
+
+    @property
+    def weight(self) -> np.ndarray:
+        return self.block_weights.sum(axis=0)
+
+    @property
+    def effective_rows(self) -> np.ndarray:
+        """Weights count as repeats, but weights that sum to one do not make it one row."""
+        return np.maximum(self.weight, self.positive)
+
+
+class _Fault(NamedTuple):
+    what: str
+    index: tuple[int, ...]  # data set, row and perhaps column
+    advice: str
+
+    def error(self, first_row: int, n_sets: int) -> ValueError:
+        data_set, row, *column = self.index
+        parts = [f"data set {data_set}"] * (n_sets > 1) + [f"row {first_row + row}"]
+        position = ", ".join(parts + [f"column {index}" for index in column])
+        return ValueError(f"{self.what} at {position}. {self.advice}")
+
+
+class _Report(NamedTuple):
+    n_rows: int
+    positive: np.ndarray
+    weight: np.ndarray
+    observed: np.ndarray | bool  # (G, D): columns that have a value
+    fault: _Fault | None
+
+
+def take_census(source: Source, *, fitting: bool, allow_nan: bool = False) -> Census:
+    """Count the rows and their weight, or raise for the first value that cannot be used."""
+    dtype = source.layout.dtype
+    largest = _LARGEST[dtype] if fitting else float(np.finfo(dtype).max)
+    reports, n_rows = [], 0
+    for report in source.each(partial(_inspect, dtype, largest, allow_nan)):
+        if report.fault:
+            raise report.fault.error(n_rows, len(report.weight))
+        reports.append(report)
+        n_rows += report.n_rows
+    if n_rows == 0:
+        raise ValueError("X has 0 sample(s), while a minimum of 1 is required.")
+    positive = np.sum([report.positive for report in reports], axis=0)
+    if not positive.all():
+        where = f" of data set {positive.argmin()}" * (len(positive) > 1)
+        raise ValueError(f"sample_weight is zero for every row{where}; one must be above zero.")
+    observed = np.any(np.broadcast_arrays(*[report.observed for report in reports]), axis=0)
+    if fitting and not observed.all():
+        raise ValueError(f"Column {np.argwhere(~observed)[0, 1]} has no values, only NaN. Drop it.")
+    return Census(n_rows, positive, np.array([report.weight for report in reports]))
+
+
+def _inspect(dtype: str, largest: float, allow_nan: bool, _: int, block: Block) -> _Report:
+    rows, weights = block
+    xp, (n_sets, n_rows, _width) = namespace(rows), rows.shape
+    positive = weight = np.full(n_sets, n_rows)
+    observed, fault = n_rows > 0, None
+    if n_rows and weights is not None:
+        weights = widened(weights)
+        positive = to_numpy(xp.count_nonzero(weights, axis=1))
+        weight = to_numpy(xp.sum(weights, axis=1))
+        if not (np.isfinite(weight).all() and float(xp.min(weights)) >= 0):
+            index = _first(~(xp.isfinite(weights) & (weights >= 0)))
+            advice = "Weights must be finite, and not negative."
+            fault = _Fault(f"sample_weight has {float(weights[index])}", index, advice)
+    if n_rows and "float" in dtype_of(rows) and not _within(rows, largest):
+        rows = cast(rows, dtype)
+        counted = xp.ones_like(rows[..., :1]) > 0 if weights is None else weights[..., None] > 0
+        observed = to_numpy(xp.any(counted & ~xp.isnan(rows), axis=1))
+        fault = fault or _find_fault(rows, counted, largest, allow_nan)
+    return _Report(n_rows, positive, weight.astype(float), observed, fault)
+
+
+def _within(rows: Array, largest: float) -> bool:
+    xp = namespace(rows)
+    return -largest <= float(xp.min(rows)) and float(xp.max(rows)) <= largest
+
+
+def _find_fault(rows: Array, counted: Array, largest: float, allow_nan: bool) -> _Fault | None:
+    xp = namespace(rows)
+    bad = xp.isinf(rows) | (counted & (xp.abs(rows) > largest))
+    bad = bad if allow_nan else bad | xp.isnan(rows)
+    if not xp.any(bad):
+        return None
+    index = _first(bad)
+    value = float(rows[index])
+    if math.isnan(value):
+        return _Fault("X has NaN", index, 'Pass missing="marginalize" to treat it as unobserved.')
+    if math.isinf(value):
+        return _Fault("X has infinity", index, "Remove that row, or give it a finite value.")
+    advice = f"Its square is too large for {dtype_of(rows)}: rescale to within ±{largest:g}."
+    return _Fault(f"X has {value:g}", index, advice)
+
+
+def _first(mask: Array) -> tuple[int, ...]:
+    flat = int(namespace(mask).argmax(cast(mask, "int8")))
+    return tuple(map(int, np.unravel_index(flat, mask.shape)))

@@ -1,0 +1,86 @@
+"""Fixtures that run a test on every backend, device and engine that is present.
+
+GMM_ACCEL_REQUIRE names backends that must not be skipped, such as "cupy,torch-cuda".
+"""
+
+import json
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.helpers import Backend
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+REQUIRED = set(filter(None, os.environ.get("GMM_ACCEL_REQUIRE", "").split(",")))
+
+BACKENDS = {
+    "numpy": ("numpy", "cpu", ["portable", "numba"]),
+    "torch": ("torch", "cpu", ["portable", "numba"]),
+    "strict": ("array_api_strict", "CPU_DEVICE", ["portable"]),
+    "strict-device1": ("array_api_strict", "device1", ["portable"]),
+    "cupy": ("cupy", "cuda", ["portable", "triton"]),
+    "torch-cuda": ("torch", "cuda", ["portable", "triton"]),
+}
+
+
+def is_present(name):
+    library, device, _ = BACKENDS[name]
+    if not find_spec(library):
+        return False
+    module = import_module(library)
+    return device != "cuda" or module.cuda.is_available()
+
+
+PRESENT = [name for name in BACKENDS if is_present(name)]
+if REQUIRED - set(PRESENT):
+    raise pytest.UsageError(f"Required backends are absent: {sorted(REQUIRED - set(PRESENT))}")
+if PRESENT.count("torch") and not PRESENT.count("torch-cuda"):
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+def pytest_report_header():
+    absent = [name for name in BACKENDS if name not in PRESENT]
+    return f"backends: {', '.join(PRESENT)}; absent: {', '.join(absent) or 'none'}"
+
+
+@pytest.fixture(params=PRESENT)
+def xp(request):
+    """A backend and device. Call it to turn a NumPy array into one of its own."""
+    return Backend(*BACKENDS[request.param][:2])
+
+
+@pytest.fixture(
+    params=[(name, engine) for name in PRESENT for engine in BACKENDS[name][2]], ids="-".join
+)
+def where(request):
+    """A backend with each engine that runs on it, as `where.engine`."""
+    name, engine = request.param
+    return Backend(*BACKENDS[name][:2], engine)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data beside the checkout."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the public data in ../shared/data")
+    return SHARED / "data"
+
+
+@pytest.fixture(scope="session")
+def expected(shared):
+    return json.loads((shared / "expected.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def table(shared):
+    """Reads the feature columns of a public table by its name."""
+
+    def read(name):
+        records = np.genfromtxt(shared / f"{name}.csv", delimiter=",", names=True)
+        return np.column_stack([records[key] for key in records.dtype.names if key != "label"])
+
+    return read
