@@ -8,7 +8,9 @@ from .._arrays.place import Array, namespace
 from .._core.parameters import Parameters
 from .step import Move, Step
 
-FIRST_REACH = 4.0  # the longest leap, in plain steps, until one of that length has succeeded
+# The longest leap allowed, in plain steps, grows with each success. It starts at one, since a long
+# leap in the first passes may land in another basin than EM was heading for.
+FIRST_REACH = 1.0
 
 
 def leap(step: Step, path: list[Parameters], last: np.ndarray, reach: Array) -> tuple[Move, Array]:

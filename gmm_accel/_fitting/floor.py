@@ -18,7 +18,7 @@ _ON_THE_FLOOR = 2.5  # a repaired variance is under twice the floor
 
 
 class Floor(NamedTuple):
-    """The least variance that a column may have, given the other columns."""
+    """A diagonal matrix, which is added to any covariance that dips under it."""
 
     absolute: Array  # (G, 1, D)
     relative: float  # a share of the component's own variance, under which rounding would rule
@@ -39,10 +39,13 @@ class Floor(NamedTuple):
         variances = parameters.form.diagonal(parameters.covariances)
         return self.absolute + self.relative * abs(variances)
 
+    def ratios(self, parameters: Parameters) -> Array:
+        """The floor over each column's variance given the others (B, K or 1, D)."""
+        return parameters.form.precision_diagonal(parameters.factors) * self.under(parameters)
+
     def depth(self, parameters: Parameters) -> Array:
-        """For each covariance (B, K or 1), the largest ratio of floor to conditional variance."""
-        ratios = parameters.form.precision_diagonal(parameters.factors) * self.under(parameters)
-        return namespace(ratios).max(ratios, axis=-1)
+        """A bound (B, K or 1) on the ratio of floor to variance, in any direction."""
+        return namespace(self.absolute).sum(self.ratios(parameters), axis=-1)
 
 
 def absolute_floor(rows: Array, dtype: str) -> np.ndarray:
@@ -89,7 +92,7 @@ def collapsed(
     if ridge:
         covariances = covariances - form.from_diagonal(ridge * xp.ones_like(means[:1, :1, :]))
         floor = floor._replace(absolute=floor.absolute + 1e-12 * ridge)
-    elif not xp.any(floor.depth(parameters) * (_ON_THE_FLOOR * means.shape[-1]) > 1):
+    elif not xp.any(floor.depth(parameters) * _ON_THE_FLOOR > 1):
         return starved
     whole = kind.level(overall_moments(weights, means, covariances)[1][:, None, ...])
     flat = _flat_directions(parameters._replace(covariances=covariances), floor)

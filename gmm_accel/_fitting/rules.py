@@ -66,18 +66,14 @@ class Guarded(Rule):
         empty = to_numpy(estimates.shares < _EMPTY)
         for _ in range(empty.sum(axis=1).max()):
             estimates = _restart_one(estimates)
-        form = self.kind.form
-        covariances = self.kind.constrain(estimates.covariances, estimates.shares)
-        bare = Parameters(estimates.shares, estimates.means, covariances, covariances)
-        lift = form.from_diagonal(self.floor.under(bare))
-        lifted, failed = _lifted(bare, lift)
-        # Lifting raises each conditional variance by about the floor, so this was under it before.
-        unsound = failed | (self.floor.depth(lifted) > 0.5)
+        bare, singular = maximise(estimates, self.kind, 0.0)
+        unsound = singular | (self.floor.depth(bare) > 1)
+        lift = self.kind.form.from_diagonal(self.floor.under(bare))
         mended, failed = _lifted(bare, records.where(unsound, lift, 0 * lift))
         return mended, to_numpy(failed).any(axis=1), empty
 
     def admits(self, parameters: Parameters) -> Array:
-        return namespace(parameters.weights).all(self.floor.depth(parameters) < 1.1, axis=1)
+        return namespace(parameters.weights).all(self.floor.ratios(parameters) < 1.1, axis=(1, 2))
 
     def select(self, members: np.ndarray) -> Self:
         return replace(self, floor=self.floor.select(members))

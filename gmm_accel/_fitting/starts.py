@@ -100,7 +100,9 @@ class Starter:
         """Each start's view of the columns. No one view suits all data, so "auto" takes turns."""
         if self.method != "auto":
             return ["raw"] * n_starts
-        views = ["standardised", "raw", *["whitened"] * (self._form is DENSE)]
+        # With few rows to a column, whitening leaves noise, and its partitions only overfit.
+        ample = self.step.data.weight.min() >= 4 * self.n_components * self.sample.rows.shape[2]
+        views = ["standardised", "raw", *["whitened"] * (self._form is DENSE and bool(ample))]
         return sorted(views[s % len(views)] for s in range(self.made, self.made + n_starts))
 
     def _seeds(self, step: Step, n_starts: int) -> tuple[Array, Array]:

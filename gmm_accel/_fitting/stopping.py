@@ -13,12 +13,13 @@ import numpy as np
 Stop: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 _REMAINING = 1e-6  # per row: parameters are then within about a thousandth of a standard deviation
+_NOTHING = 1e-12
 
 
 def stopping_rule(tol: float | str, dtype: str, n_features: int) -> Stop:
     if isinstance(tol, str):
         noise = float(np.finfo(dtype).eps) * (1 + math.sqrt(n_features))
-        return partial(_little_remains, _REMAINING, max(noise, 1e-12))
+        return partial(_little_remains, _REMAINING, max(noise, _NOTHING))
     return partial(small_change, tol)
 
 
@@ -35,7 +36,7 @@ def _little_remains(tol: float, noise: float, trace: np.ndarray) -> np.ndarray:
     passes = trace.shape[1] - 1
     window = 3 * max(1, passes // 18)
     if passes <= 2 * window:
-        return small_change(noise * 1e-3, trace)
+        return small_change(_NOTHING, trace)
     recent, earlier = abs(trace[:, [-1, -1 - window]] - trace[:, [-1 - window, -1 - 2 * window]]).T
     shrinking = (recent < 10 * tol) & (recent * recent < tol * (earlier - recent))
     # Where rounding rules, the trace goes up and down and gets nowhere.

@@ -27,7 +27,7 @@ def draw(source: Source, census: Census, n_rows: int, rng: np.random.Generator) 
         marks = (np.arange(n_rows) + rng.random(n_rows)) * (edges[-1] / n_rows)
         parts = np.split(marks, np.searchsorted(marks, edges[1:-1]))
         fractions = [(part - edges[i]) / (edges[i + 1] - edges[i]) for i, part in enumerate(parts)]
-    unit = census.weight[0] / census.positive[0]
+    unit = float(census.weight[0] / census.positive[0])
     local = isinstance(source, ArraySource)
     drawn = list(source.each(partial(_draw_from_block, fractions, unit, dtype, local)))
     rows, weights = (

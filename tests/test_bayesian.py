@@ -1,0 +1,89 @@
+"""`BayesianGaussianMixture` against scikit-learn's."""
+
+import numpy as np
+import pytest
+from sklearn import mixture as sklearn_mixture
+
+import gmm_accel as ga
+from tests.helpers import KINDS, SKLEARN_KINDS, assert_same_fit, blobs, error, host
+
+PRIORS = ["dirichlet_process", "dirichlet_distribution"]
+STATE = ["weights_", "means_", "precisions_cholesky_", "mean_precision_"]
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("kind", SKLEARN_KINDS)
+def test_from_the_same_responsibilities_it_equals_scikit_learn(where, kind, prior):
+    X, _ = blobs(n=400, d=5)
+    settings = {
+        "n_components": 4,
+        "covariance_type": kind,
+        "weight_concentration_prior_type": prior,
+    }
+    settings |= {"tol": 0, "max_iter": 4, "warm_start": True, "random_state": 0}
+    theirs = sklearn_mixture.BayesianGaussianMixture(**settings).fit(X)
+    ours = ga.BayesianGaussianMixture(engine=where.engine, **settings)
+    vars(ours).update({name: getattr(theirs, name) for name in STATE})
+    ours.fit(where(X))
+    assert_same_fit(ours, theirs.fit(X), 1e-8)
+    assert error(ours.lower_bounds_, np.ravel(theirs.lower_bounds_)) < 1e-8
+    for name in ("degrees_of_freedom_", "mean_prior_", "covariance_prior_"):
+        assert error(getattr(ours, name), getattr(theirs, name)) < 1e-8
+    for name in ("predict_proba", "score_samples"):
+        assert error(getattr(ours, name)(where(X)), getattr(theirs, name)(X)) < 1e-8
+
+
+def test_given_priors_and_the_stopping_point_equal_scikit_learn():
+    X, _ = blobs(gap=30, k=2)
+    settings = {"n_components": 2, "weight_concentration_prior_type": PRIORS[1], "random_state": 0}
+    settings |= {
+        "weight_concentration_prior": 3,
+        "mean_precision_prior": 0.1,
+        "mean_prior": [1, 2, 3],
+    }
+    settings |= {"degrees_of_freedom_prior": 7, "covariance_prior": 2 * np.eye(3)}
+    ours, theirs = (
+        module.BayesianGaussianMixture(**settings).fit(X) for module in (ga, sklearn_mixture)
+    )
+    assert ours.lower_bound_ == pytest.approx(theirs.lower_bound_, rel=1e-10)
+    assert ours.n_iter_ == theirs.n_iter_
+
+
+@pytest.mark.parametrize("accelerate", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_surplus_components_fade(where, dtype, accelerate):
+    X = where(blobs(d=2, gap=12, seed=3)[0].astype(dtype))
+    settings = {
+        "max_iter": 1000,
+        "random_state": 0,
+        "accelerate": accelerate,
+        "engine": where.engine,
+    }
+    model = ga.BayesianGaussianMixture(8, **settings).fit(X)
+    assert model.converged_
+    assert np.sum(host(model.weights_) > 0.02) == 3
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_weights_count_as_repeats_and_batches_equal_the_array(kind):
+    X, weights = blobs(gap=30, k=2)[0], np.arange(600) % 3
+    repeated = np.repeat(X, weights, axis=0)
+    model = ga.BayesianGaussianMixture(2, covariance_type=kind, random_state=0)
+    wanted = model.fit(repeated).lower_bound_
+    assert model.fit(X, sample_weight=weights).lower_bound_ == pytest.approx(wanted, rel=1e-10)
+    assert model.fit(ga.batches(np.array_split(repeated, 7))).lower_bound_ == pytest.approx(
+        wanted, rel=1e-10
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("weight_concentration_prior_type", "flat"), ("weight_concentration_prior", 0),
+        ("mean_precision_prior", -1), ("degrees_of_freedom_prior", 2), ("mean_prior", [0]),
+        ("covariance_prior", -np.eye(3)),
+    ],
+)  # fmt: skip
+def test_a_bad_prior_is_named(name, value):
+    with pytest.raises(ValueError, match=name):
+        ga.BayesianGaussianMixture(**{name: value}).fit(blobs()[0])

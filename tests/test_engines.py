@@ -1,0 +1,144 @@
+"""One contract holds every engine: its statistics and scores are the reference's."""
+
+import os
+
+import numpy as np
+import pytest
+
+from gmm_accel import reference
+from gmm_accel._arrays.place import Place
+from gmm_accel._core.covariance import COVARIANCE_TYPES
+from gmm_accel._core.parameters import gaussians, log_weights
+from gmm_accel._core.statistics import Block
+from gmm_accel._engines.selection import choose_engine
+from tests.conftest import BACKENDS, PRESENT
+from tests.helpers import KINDS, TOLERANCE, Backend, blobs, error, host, start_for
+
+CASES = [(name, engine) for name in PRESENT for engine in BACKENDS[name][2]]
+if os.environ.get("TRITON_INTERPRET") == "1":
+    CASES.append(("torch", "triton"))
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
+
+
+@pytest.fixture(params=CASES, ids="-".join)
+def where(request):
+    name, engine = request.param
+    if engine == "triton":
+        pytest.importorskip("triton")
+    return Backend(*BACKENDS[name][:2], engine)
+
+
+def components_of(starts, kind, dtype):
+    """The engine's view of a batch of (weights, means, covariances)."""
+    weights, means, covariances = map(np.array, zip(*starts, strict=True))
+    kind = COVARIANCE_TYPES[kind]
+    factors, _ = kind.form.factorise(kind.expand(covariances, means.shape[-1]))
+    return gaussians(log_weights(weights), means, factors).rounded(dtype)
+
+
+def check(where, tables, starts, kind, dtype, weights=None, hard=False, shift=0.0, given=None):
+    """Run the engine on tables (G, N, D), or on `given` in their place, against the reference."""
+    tables = np.asarray(tables, dtype)
+    rows = where(tables) if given is None else given
+    components, tolerance = components_of(starts, kind, dtype), TOLERANCE[dtype]
+    engine = choose_engine(where.engine, Place.of(rows), 0)
+    centres = components.means + np.asarray(shift, dtype)
+    block = Block(rows, None if weights is None else where(weights))
+    with Place.of(rows).active():
+        sums = engine.accumulate(block, components, centres if shift else None, hard)
+        wanted = () if np.isnan(host(rows)).any() else ("responsibilities", "log_density", "labels")
+        scored = {name: engine.score(rows, components, name) for name in wanted}
+    assert all(where.owns(result) for result in scored.values())
+    for b, (priors, _, covariances) in enumerate(starts):
+        X = tables[b % len(tables)].astype(float)
+        shares, log_density = reference.e_step(X, priors, components.means[b], covariances, kind)
+        if scored:
+            assert error(host(scored["responsibilities"])[b], shares) < tolerance
+            assert error(host(scored["log_density"])[b], log_density) < tolerance
+            chosen = shares[np.arange(len(X)), host(scored["labels"])[b]]
+            assert np.all(chosen > shares.max(axis=1) - tolerance)
+        if hard:
+            log_density = log_density + np.log(shares.max(axis=1))
+            shares = np.eye(len(priors))[shares.argmax(axis=1)]
+        w = np.ones(len(X)) if weights is None else weights[b % len(tables)]
+        shares, offsets = shares.T * w, X - centres[b][:, None, :]
+        second = (offsets * shares[..., None]).mT @ offsets
+        second = second if kind in ("full", "tied") else np.diagonal(second, axis1=1, axis2=2)
+        first = np.einsum("kn,kni->ki", shares, offsets)
+        assert error(sums.counts[b], shares.sum(axis=1)) < tolerance
+        assert np.abs(sums.first[b] - first).max() < tolerance * np.sqrt(second.max() * w.sum())
+        assert error(sums.second[b], second) < tolerance
+        assert error(sums.log_likelihood[b], w @ log_density) < tolerance
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_covariance_type(where, kind, dtype):
+    X, _ = blobs(n=701, d=5)
+    check(where, [X], [start_for(X, 3, kind)], kind, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", ["full", "diag"])
+@pytest.mark.parametrize(
+    ("n", "d", "k"), [(130, 1, 2), (77, 2, 1), (1, 3, 4), (300, 13, 5), (90, 17, 70), (65, 300, 2)]
+)
+def test_sizes_that_fill_no_tile(where, n, d, k, kind, dtype):
+    X, _ = blobs(n=max(n, 400), d=d)
+    check(where, [X[:n]], [start_for(X, k, kind)], kind, dtype)
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+@pytest.mark.parametrize("d", [2, 13])
+def test_weights_count_and_weightless_rows_may_hold_anything(where, kind, d):
+    X, _ = blobs(n=333, d=d)
+    weights = np.random.default_rng(0).integers(0, 4, (1, len(X))) / 2
+    spoiled = np.where(weights[..., None] > 0, X, np.nan).astype("float32")
+    check(where, [X], [start_for(X, 3, kind)], kind, "float32", weights, given=where(spoiled))
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize("d", [2, 13])
+@pytest.mark.parametrize("n_sets", [1, 3])
+def test_a_batch_on_shared_or_separate_rows(where, kind, d, n_sets):
+    tables = [blobs(n=150, d=d, seed=seed)[0] for seed in range(n_sets)]
+    starts = [start_for(tables[b % n_sets], 2, kind, seed=b) for b in range(3)]
+    check(where, tables, starts, kind, "float32", np.random.default_rng(0).random((n_sets, 150)))
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+@pytest.mark.parametrize("d", [2, 13])
+@pytest.mark.parametrize(("hard", "shift"), [(True, 0.0), (False, 0.5)])
+def test_hard_passes_and_other_centres(where, kind, d, hard, shift):
+    X, _ = blobs(n=200, d=d)
+    check(where, [X], [start_for(X, 3, kind)], kind, "float32", hard=hard, shift=shift)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", ["full", "diag"])
+@pytest.mark.parametrize("gap", [30, 1e4])
+def test_groups_far_apart_where_most_responsibilities_are_zero(where, kind, gap, dtype):
+    X, labels = blobs(n=900, d=17, k=9, gap=gap)
+    check(where, [X], [reference.m_step(X, np.eye(9)[labels], kind)], kind, dtype)
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_a_component_without_weight_gets_no_rows(where, kind):
+    X, _ = blobs(n=100, d=5)
+    _, means, covariances = start_for(X, 3, kind)
+    check(where, [X], [(np.array([0, 0.4, 0.6]), means, covariances)], kind, "float32")
+
+
+def test_strided_and_integer_rows_are_read_as_they_are(where):
+    X = np.round(4 * blobs(n=300, d=10)[0]).astype("int16")
+    view = where(X)[None, ...][:, ::2, ::2]
+    check(where, [X[::2, ::2]], [start_for(X[:, ::2], 2)], "full", "float32", given=view)
+
+
+@pytest.mark.parametrize(("d", "kind"), [(2, "full"), (13, "full"), (13, "diag")])
+def test_rows_that_span_many_chunks(where, d, kind, monkeypatch):
+    if where.engine == "triton":
+        monkeypatch.setattr("gmm_accel._engines.triton.sweep._SCRATCH_BYTES", 2**15)
+    X, _ = blobs(n=1700 if where.engine == "triton" else 70_001, d=d)
+    check(where, [X], [start_for(X, 4, kind)], kind, "float32")
