@@ -1,0 +1,245 @@
+"""`GaussianMixtureModel`: the textbook interface, over the same core and loop as the rest."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from .._arrays import records
+from .._arrays.linalg import transposed
+from .._arrays.place import HOST, Array, Place, backend_of, detached, widened
+from .._arrays.random import generator
+from .._arrays.validation import as_array, check_number, check_shape
+from .._core.checks import check_finite
+from .._core.covariance import COVARIANCE_TYPES
+from .._core.forms import DENSE
+from .._core.parameters import Parameters
+from .._core.statistics import Estimates, estimate
+from .._engines.portable import given_responsibilities
+from .._fitting.floor import collapsed
+from .._fitting.loop import Run, advance
+from .._fitting.problem import Problem
+from .._fitting.rules import Guarded
+from .._fitting.scoring import Scorer
+from .._fitting.step import Move, Step
+from .._fitting.stopping import small_change
+from .._mixture import Mixture
+from .._sources.array import ArraySource
+from .._sources.base import Layout, Target
+from .._sources.census import take_census
+from . import diagnosis
+from .base import published
+
+_FULL = COVARIANCE_TYPES["full"]
+_KEYS = ("mean_vectors", "cov_matrices", "mixing_coeffs")
+
+
+class GaussianMixtureModel:
+    """Plain EM with full covariances, one step at a time or to the end, on any backend.
+
+    Rows are (N, D) and responsibilities are (K, N). Results come in the array type, on the device
+    and in the dtype of the rows. For the best fit, use `GaussianMixture`.
+
+    Attributes
+    ----------
+    seed : int
+        Seeds the means of the start.
+    final_parameters : dict or None
+        "mean_vectors" (K, D), "cov_matrices" (K, D, D) and "mixing_coeffs" (K,), after a fit.
+    parameters_history : dict
+        The same keys, each a list: the start, then one entry for each M step.
+    likelihoods : list of float
+        The total log-likelihood at each E step.
+    train_labels, test_labels
+        Free for the caller's use.
+    """
+
+    def __init__(self, n_clusters: int, max_iter: int, *, seed: int = 0) -> None:
+        self.n_clusters = n_clusters
+        self.max_iter = max_iter
+        self.seed = seed
+        self.final_parameters: dict[str, Array] | None = None
+        self.parameters_history: dict[str, list[Array]] = {key: [] for key in _KEYS}
+        self.likelihoods: list[float] = []
+        self.train_labels: Array = None
+        self.test_labels: Array = None
+
+    def initialize(self, X: Any) -> tuple[Array, list[Array], Array]:
+        """Means drawn within the columns' ranges, the data's covariance, and equal weights."""
+        source = _source(X)
+        with source.layout.place.active():
+            start = self._start(self._problem(source), source)
+            means, covariances, weights = _triple(start, source.layout)
+        return means, [covariances[k, ...] for k in range(self.n_clusters)], weights
+
+    def calculate_responsibilities(
+        self, X: Any, mean_vectors: Any, cov_matrices: Any, mixing_coeffs: Any
+    ) -> tuple[Array, Array]:
+        """Responsibilities (K, N), and each row's density (1, N) under the mixture."""
+        scorer = _scorer(_mixture(mean_vectors, cov_matrices, mixing_coeffs))
+        log_density = scorer.each_row(X, "log_density")
+        place = Place.of(log_density)
+        with place.active():
+            return _responsibilities(scorer, X), place.xp.exp(log_density)[None, :]
+
+    def calculate_log_likelihood(self, evidence_vector: Any) -> float:
+        """The sum of the logs of densities. `e_step` stays finite where a density underflows."""
+        evidence = detached(as_array(evidence_vector, "evidence_vector"))
+        place = Place.of(evidence)
+        with place.active():
+            return float(place.xp.sum(place.xp.log(widened(evidence))))
+
+    def calculate_covariances_vectorised(
+        self, X: Any, responsibility_matrix: Any, mean_vectors: Any
+    ) -> Array:
+        """Weighted covariances (K, D, D) around the given means."""
+        source = _source(X)
+        place = source.layout.place
+        with place.active():
+            own = _estimates(source, responsibility_matrix)
+            means = place.put(_stacked(mean_vectors, "mean_vectors"), place.wide)
+            check_shape(means, tuple(own.means.shape[1:]), "mean_vectors")
+            shift = own.means - means
+            return published(own.covariances + DENSE.outer(shift, shift), source.layout)
+
+    def e_step(
+        self, X: Any, mean_vectors: Any, cov_matrices: Any, mixing_coeffs: Any
+    ) -> tuple[Array, float]:
+        """Responsibilities (K, N), and the total log-likelihood."""
+        scorer = _scorer(_mixture(mean_vectors, cov_matrices, mixing_coeffs))
+        return _responsibilities(scorer, X), scorer.total(X, None)[0]
+
+    def m_step(self, X: Any, responsibility_matrix: Any) -> tuple[Array, Array, Array]:
+        """The most likely means, covariances and weights. Only a singular covariance is lifted."""
+        source = _source(X)
+        with source.layout.place.active():
+            estimates = _estimates(source, responsibility_matrix)
+            problem = _problem(source, estimates.shares.shape[1])
+            return _triple(_maximised(problem, estimates), source.layout)
+
+    def fit(self, X: Any, tol: float = 1e-5) -> None:
+        """Iterate until the total log-likelihood moves by less than `tol`, or `max_iter` times."""
+        check_number("max_iter", self.max_iter, 0, whole=True)
+        check_number("tol", tol, 0)
+        source = _source(X)
+        with source.layout.place.active():
+            problem = self._problem(source)
+            start = self._start(problem, source)
+            history, n_rows = [_triple(start, source.layout)], problem.census.n_rows
+
+            def record(move: Move) -> None:
+                history.append(_triple(move.parameters, source.layout))
+
+            step, stop = Step(problem.data, _rule(problem)), partial(small_change, tol / n_rows)
+            run = advance(Run.begin(start), step, stop, self.max_iter, observe=record)
+            diagnosis.check_survived(run, "auto")
+            lost = collapsed(run.parameters, _FULL, problem.floor, 0.0, np.array([n_rows]))
+            diagnosis.report_components(problem, lost[0], run.restarted[0])
+        if run.converged[0]:
+            history.pop()  # the textbook loop stops before the last round's M step
+        self.likelihoods = (run.trace[0, 1:] * n_rows).tolist()
+        self.parameters_history = {
+            key: [entry[place] for entry in history] for place, key in enumerate(_KEYS)
+        }
+        self.final_parameters = dict(zip(_KEYS, history[-1], strict=True))
+        if run.converged[0]:
+            print(f"Converged at iteration {run.passes[0] - 1}.")
+        elif self.max_iter:
+            message = f"EM did not converge in {self.max_iter} iterations. Raise max_iter or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+    def predict(self, X: Any) -> tuple[Array, Array]:
+        """Each row's most probable component (N,), and the responsibilities (K, N)."""
+        responsibilities = _responsibilities(_scorer(self._fitted()), X)
+        return Place.of(responsibilities).xp.argmax(responsibilities, axis=0), responsibilities
+
+    def _start(self, problem: Problem, source: ArraySource) -> Parameters:
+        xp, rows, k = source.layout.place.xp, source.whole.rows[0, ...], self.n_clusters
+        n_rows, n_features = rows.shape
+        if n_rows < max(k, 2):
+            raise ValueError(f"n_clusters={k} needs at least {max(k, 2)} rows; X has {n_rows}.")
+        lowest, highest = (HOST.put(end(rows, axis=0), "float64") for end in (xp.min, xp.max))
+        means = generator(self.seed).uniform(lowest, highest, (k, n_features))
+        whole = _estimates(source, np.ones((1, n_rows)))
+        covariance = HOST.put(whole.covariances, "float64") * (n_rows / (n_rows - 1))
+        start = Estimates(np.full((1, k), 1 / k), means[None], np.repeat(covariance, k, axis=1))
+        return _maximised(problem, start)
+
+    def _problem(self, source: ArraySource) -> Problem:
+        check_number("n_clusters", self.n_clusters, 1, whole=True)
+        return _problem(source, self.n_clusters)
+
+    def _fitted(self) -> Mixture:
+        if self.final_parameters is None:
+            raise NotFittedError("This GaussianMixtureModel is not fitted yet. Call fit first.")
+        return _mixture(*[self.final_parameters[key] for key in _KEYS])
+
+
+def _mixture(means: Any, covariances: Any, weights: Any) -> Mixture:
+    return Mixture(
+        _stacked(weights, "mixing_coeffs"),
+        _stacked(means, "mean_vectors"),
+        _stacked(covariances, "cov_matrices"),
+    )
+
+
+def _scorer(mixture: Mixture) -> Scorer:
+    with mixture._place.active():
+        return Scorer(mixture._components(), "GaussianMixtureModel")
+
+
+def _source(X: Any) -> ArraySource:
+    return ArraySource.of(X, None, Target()).detached()
+
+
+def _problem(source: ArraySource, n_clusters: int) -> Problem:
+    # The seed only picks the rows that set the floor, which no caller's seed should move.
+    return Problem(source, _FULL, n_clusters, random_state=0)
+
+
+def _rule(problem: Problem) -> Guarded:
+    return Guarded(_FULL, 0.0, problem.floor)
+
+
+def _stacked(parts: Any, name: str) -> Array:
+    """One array, from an array or from a list of any backend's arrays."""
+    if isinstance(parts, list | tuple) and parts and backend_of(parts[0]):
+        parts = Place.of(parts[0]).xp.stack(list(parts))
+    return detached(as_array(parts, name))
+
+
+def _responsibilities(scorer: Scorer, X: Any) -> Array:
+    return transposed(scorer.each_row(X, "responsibilities"))
+
+
+def _estimates(source: ArraySource, responsibility_matrix: Any) -> Estimates:
+    """Each component's moments. A first pass finds the means, so that the second cannot cancel."""
+    rows, place = source.whole.rows, source.layout.place
+    n_rows = take_census(source, fitting=True).n_rows
+    shares = place.put(_stacked(responsibility_matrix, "responsibility_matrix"))
+    if shares.ndim != 2 or shares.shape[1] != n_rows or shares.shape[0] == 0:
+        raise ValueError(
+            f"responsibility_matrix must have shape (components, {n_rows}), with a column for "
+            f"each row of X; got {tuple(shares.shape)}."
+        )
+    check_finite(shares, "responsibility_matrix")
+    if place.xp.any(shares < 0) or not place.xp.any(shares > 0):
+        raise ValueError("responsibility_matrix must have no negative value, and some above zero.")
+    centres = place.put(np.zeros((1, shares.shape[0], rows.shape[2])), place.wide)
+    for _ in range(2):
+        statistics = given_responsibilities(DENSE, rows, shares[None, ...], centres)
+        estimates = estimate(statistics, centres)
+        centres = estimates.means
+    return estimates
+
+
+def _maximised(problem: Problem, estimates: Estimates) -> Parameters:
+    return _rule(problem).mend(records.transfer(estimates, problem.home, problem.home.wide))[0]
+
+
+def _triple(parameters: Parameters, layout: Layout) -> tuple[Array, Array, Array]:
+    """Means, covariances and weights, as arrays like the rows."""
+    weights, means, covariances, _ = parameters
+    return published(means, layout), published(covariances, layout), published(weights, layout)
