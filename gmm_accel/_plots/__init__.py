@@ -1,0 +1,1 @@
+"""The plots that `gmm_accel.plot` publishes."""

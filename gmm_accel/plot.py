@@ -1,0 +1,27 @@
+"""Plots of data and of fitted mixtures. They take arrays of any backend, and need matplotlib.
+
+Each draws on `ax`, or on the current axes, and returns them; the overview returns its figure.
+"""
+
+from ._extras import require
+
+require("matplotlib", "plot", "gmm_accel.plot")
+
+from ._plots.classic import (  # noqa: E402
+    plot_data_colored_by_labels,
+    plot_data_colored_by_responsibilities,
+    plot_data_neutral,
+    plot_data_overview,
+)
+from ._plots.curves import plot_convergence, plot_selection  # noqa: E402
+from ._plots.mixture import plot_mixture  # noqa: E402
+
+__all__ = [
+    "plot_convergence",
+    "plot_data_colored_by_labels",
+    "plot_data_colored_by_responsibilities",
+    "plot_data_neutral",
+    "plot_data_overview",
+    "plot_mixture",
+    "plot_selection",
+]
