@@ -1,0 +1,144 @@
+"""The commands, their flags and their help."""
+
+from argparse import ArgumentParser, BooleanOptionalAction, RawDescriptionHelpFormatter
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from .. import __version__
+from .._core.covariance import COVARIANCE_TYPES
+from .._engines.selection import ENGINES
+from . import demo, fit, info, predict, sample, values
+from .messages import tell
+
+_DATA = "a .csv, .tsv, .txt, .parquet, .npy or .mat file, with a row for each observation"
+_MODEL = "a file from fit --model, or from model.save()"
+
+
+class _Parser(ArgumentParser):
+    def __init__(self, *, examples: list[str], **settings: Any) -> None:
+        epilog = "examples:" + "".join(f"\n  gmm-accel {example}" for example in examples)
+        super().__init__(epilog=epilog, formatter_class=RawDescriptionHelpFormatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        tell("error", f"{message}. See {self.prog} --help.")
+        self.exit(2)
+
+
+def parser() -> ArgumentParser:
+    root = _Parser(
+        prog="gmm-accel",
+        description="Fit Gaussian mixtures to the rows of a file, on a CPU or a GPU.",
+        examples=[
+            "demo",
+            "fit data.csv -k 3 --model data.safetensors --plot fit.png",
+            "predict data.safetensors new.csv -o labels.csv",
+        ],
+    )
+    root.add_argument("--version", action="version", version=f"gmm-accel {__version__}")
+    commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(module: ModuleType, summary: str, *examples: str) -> ArgumentParser:
+        name = module.__name__.rpartition(".")[2]
+        lines = [f"{name} {example}".strip() for example in examples]
+        own = commands.add_parser(name, help=summary, description=summary, examples=lines)
+        own.set_defaults(run=module.run)
+        return own
+
+    _fit_flags(command(
+        fit, "Fit a mixture, or choose the best of several.",
+        "data.csv -k 3 --labels labels.csv",
+        "data.csv -k 1-9 --covariance-type all --model best.safetensors",
+        "train.mat --test test.mat -k 3 --plot out.png",
+        "big.npy -k 64 --device cuda --json",
+    ))  # fmt: skip
+    _predict_flags(command(
+        predict, "Write each row's label, probabilities and log-density as CSV.",
+        "model.safetensors new.csv -o labels.csv",
+    ))  # fmt: skip
+    _sample_flags(command(
+        sample, "Draw new rows from a saved model, as CSV.",
+        "model.safetensors -n 1000 --seed 1 -o rows.csv",
+    ))  # fmt: skip
+    command(info, "List the backends, devices and engines that can run here.", "")
+    _demo_flags(command(demo, "Fit the colours of a photograph, and draw it.", "", "--device cuda"))
+    return root
+
+
+def _fit_flags(command: ArgumentParser) -> None:
+    command.add_argument("data", type=Path, metavar="DATA", help=_DATA)
+    add = command.add_argument_group("the mixture").add_argument
+    add("-k", "--components", dest="k", type=values.sizes, required=True, metavar="K",
+        help="the number of components, or several to choose from: 3, 1-9 or 2,4,8")  # fmt: skip
+    add("--covariance-type", type=values.covariance_types, default=["full"], metavar="TYPES",
+        help=f"{', '.join(COVARIANCE_TYPES)}; several, or all (default: full)")  # fmt: skip
+    add("--criterion", choices=("bic", "aic", "icl"), default="bic",
+        help="what chooses among several (default: bic)")  # fmt: skip
+    add("--weights", metavar="COLUMN", help="the column that holds each row's weight")
+    add("--missing", action="store_true", help="treat empty, NA and NaN cells as unobserved")
+    add("--seed", type=values.count, default=0, help="for the starts (default: 0)")
+    add("--max-iter", type=values.positive, default=1000, metavar="N", help="(default: 1000)")
+    add = command.add_argument_group("results").add_argument
+    add("--model", type=Path, metavar="FILE", help="save the model, for predict and sample")
+    add("--labels", type=Path, metavar="CSV", help="write each row's label and probabilities")
+    add("--plot", type=Path, metavar="PICTURE", help="draw the fit as .png, .jpg, .svg or .pdf")
+    add("--json", action="store_true", help="print one JSON object, not the summary")
+    add("--test", type=Path, metavar="DATA", help="other rows to score and draw")
+    add("--test-labels", type=Path, metavar="CSV", help="as --labels, for the test rows")
+    add("--test-variable", metavar="NAME", help="as --variable, for the test rows")
+    _reading_flags(command)
+    _place_flags(command, engine=True)
+
+
+def _predict_flags(command: ArgumentParser) -> None:
+    command.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
+    command.add_argument("data", type=Path, metavar="DATA", help=_DATA)
+    _output_flag(command)
+    _reading_flags(command)
+    _place_flags(command, engine=False)
+
+
+def _sample_flags(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", type=Path, metavar="MODEL", help=_MODEL)
+    add("-n", type=values.positive, required=True, help="the number of rows")
+    add("--seed", type=values.count, help="draw the same rows on every run")
+    add("--with-labels", action="store_true", help="add a column with each row's component")
+    _output_flag(command)
+
+
+def _demo_flags(command: ArgumentParser) -> None:
+    command.add_argument(
+        "-o", "--output", type=Path, default="demo.png", metavar="PICTURE",
+        help="(default: demo.png)",
+    )  # fmt: skip
+    _place_flags(command, engine=True)
+
+
+def _output_flag(command: ArgumentParser) -> None:
+    command.add_argument("-o", "--output", type=Path, metavar="CSV", help="(default: print it)")
+
+
+def _reading_flags(command: ArgumentParser) -> None:
+    add = command.add_argument_group("reading the data").add_argument
+    add("--columns", type=values.names, metavar="A,B",
+        help="the columns to use, by name or by number from 1")  # fmt: skip
+    add("--exclude", type=values.names, default=[], metavar="A,B", help="columns to leave out")
+    add("--sep", type=values.separator, help="the separator: a character, tab or space")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: '.' or ','")
+    add("--skip", type=values.count, default=0, metavar="N", help="lines above the table")
+    add("--header", action=BooleanOptionalAction, help="whether the first row names the columns")
+    add("--encoding", type=str.lower, choices=("utf-8", "utf-16", "latin-1"), default="utf-8",
+        help="of a text file (default: utf-8)")  # fmt: skip
+    add("--variable", metavar="NAME", help="the matrix in a .mat file (default: X or the only one)")
+    add(
+        "--transpose", action="store_true", help="a .mat or .npy matrix has observations as columns"
+    )
+
+
+def _place_flags(command: ArgumentParser, *, engine: bool) -> None:
+    add = command.add_argument_group("where to compute (see gmm-accel info)").add_argument
+    add("--backend", choices=("numpy", "cupy", "torch"), help="(default: to suit the device)")
+    add("--device", help="cpu, cuda, cuda:1 or mps (default: cpu, or cuda for cupy)")
+    if engine:
+        add("--engine", choices=("auto", *ENGINES), default="auto", help="(default: the fastest)")

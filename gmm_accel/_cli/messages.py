@@ -1,0 +1,23 @@
+"""What the command says beside its results. It goes to standard error, one line at a time."""
+
+import sys
+from collections.abc import Sequence
+
+_MOST_LISTED = 12
+
+
+def tell(kind: str, message: object) -> None:
+    print(f"gmm-accel: {kind}:", *str(message).splitlines(), file=sys.stderr)
+
+
+def note(message: str) -> None:
+    tell("note", message)
+
+
+def listed(items: Sequence[str]) -> str:
+    more = len(items) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

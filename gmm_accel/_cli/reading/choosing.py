@@ -1,0 +1,143 @@
+"""Choosing a table's features and weights, and checking every cell of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..messages import counted, listed, note
+from .table import Table
+
+_BLOCK_ELEMENTS = 2**22
+
+
+class Wanted(NamedTuple):
+    """Columns are given by name, or by number from 1."""
+
+    columns: Sequence[str] | None = None
+    exclude: Sequence[str] = ()
+    weights: str | None = None
+    allow_missing: bool = False
+    fitted_names: Sequence[str] | None = None  # of the model that these rows are for
+    fitted_width: int | None = None
+
+
+class Rows(NamedTuple):
+    values: np.ndarray  # (N, D)
+    names: list[str] | None
+    weights: np.ndarray | None
+
+
+def choose(table: Table, wanted: Wanted) -> Rows:
+    weights = _weight_column(table, wanted)
+    features = _features(table, wanted, weights)
+    for column in features + weights:
+        if column in table.faults:
+            raise ValueError(table.faults[column])
+    whole = features == list(range(table.values.shape[1]))  # a memory map then stays on disk
+    values = table.values if whole else table.values[:, features]
+    _check_cells(table, values, features, wanted)
+    names = table.names and [table.names[column] for column in features]
+    names = names if names and all(names) else None
+    return Rows(values, names, _checked_weights(table, weights[0]) if weights else None)
+
+
+def _weight_column(table: Table, wanted: Wanted) -> list[int]:
+    if wanted.weights is None:
+        return []
+    if wanted.fitted_width and not _matches(table, wanted.weights):
+        note(f"{table.path}: It has no column {wanted.weights!r}, so its rows are not weighted.")
+        return []
+    return [_find(table, wanted.weights)]
+
+
+def _features(table: Table, wanted: Wanted, weights: list[int]) -> list[int]:
+    if wanted.fitted_names and table.names:
+        advice = " The model needs it. Rename a column, or choose others with predict --columns."
+        return [_find(table, name, advice, by_number=False) for name in wanted.fitted_names]
+    aside = weights + [_find(table, name) for name in wanted.exclude]
+    if wanted.columns is not None:
+        features = [_find(table, name) for name in wanted.columns]
+        features = [column for column in features if column not in aside]
+    else:
+        features = _numeric_columns(table, aside)
+    if not features:
+        raise ValueError("It has no column of numbers to use. Check --sep and --decimal.")
+    titles = [table.title(column) for column in features]
+    if len(set(titles)) < len(titles):
+        twice = next(title for title in titles if titles.count(title) > 1)
+        raise ValueError(f"Column {twice} occurs twice. Rename one, or choose with --columns.")
+    if wanted.fitted_width not in (None, len(features)):
+        raise ValueError(
+            f"It gives {counted(len(features), 'column')} ({listed(titles)}), and the model has "
+            f"{wanted.fitted_width}. Choose them with --columns."
+        )
+    if wanted.fitted_names and not table.names:
+        note(f"{table.path}: Took its unnamed columns as {listed(wanted.fitted_names)}.")
+    return features
+
+
+def _numeric_columns(table: Table, aside: list[int]) -> list[int]:
+    columns = [column for column in range(table.values.shape[1]) if column not in aside]
+    left_out = [
+        f"{table.title(column)} ({table.unused[column]})"
+        for column in columns
+        if column in table.unused and not _is_trailing_separator(table, column)
+    ]
+    if left_out and len(left_out) < len(columns):
+        note(f"{table.path}: Left out column{'s' * (len(left_out) > 1)} {listed(left_out)}.")
+    return [column for column in columns if column not in table.unused]
+
+
+def _is_trailing_separator(table: Table, column: int) -> bool:
+    named = table.names and table.names[column]
+    return table.unused[column] == "empty" and not named and column == table.values.shape[1] - 1
+
+
+def _matches(table: Table, name: str, *, by_number: bool = True) -> list[int]:
+    """Columns of exactly this name; or else of nearly this name; or else of this number."""
+
+    def loosely(text: str) -> str:
+        return text.strip().removeprefix("'").casefold()  # the mark that keeps a formula text
+
+    names = table.names or []
+    in_range = by_number and name.isdecimal() and 1 <= int(name) <= table.values.shape[1]
+    return (
+        [column for column, own in enumerate(names) if own == name]
+        or [column for column, own in enumerate(names) if loosely(own) == loosely(name)]
+        or ([int(name) - 1] if in_range else [])
+    )
+
+
+def _find(table: Table, name: str, advice: str = "", *, by_number: bool = True) -> int:
+    found = _matches(table, name, by_number=by_number)
+    if len(found) > 1:
+        raise ValueError(f"{len(found)} columns are named {name!r}. Rename one, or use its number.")
+    if not found:
+        titles = listed([table.title(column) for column in range(table.values.shape[1])])
+        raise ValueError(f"It has no column {name!r}, only {titles}.{advice}")
+    return found[0]
+
+
+def _check_cells(table: Table, values: np.ndarray, features: list[int], wanted: Wanted) -> None:
+    step = max(1, _BLOCK_ELEMENTS // len(features))
+    for start in range(0, len(values), step):
+        block = values[start : start + step]
+        bad = np.isinf(block) if wanted.allow_missing else ~np.isfinite(block)
+        if not bad.any():
+            continue
+        row, place = np.unravel_index(bad.argmax(), bad.shape)
+        cell = table.cell(start + int(row), features[place])
+        if np.isinf(block[row, place]):
+            raise ValueError(f"{cell} is infinite. Correct it, or remove the row.")
+        flag = "Fit with --missing" if wanted.fitted_width else "Pass --missing"
+        raise ValueError(f"{cell} has no value. {flag} to treat such cells as unobserved.")
+
+
+def _checked_weights(table: Table, column: int) -> np.ndarray:
+    weights = table.values[:, column].astype(float)
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        row = int(bad.argmax())
+        found = "has no value" if np.isnan(weights[row]) else f"holds {weights[row]:g}"
+        raise ValueError(f"{table.cell(row, column)} {found}. A weight must be 0 or more.")
+    return weights

@@ -1,0 +1,52 @@
+"""Turning the text of a flag into its value."""
+
+import csv
+import re
+from argparse import ArgumentTypeError
+
+from .._core.covariance import COVARIANCE_TYPES
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"expected a whole number, 0 or more; got {text!r}")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise ArgumentTypeError(f"expected a whole number, 1 or more; got {text!r}")
+    return int(text)
+
+
+def sizes(text: str) -> list[int]:
+    """Numbers of components, from 3 or 1-9 or 2,4,8."""
+    found: set[int] = set()
+    for part in text.split(","):
+        ends = re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", part)
+        if not ends or not 0 < int(ends[1]) <= int(ends[2] or ends[1]):
+            raise ArgumentTypeError(f"expected 1 or more, as in 3 or 1-9 or 2,4,8; got {text!r}")
+        found.update(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
+    return sorted(found)
+
+
+def names(text: str) -> list[str]:
+    """A list written as one row of CSV, so that a name in double quotes may hold a comma."""
+    found = [name.strip() for row in csv.reader(text.splitlines(True)) for name in row]
+    if not found:
+        raise ArgumentTypeError("expected names with commas between them")
+    return found
+
+
+def covariance_types(text: str) -> list[str]:
+    found = list(COVARIANCE_TYPES) if text.lower() == "all" else names(text.lower())
+    if not set(found) <= COVARIANCE_TYPES.keys():
+        raise ArgumentTypeError(f"choose from {', '.join(COVARIANCE_TYPES)} or all; got {text!r}")
+    return list(dict.fromkeys(found))
+
+
+def separator(text: str) -> str:
+    character = {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text)
+    if len(character) != 1 or character in '"\r\n':
+        raise ArgumentTypeError(f"expected one character, tab or space; got {text!r}")
+    return character

@@ -1,0 +1,81 @@
+"""The files that commands write, and the checks that come before any long work."""
+
+import csv
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from .._estimators.base import MixtureEstimator
+from .._files import replacing
+
+ROWS_AT_ONCE = 50_000
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse outputs that cannot be written, or that would overwrite an input or each other."""
+    paths, sources = list(filter(None, outputs)), list(filter(None, inputs))
+    for path in paths:
+        folder = path.resolve().parent
+        if any(_is_same(path, source) for source in sources):
+            raise ValueError(f"{path} is an input, and would be overwritten. Choose another name.")
+        if path.is_dir():
+            raise ValueError(f"Cannot write {path}: it is a folder. Give a file's name.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise ValueError(f"Cannot write {path}: it is read-only.")
+        if path.exists() and not path.is_file():
+            continue
+        if not folder.is_dir():
+            raise ValueError(f"Cannot write {path}: there is no folder {folder}.")
+        if not os.access(folder, os.W_OK):
+            raise ValueError(f"Cannot write {path}: its folder is read-only.")
+    for first, second in combinations(paths, 2):
+        if _is_same(first, second):
+            raise ValueError(f"{first} is named for two outputs. Give each its own name.")
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    both = first.exists() and second.exists()
+    return first.samefile(second) if both else first.resolve() == second.resolve()
+
+
+def write_csv(
+    path: Path | None, names: Sequence[str], blocks: Iterable[Sequence[np.ndarray]]
+) -> None:
+    """Write blocks of columns under a header, to a file or else to standard output."""
+    # A spreadsheet shows a cell that begins with an apostrophe as text, and runs no formula in it.
+    header = ["'" * name.startswith(_FORMULA_STARTS) + name for name in names]
+    with replacing(path) if path else nullcontext(sys.stdout.buffer) as stream:
+        stream.write(_lines([header]))
+        for columns in blocks:
+            stream.write(_lines(zip(*map(_shortest, columns), strict=True)))
+
+
+def _shortest(column: np.ndarray) -> list[object]:
+    """Values that print with no more digits than their dtype holds."""
+    return (column.astype(str) if column.dtype == np.float32 else column).tolist()
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def write_labels(path: Path | None, model: MixtureEstimator, rows: np.ndarray) -> None:
+    """Each row's label, its probability under each component, and its log-density."""
+
+    def blocks() -> Iterator[list[np.ndarray]]:
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            block = rows[start : start + ROWS_AT_ONCE]
+            probabilities = model.predict_proba(block)
+            yield [probabilities.argmax(axis=1), *probabilities.T, model.score_samples(block)]
+
+    names = [f"probability_{k}" for k in range(len(model.weights_))]
+    write_csv(path, ["label", *names, "log_density"], blocks())

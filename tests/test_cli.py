@@ -1,0 +1,157 @@
+"""The commands, as a user runs them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.io import savemat
+
+from gmm_accel import GaussianMixture, load
+from gmm_accel._cli import demo, main
+from tests.helpers import blobs
+
+pytest.importorskip("duckdb")
+pytest.importorskip("matplotlib")
+
+X = blobs(n=150, d=2, gap=12)[0]
+
+
+def write(name, rows, header):
+    np.savetxt(name, rows, delimiter=",", header=header, comments="")
+
+
+def numbers(text):
+    return np.loadtxt(text.splitlines(), delimiter=",", skiprows=1)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that holds data.csv, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+    write("data.csv", X, "$x_1,=1+1")
+
+    def command(line, status=0):
+        try:
+            ended = main(line.split())
+        except SystemExit as stop:
+            ended = stop.code
+        printed = capsys.readouterr()
+        assert ended == status, printed.err
+        return printed.err if status else printed.out
+
+    return command
+
+
+def test_fit_reports_and_labels_as_the_library_does(run):
+    report = json.loads(run("fit data.csv -k 3 --json --labels labels.csv"))
+    model = GaussianMixture(3, random_state=0).fit(X)
+    assert [report[key] for key in ("n_samples", "n_features", "n_components")] == [150, 2, 3]
+    assert report["log_likelihood"] == pytest.approx(150 * model.score(X))
+    assert report["bic"] == pytest.approx(model.bic(X))
+    wanted = np.column_stack([model.predict(X), model.predict_proba(X), model.score_samples(X)])
+    np.testing.assert_allclose(numbers(Path("labels.csv").read_text()), wanted, atol=1e-9)
+
+
+def test_a_range_selects_by_bic(run):
+    report = json.loads(run("fit data.csv -k 1-4 --covariance-type tied,diag --json"))
+    assert (report["n_components"], len(report["selection"])) == (3, 8)
+    assert report["bic"] == pytest.approx(min(row["bic"] for row in report["selection"]))
+
+
+def test_weights_count_as_repeats(run):
+    counts = np.arange(150) % 3
+    write("weighted.csv", np.column_stack([X, counts]), "a,b,n")
+    report = json.loads(run("fit weighted.csv -k 1 --weights n --json"))
+    np.testing.assert_allclose(report["means"][0], np.repeat(X, counts, axis=0).mean(axis=0))
+
+
+def test_the_classic_job_is_one_command(run):
+    savemat("train.mat", {"X": X[:100], "y": X[:100, 0]})
+    savemat("test.mat", {"X": X[100:]})
+    assert "50 rows" in run("fit train.mat --test test.mat -k 3 --plot out.png --test-labels t.csv")
+    assert Path("out.png").read_bytes().startswith(b"\x89PNG")
+    assert numbers(Path("t.csv").read_text()).shape == (50, 5)
+
+
+def test_predict_matches_columns_by_name(run):
+    run("fit data.csv -k 3 --model m --labels labels.csv")
+    write("other.csv", np.column_stack([X[:, 1], X.sum(axis=1), X[:, 0]]), "=1+1,extra,$X_1")
+    np.testing.assert_allclose(
+        numbers(run("predict m other.csv")), numbers(Path("labels.csv").read_text())
+    )
+    write("other.csv", X, "$x_1,y")
+    assert "no column '=1+1'" in run("predict m other.csv", 1)
+
+
+def test_samples_follow_the_model_and_their_names_stay_text(run):
+    run("fit data.csv -k 3 --model m")
+    run("sample m -n 4000 --seed 1 -o rows.csv")
+    text = Path("rows.csv").read_text()
+    assert text.startswith("$x_1,'=1+1\n")
+    np.testing.assert_allclose(numbers(text).mean(0), load("m").mixture_.mean(), atol=0.4)
+    assert len(numbers(run("predict m rows.csv"))) == 4000
+
+
+def test_missing_cells_need_the_flag_which_the_model_remembers(run):
+    write("gaps.csv", np.vstack([X, [[1, np.nan]]]), "a,b")
+    assert "--missing" in run("fit gaps.csv -k 2", 1)
+    run("fit gaps.csv -k 2 --missing --model m")
+    wanted = load("m").mixture_.marginal([0]).log_prob([[1.0]])[0]
+    assert numbers(run("predict m gaps.csv"))[-1, -1] == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "cause"),
+    [
+        ("fit data.csv -k 9-1", 2, "1-9"),
+        ("fit absent.csv -k 2", 1, "absent.csv"),
+        ("fit data.csv -k 200", 1, "n_components = 200"),
+        ("fit data.csv -k 2 --labels ./data.csv", 1, "is an input"),
+        ("fit data.csv -k 2 --model m --labels m", 1, "two outputs"),
+        ("fit data.csv -k 2 --model m --labels no/l.csv", 1, "no folder"),
+        ("fit data.csv -k 2 --model m --plot p.doc", 1, ".png"),
+        ("fit data.csv -k 2 --model m --test absent.csv", 1, "absent.csv"),
+        ("fit data.csv -k 2 --backend numpy --device cuda", 1, "not available"),
+        ("predict data.csv data.csv", 1, "not a saved gmm_accel model"),
+    ],
+)
+def test_an_error_is_one_line_and_writes_nothing(line, status, cause, run):
+    before = Path("data.csv").read_bytes()
+    (message,) = run(line, status).splitlines()
+    assert cause in message
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"data.csv": before}
+
+
+@pytest.mark.parametrize(("module", "extra"), [("duckdb", "cli"), ("matplotlib", "plot")])
+def test_a_missing_extra_is_named_before_the_fit(module, extra, run, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"gmm-accel[{extra}]" in run("fit data.csv -k 2 --model m --plot p.png", 1)
+    assert not Path("m").exists()
+
+
+def test_info_lists_engines_and_help_has_examples(run):
+    assert "portable, numba" in run("info")
+    for command in ("fit", "predict", "sample", "info", "demo"):
+        assert f"examples:\n  gmm-accel {command}" in run(f"{command} --help")
+
+
+def test_demo_fits_the_dithered_photograph_and_draws_it(run, monkeypatch):
+    pixels = demo.photograph_pixels()
+    assert (pixels.shape, pixels.dtype) == ((273_280, 3), np.float32)
+    assert (pixels % 1).mean() == pytest.approx(0.5, abs=0.01)
+    corner = demo._photograph()[:40, :60]
+    monkeypatch.setattr(demo, "_photograph", lambda: corner)
+    monkeypatch.setattr(demo, "_N_COLOURS", 2)
+    assert "2,400 pixels" in run("demo")
+    assert Path("demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_module_runs_without_importing_optional_libraries():
+    line = [sys.executable, "-X", "importtime", "-m", "gmm_accel", "--version"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {entry.rpartition("|")[2].strip() for entry in done.stderr.splitlines()}
+    assert "gmm_accel._cli" in imported
+    assert not imported & {"torch", "cupy", "numba", "matplotlib", "duckdb", "h5py"}
