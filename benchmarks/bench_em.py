@@ -1,0 +1,77 @@
+"""Plain EM for every contender: an iteration, a whole fit, `predict` and memory."""
+
+import numpy as np
+import pytest
+
+import gmm_accel as ga
+from gmm_accel import reference
+from gmm_accel._arrays.place import to_numpy
+
+from .conftest import Case
+from .contenders import RIDGE, plain_em
+from .workloads import GROWTH, HUGE, MAIN, Start, Workload
+
+PASSES = 10
+
+
+def check(case: Case, X: np.ndarray, start: Start, kind: str) -> None:
+    """Our result is the reference's, on as many rows as that can manage in a moment."""
+    k, d = start.means.shape
+    k = min(k, 16)
+    X, start = X[: 5 * d + 2000], Start(np.full(k, 1 / k), start.means[:k], start.covariances[:k])
+    model = ga.GaussianMixture(**plain_em(start, kind, 1), engine=case.contender.engine)
+    model.fit(case.contender.put(X))
+    wanted = reference.fit(X, *start, kind, reg_covar=RIDGE, max_iter=1)
+    for found, part in zip(
+        (model.weights_, model.means_, model.covariances_), wanted[:3], strict=True
+    ):
+        error = np.abs(to_numpy(found) - part).max() / np.abs(part).max()
+        assert error < (1e-4 if X.dtype == np.float32 else 1e-9)
+
+
+def time_em(case: Case, workload: Workload, dtype: str, passes: int) -> None:
+    """An iteration is the difference between two fits, so that no one's set-up counts in it."""
+    contender, (X, start) = case.contender, workload.make(dtype)
+    if contender.engine:
+        check(case, X, start, workload.kind)
+    rows = contender.put(X)
+    short, long = (contender.prepare(contender, rows, start, workload.kind, n) for n in (1, passes))
+    predict = short()
+    once = case.seconds(short)
+    whole = case.benchmark(long, once * passes / 2)
+    iteration = (whole - once) / (passes - 1)
+    n, d, k = workload[1:4]
+    flops = 2 * n * k * d * (d + 1 if workload.kind == "full" else 4)
+    case.record(iteration=iteration, fit=whole, gflops=flops / iteration / 1e9)
+    case.record(predict=min(case.seconds(predict) for _ in range(2)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("workload", MAIN, ids=str)
+def test_main(case: Case, workload: Workload, dtype: str) -> None:
+    on_gpu = case.contender.device == "cuda"
+    scale = case.options.scale * (10 if on_gpu and workload.name != "photograph" else 1)
+    time_em(case, workload.scaled(scale), dtype, PASSES)
+
+
+@pytest.mark.only("numba", "scikit-learn")
+@pytest.mark.parametrize("workload", GROWTH, ids=str)
+def test_growth(case: Case, workload: Workload) -> None:
+    time_em(
+        case, workload.scaled(case.options.scale), "float32", PASSES if case.contender.engine else 4
+    )
+
+
+@pytest.mark.only("triton, torch CUDA")
+@pytest.mark.parametrize("workload", [HUGE], ids=str)
+def test_huge(case: Case, workload: Workload) -> None:
+    time_em(case, workload.scaled(case.options.scale), "float32", 4)
+
+
+@pytest.mark.only("numba", "triton, torch CUDA")
+def test_matrix_product(case: Case) -> None:
+    """The rate that bounds ours: a large float32 product by the backend's own library."""
+    size = 8192 if case.contender.device == "cuda" else 2048
+    matrix = case.contender.put(np.random.default_rng(0).random((size, size), np.float32))
+    seconds = case.benchmark(lambda: matrix @ matrix, case.seconds(lambda: matrix @ matrix))
+    case.record(gflops=2 * size**3 / seconds / 1e9)

@@ -1,0 +1,34 @@
+"""The hardware and versions behind a set of results."""
+
+import platform
+import re
+from importlib import import_module, metadata
+from pathlib import Path
+
+import gmm_accel as ga
+from gmm_accel._engines.numba.threads import thread_count
+from gmm_accel._engines.numba.vectors import REGISTER_BYTES
+
+_PACKAGES = ["numpy", "numba", "scikit-learn", "torch", "triton", "cupy-cuda12x", "cupy-cuda13x"]
+_PEERS = ["torchgmm", "pomegranate", "gmmx", "jax"]
+
+
+def describe(gpu: bool) -> dict[str, str]:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    cpu = named[1] if named else platform.processor() or platform.machine()
+    hardware = f"{cpu}, {thread_count(None)} threads, {8 * REGISTER_BYTES}-bit vectors"
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    versions = [f"{name} {installed[name]}" for name in _PACKAGES + _PEERS if name in installed]
+    return {
+        "hardware": f"{_card()}; {hardware}" if gpu else hardware,
+        "versions": ", ".join(
+            [f"gmm_accel {ga.__version__}", f"Python {platform.python_version()}", *versions]
+        ),
+    }
+
+
+def _card() -> str:
+    if "cuda:0" in ga.available_backends().get("torch", []):
+        return import_module("torch").cuda.get_device_name(0)
+    return import_module("cupy").cuda.runtime.getDeviceProperties(0)["name"].decode()

@@ -1,0 +1,197 @@
+"""Records as Markdown tables."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from .contenders import CONTENDERS
+from .runner import Record
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def figure(value: float) -> str:
+    return (
+        f"{value:,.0f}"
+        if abs(value) >= 100
+        else f"{value:.1f}"
+        if abs(value) >= 10
+        else f"{value:.2f}"
+    )
+
+
+def select(records: Iterable[Record], **wanted: str) -> list[Record]:
+    return [record for record in records if wanted.items() <= record.items()]
+
+
+def distinct(records: Iterable[Record], key: str) -> list[str]:
+    return list(dict.fromkeys(record[key] for record in records))
+
+
+def shown(records: list[Record], key: str, unit: float = 1000) -> str:
+    """One record's figure, or why there is none."""
+    if not records:
+        return "–"
+    value = records[0].get(key)
+    return figure(value * unit) if value is not None else records[0]["status"].replace("ok", "–")
+
+
+def best(records: list[Record], key: str, chosen: Callable[[str], Any]) -> float | None:
+    return min((r[key] for r in records if key in r and chosen(r["contender"])), default=None)
+
+
+def lead(records: list[Record], key: str, ours: str, against: Callable[[str], Any]) -> str:
+    mine, theirs = best(records, key, ours.__eq__), best(records, key, against)
+    return f"{theirs / mine:.1f}×" if mine and theirs else "–"
+
+
+def is_peer(name: str) -> bool:
+    return CONTENDERS[name].engine is None and name != "reference"
+
+
+def is_scikit_learn(name: str) -> bool:
+    return name.startswith("scikit-learn")
+
+
+def _by_workload(records: list[Record], key: str, unit: float = 1000) -> str:
+    """Contenders down and workloads across, then the first contender's lead in time."""
+    names, workloads = distinct(records, "contender"), distinct(records, "workload")
+    columns = [select(records, workload=workload) for workload in workloads]
+    rows = [
+        [name, *(shown(select(column, contender=name), key, unit) for column in columns)]
+        for name in names
+    ]
+    rivals = {"scikit-learn": is_scikit_learn, "portable": lambda name: name.startswith("portable")}
+    if any(is_peer(name) and not is_scikit_learn(name) for name in names):
+        rivals["the fastest peer"] = is_peer
+    for label, against in rivals.items() if key != "memory" else ():
+        rows.append(
+            [f"**{names[0]} over {label}**", *(lead(c, key, names[0], against) for c in columns)]
+        )
+    return table(["", *workloads], rows)
+
+
+def _main_tables(records: list[Record], heading: str) -> list[str]:
+    parts = []
+    titles = {
+        "iteration": "One iteration", "fit": "A whole fit of ten iterations", "predict": "`predict`",
+    }  # fmt: skip
+    for dtype in distinct(main := select(records, suite="main"), "dtype"):
+        some = select(main, dtype=dtype)
+        for key, title in titles.items():
+            parts += [f"{heading} {title}, {dtype}, in ms", _by_workload(some, key)]
+        parts += [
+            f"{heading} A fit's extra memory, {dtype}, in MB",
+            _by_workload(some, "memory", 1),
+        ]
+    for peak in select(records, suite="matrix_product", status="ok"):
+        ours = select(main, contender=peak["contender"], dtype="float32", status="ok")
+        shares = [f"{record['gflops'] / peak['gflops']:.0%}" for record in ours]
+        title = f"{heading} Share of the float32 matrix product rate, {peak['gflops']:,.0f} GFLOP/s"
+        parts += [title, table(["", *distinct(ours, "workload")], [[peak["contender"], *shares]])]
+    return parts
+
+
+def _growth(records: list[Record]) -> str:
+    def row(workload: str) -> list[str]:
+        some = select(records, workload=workload)
+        times = (
+            shown(select(some, contender=name), "iteration") for name in ("numba", "scikit-learn")
+        )
+        return [
+            workload,
+            *times,
+            *(lead(some, key, "numba", is_peer) for key in ("iteration", "predict")),
+        ]
+
+    return table(
+        ["", "numba", "scikit-learn", "lead", "lead in `predict`"],
+        map(row, distinct(records, "workload")),
+    )
+
+
+def _features(records: list[Record]) -> str:
+    def row(record: Record) -> list[str]:
+        if record["status"] != "ok":
+            return [record["case"], record["status"], "", "", "", ""]
+        note = (
+            f"{record['memory']:.0f} MB of private memory"
+            if record.get("show_memory")
+            else record.get("note", "")
+        )
+        times = figure(1000 * record["ours"]), figure(1000 * record["theirs"])
+        return [
+            record["what"],
+            times[0],
+            record["against"],
+            times[1],
+            f"{record['theirs'] / record['ours']:.2f}×",
+            note,
+        ]
+
+    return table(["", "ms", "against", "ms", "speed-up", ""], map(row, records))
+
+
+def _default_memory(records: list[Record]) -> str:
+    rows = [
+        [
+            f"{times}× the rows",
+            *(shown([record], "memory", 1) for record in select(records, times=times)),
+        ]
+        for times in distinct(records, "times")
+    ]
+    return table(["", *distinct(records, "workload")], rows)
+
+
+def _huge(records: list[Record]) -> str:
+    rows = [
+        [r["workload"], shown([r], "iteration"), shown([r], "predict"), shown([r], "memory", 1)]
+        for r in records
+    ]
+    return table(["", "iteration, ms", "`predict`, ms", "extra memory, MB"], rows)
+
+
+def markdown(results: dict[str, Any], heading: str = "###") -> str:
+    records = results["records"]
+    parts = [f"Hardware: {results['hardware']}.", f"Versions: {results['versions']}."]
+    if results["scale"] != 1:
+        parts.append(f"The workloads have {results['scale']:g} times their usual rows.")
+    if results.get("tests"):
+        parts.append(f"GPU tests: {results['tests']}.")
+    if results["absent"]:
+        parts.append(
+            "Absent: "
+            + "; ".join(f"{name} ({why})" for name, why in results["absent"].items())
+            + "."
+        )
+    parts += _main_tables(records, heading)
+    sections = {
+        "growth": ("Growth in N, D and K: one float32 iteration, in ms", _growth),
+        "huge": ("A thousand full components", _huge),
+        "default_memory": ("Extra memory of a fit with the default starts, in MB", _default_memory),
+    }
+    for suite, (title, render) in sections.items():
+        if some := select(records, suite=suite):
+            parts += [f"{heading} {title}", render(some)]
+    if features := [r for r in records if r["suite"] not in ("main", "matrix_product", *sections)]:
+        parts += [f"{heading} Features", _features(features)]
+    return "\n\n".join(parts) + "\n"
+
+
+def comparison(revision: str, before: list[Record], after: list[Record]) -> str:
+    rows = []
+    for new in after:
+        old = select(before, case=new["case"], contender=new["contender"])
+        known = old and "iteration" in old[0] and "iteration" in new
+        ratio = f"{old[0]['iteration'] / new['iteration']:.2f}×" if known else "–"
+        rows.append(
+            [
+                f"{new['contender']}: {new['case']}",
+                shown(old, "iteration"),
+                shown([new], "iteration"),
+                ratio,
+            ]
+        )
+    return table(["one iteration, ms", revision, "this tree", "speed-up"], rows)

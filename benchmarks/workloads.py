@@ -1,0 +1,75 @@
+"""The rows and the start that every contender is given."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Start(NamedTuple):
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+    def settings(self) -> dict[str, np.ndarray]:
+        dense = self.covariances.ndim == 3
+        precisions = np.linalg.inv(self.covariances) if dense else 1 / self.covariances
+        return {
+            "weights_init": self.weights,
+            "means_init": self.means,
+            "precisions_init": precisions,
+        }
+
+
+class Workload(NamedTuple):
+    name: str
+    n_rows: int
+    n_features: int
+    n_components: int
+    kind: str = "full"
+    order: str = "C"
+    spread: float = 3.0  # of the centres; at 3 the groups overlap, and no work can be skipped
+
+    def __str__(self) -> str:
+        return self.name
+
+    def scaled(self, factor: float) -> "Workload":
+        return self._replace(n_rows=max(int(self.n_rows * factor), 2000))
+
+    def make(self, dtype: str) -> tuple[np.ndarray, Start]:
+        """Rows drawn as centre + N(0, I), and a start near the truth."""
+        rng, (_, n, d, k) = np.random.default_rng(0), self[:4]
+        if self.name == "photograph":
+            from gmm_accel._cli.demo import photograph_pixels
+
+            rows = rng.permutation(photograph_pixels())[:n].astype(dtype)
+            means, variances = rows[:k], rows.var(axis=0)
+        else:
+            centres = (rng.normal(size=(k, d)) * self.spread / np.sqrt(d)).astype(dtype)
+            rows = rng.standard_normal((n, d), dtype=np.dtype(dtype).type)
+            rows += centres[rng.integers(k, size=n)]
+            means, variances = centres + 0.3 * rng.normal(size=(k, d)) / np.sqrt(d), np.ones(d)
+        each = np.diag(variances) if self.kind == "full" else variances
+        start = np.full(k, 1 / k), means, np.repeat(each[None], k, axis=0)
+        return np.asarray(rows, order=self.order), Start(*[part.astype(dtype) for part in start])
+
+
+MAIN = [
+    Workload("plane", 1_000_000, 2, 4),
+    Workload("cyto", 500_000, 8, 16),
+    Workload("mid", 100_000, 32, 32),
+    Workload("embed", 40_000, 128, 16),
+    Workload("ubm", 100_000, 40, 256, "diag"),
+    Workload("photograph", 273_280, 3, 16),
+]
+CYTO = MAIN[1]
+
+GROWTH = [
+    *[Workload(f"N={n:,}", n, 8, 16) for n in (10_000, 100_000, 1_000_000)],
+    *[Workload(f"D={d}", 100_000 if d < 100 else 20_000, d, 8) for d in (3, 5, 13, 17, 50, 300)],
+    Workload("K=2", 500_000, 8, 2),
+    Workload("K=1,000", 20_000, 8, 1000),
+    CYTO._replace(name="cyto, Fortran order", order="F"),
+    MAIN[3]._replace(name="embed, groups far apart", spread=30.0),
+]
+
+HUGE = Workload("N=1M, D=128, K=1024", 1_000_000, 128, 1024)
