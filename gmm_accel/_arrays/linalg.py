@@ -62,7 +62,7 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
         lower = _cholesky_or_nan(matrices)
         pivots = xp.linalg.diagonal(lower)
         sound = xp.all((pivots > 0) & xp.isfinite(pivots), axis=-1)
-    if xp is np and sound.all():
+    if isinstance(lower, np.ndarray) and sound.all():
         return lower, ~sound
     return xp.where(sound[..., None, None], lower, identity(lower)), ~sound
 
@@ -85,4 +85,11 @@ def invert_upper(upper: Array) -> Array:
     """The inverse of upper triangular matrices, with exact zeros below the diagonal."""
     if backend_of(upper) == "torch":  # its inv waits for the device, to check for errors
         return sys.modules["torch"].linalg.solve_triangular(upper, identity(upper), upper=True)
-    return namespace(upper).linalg.inv(upper)  # LU finds nothing to pivot on
+    if not isinstance(upper, np.ndarray) or upper.shape[-1] <= 32:
+        return namespace(upper).linalg.inv(upper)  # LU finds nothing to pivot on
+    # NumPy has no triangular inverse, and its general one is several times slower than halving.
+    half, inverse = upper.shape[-1] // 2, np.zeros(upper.shape, upper.dtype)
+    first = inverse[..., :half, :half] = invert_upper(upper[..., :half, :half])
+    last = inverse[..., half:, half:] = invert_upper(upper[..., half:, half:])
+    inverse[..., :half, half:] = -first @ upper[..., :half, half:] @ last
+    return inverse

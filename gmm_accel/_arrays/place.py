@@ -2,13 +2,15 @@
 
 import sys
 from contextlib import AbstractContextManager
+from functools import cache
 from importlib import import_module
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import array_api_compat
 import numpy as np
 
-from . import cupy_only
+from . import cupy_only, lean_numpy
 
 Array: TypeAlias = Any
 
@@ -27,9 +29,9 @@ def backend_of(value: object) -> str | None:
 
 
 def namespace(array: Array) -> Any:
-    """The array API namespace of an array. NumPy meets the standard, so it needs no wrapper."""
+    """The array API namespace of an array."""
     if isinstance(array, (np.ndarray, np.generic)):
-        return np
+        return lean_numpy.xp
     if backend_of(array) == "torch":
         import array_api_compat.torch as xp  # a plain import is one that torch.compile can follow
 
@@ -40,7 +42,10 @@ def namespace(array: Array) -> Any:
 def dtype_of(array: Array) -> str:
     """A dtype's name, which means the same on every backend."""
     dtype = array.dtype
-    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
+    return _numpy_name(dtype) if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
+
+
+_numpy_name = cache(attrgetter("name"))  # NumPy builds the string anew each time
 
 
 def wants_gradient(*arrays: Array) -> bool:
@@ -62,12 +67,12 @@ class Place(NamedTuple):
     @staticmethod
     def of(array: Array) -> "Place":
         backend = backend_of(array)
-        return HOST if backend in (None, "numpy") else Place(str(backend), array.device)
+        return HOST if backend is None or backend == "numpy" else Place(backend, array.device)
 
     @property
     def xp(self) -> Any:
         if self.backend == "numpy":
-            return np
+            return lean_numpy.xp
         wrapped = self.backend in _BACKENDS
         return import_module(f"array_api_compat.{self.backend}" if wrapped else self.backend)
 
@@ -94,6 +99,8 @@ class Place(NamedTuple):
 
     def put(self, array: Array, dtype: str | None = None) -> Array:
         """The array as one of this place; no copy is made where none is needed."""
+        if self is HOST and type(array) is np.ndarray:
+            return array if dtype is None else array.astype(dtype, copy=False)
         origin = Place.of(array)
         if origin.backend != self.backend:
             array = self._adopt(array, origin, dtype)
@@ -151,9 +158,12 @@ def to_numpy(array: Array) -> np.ndarray:
 
 def cast(array: Array, dtype: str) -> Array:
     xp = namespace(array)
-    return xp.astype(array, getattr(xp, dtype), copy=False)
+    kind = getattr(xp, dtype)
+    return array if array.dtype == kind else xp.astype(array, kind)
 
 
 def widened(array: Array) -> Array:
     """The array in the widest floating dtype of its device."""
+    if type(array) is np.ndarray:
+        return array.astype(np.float64, copy=False)
     return cast(array, Place.of(array).wide)

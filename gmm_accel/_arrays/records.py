@@ -68,6 +68,9 @@ def unflatten(flat: Array, like: Record) -> Record:
 
 def transfer(record: Record, place: Place, dtype: str | None = None) -> Record:
     """Move fields of one dtype. To or from a GPU they travel as one array, which waits once."""
-    if Place.of(record[0]).is_gpu != place.is_gpu:
+    origin = Place.of(record[0])
+    if origin == place and dtype is None:
+        return record
+    if origin.is_gpu != place.is_gpu:
         return unflatten(place.put(flatten(record), dtype), record)
     return apply(lambda field: place.put(field, dtype), record)

@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +17,7 @@ from .._arrays.validation import as_array, check_choice, check_number, check_wid
 from .._core.checks import check_finite, check_shapes, check_weights, upper_factors
 from .._core.covariance import CovarianceType, covariance_type_named
 from .._core.parameters import Components, Parameters
+from .._engines.blas import serial_blas
 from .._engines.selection import ENGINES
 from .._fitting.loop import Run
 from .._fitting.problem import Problem
@@ -174,22 +177,20 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         if self.n_jobs not in (None, -1):
             check_number("n_jobs, unless it is None or -1,", self.n_jobs, 1, whole=True)
 
-    def _problem(self, source: Source, *, online: bool = False) -> Problem:
-        """The checked problem of fitting this estimator to a source."""
+    @contextmanager
+    def _posed(self, source: Source, *, online: bool = False) -> Iterator[Problem]:
+        """The checked problem of fitting this estimator to a source, in the context to solve it."""
+        self._check_settings()
         n_starts = MOST_STARTS if isinstance(self.n_init, str) else self.n_init
-        problem = Problem(
-            source, self._kind, self.n_components, self.random_state,
-            self.engine, self.n_jobs, self._marginalize, n_starts,
-        )  # fmt: skip
-        census = problem.census
-        if not online and census.n_rows < self.n_components:
-            raise ValueError(
-                f"Expected n_samples >= n_components but got n_components = {self.n_components}, "
-                f"n_samples = {census.n_rows}. Use fewer components or more rows."
-            )
-        if not online and census.n_rows == 1:
-            raise ValueError("X has 1 sample, and a variance needs at least 2.")
-        return problem
+        with source.layout.place.active():
+            problem = Problem(
+                source, self._kind, self.n_components, self.random_state,
+                self.engine, self.n_jobs, self._marginalize, n_starts,
+            )  # fmt: skip
+            if not online:
+                _check_enough_rows(problem.census.n_rows, self.n_components)
+            with serial_blas() if problem.data.engine.name == "numba" else nullcontext():
+                yield problem
 
     def _fitted(self, problem: Problem, run: Run) -> dict[str, Any]:
         """The attributes that describe a run of one member."""
@@ -216,6 +217,16 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
         self.__dict__ = kept | attributes
         return self
+
+
+def _check_enough_rows(n_rows: int, n_components: int) -> None:
+    if n_rows < n_components:
+        raise ValueError(
+            f"Expected n_samples >= n_components but got n_components = {n_components}, "
+            f"n_samples = {n_rows}. Use fewer components or more rows."
+        )
+    if n_rows == 1:
+        raise ValueError("X has 1 sample, and a variance needs at least 2.")
 
 
 def published(batch_of_one: Array, layout: Layout) -> Array:

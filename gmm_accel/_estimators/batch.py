@@ -34,19 +34,18 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
     those of `GaussianMixture`; a given start may have a leading axis B.
     """
     model = GaussianMixture(n_components, **settings)
-    model._check_settings()
     source = ArraySource.of(X, sample_weight, model._target, ndim=(3,)).detached()
     if source.whole.rows.shape[0] == 0:
         raise ValueError("X holds no data sets.")
     origin, dtype = source.layout.origin, source.layout.dtype
-    with source.layout.place.active():
-        search, run = model._search(model._problem(source))
+    with model._posed(source) as problem:
+        search, run = model._search(problem)
         # The trace ends one update before the parameters do.
-        final = Step(search.problem.data, search.rule)(run.parameters).objective
+        final = Step(problem.data, search.rule)(run.parameters).objective
         _report(search, run)
         stored = records.transfer(run.parameters, origin, dtype)
     return BatchFit(
-        Mixture._trusted(search.problem.kind, stored, batched=True),
+        Mixture._trusted(problem.kind, stored, batched=True),
         origin.put(np.where(run.failed, np.nan, final), dtype),
         origin.put(run.converged),
         origin.put(run.passes),

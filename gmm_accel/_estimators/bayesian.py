@@ -91,10 +91,7 @@ class BayesianGaussianMixture(MixtureEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit rows (N, D): an array of any backend, a data frame, a Dask array, batches or shards."""
-        self._check_settings()
-        source = as_source(X, sample_weight, self._target)
-        with source.layout.place.active():
-            problem = self._problem(source)
+        with self._posed(as_source(X, sample_weight, self._target)) as problem:
             weight = float(problem.census.weight[0])
             rule = Variational(problem.kind, float(self.reg_covar), self._prior(problem), weight)
             run = self._run(problem, rule)

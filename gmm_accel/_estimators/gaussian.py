@@ -122,16 +122,14 @@ class GaussianMixture(MixtureEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit rows (N, D): an array of any backend, a data frame, a Dask array, batches or shards."""
-        self._check_settings()
-        source = as_source(X, sample_weight, self._target)
-        with source.layout.place.active():
-            search, run = self._search(self._problem(source))
+        with self._posed(as_source(X, sample_weight, self._target)) as problem:
+            search, run = self._search(problem)
             diagnosis.check_survived(run, self.reg_covar)
             diagnosis.report_convergence(run, self.max_iter)
             if isinstance(self.reg_covar, str) and self.max_iter:
                 own_start = self.means_init is not None or self._resumes
                 collapsed = search.collapsed(run.parameters)[0]
-                diagnosis.report_components(search.problem, collapsed, run.restarted[0] & own_start)
+                diagnosis.report_components(problem, collapsed, run.restarted[0] & own_start)
             return self._adopt(self._described(search, run), X)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -141,11 +139,8 @@ class GaussianMixture(MixtureEstimator):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
-        self._check_settings()
         self._check_names(X)
-        source = as_source(X, sample_weight, self._target)
-        with source.layout.place.active():
-            problem = self._problem(source, online=True)
+        with self._posed(as_source(X, sample_weight, self._target), online=True) as problem:
             parameters, weight = self._current(problem), float(problem.census.weight[0])
             floor = getattr(self, "_floor", None)
             floor = floor_from_variances(parameters) if floor is None else floor

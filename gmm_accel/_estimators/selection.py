@@ -85,15 +85,15 @@ def _merit(row: dict[str, Any], criterion: str) -> tuple[bool, float]:
 def _assess(model: GaussianMixture, X: Any, sample_weight: Any) -> dict[str, Any]:
     """Fit the model, and describe it. A fit that fails is a collapsed one of no likelihood."""
     source = as_source(X, sample_weight, model._target)
-    with source.layout.place.active():
-        search, run = model._search(model._problem(source))
+    with model._posed(source) as problem:
+        search, run = model._search(problem)
         collapsed = bool(run.failed[0] or search.collapsed(run.parameters).any())
         total = hard = -math.inf
         if not run.failed[0]:
             scorer = model._adopt(model._described(search, run), X)._scorer(X)
             total, hard = (scorer.total(X, sample_weight, hard=flag)[0] for flag in (False, True))
     size = model._kind.n_parameters(model.n_components, source.layout.n_features)
-    penalty = size * math.log(search.problem.census.weight[0])
+    penalty = size * math.log(problem.census.weight[0])
     return {
         "n_components": int(model.n_components),
         "covariance_type": model.covariance_type,

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._arrays.linalg import at_least
 from .._arrays.place import HOST, Array, namespace, to_numpy, widened
-from .._arrays.records import pick
+from .._arrays.records import pick, where
 from .._core.covariance import CovarianceType
 from .._core.forms import DENSE
 from .._core.parameters import Parameters, overall_moments
@@ -15,6 +15,9 @@ from .._core.parameters import Parameters, overall_moments
 _SHARE = 1e-6  # of a column's squared scale
 _SMALLEST = {"float32": 1e-15, "float64": 1e-150}  # spreads whose squares the dtype can hold
 _ON_THE_FLOOR = 2.5  # a repaired variance is under twice the floor
+# Among many rows, a handful lie close to some plane by accident. A component with under this many
+# times its fewest rows counts as flat already at this share of the components' mean variance.
+_HANDFUL, _ACCIDENT = 4, 2e-5
 
 
 class Floor(NamedTuple):
@@ -85,13 +88,17 @@ def floor_from_variances(parameters: Parameters) -> np.ndarray:
 def collapsed(
     parameters: Parameters, kind: CovarianceType, floor: Floor, ridge: float, n_rows: np.ndarray
 ) -> np.ndarray:
-    """Components (B, K) with too few rows, or on the floor in a direction in which the data varies."""
+    """Components (B, K) with too few rows, or flat in a direction in which the data varies."""
     weights, means, covariances, _ = parameters
-    xp, form = namespace(means), kind.form
-    starved = to_numpy(weights) * n_rows[:, None] < kind.fewest_rows(means.shape[-1]) - 0.5
+    xp, form, fewest = namespace(means), kind.form, kind.fewest_rows(means.shape[-1])
+    rows = to_numpy(weights) * n_rows[:, None]
+    absolute = floor.absolute + 1e-12 * ridge
+    if not kind.shared:
+        pooled = xp.sum(weights[..., None] * form.diagonal(covariances), axis=1, keepdims=True)
+        absolute = absolute + where(rows < _HANDFUL * fewest, _ACCIDENT * pooled, 0 * means)
+    floor, starved = floor._replace(absolute=absolute), rows < fewest - 0.5
     if ridge:
         covariances = covariances - form.from_diagonal(ridge * xp.ones_like(means[:1, :1, :]))
-        floor = floor._replace(absolute=floor.absolute + 1e-12 * ridge)
     elif not xp.any(floor.depth(parameters) * _ON_THE_FLOOR > 1):
         return starved
     whole = kind.level(overall_moments(weights, means, covariances)[1][:, None, ...])

@@ -15,8 +15,9 @@ from .starts import Given, Starter
 from .step import Step
 from .stopping import Stop, stopping_rule
 
-MOST_STARTS, _FEWEST_STARTS = 36, 3
-_RACE_PASSES, _FINALISTS = 20, 3
+MOST_STARTS, _FEWEST_STARTS = 42, 3
+_RACE_PASSES, _FINALISTS = 20, 4
+_TWINS = 1e-4  # in log-likelihood per row
 _RACE_WORK = 2**26  # products of a row with a second moment, in one pass of all starts
 _GROUP_ELEMENTS = 2**18  # second moments of the starts that advance together
 
@@ -116,6 +117,12 @@ class Search:
         n_sets = self.problem.n_sets
         if len(run.passes) <= keep * n_sets:
             return run
-        keys = -run.objective, self.collapsed(run.parameters).any(axis=1), run.failed
-        order = np.lexsort([key.reshape(-1, n_sets) for key in keys], axis=0)
+        marks = -run.objective, self.collapsed(run.parameters).any(axis=1), run.failed
+        loss, flat, failed = (mark.reshape(-1, n_sets) for mark in marks)
+        order = np.lexsort([loss, flat, failed], axis=0)
+        # A run just behind another is on its way to the same optimum, and would waste a place.
+        gaps = np.diff(np.take_along_axis(loss, order, axis=0), axis=0, prepend=-np.inf)
+        twin = np.empty_like(flat)
+        np.put_along_axis(twin, order, abs(gaps) < _TWINS, axis=0)
+        order = np.lexsort([loss, twin, flat, failed], axis=0)
         return run.take((order[:keep] * n_sets + np.arange(n_sets)).ravel())

@@ -79,6 +79,16 @@ class Starter:
         shares = weights / xp.sum(weights, axis=1, keepdims=True)
         return rows, rows - matmul(shares[:, None, :], rows), shares
 
+    @property
+    def _scarce(self) -> bool:
+        """Whether the rows are fewer than the parameters.
+
+        EM then overfits whatever partition it is given and hardly moves a row, so a wild start can
+        win on likelihood and mean nothing. Such starts are left out, and k-means settles the rest.
+        """
+        size = self.step.rule.kind.n_parameters(self.n_components, self.sample.rows.shape[2])
+        return bool(self.step.data.weight.min() < size)
+
     def _metric(self, view: str) -> Array:
         """Factors (G, D[, D]) under which the rows are raw, standardised or whitened."""
         _, centred, shares = self._centred
@@ -100,9 +110,7 @@ class Starter:
         """Each start's view of the columns. No one view suits all data, so "auto" takes turns."""
         if self.method != "auto":
             return ["raw"] * n_starts
-        # With few rows to a column, whitening leaves noise, and its partitions only overfit.
-        ample = self.step.data.weight.min() >= 4 * self.n_components * self.sample.rows.shape[2]
-        views = ["standardised", "raw", *["whitened"] * (self._form is DENSE and bool(ample))]
+        views = ["standardised", "raw", *["whitened"] * (self._form is DENSE and not self._scarce)]
         return sorted(views[s % len(views)] for s in range(self.made, self.made + n_starts))
 
     def _seeds(self, step: Step, n_starts: int) -> tuple[Array, Array]:
@@ -129,7 +137,7 @@ class Starter:
             members = np.arange(n_starts * n_sets) % self.given.means.shape[0]
             return records.pick(self.given.means, members), factors
         seeds = self.home.put(xp.concat(means), self.home.wide)
-        if self.method == "kmeans":
+        if self.method == "kmeans" or (self.method == "auto" and self._scarce):
             seeds = _k_means(step, seeds, self._form.diagonal(factors))
         return seeds, factors
 

@@ -1,13 +1,12 @@
 """A Dask array. Dask only schedules: each block is a NumPy or CuPy array, and stays where it is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 from uuid import uuid4
 
 import dask.array
 import numpy as np
-from dask.base import get_scheduler
 
 from .._arrays import records
 from .._arrays.place import Array
@@ -28,39 +27,29 @@ class DaskSource(Source):
         self.rows, self._target = rows.rechunk({1: -1}) if rows.numblocks[1] > 1 else rows, target
         self.layout = Layout.of(as_array(dask.array.utils.meta_from_array(rows), "X"), target)
         self.layout = self.layout._replace(n_features=rows.shape[1])
-        tables = [key for (key,) in self.rows.__dask_keys__()]
-        self._graph = dict(self.rows.__dask_optimize__(self.rows.__dask_graph__(), tables))
-        self._keys = [(key, None) for key in tables]
+        self._tables = self.rows.to_delayed().ravel()
+        self._weights = [None] * len(self._tables)
         if weights is not None:
             weights = dask.array.asarray(weights)
             check_shape(weights, (rows.shape[0],), "sample_weight")
-            weights = weights.rechunk((self.rows.chunks[0],))
-            self._graph.update(weights.__dask_graph__())
-            self._keys = list(zip(tables, weights.__dask_keys__(), strict=True))
+            self._weights = weights.rechunk((self.rows.chunks[0],)).to_delayed()
 
-    def each(self, function: Callable[[int, Block], T]) -> list[T]:
-        tasks = self._tasks(function)
-        return self._compute(tasks, list(tasks))
+    def each(self, function: Callable[[int, Block], T]) -> Sequence[T]:
+        return self._compute(self._tasks(function))
 
     def total(self, function: Callable[[Block], Record]) -> Record:
-        tasks = self._tasks(lambda _, block: function(block))
-        level = list(tasks)
-        while len(level) > 1:  # a fixed tree, so that the order of sums is the same on every run
-            name = f"add-{uuid4().hex}"
-            sums = {
-                (name, start): (partial(reduce, records.add), level[start : start + _FAN_IN])
-                for start in range(0, len(level), _FAN_IN)
-            }
-            tasks.update(sums)
-            level = list(sums)
-        return self._compute(tasks, level)[0]
+        level = self._tasks(partial(_ignoring_position, function))
+        while len(level) > _FAN_IN:  # a fixed tree, so the order of sums is the same on every run
+            starts = range(0, len(level), _FAN_IN)
+            level = [dask.delayed(reduce)(records.add, level[at : at + _FAN_IN]) for at in starts]
+        return reduce(records.add, self._compute(level))
 
-    def _tasks(self, function: Callable[[int, Block], Any]) -> dict[Any, Any]:
-        name, call = f"pass-{uuid4().hex}", partial(_on_block, function, self._target)
-        return {(name, index): (call, index, *keys) for index, keys in enumerate(self._keys)}
+    def _tasks(self, function: Callable[[int, Block], Any]) -> list[Any]:
+        call = dask.delayed(partial(_on_block, function, self._target), name=f"em-{uuid4().hex}")
+        return list(map(call, range(len(self._tables)), self._tables, self._weights))
 
-    def _compute(self, tasks: dict[Any, Any], keys: list[Any]) -> list[Any]:
-        return list(get_scheduler(collections=[self.rows])({**self._graph, **tasks}, keys))
+    def _compute(self, tasks: list[Any]) -> Sequence[Any]:
+        return dask.compute(*tasks, optimize_graph=False)
 
     def lazily(self, function: Callable[[Array], Array], dtype: str, width: int | None) -> Any:
         """A Dask array of the function's result on each block: one value a row, or `width`."""
@@ -79,3 +68,7 @@ def _on_block(
     with layout.place.active():
         block = Block(rows[None, ...], None if weights is None else weights[None, :])
         return function(index, layout.moved(block))
+
+
+def _ignoring_position(function: Callable[[Block], T], _: int, block: Block) -> T:
+    return function(block)

@@ -1,5 +1,8 @@
 """The numba engine: one fused, vectorised pass on the CPU's threads."""
 
+from collections.abc import Callable
+from functools import cache
+from threading import get_ident
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +14,7 @@ from ..._core.forms import DENSE
 from ..._core.parameters import Components
 from ..._core.statistics import Block, Statistics
 from ..base import Wanted
-from .kernels import kernel
-from .stages import PADDING
+from .kernels import kernel, padded_width, scratch
 from .threads import in_order, thread_count
 from .vectors import DEPTH, REGISTER_BYTES
 
@@ -44,7 +46,11 @@ class Numba(NamedTuple):
         model, (_, n_components, n_features) = _arranged(components), components.means.shape
         around = model.means if centres is None else _padded(HOST.put(centres))
         limits = np.array([[FITTING_CUT[dtype], FARTHEST[dtype]]], dtype)
-        run, size, padded = kernel("accumulate", dtype), _tile_rows(components), around.shape[-1]
+        run, workspace, padded = (
+            kernel("accumulate", dtype),
+            _workspace(components),
+            around.shape[-1],
+        )
         second = (n_components, padded, padded) if dense else (1, n_components, padded)
         shapes = (n_components, DEPTH), (n_components, padded), second, (DEPTH,)
 
@@ -61,7 +67,7 @@ class Numba(NamedTuple):
                 limits,
                 dense,
                 hard,
-                size,
+                workspace(get_ident()),
                 *sums,
             )
             return sums
@@ -79,7 +85,11 @@ class Numba(NamedTuple):
         dtype, model = dtype_of(components.means), _arranged(components)
         (batch, n_components), n_rows = components.constants.shape, rows.shape[1]
         limits = np.array([[SCORING_CUT[dtype], FARTHEST[dtype]]], dtype)
-        run, size, dense = kernel("score", dtype), _tile_rows(components), components.form is DENSE
+        run, workspace, dense = (
+            kernel("score", dtype),
+            _workspace(components),
+            components.form is DENSE,
+        )
         results = {  # the kernel skips those that are empty
             "log_density": np.empty((batch, n_rows * (wanted == "log_density")), dtype),
             "labels": np.empty((batch, n_rows * (wanted == "labels")), np.int64),
@@ -95,7 +105,7 @@ class Numba(NamedTuple):
                 *[part[task.members] for part in model],
                 limits,
                 dense,
-                size,
+                workspace(get_ident()),
                 *outputs,
             )
 
@@ -104,7 +114,7 @@ class Numba(NamedTuple):
 
 
 def _padded(means: np.ndarray) -> np.ndarray:
-    padded = np.zeros((*means.shape[:2], -(-means.shape[2] // PADDING) * PADDING), means.dtype)
+    padded = np.zeros((*means.shape[:2], padded_width(means.shape[2])), means.dtype)
     padded[..., : means.shape[2]] = means
     return padded
 
@@ -134,13 +144,16 @@ def _trimmed(sums: Statistics, n_features: int, dense: bool) -> Statistics:
     )
 
 
-def _tile_rows(components: Components) -> int:
-    """Enough rows to repay the sums across lanes, and few enough for the scores to stay in cache."""
-    _, n_components, n_features = components.means.shape
-    itemsize = np.dtype(dtype_of(components.means)).itemsize
-    pack = DEPTH * REGISTER_BYTES // itemsize
-    row_bytes = min(2048, max(1024, 2**18 // (n_components + 2 * n_features)))
-    return pack * max(1, round(row_bytes / itemsize / pack))
+def _workspace(components: Components) -> Callable[[int], tuple[np.ndarray, ...]]:
+    """Gives each thread its scratch matrices.
+
+    A tile has enough rows to repay the sums across lanes, and few enough to stay in the cache.
+    """
+    (_, n_components, n_features), dtype = components.means.shape, dtype_of(components.means)
+    pack_bytes = DEPTH * REGISTER_BYTES
+    row_bytes = min(2048, max(1024, 2**17 // (n_components + 2 * n_features)))
+    size = round(row_bytes / pack_bytes) * pack_bytes // np.dtype(dtype).itemsize
+    return cache(lambda thread: scratch(n_components, n_features, size, dtype))
 
 
 def _tasks(rows: Array, components: Components) -> list[_Task]:

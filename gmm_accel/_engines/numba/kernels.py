@@ -4,7 +4,8 @@ Both take a batch: rows (G, N, D), means and centres (B, K, padded D), constants
 that are (B, K or 1, D, D) lower triangles if `dense`, or else (B, 1, K, D) diagonals.
 """
 
-import hashlib
+import math
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,21 +15,32 @@ import numpy as np
 from numba import types
 
 from . import stages
-from .stages import LABEL, LOG_DENSITY, SCALE, WEIGHT, Matrix, stage
-from .vectors import DEPTH, lanes
+from .stages import LABEL, LOG_DENSITY, OPTIONS, SCALE, WEIGHT, Matrix, stage
+from .vectors import DEPTH, REGISTER_BYTES, lanes
 
 # Numba's cache notices edits to this file alone, but it does key on what a function closes over.
-_SOURCES = hashlib.sha256(
-    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
-).hexdigest()
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
-@stage
-def _scratch(like: np.ndarray, n_rows: int, width: int) -> Matrix:
-    """Zeros that begin on a cache line."""
-    flat = np.zeros(n_rows * width + 16, like.dtype)
-    skip = -np.int64(flat.ctypes.data) % 64 // flat.itemsize
-    return flat[skip : skip + n_rows * width].reshape(n_rows, width)
+def scratch(n_components: int, n_features: int, size: int, dtype: str) -> tuple[Matrix, ...]:
+    """One thread's zeroed working matrices for tiles of `size` rows, each on a cache line.
+
+    They are the tile, a compacted and a scaled copy of it, the table of scores, the summary of each
+    row, one component's responsibilities, one pack's offsets from a mean, and indices of rows.
+    """
+    register = REGISTER_BYTES // np.dtype(dtype).itemsize
+    pitch, padded = size + register, padded_width(n_features)  # an odd pitch spreads cache sets
+    heights = padded, padded, padded, n_components, 4, 1
+    shapes = [*[(height, pitch) for height in heights], (n_features, DEPTH * register)]
+    flat = np.zeros(sum(map(math.prod, shapes)) + 16, dtype)
+    start, matrices = -flat.ctypes.data % 64 // flat.itemsize, []
+    for shape in shapes:
+        matrices.append(flat[start : (start := start + math.prod(shape))].reshape(shape))
+    return *matrices, np.zeros(pitch, np.uint32)
+
+
+def padded_width(n_features: int) -> int:
+    return n_features + -n_features % math.lcm(4, DEPTH)
 
 
 @stage
@@ -50,25 +62,15 @@ def _distances(
         stages.score_diagonal(tile, width, means, factors[0], table)
 
 
-def _accumulate(sources: str) -> Any:
+def _accumulate(sources: int) -> Any:
     def accumulate(
         rows: np.ndarray, weights: Matrix, means: np.ndarray, factors: np.ndarray, constants: Matrix,
-        centres: np.ndarray, limits: Matrix, dense: bool, hard: bool, size: int,
+        centres: np.ndarray, limits: Matrix, dense: bool, hard: bool, work: Any,
         counts: np.ndarray, first: np.ndarray, second: np.ndarray, log_likelihood: Matrix,
     ) -> int:  # fmt: skip
-        (n_sets, n_rows, n_features), (batch, n_components, padded) = rows.shape, means.shape
-        pack, pitch = DEPTH * lanes(means), size + lanes(means)  # an odd pitch spreads cache sets
-        tile, few, scaled = (
-            _scratch(means, padded, pitch),
-            _scratch(means, padded, pitch),
-            _scratch(means, padded, pitch),
-        )
-        table, summary = _scratch(means, n_components, pitch), _scratch(means, 4, pitch)
-        offsets, roots, indices = (
-            _scratch(means, n_features, pack),
-            _scratch(means, 1, pitch),
-            np.zeros(pitch, np.uint32),
-        )
+        (n_sets, n_rows, n_features), (batch, n_components) = rows.shape, constants.shape
+        tile, few, scaled, table, summary, roots, offsets, indices = work
+        pack, size = offsets.shape[1], tile.shape[1] - lanes(tile)
         for start in range(0, n_rows, size):
             count = min(size, n_rows - start)
             width = -(-count // pack) * pack
@@ -106,20 +108,19 @@ def _accumulate(sources: str) -> Any:
                         stages.moments_diagonal(
                             source, used, n_features, roots, centres[b], k, first[b], second[b, 0]
                         )
-        return len(sources)
+        return sources
 
     return accumulate
 
 
-def _score(sources: str) -> Any:
+def _score(sources: int) -> Any:
     def score(
         rows: np.ndarray, means: np.ndarray, factors: np.ndarray, constants: Matrix, limits: Matrix,
-        dense: bool, size: int, log_density: Matrix, labels: Matrix, responsibilities: np.ndarray,
+        dense: bool, work: Any, log_density: Matrix, labels: Matrix, responsibilities: np.ndarray,
     ) -> int:  # fmt: skip
-        (n_sets, n_rows, n_features), (batch, n_components, padded) = rows.shape, means.shape
-        pack, pitch = DEPTH * lanes(means), size + lanes(means)
-        tile, offsets = _scratch(means, padded, pitch), _scratch(means, n_features, pack)
-        table, summary = _scratch(means, n_components, pitch), _scratch(means, 4, pitch)
+        (n_sets, n_rows, _), (batch, n_components) = rows.shape, constants.shape
+        tile, _, _, table, summary, _, offsets, _ = work
+        pack, size = offsets.shape[1], tile.shape[1] - lanes(tile)
         for n in range(size):
             summary[WEIGHT, n] = 1
         for start in range(0, n_rows, size):
@@ -140,7 +141,7 @@ def _score(sources: str) -> Any:
                     for k in range(n_components):
                         root = table[k, n] * summary[SCALE, n]
                         responsibilities[b, start + n, k] = root * root
-        return len(sources)
+        return sources
 
     return score
 
@@ -154,6 +155,7 @@ def kernel(name: str, dtype: str) -> Any:
         return types.Array(real, ndim, layout, readonly=True)
 
     model = given(3), given(4), given(2)
+    work = types.Tuple([*[real[:, ::1]] * 7, types.uint32[::1]])
     if name == "accumulate":
         totals = [types.Array(wide, ndim, "C") for ndim in (3, 3, 4, 2)]
         arguments = (
@@ -164,15 +166,14 @@ def kernel(name: str, dtype: str) -> Any:
             given(2),
             flag,
             flag,
-            types.intp,
+            work,
             *totals,
         )
     else:
         results = real[:, :], types.int64[:, :], real[:, :, :]
-        arguments = given(3, "A"), *model, given(2), flag, types.intp, *results
+        arguments = given(3, "A"), *model, given(2), flag, work, *results
     function = {"accumulate": _accumulate, "score": _score}[name](_SOURCES)
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
-        return numba.njit(arguments, cache=True, **options)(function)
+        return numba.njit(arguments, cache=True, **OPTIONS)(function)
     except (RuntimeError, OSError):  # no folder is writable
-        return numba.njit(arguments, **options)(function)
+        return numba.njit(arguments, **OPTIONS)(function)

@@ -1,7 +1,7 @@
 """The stages of the fused pass. Each works on a tile whose rows lie across the vector lanes.
 
 `width` is the tile's number of rows, rounded up to whole packs; the rows added have no weight.
-Matrices with a row for each column of the data are padded with zeros to a multiple of `PADDING`.
+Matrices with a row for each column of the data are padded with zeros to whole register blocks.
 """
 
 import numba
@@ -28,11 +28,12 @@ from .vectors import (
 )
 
 Matrix = np.ndarray
-PADDING = int(np.lcm(4, DEPTH))
 # The rows of `summary`, which holds one value for each row of the tile.
 WEIGHT, LOG_DENSITY, LABEL, SCALE = range(4)
 
-stage = numba.njit(nogil=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# Nothing here allocates, and counting references to arrays would cost more than a small tile does.
+OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+stage = numba.njit(no_cpython_wrapper=True, **OPTIONS)
 
 
 @stage
@@ -206,20 +207,17 @@ def moments_diagonal(
     first: Matrix,
     second: Matrix,
 ) -> None:
+    for n in range(0, width, DEPTH * lanes(tile)):
+        store(roots, 0, n, load(roots, 0, n) * load(roots, 0, n))
     for d in range(0, n_features, DEPTH):
         centre = load_values(centres, k, d)
-        a = b = c = e = spread(tile, 0)
-        for n in range(0, width - lanes(tile), 2 * lanes(tile)):
-            r, s = load_repeated(roots, 0, n), load_repeated(roots, 0, n + lanes(tile))
-            y = (load_down(tile, d, n) - centre) * r
-            z = (load_down(tile, d, n + lanes(tile)) - centre) * s
-            a, b, c, e = fma(y, r, a), fma(y, y, b), fma(z, s, c), fma(z, z, e)
-        if width // lanes(tile) % 2:
-            r = load_repeated(roots, 0, width - lanes(tile))
-            y = (load_down(tile, d, width - lanes(tile)) - centre) * r
-            a, b = fma(y, r, a), fma(y, y, b)
-        add_sums(first, k, d, a + c)
-        add_sums(second, k, d, b + e)
+        a = b = spread(tile, 0)
+        for n in range(0, width, lanes(tile)):
+            offset = load_down(tile, d, n) - centre
+            weighted = offset * load_repeated(roots, 0, n)
+            a, b = a + weighted, fma(weighted, offset, b)
+        add_sums(first, k, d, a)
+        add_sums(second, k, d, b)
 
 
 @stage

@@ -38,18 +38,33 @@ if hasattr(os, "register_at_fork"):
 def in_order(
     function: Callable[[Task], Result], tasks: Sequence[Task], threads: int
 ) -> Iterator[Result]:
-    """The results in the order of the tasks, with only a few held at any time."""
+    """The results in the order of the tasks. The caller is one of the threads."""
     if threads == 1 or len(tasks) == 1:
         yield from map(function, tasks)
         return
-    running: deque[Future[Result]] = deque()
+    results: deque[Future[Result]] = deque(Future() for _ in tasks)
+    waiting = deque(zip(tasks, results, strict=True))
+
+    def run_one() -> bool:
+        try:
+            task, result = waiting.popleft()
+        except IndexError:
+            return False
+        try:
+            result.set_result(function(task))
+        except Exception as error:
+            result.set_exception(error)
+        return True
+
+    def run_all() -> None:
+        while run_one():
+            pass
+
     try:
-        for task in tasks:
-            running.append(_pool(threads).submit(function, task))
-            if len(running) > 2 * threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        for _ in range(min(threads, len(tasks)) - 1):
+            _pool(threads - 1).submit(run_all)
+        while results:
+            if results[0].done() or not run_one():
+                yield results.popleft().result()
     finally:
-        for future in running:
-            future.cancel()
+        waiting.clear()

@@ -1,0 +1,86 @@
+"""The numba engine among threads, forks, read-only folders and other processors."""
+
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from llvmlite import binding
+from threadpoolctl import threadpool_info
+
+import gmm_accel as ga
+from gmm_accel._engines.numba.threads import thread_count
+from tests.helpers import blobs, plain_em, start_for
+
+ROOT = Path(__file__).resolve().parents[1]
+X = blobs(n=200_000, d=6)[0].astype("float32")
+START = start_for(X[:1000], 5)
+
+
+def covariances(n_jobs=2):
+    model = plain_em(START, n_jobs=n_jobs).fit(X)
+    assert model.engine_ == "numba"
+    return model.covariances_
+
+
+def test_the_bits_do_not_depend_on_the_threads():
+    assert all(np.array_equal(covariances(n_jobs), covariances(1)) for n_jobs in (2, 5, None))
+
+
+def test_concurrent_callers_agree_and_leave_the_blas_threads_as_they_were():
+    wanted, before = covariances(), threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        assert all(np.array_equal(result, wanted) for result in pool.map(covariances, [2] * 8))
+    assert threadpool_info() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_it_works_after_a_fork_and_under_joblib():
+    wanted = covariances()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert np.array_equal(pool.apply_async(covariances).get(60), wanted)
+    for result in joblib.Parallel(2)(joblib.delayed(covariances)() for _ in range(2)):
+        assert np.array_equal(result, wanted)
+
+
+def test_omp_num_threads_limits_the_default(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert (thread_count(None), thread_count(3)) == (1, 3)
+
+
+def test_it_compiles_where_no_folder_is_writable(tmp_path):
+    copy = shutil.copytree(
+        Path(ga.__file__).parent,
+        tmp_path / "gmm_accel",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    blocked = copy / "_engines" / "numba" / "__pycache__"
+    blocked.touch()  # a file in a folder's place stops even root
+    homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
+    code = "import gmm_accel as ga; print(ga.__file__, ga.GaussianMixture(engine='numba').fit([[1.], [3.]]).means_)"
+    output = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | homes, text=True
+    )
+    assert output.strip() == f"{copy / '__init__.py'} [[2.]]"
+
+
+@pytest.mark.skipif(not binding.get_host_cpu_features().get("avx2"), reason="needs AVX2")
+@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")])
+def test_the_contract_holds_with_narrower_vectors(cpu, features, tmp_path):
+    target = {
+        "NUMBA_CPU_NAME": cpu,
+        "NUMBA_CPU_FEATURES": features,
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    command = [sys.executable, "-m", "pytest", "-q", "tests/test_engines.py", "-k", "numpy-numba"]
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | target, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
