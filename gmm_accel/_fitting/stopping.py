@@ -38,8 +38,12 @@ def _little_remains(tol: float, noise: float, trace: np.ndarray) -> np.ndarray:
     if passes <= 2 * window:
         return small_change(_NOTHING, trace)
     recent, earlier = abs(trace[:, [-1, -1 - window]] - trace[:, [-1 - window, -1 - 2 * window]]).T
+    gains = abs(np.diff(trace[:, -1 - 2 * window :], axis=1))
     shrinking = (recent < 10 * tol) & (recent * recent < tol * (earlier - recent))
+    # The arrival on a plateau looks like convergence too, so the single gains must go on falling.
+    shrinking &= (earlier < 100 * tol) & (gains[:, -1] < tol / 30)
+    shrinking &= gains[:, -1] <= 0.7 * gains[:, -1 - window]
     # Where rounding rules, the trace goes up and down and gets nowhere.
-    path = abs(np.diff(trace[:, -1 - 2 * window :], axis=1)).sum(axis=1)
+    path = gains.sum(axis=1)
     wandering = (abs(trace[:, -1] - trace[:, -1 - 2 * window]) < path / 3) & (path < 0.1 * window)
     return shrinking | wandering | (recent <= noise)

@@ -1,4 +1,4 @@
-"""Block shapes, chosen by rule from the problem's shape. They were tuned on an H100."""
+"""Block shapes, chosen by rule from the problem's shape."""
 
 from typing import NamedTuple
 
