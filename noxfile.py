@@ -1,0 +1,52 @@
+"""Each session sets up its own environment. Plain ``nox`` runs `lint` and `tests`."""
+
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "venv"
+
+ROOT = Path(__file__).parent.resolve()
+TORCH = "torch==2.13.0"
+PEERS = ["torchgmm", "pomegranate", "gmmx"]
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and mypy on the package."""
+    session.install("-q", "ruff~=0.17.0", "mypy~=2.5.0", "numpy")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The whole suite, on every backend that is present. Arguments go to pytest."""
+    session.install("-q", TORCH)
+    session.install("-q", "-e", ".[test]", "triton; sys_platform == 'linux'")
+    required = {"GMM_ACCEL_REQUIRE": "numpy,torch,strict"}
+    session.run("pytest", "-n", "auto", *session.posargs, env=required)
+
+
+@nox.session
+@nox.parametrize("origin", ["wheel", "git"], ids=["wheel", "git"])
+def bare(session: nox.Session, origin: str) -> None:
+    """An install without torch or CuPy runs the demo from outside the checkout."""
+    folder = Path(session.create_tmp()).resolve()
+    url = f"git+{ROOT.as_uri()}"
+    if origin == "wheel":
+        session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ".")
+        url = next(folder.glob("*.whl")).as_uri()
+    session.install("-q", f"gmm-accel[plot] @ {url}")
+    with session.chdir(folder):
+        session.run("gmm-accel", "demo")
+
+
+@nox.session(reuse_venv=True)
+def benchmarks(session: nox.Session) -> None:
+    """The benchmarks, with the peers installed. Arguments go to ``python -m benchmarks``."""
+    session.install("-q", TORCH)
+    session.install("-q", "-e", ".[bench,dask]", *PEERS)
+    session.run("python", "-m", "benchmarks", *session.posargs)

@@ -1,0 +1,106 @@
+"""The manual and the examples do what they say."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gmm_accel as ga
+from tests.conftest import PRESENT
+
+torch = pytest.importorskip("torch")
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ON_A_GPU = re.compile(r'^.*(cupy|device="cuda").*$', re.MULTILINE)
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+
+
+def name_of(page):
+    return page.stem + "-gpu" * bool(ON_A_GPU.search(code_of(page)))
+
+
+@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=name_of)
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+    code = code_of(page)
+    if not {"cupy", "torch-cuda"} <= set(PRESENT):
+        code = ON_A_GPU.sub("", code)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    torch.manual_seed(0)
+    exec(compile(code, page, "exec"), {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w-]", "", h.replace(" ", "-")).lower() for h in headings]
+
+
+def test_the_api_page_has_every_public_name():
+    text = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert [name for name in ga.__all__ if not re.search(rf"\b{name}\b", text)] == []
+
+
+def start(example, **environment):
+    command = [sys.executable, ROOT / "examples" / f"{example}.py"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"} | environment
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def figures(process):
+    """The decimal numbers that an example prints."""
+    try:
+        output, _ = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0
+    return [float(number) for number in re.findall(r"\d\.\d+", output)]
+
+
+def test_noisy_labels_are_found():
+    precision, recall = figures(start("noisy_labels"))
+    assert precision > 0.9
+    assert recall > 0.8
+
+
+def test_the_density_finds_anomalies_better_than_the_classifier():
+    by_confidence, by_density = figures(start("anomaly_scores"))
+    assert by_density > max(by_confidence, 0.9)
+
+
+def test_the_dask_example_finds_its_groups():
+    pytest.importorskip("distributed")
+    (error,) = figures(start("dask_cluster"))
+    assert error < 0.02
+
+
+def test_the_ranks_example_finds_its_groups():
+    """This stands in for torchrun, whose own store would listen on every interface."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = torch.distributed.TCPStore(
+        "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach()
+    )
+    shared = {
+        "MASTER_ADDR": store.host,
+        "MASTER_PORT": str(port),
+        "WORLD_SIZE": "2",
+        "LOCAL_WORLD_SIZE": "2",
+        "TORCHELASTIC_USE_AGENT_STORE": "True",
+        "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],
+    }
+    ranks = [start("ranks", RANK=rank, LOCAL_RANK=rank, **shared) for rank in "01"]
+    (error,), () = map(figures, ranks)
+    assert error < 0.02
