@@ -27,7 +27,7 @@ def name_of(page):
     return page.stem + "-gpu" * bool(ON_A_GPU.search(code_of(page)))
 
 
-@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name_of)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     code = code_of(page)
     if not {"cupy", "torch-cuda"} <= set(PRESENT):

@@ -111,6 +111,8 @@ def test_a_default_fit_of_many_rows_equals_the_cpu_one(gpu):
 
 
 def test_a_kernel_that_fails_hands_over_with_one_warning(gpu, monkeypatch):
+    from triton import CompilationError
+
     from gmm_accel._engines.triton import shapes, sweep
 
     odd = shapes.Tile(3, 1, 64, 4, 1)  # Triton compiles only powers of two
@@ -121,5 +123,5 @@ def test_a_kernel_that_fails_hands_over_with_one_warning(gpu, monkeypatch):
     assert sum("Triton" in str(warning.message) for warning in caught) == 1
     assert model.engine_ == "portable"
     assert_same_fit(model, reference.fit(X, *start_for(X, 3), max_iter=3), 1e-9)
-    with pytest.raises(Exception, match="arange"):
+    with pytest.raises(CompilationError):
         plain_em(start_for(X, 3), engine="triton").fit(gpu(X))

@@ -1,7 +1,8 @@
 """A backend and a device, and moving arrays between them."""
 
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
 from operator import attrgetter
@@ -129,11 +130,14 @@ class Place(NamedTuple):
             host = host.astype(host.dtype.name, order="C")  # torch can view none of these
         return self.xp.from_numpy(host) if self.backend == "torch" else host
 
-    def active(self) -> AbstractContextManager[Any]:
-        """The context to compute in: this device, no autocast, and silent overflow."""
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """The context to compute in: this device, no autocast, and silent overflow on the host."""
+        own = self.device if self.backend == "cupy" else nullcontext()
         if self.backend == "torch":
-            return sys.modules["torch"].autocast(self.device.type, enabled=False)
-        return self.device if self.backend == "cupy" else np.errstate(all="ignore")
+            own = sys.modules["torch"].autocast(self.device.type, enabled=False)
+        with own, np.errstate(all="ignore"):
+            yield
 
     def __str__(self) -> str:
         return self.backend if self.backend == "numpy" else f"{self.backend} on {self.device}"
