@@ -8,7 +8,6 @@ from ._arrays import records
 from ._arrays.place import Array, cast, detached, to_numpy, wants_gradient, widened
 from ._arrays.validation import check_number, check_width
 from ._core.maximisation import maximise
-from ._core.parameters import Parameters
 from ._core.statistics import cancelled
 from ._engines.selection import choose_engine
 from ._fitting.data import Data
@@ -25,9 +24,8 @@ def em_step(
     mean and covariance. On torch, gradients flow to the rows, their weights and the parameters.
     """
     if not isinstance(mixture, Mixture):
-        raise TypeError(
-            f"mixture must be a Mixture, such as model.mixture_; got {type(mixture).__name__}."
-        )
+        found = type(mixture).__name__
+        raise TypeError(f"mixture must be a Mixture, such as model.mixture_; got {found}.")
     check_number("reg_covar", reg_covar, 0)
     source = mixture._source(X, sample_weight)
     place, dtype, kind = source.layout.place, source.layout.dtype, mixture._kind
@@ -42,20 +40,17 @@ def em_step(
         if place.xp.any(cancelled(estimates, components.means)):
             estimates, _ = data.estimates(components, cast(detached(estimates.means), dtype))
         if place.xp.any(empty := estimates.shares == 0):
-            old = mixture._parameters(place).covariances
-            estimates = estimates._replace(
-                covariances=records.where(empty, old, estimates.covariances)
-            )
+            old, new = mixture._parameters(place).covariances, estimates.covariances
+            estimates = estimates._replace(covariances=records.where(empty, old, new))
         stepped, singular = maximise(estimates, kind, float(reg_covar))
         if (failed := to_numpy(singular)).any():
             raise ValueError(
-                f"The new covariance of component {np.argwhere(failed)[0, 1]} is singular: its rows "
-                "are too few, or lie in a plane. Pass a larger reg_covar."
+                f"The new covariance of component {np.argwhere(failed)[0, 1]} is singular: its "
+                "rows are too few, or lie in a plane. Pass a larger reg_covar."
             )
-        weights = source.whole.weights
-        weight = (
-            census.n_rows if weights is None else place.xp.sum(widened(place.put(weights)), axis=1)
-        )
+        weight, weights = census.n_rows, source.whole.weights
+        if weights is not None:  # summed again, for the gradient
+            weight = place.xp.sum(widened(place.put(weights)), axis=1)
         mean = cast(total * data.unit / weight, dtype)
-    stored = Parameters(*[cast(part, dtype) for part in stepped[:3]], stepped.factors)
+    stored = records.transfer(stepped, place, dtype)._replace(factors=stepped.factors)
     return Mixture._trusted(kind, stored, batched=mixture._batched), mixture._without_batch(mean)

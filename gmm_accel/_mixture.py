@@ -26,8 +26,8 @@ from ._sources.base import Target
 class Mixture:
     """A Gaussian mixture, or a batch of them along a leading axis. Treat it as immutable.
 
-    `weights` (K,), `means` (K, D) and `covariances` have scikit-learn's shapes. They are kept in the
-    array type, on the device and in the dtype of the means. On torch, gradients flow to all three.
+    `weights` (K,), `means` (K, D) and `covariances` have scikit-learn's shapes. They are kept in
+    the array type, on the device and in the dtype of the means. On torch, gradients reach each.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Mixture:
         place = next((place for place in map(Place.of, given) if place != HOST), HOST)
         dtype = working_dtype(dtype_of(given[0]), place)
         means, covariances, weights = (place.put(part, dtype) for part in given)
-        check_shapes(kind, weights, means, covariances, ("weights", "means", "covariances"))
+        check_shapes(kind, (weights, means, covariances), ("weights", "means", "covariances"))
         self._kind, self._batched = kind, means.ndim == 3
         self._weights, self._means = self._with_batch(weights), self._with_batch(means)
         self._covariances = kind.expand(self._with_batch(covariances), means.shape[-1])
@@ -97,8 +97,9 @@ class Mixture:
         """`n` rows in mixed order, and the component that each came from."""
         check_number("The number of samples", n, 1, whole=True)
         with self._place.active():
-            stored = map(detached, (self._weights, self._means, self._stored_factors))
-            rows, labels = sample(*stored, n, generator(random_state))
+            stored = self._weights, self._means, self._stored_factors
+            weights, means, factors = map(detached, stored)
+            rows, labels = sample(weights, means, factors, n, generator(random_state))
         return self._as_given(rows), self._without_batch(labels)
 
     def mean(self) -> Array:
@@ -210,10 +211,8 @@ class Mixture:
 
     def _source(self, X: Any, sample_weight: Any = None) -> ArraySource:
         source = ArraySource.of(X, sample_weight, Target(), (2, 3) if self._batched else (2,))
-        if source.whole.rows.shape[0] not in (1, self._means.shape[0]):
-            raise ValueError(
-                f"X holds {source.whole.rows.shape[0]} data sets, but the batch has {len(self)} mixtures."
-            )
+        if (n_sets := source.whole.rows.shape[0]) not in (1, self._means.shape[0]):
+            raise ValueError(f"X holds {n_sets} data sets, but the batch has {len(self)} mixtures.")
         return source
 
     def _score(self, X: Any, wanted: Wanted) -> Array:
@@ -228,11 +227,7 @@ class Mixture:
     def _columns(self, columns: Any) -> np.ndarray:
         chosen, width = np.atleast_1d(to_numpy(columns)), self.n_features
         whole = chosen.ndim == 1 and chosen.size and chosen.dtype.kind in "iu"
-        if (
-            not whole
-            or chosen.min() < -width
-            or chosen.max() >= width
-            or len(set(chosen % width)) < chosen.size
-        ):
+        within = whole and -width <= chosen.min() and chosen.max() < width
+        if not within or len(set(chosen % width)) < chosen.size:
             raise ValueError(f"columns must be different indices under {width}; got {columns!r}.")
         return chosen.astype(np.int64) % width

@@ -50,19 +50,15 @@ class GaussianMixtureLayer(nn.Module):
         check_number("n_components", n_components, 1, whole=True)
         check_number("n_features", n_features, 1, whole=True)
         shape = covariance_type_named(covariance_type).shape(n_components, n_features)
-        self.n_components, self.n_features, self.covariance_type = (
-            n_components,
-            n_features,
-            covariance_type,
-        )
+        self.n_components, self.n_features = n_components, n_features
+        self.covariance_type = covariance_type
         self.logits = nn.Parameter(torch.empty(n_components, device=device, dtype=dtype))
         self.means = nn.Parameter(torch.empty(n_components, n_features, device=device, dtype=dtype))
         self.factors = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         # For `update`: the weight seen so far, then each column's floor. They are the bits of
         # float64 numbers, kept as integers so that .half() does not round them.
-        self.register_buffer(
-            "_online", torch.empty(1 + n_features, device=device, dtype=torch.int64)
-        )
+        online = torch.empty(1 + n_features, device=device, dtype=torch.int64)
+        self.register_buffer("_online", online)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -110,9 +106,8 @@ class GaussianMixtureLayer(nn.Module):
             normals = distributions.MultivariateNormal(means, scale_tril=DENSE.invert(factors).mT)
         else:
             normals = distributions.Independent(distributions.Normal(means, 1 / factors), 1)
-        return distributions.MixtureSameFamily(
-            distributions.Categorical(logits=log_weights), normals
-        )
+        choice = distributions.Categorical(logits=log_weights)
+        return distributions.MixtureSameFamily(choice, normals)
 
     def fit(
         self,
@@ -159,11 +154,9 @@ class GaussianMixtureLayer(nn.Module):
         kind = covariance_type_named(self.covariance_type)
         free = kind.expand(free, self.n_features)
         factors = kind.form.from_diagonal(kind.form.diagonal(free).exp())
-        return (
-            logits.log_softmax(-1),
-            means,
-            factors + free.triu(1) if kind.form is DENSE else factors,
-        )
+        if kind.form is DENSE:
+            factors = factors + free.triu(1)
+        return logits.log_softmax(-1), means, factors
 
     def _score(self, x: Tensor, wanted: Wanted) -> Tensor:
         self._check(x)
@@ -189,25 +182,20 @@ class GaussianMixtureLayer(nn.Module):
             )
         if x.device != self.means.device:
             raise ValueError(
-                f"x is on device {x.device}, but the layer is on {self.means.device}. Move one with .to()."
+                f"x is on device {x.device}, but the layer is on {self.means.device}. "
+                "Move one with .to()."
             )
 
     def _rows(self, x: Any, weights: Any, local: bool, group: Any) -> tuple[Any, None, Any]:
         """The arguments of an estimator's `fit`."""
-        together = (
-            not local
-            and dist.is_available()
-            and dist.is_initialized()
-            and dist.get_world_size(group) > 1
-        )
+        distributed = not local and dist.is_available() and dist.is_initialized()
+        together = distributed and dist.get_world_size(group) > 1
         if isinstance(x, Tensor):
             if not together:  # there, a wrong shard must raise on every rank at once
                 self._check(x)
             if x.ndim > 2:
-                x, weights = (
-                    x.flatten(0, -2),
-                    weights if weights is None else torch.as_tensor(weights).flatten(),
-                )
+                x = x.flatten(0, -2)
+                weights = weights if weights is None else torch.as_tensor(weights).flatten()
             if together:
                 return sharded(x, sample_weight=weights, group=group), None, None
         elif not hasattr(x, "open_source"):
@@ -223,10 +211,8 @@ class GaussianMixtureLayer(nn.Module):
             model.precisions_cholesky_ = model._kind.squeeze(factors)[0]
             online = HOST.put(self._online).view("float64")
             if online[0]:
-                model.n_samples_seen_, model._floor = (
-                    float(online[0]),
-                    online[1:].copy() if online[1] else None,
-                )
+                model.n_samples_seen_ = float(online[0])
+                model._floor = online[1:].copy() if online[1] else None
         return model
 
     def _take_over(self, model: GaussianMixture) -> Self:
@@ -235,10 +221,8 @@ class GaussianMixtureLayer(nn.Module):
                 f"x must end in {self.n_features} features; it has {model.n_features_in_}."
             )
         floor = [0.0] * self.n_features if model._floor is None else model._floor
-        self._assign(
-            model.mixture_.to("torch"),
-            torch.tensor([model.n_samples_seen_, *floor], dtype=torch.float64),
-        )
+        online = torch.tensor([model.n_samples_seen_, *floor], dtype=torch.float64)
+        self._assign(model.mixture_.to("torch"), online)
         return self
 
     @torch.no_grad()

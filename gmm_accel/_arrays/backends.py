@@ -44,7 +44,7 @@ def choose_place(backend: str | None, device: Any, default: Place = HOST) -> Pla
         raise ValueError(f"backend must be None, 'numpy', 'cupy' or 'torch'; got {backend!r}.")
     if device is None and backend == default.backend:
         return default
-    name = _name(device if device is not None else _usual_device(str(backend), default))
+    name = device_name(device if device is not None else _usual_device(str(backend), default))
     backend = backend or _usual_backend(name, default)
     devices = ["cpu"] if backend == "numpy" else _devices(backend)
     if not any(name in (known, known.partition(":")[0]) for known in devices):
@@ -60,7 +60,7 @@ def choose_place(backend: str | None, device: Any, default: Place = HOST) -> Pla
     return HOST
 
 
-def _name(device: Any) -> str:
+def device_name(device: Any) -> str:
     index = getattr(device, "id", device)
     return f"cuda:{index}" if isinstance(index, int) else str(device)
 

@@ -14,8 +14,8 @@ Record = TypeVar("Record", bound=tuple[Any, ...])
 
 def apply(function: Callable[..., Array], *records: Record) -> Record:
     """The record that results from calling `function` on each field."""
-    fields = map(function, *records)
-    return getattr(type(records[0]), "_make", tuple)(fields)
+    make: Any = getattr(type(records[0]), "_make", tuple)
+    return make(map(function, *records))
 
 
 def add(left: Record, right: Record) -> Record:

@@ -25,7 +25,7 @@ def as_array(value: Any, name: str) -> Array:
 
 def _as_numpy(value: Any, name: str) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
-        return value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
+        return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
     try:
         array = np.asarray(value)
         if array.dtype == object and hasattr(value, "isna"):  # pandas' own NA is no float

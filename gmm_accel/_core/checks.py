@@ -11,22 +11,17 @@ from .forms import DENSE, Form
 
 
 def check_shapes(
-    kind: CovarianceType,
-    weights: Array,
-    means: Array,
-    matrices: Array,
-    names: Sequence[str],
-    ndim: Sequence[int] = (2, 3),
+    kind: CovarianceType, parts: Sequence[Array], names: Sequence[str], ndim: Sequence[int] = (2, 3)
 ) -> None:
+    weights, means, matrices = parts
     if means.ndim not in ndim or 0 in means.shape:
         raise ValueError(
             f"{names[1]} must have shape (components, columns); got {tuple(means.shape)}."
         )
     *batch, n_components, n_features = means.shape
     check_shape(weights, (*batch, n_components), names[0])
-    check_shape(
-        matrices, (*batch, *kind.shape(n_components, n_features)), f"{kind.name!r} {names[2]}"
-    )
+    wanted = (*batch, *kind.shape(n_components, n_features))
+    check_shape(matrices, wanted, f"{kind.name!r} {names[2]}")
 
 
 def check_finite(values: Array, name: str) -> None:
@@ -63,11 +58,8 @@ def upper_factors(form: Form, factors: Array, name: str) -> Array:
     """Precision factors in upper triangular form, whichever form they were given in."""
     xp = namespace(factors)
     check_finite(factors, name)
-    if xp.all(form.diagonal(factors) > 0) and not (
-        form is DENSE and xp.any(xp.tril(factors, k=-1) != 0)
-    ):
+    upper = form is not DENSE or not xp.any(xp.tril(factors, k=-1) != 0)
+    if upper and xp.all(form.diagonal(factors) > 0):
         return factors
-    inverses = form.precisions(
-        checked_factors(form, form.precisions(factors), f"The square of {name}")
-    )
-    return form.factorise(inverses)[0]
+    roots = checked_factors(form, form.precisions(factors), f"The square of {name}")
+    return form.factorise(form.precisions(roots))[0]

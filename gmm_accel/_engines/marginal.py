@@ -48,18 +48,9 @@ class Marginalising(NamedTuple):
         self, block: Block, components: Components, centres: Array = None, hard: bool = False
     ) -> Statistics:
         place, (n_sets, n_rows, _) = Place.of(block.rows), block.rows.shape
-        if n_sets > 1:
-            return records.concatenate(
-                [
-                    self.accumulate(
-                        Block(*[None if part is None else part[b : b + 1, ...] for part in block]),
-                        records.take(components, np.array([b])),
-                        None if centres is None else centres[b : b + 1, ...],
-                        hard,
-                    )
-                    for b in range(n_sets)
-                ]
-            )
+        if n_sets > 1:  # each data set has its own patterns
+            alone = (_member(b, block, components, centres) for b in range(n_sets))
+            return records.concatenate([self.accumulate(*parts, hard) for parts in alone])
         table = block.rows[0, ...]
         holes = to_numpy(place.xp.isnan(cast(table, dtype_of(components.means))))
         keys = _keys(holes)
@@ -68,10 +59,8 @@ class Marginalising(NamedTuple):
         dtype = dtype_of(components.means)
         weights = np.ones(n_rows, dtype) if block.weights is None else block.weights[0, :]
         weights = place.put(weights, dtype)
-        complete = weights * place.put(~keys.any(axis=0), dtype)
-        total = self.engine.accumulate(
-            Block(block.rows, complete[None, :]), components, centres, hard
-        )
+        complete = Block(block.rows, weights[None, :] * place.put(~keys.any(axis=0), dtype))
+        total = self.engine.accumulate(complete, components, centres, hard)
         for patterns in _group(holes, keys, _matrix_size(components), complete=False):
             shares = patterns.gather(weights) * place.put(patterns.real, dtype)
             part = self._lifted(Block(patterns.rows(table), shares), patterns, components, hard)
@@ -98,7 +87,7 @@ class Marginalising(NamedTuple):
         return records.apply(lambda field: xp.sum(field, axis=0), lifted)
 
     def score(self, rows: Array, components: Components, wanted: Wanted | None) -> Array:
-        """As for any engine, on one mixture. With `wanted` None, the rows with their gaps filled."""
+        """As for any engine, on one mixture. With `wanted` None, the rows with gaps filled."""
         place, table = Place.of(rows), cast(rows[0, ...], dtype_of(components.means))
         holes, xp = to_numpy(place.xp.isnan(table)), place.xp
         parts, slots, filled = [], np.empty(len(holes), np.int64), 0
@@ -113,6 +102,15 @@ class Marginalising(NamedTuple):
             filled += patterns.real.size
         result = records.pick(xp.concat(parts), slots)
         return (result if wanted else xp.where(xp.isnan(table), result, table))[None, ...]
+
+
+def _member(
+    b: int, block: Block, components: Components, centres: Array
+) -> tuple[Block, Components, Array]:
+    def one(part: Array) -> Array:
+        return None if part is None else part[b : b + 1, ...]
+
+    return records.apply(one, block), records.apply(one, components), one(centres)
 
 
 def _matrix_size(components: Components) -> int:

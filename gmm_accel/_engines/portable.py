@@ -118,9 +118,8 @@ def _score(columns: Array, model: Components | Products) -> tuple[Array, Array]:
         return expectation.scores(offsets, model), offsets
     offsets = columns - model.origin[..., None]
     features = namespace(columns).concat([offsets, offsets * offsets], axis=-2)  # (B, 2D, rows)
-    linear = at_least(
-        matmul(model.coefficients, features), -expectation.FARTHEST[dtype_of(offsets)]
-    )
+    lowest = -expectation.FARTHEST[dtype_of(offsets)]
+    linear = at_least(matmul(model.coefficients, features), lowest)
     return model.constants[..., None] + linear, features
 
 

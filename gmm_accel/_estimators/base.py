@@ -104,7 +104,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
                 "weights_, means_ and precisions_cholesky_."
             )
         kind, given = self._kind, [as_array(getattr(self, name), name) for name in _DEFINING]
-        check_shapes(kind, *given, _DEFINING, ndim=(2,))
+        check_shapes(kind, given, _DEFINING, ndim=(2,))
         place = Place.of(given[1])
         dtype = working_dtype(dtype_of(given[1]), place)
         with place.active():

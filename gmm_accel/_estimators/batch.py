@@ -30,8 +30,8 @@ class BatchFit:
 def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **settings: Any) -> BatchFit:
     """Fit one mixture to each data set of X (B, N, D). Each converges on its own.
 
-    Pad shorter sets with any finite rows, and give those zero `sample_weight` (B, N). `settings` are
-    those of `GaussianMixture`; a given start may have a leading axis B.
+    Pad shorter sets with any finite rows, and give those zero `sample_weight` (B, N). `settings`
+    are those of `GaussianMixture`; a given start may have a leading axis B.
     """
     model = GaussianMixture(n_components, **settings)
     source = ArraySource.of(X, sample_weight, model._target, ndim=(3,)).detached()
@@ -57,9 +57,7 @@ def _report(search: Search, run: Run) -> None:
         warn(f"A covariance turned singular in {listed('data set', failed)}, whose result is "
              "not usable. Raise reg_covar, or leave it at 'auto'.")  # fmt: skip
     if search.plan.max_iter and (slow := np.flatnonzero(~run.converged & ~run.failed)).size:
-        warn(
-            f"The fit of {listed('data set', slow)} did not converge. Raise max_iter or tol.",
-            ConvergenceWarning,
-        )
+        which = listed("data set", slow)
+        warn(f"The fit of {which} did not converge. Raise max_iter or tol.", ConvergenceWarning)
     if (flat := np.flatnonzero(search.collapsed(run.parameters).any(axis=1) & ~run.failed)).size:
         warn(f"A component collapsed in {listed('data set', flat)}, which inflates the likelihood.")

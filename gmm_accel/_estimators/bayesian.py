@@ -90,7 +90,7 @@ class BayesianGaussianMixture(MixtureEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit rows (N, D): an array of any backend, a data frame, a Dask array, batches or shards."""
+        """Fit rows (N, D): any array, a data frame, a Dask array, batches or shards."""
         with self._posed(as_source(X, sample_weight, self._target)) as problem:
             weight = float(problem.census.weight[0])
             rule = Variational(problem.kind, float(self.reg_covar), self._prior(problem), weight)
@@ -108,7 +108,7 @@ class BayesianGaussianMixture(MixtureEstimator):
             plan = Plan(tol, self.max_iter, self.n_init, self.init_params, self.accelerate, observe)
             search = Search(problem, rule, plan)
             if not self._resumes:
-                return search.from_given(Given())
+                return search.from_given(Given)
             counts = HOST.put(self.mean_precision_, "float64") - rule.prior.mean_precision
             shares = problem.home.put(np.maximum(counts, 0)[None, :] / rule.weight)
             before = getattr(self, "lower_bound_", -math.inf) / rule.weight
@@ -118,12 +118,11 @@ class BayesianGaussianMixture(MixtureEstimator):
         super()._check_settings()
         check_number("tol", self.tol, 0)
         check_number("reg_covar", self.reg_covar, 0)
-        check_choice(
-            "weight_concentration_prior_type", self.weight_concentration_prior_type, WEIGHT_PRIORS
-        )
+        prior_type = self.weight_concentration_prior_type
+        check_choice("weight_concentration_prior_type", prior_type, WEIGHT_PRIORS)
 
     def _prior(self, problem: Problem) -> Prior:
-        kind, n_features = problem.kind, problem.source.layout.n_features
+        kind, home, n_features = problem.kind, problem.home, problem.source.layout.n_features
 
         def number(name: str, default: float, above: float) -> float:
             if (value := getattr(self, name)) is None:
@@ -134,9 +133,7 @@ class BayesianGaussianMixture(MixtureEstimator):
             return float(value)
 
         def array(name: str, shape: tuple[int, ...]) -> Array:
-            values = problem.home.put(
-                detached(as_array(getattr(self, name), name)), problem.home.wide
-            )
+            values = home.put(detached(as_array(getattr(self, name), name)), home.wide)
             check_shape(values, shape, name)
             check_finite(values, name)
             return values[None, ...]
@@ -150,43 +147,28 @@ class BayesianGaussianMixture(MixtureEstimator):
             mean = array("mean_prior", (n_features,))[None, ...]
         if self.covariance_prior is not None:
             single = replace(kind, shared=True)
-            covariance = single.expand(
-                array("covariance_prior", single.shape(1, n_features)), n_features
-            )
+            given = array("covariance_prior", single.shape(1, n_features))
+            covariance = single.expand(given, n_features)
             checked_factors(kind.form, covariance, "covariance_prior")
-        return Prior(
-            self.weight_concentration_prior_type,
-            concentration,
-            precision,
-            mean,
-            freedom,
-            covariance,
-        )
+        prior_type = self.weight_concentration_prior_type
+        return Prior(prior_type, concentration, precision, mean, freedom, covariance)
 
     def _components(self) -> Components:
         means, factors, constants = super()._components()
         if not hasattr(self, "weight_concentration_"):  # only the three parameters were assigned
             return Components(means, factors, constants)
         given = self.weight_concentration_
-        parts = (
-            *(given if isinstance(given, tuple) else [given]),
-            self.mean_precision_,
-            self.degrees_of_freedom_,
-        )
+        concentrations = given if isinstance(given, tuple) else (given,)
+        parts = *concentrations, self.mean_precision_, self.degrees_of_freedom_
         *mixing, precision, freedom = (HOST.put(part, "float64").reshape(1, -1) for part in parts)
-        posterior = Posterior(
-            WEIGHT_PRIORS[self.weight_concentration_prior_type](*mixing), precision, freedom
-        )
-        home = Place.of(means)
+        family, home = WEIGHT_PRIORS[self.weight_concentration_prior_type], Place.of(means)
+        posterior = Posterior(family(*mixing), precision, freedom)
         return gaussians(home.put(posterior.log_priors(means.shape[-1]), home.wide), means, factors)
 
 
 def _variational_attributes(problem: Problem, rule: Variational, run: Run) -> dict[str, Any]:
-    layout, prior, posterior = (
-        problem.source.layout,
-        rule.prior,
-        rule.posterior(run.parameters.weights),
-    )
+    layout, prior = problem.source.layout, rule.prior
+    posterior, single = rule.posterior(run.parameters.weights), replace(problem.kind, shared=True)
     concentration = tuple(published(part, layout) for part in posterior.mixing)
     freedom = posterior.degrees_of_freedom
     return {
@@ -198,7 +180,5 @@ def _variational_attributes(problem: Problem, rule: Variational, run: Run) -> di
         "mean_precision_prior_": prior.mean_precision,
         "mean_prior_": published(prior.mean[0, ...], layout),
         "degrees_of_freedom_prior_": prior.degrees_of_freedom,
-        "covariance_prior_": published(
-            replace(problem.kind, shared=True).squeeze(prior.covariance), layout
-        ),
+        "covariance_prior_": published(single.squeeze(prior.covariance), layout),
     }

@@ -22,10 +22,8 @@ def warn(message: str, category: type[Warning] = DegenerateFitWarning) -> None:
 
 
 def listed(noun: str, indices: Sequence[Any] | np.ndarray) -> str:
-    shown = ", ".join(map(str, indices[:10])) + f" and {len(indices) - 10} more" * (
-        len(indices) > 10
-    )
-    return f"{noun}{'s' * (len(indices) > 1)} {shown}"
+    shown, rest = ", ".join(map(str, indices[:10])), len(indices) - 10
+    return f"{noun}{'s' * (len(indices) > 1)} {shown}" + f" and {rest} more" * (rest > 0)
 
 
 def check_survived(run: Run, reg_covar: float | str) -> None:

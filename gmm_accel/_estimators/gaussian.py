@@ -40,7 +40,7 @@ class GaussianMixture(MixtureEstimator):
     max_iter : int
         The most passes over the rows.
     n_init : int or "auto"
-        Starts, each run to the end. "auto" races many and finishes the best, unless a start is given.
+        Starts, each run to the end. "auto" races many and finishes the best, unless one is given.
     init_params : "auto", "kmeans", "k-means++", "random" or "random_from_data"
         "auto" is k-means++ on standardised, raw and whitened columns in turn.
     weights_init, means_init, precisions_init : arrays, optional
@@ -121,7 +121,7 @@ class GaussianMixture(MixtureEstimator):
         self.missing = missing
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit rows (N, D): an array of any backend, a data frame, a Dask array, batches or shards."""
+        """Fit rows (N, D): any array, a data frame, a Dask array, batches or shards."""
         with self._posed(as_source(X, sample_weight, self._target)) as problem:
             search, run = self._search(problem)
             diagnosis.check_survived(run, self.reg_covar)
@@ -145,18 +145,15 @@ class GaussianMixture(MixtureEstimator):
             floor = getattr(self, "_floor", None)
             floor = floor_from_variances(parameters) if floor is None else floor
             seen = getattr(self, "n_samples_seen_", weight)  # assigned parameters count as a batch
-            move = online_step(
-                problem.data, self._online_rule(problem, floor), parameters, step_size(weight, seen)
-            )
+            rule = self._online_rule(problem, floor)
+            move = online_step(problem.data, rule, parameters, step_size(weight, seen))
             run = Run.begin(move.parameters, move.objective[0])._replace(failed=move.failed)
             diagnosis.check_survived(run, self.reg_covar)
             attributes = self._fitted(problem, run)
-        attributes["lower_bounds_"] = [
-            *getattr(self, "lower_bounds_", []),
-            attributes["lower_bound_"],
-        ]
+        earlier = getattr(self, "lower_bounds_", [])
+        attributes["lower_bounds_"] = [*earlier, attributes["lower_bound_"]]
         attributes["n_iter_"] = getattr(self, "n_iter_", 0) + 1
-        vars(self).update(attributes, n_samples_seen_=seen + weight, _floor=floor)
+        self.__dict__.update(attributes, n_samples_seen_=seen + weight, _floor=floor)
         return self
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
@@ -174,7 +171,7 @@ class GaussianMixture(MixtureEstimator):
         return self._n_parameters() * math.log(weight) - 2 * total
 
     def impute(self, X: Any) -> Array:
-        """A copy of the rows with each NaN replaced by its expectation, given the rest of its row."""
+        """A copy of the rows with each NaN replaced by its expectation, given its row."""
         return replace(self._scorer(X), marginalize=True).each_row(X, "imputed")
 
     def __sklearn_tags__(self) -> Any:
@@ -204,9 +201,8 @@ class GaussianMixture(MixtureEstimator):
             if self._resumes:
                 before = getattr(self, "lower_bound_", -math.inf)
                 return search, search.finish(Run.begin(self._current(problem), before))
-            return search, search.from_given(
-                given_start(problem, self.weights_init, self.means_init, self.precisions_init)
-            )
+            given = self.weights_init, self.means_init, self.precisions_init
+            return search, search.from_given(lambda: given_start(problem, *given))
 
     def _described(self, search: Search, run: Run) -> dict[str, Any]:
         problem, rule = search.problem, search.rule
@@ -218,6 +214,5 @@ class GaussianMixture(MixtureEstimator):
         if not isinstance(self.reg_covar, str):
             return Rule(problem.kind, float(self.reg_covar))
         absolute = problem.home.put(floor[None, None, :], problem.home.wide)
-        return Guarded(
-            problem.kind, 0.0, Floor.of(absolute, problem.source.layout.dtype, problem.kind)
-        )
+        kind, dtype = problem.kind, problem.source.layout.dtype
+        return Guarded(kind, 0.0, Floor.of(absolute, dtype, kind))

@@ -8,8 +8,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialised
 
-from .._arrays.backends import _name as device_name
-from .._arrays.backends import choose_place
+from .._arrays.backends import choose_place, device_name
 from .._arrays.place import Place, dtype_of
 from .._arrays.validation import as_array, check_number, check_shape, working_dtype
 from .._core.checks import check_finite

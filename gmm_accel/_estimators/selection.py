@@ -1,7 +1,6 @@
 """`select_model`: choosing the number of components and the covariance type."""
 
 import math
-import numbers
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from .._sources.census import take_census
 from .diagnosis import DegenerateFitWarning
 from .gaussian import GaussianMixture
 
-_CRITERIA = ("bic", "aic", "icl")
+CRITERIA = ("bic", "aic", "icl")
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,10 +27,10 @@ class Selection:
     criterion: str
 
     def __repr__(self) -> str:
-        names = "".join(f"{name:>14}" for name in ("log-likelihood", *map(str.upper, _CRITERIA)))
+        names = "".join(f"{name:>14}" for name in ("log-likelihood", *map(str.upper, CRITERIA)))
         lines = [f"  {'K':>4}  {'covariance':<14}{'parameters':>11} {names}"]
         for rank, row in enumerate(sorted(self.table, key=lambda row: _merit(row, self.criterion))):
-            figures = "".join(f"{row[key]:>14.2f}" for key in ("log_likelihood", *_CRITERIA))
+            figures = "".join(f"{row[key]:>14.2f}" for key in ("log_likelihood", *CRITERIA))
             notes = "  collapsed" * row["collapsed"] + "  not converged" * (not row["converged"])
             lines.append(
                 f"{'*' if rank == 0 else ' '} {row['n_components']:>4}  "
@@ -51,16 +50,14 @@ def select_model(
 ) -> Selection:
     """Fit every combination of K and covariance type, and keep the best by "bic", "aic" or "icl".
 
-    `settings` are those of `GaussianMixture`. A collapsed fit is chosen only when there is no other.
+    `settings` are those of `GaussianMixture`. A collapsed fit is chosen only if there is no other.
     A K above the number of rows is left out. Progress shows on a terminal, or with `verbose`.
     """
-    check_choice("criterion", criterion, _CRITERIA)
+    check_choice("criterion", criterion, CRITERIA)
     if "covariance_type" in settings:
         covariance_types = settings.pop("covariance_type")
     verbose = settings.pop("verbose", None)
-    sizes: list[Any] = (
-        [n_components] if isinstance(n_components, numbers.Number) else list(n_components)
-    )  # type: ignore[arg-type]
+    sizes = list(n_components) if isinstance(n_components, Iterable) else [n_components]
     kinds = [covariance_types] if isinstance(covariance_types, str) else list(covariance_types)
     models = [GaussianMixture(k, covariance_type=kind, **settings) for kind in kinds for k in sizes]
     if not models:

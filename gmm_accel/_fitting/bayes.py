@@ -58,22 +58,19 @@ class Variational(Rule):
 
     def bonus(self, estimates: Estimates, components: Components, updated: Parameters) -> Array:
         """The entropy is the log-likelihood less the expected score, which the estimates give."""
-        home, form = Place.of(updated.means), self.kind.form
+        xp, form = namespace(updated.means), self.kind.form
         gap = estimates.means - components.means
         spreads = estimates.covariances + form.outer(gap, gap)
-        scores = (
-            components.constants - form.total(form.precisions(components.factors) * spreads) / 2
-        )
-        expected = home.xp.sum(
-            estimates.shares * home.xp.where(estimates.shares > 0, scores, 0.0), axis=1
-        )
+        distances = form.total(form.precisions(components.factors) * spreads)
+        scores = xp.where(estimates.shares > 0, components.constants - distances / 2, 0.0)
+        expected = xp.sum(estimates.shares * scores, axis=1)
         log_determinants = to_numpy(form.log_determinant(updated.factors))
         bound = self.posterior(updated.weights).bound(log_determinants, gap.shape[-1])
         return bound / self.weight - to_numpy(expected)
 
 
 def data_moments(problem: Problem) -> tuple[Array, Array]:
-    """The mean (1, 1, D) of all the rows, and their covariance (1, 1, D[, D]) with divisor N − 1."""
+    """The mean (1, 1, D) of the rows, and their covariance (1, 1, D[, D]) with divisor N − 1."""
     home, form, dtype = problem.home, problem.kind.form, problem.source.layout.dtype
     zeros = home.put(np.zeros((1, 1, problem.source.layout.n_features)), dtype)
     mean = home.put(problem.sample.rows[:, :1, :])

@@ -27,9 +27,9 @@ class Data:
 
     def select(self, members: np.ndarray) -> "Data":
         """The data for these members. Member b reads data set b mod G."""
-        if len(self.weight) == 1:
-            return self
         sets = members % len(self.weight)
+        if len(self.weight) == 1 or np.array_equal(sets, np.arange(len(self.weight))):
+            return self
         return replace(self, source=self.source.select(sets), weight=self.weight[sets])
 
     def estimates(
@@ -37,9 +37,8 @@ class Data:
     ) -> tuple[Estimates, Array]:
         """One pass: the estimates, and the total log-likelihood in units of `unit`."""
         total = self.source.total(partial(_read, self.engine, self.unit, components, centres, hard))
-        return estimate(
-            total, components.means if centres is None else centres
-        ), total.log_likelihood
+        around = components.means if centres is None else centres
+        return estimate(total, around), total.log_likelihood
 
     def mean(self, totals: np.ndarray) -> np.ndarray:
         """Host totals from a pass, per unit of weight."""

@@ -32,10 +32,9 @@ class Floor(NamedTuple):
         return Floor(kind.level(absolute), rounding if kind.form is DENSE else 0.0)
 
     def select(self, members: np.ndarray) -> "Floor":
-        n_sets = self.absolute.shape[0]
-        return (
-            self if n_sets == 1 else self._replace(absolute=pick(self.absolute, members % n_sets))
-        )
+        if (n_sets := self.absolute.shape[0]) == 1:
+            return self
+        return self._replace(absolute=pick(self.absolute, members % n_sets))
 
     def under(self, parameters: Parameters) -> Array:
         """The floor (B, K or 1, D) under these covariances."""
@@ -69,8 +68,9 @@ def absolute_floor(rows: Array, dtype: str) -> np.ndarray:
         scale = np.minimum(HOST.put(small, "float64")[..., 0] * to_numpy(steps)[..., 0], half_range)
     varies = half_range > 0
     if (too_small := varies & (half_range < _SMALLEST[dtype])).any():
+        column, spread = np.argwhere(too_small)[0, 1], 2 * half_range[too_small][0]
         raise ValueError(
-            f"Column {np.argwhere(too_small)[0, 1]} varies by only {2 * half_range[too_small][0]:g}, "
+            f"Column {column} varies by only {spread:g}, "
             f"whose square is too small for {dtype}. Rescale it."
         )
     # A constant column has no scale of its own. It takes the others', or else its own magnitude.

@@ -56,7 +56,7 @@ def advance(
     """Iterate until each member has stopped, failed or made `max_passes` passes in all."""
     trace, passes, converged, failed, restarted = (part.copy() for part in run[1:])
     everyone = active = np.arange(len(passes))
-    path, aside = [run.parameters], []
+    step, path, aside = step.select(everyone), [run.parameters], []
     reach = namespace(run.parameters.weights).full_like(run.parameters.weights[:, 0], FIRST_REACH)
     done, count = converged | failed, int(passes.max())
     del run  # for large models, the start is worth freeing
@@ -79,11 +79,8 @@ def advance(
         restarted[active] |= move.restarted
         failed[active] = lost = move.failed | ~np.isfinite(move.objective)
         # A leap that is turned down gains nothing, which says nothing about convergence.
-        done = (
-            lost
-            if leaping
-            else lost | (stop(trace[active, : count + 1]) & ~move.restarted.any(axis=1))
-        )
+        stopped = not leaping and stop(trace[active, : count + 1]) & ~move.restarted.any(axis=1)
+        done = lost | stopped
         converged[active] = done & ~lost
         if observe:
             observe(move)

@@ -37,8 +37,6 @@ class _Online(Rule):
 
     def _blended(self, estimates: Estimates) -> Estimates:
         weights, means, covariances, _ = self.old
-        # The rule adds its ridge again.
-        ridge = self.kind.form.from_diagonal(
-            self.ridge * namespace(means).ones_like(means[:, :1, :])
-        )
+        ones = namespace(means).ones_like(means[:, :1, :])
+        ridge = self.kind.form.from_diagonal(self.ridge * ones)  # the rule adds it again
         return blend(Estimates(weights, means, covariances - ridge), estimates, self.size)

@@ -70,7 +70,7 @@ class Guarded(Rule):
         unsound = singular | (self.floor.depth(bare) > 1)
         lift = self.kind.form.from_diagonal(self.floor.under(bare))
         mended, failed = _lifted(bare, records.where(unsound, lift, 0 * lift))
-        return mended, to_numpy(failed).any(axis=1), empty
+        return mended, to_numpy(namespace(failed).any(failed, axis=1)), empty
 
     def admits(self, parameters: Parameters) -> Array:
         return namespace(parameters.weights).all(self.floor.ratios(parameters) < 1.1, axis=(1, 2))
@@ -93,15 +93,14 @@ def _lifted(bare: Parameters, lift: Array) -> tuple[Parameters, Array]:
 
 
 def _restart_one(estimates: Estimates) -> Estimates:
-    """Give one empty component of each member half of the heaviest, cut across its widest column."""
+    """Give one empty component of each member half of the heaviest, cut on its widest column."""
     home, form = Place.of(estimates.shares), estimates.form
     xp, shares, members = home.xp, to_numpy(estimates.shares), np.arange(estimates.shares.shape[0])
     needed, places = shares.min(axis=1, keepdims=True) < _EMPTY, np.arange(shares.shape[1])
     child = needed & (places == shares.argmin(axis=1)[:, None])
     parent = needed & (places == shares.argmax(axis=1)[:, None])
-    origins = np.where(child, shares.argmax(axis=1)[:, None], places) + members[:, None] * len(
-        places
-    )
+    origins = np.where(child, shares.argmax(axis=1)[:, None], places)
+    origins += len(places) * members[:, None]
 
     def inherit(field: Array) -> Array:
         merged = xp.reshape(field, (-1, *field.shape[2:]))
@@ -111,10 +110,8 @@ def _restart_one(estimates: Estimates) -> Estimates:
     variances = abs(form.diagonal(covariances))
     widest = xp.argmax(variances, axis=-1, keepdims=True) == home.put(np.arange(means.shape[-1]))
     axis = xp.astype(widest, means.dtype) / xp.sqrt(xp.where(variances > 0, variances, 1.0))
-    shift = (
-        form.apply(covariances, axis[..., None])[..., 0]
-        * home.put(0.5 * child - 0.5 * parent)[..., None]
-    )
+    side = home.put(0.5 * child - 0.5 * parent)[..., None]
+    shift = side * form.apply(covariances, axis[..., None])[..., 0]
     weights = weights * home.put(np.where(child | parent, 0.5, 1.0))
     return Estimates(weights, means + shift, covariances - form.outer(shift, shift))
 

@@ -21,12 +21,14 @@ from .._sources.base import Source, Target
 from .._sources.census import take_census
 from .data import Data
 
+_WITH_THE_ROWS = Target()
+
 
 @dataclass(frozen=True)
 class Scorer:
     components: Components
     owner: str  # names the model in errors
-    target: Target = Target()
+    target: Target = _WITH_THE_ROWS
     engine: str = "auto"
     n_jobs: int | None = None
     marginalize: bool = False
@@ -82,9 +84,8 @@ class Scorer:
         engine = choose_engine(name, layout.place, size, source.n_jobs or self.n_jobs)
         on_host = source.remote or (layout.place.is_cpu and not tracked)
         home = HOST if on_host or Place.of(self.components.means) == HOST else layout.place
-        components = records.transfer(
-            self.components, layout.place if tracked else home, layout.dtype
-        )
+        home = layout.place if tracked else home
+        components = records.transfer(self.components, home, layout.dtype)
         return Marginalising(engine) if self.marginalize else engine, components
 
 
@@ -100,9 +101,8 @@ def _log_likelihood(engine: Engine, components: Components, block: Block) -> tup
 
 def _score_dask_block(scorer: Scorer, wanted: Wanted | Literal["imputed"], rows: Array) -> Array:
     if rows.shape[0] == 0:  # the result still needs its dtype and width
-        return scorer.each_row(namespace(rows).zeros((1, rows.shape[1]), dtype=rows.dtype), wanted)[
-            :0
-        ]
+        one_row = namespace(rows).zeros((1, rows.shape[1]), dtype=rows.dtype)
+        return scorer.each_row(one_row, wanted)[:0]
     return scorer.each_row(rows, wanted)
 
 

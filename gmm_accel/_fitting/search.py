@@ -1,5 +1,6 @@
 """The search for the best fit: many starts, a short race, and a finish for the leaders."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,23 +47,14 @@ class Search:
     rule: Rule
     plan: Plan
 
-    def from_given(self, given: Given) -> Run:
+    def from_given(self, given: Callable[[], Given]) -> Run:
         """The best run for each data set, from starts that keep whatever parts are given."""
-        problem, plan = self.problem, self.plan
-        if all(part is not None for part in given):
-            sets = np.arange(problem.n_sets)
-            whole = Parameters(*[records.pick(part, sets % part.shape[0]) for part in given])
-            return self.finish(Run.begin(whole))
-        on_sample = Step(problem.sample_data(filled=True), self.rule)
-        starter = Starter(
-            problem.filled_sample, on_sample, problem.home, problem.n_components,
-            plan.init_params, given, problem.rng,
-        )  # fmt: skip
-        if not isinstance(plan.n_init, str):
-            return self._best_of(starter, plan.n_init, 1, problem.data, plan.max_iter)
-        if any(part is not None for part in given) or problem.n_components == 1:
-            return self._best_of(starter, 1, 1, problem.data, plan.max_iter)
-        return self._race(starter)
+        step, plan = Step(self.problem.data, self.rule), self.plan
+        # No name here holds the start, so the loop can free it: a large model's takes much memory.
+        run = advance(
+            self._finalists(given()), step, self._stop, plan.max_iter, plan.accelerate, plan.observe
+        )
+        return self._leaders(run, 1)
 
     def finish(self, run: Run) -> Run:
         return self._advance(run, self.problem.data, self.plan.max_iter)
@@ -76,23 +68,38 @@ class Search:
             parameters, problem.kind, problem.floor.select(members), self.rule.ridge, n_rows
         )
 
+    def _finalists(self, given: Given) -> Run:
+        """The runs that are worth finishing on all the rows."""
+        problem, plan = self.problem, self.plan
+        if all(part is not None for part in given):
+            sets = np.arange(problem.n_sets)
+            parts = (p if p.shape[0] == len(sets) else records.pick(p, 0 * sets) for p in given)
+            return Run.begin(Parameters(*parts))
+        on_sample = Step(problem.sample_data(filled=True), self.rule)
+        starter = Starter(
+            problem.filled_sample, on_sample, problem.home, problem.n_components,
+            plan.init_params, given, problem.rng,
+        )  # fmt: skip
+        if not isinstance(plan.n_init, str):
+            return self._best_of(starter, plan.n_init, 1, problem.data, plan.max_iter)
+        if any(part is not None for part in given) or problem.n_components == 1:
+            return starter.make(1)
+        return self._race(starter)
+
     def _race(self, starter: Starter) -> Run:
         problem, max_iter = self.problem, self.plan.max_iter
         work = problem.n_sets * problem.sample.rows.shape[1] * problem.matrix_size
         n_starts = int(np.clip(_RACE_WORK // work, _FEWEST_STARTS, MOST_STARTS))
         if not problem.is_subsampled:
-            leaders = self._best_of(
-                starter, n_starts, _FINALISTS, problem.data, min(_RACE_PASSES, max_iter)
-            )
-            return self._leaders(self.finish(leaders), 1)
+            passes = min(_RACE_PASSES, max_iter)
+            return self._best_of(starter, n_starts, _FINALISTS, problem.data, passes)
         sample = problem.sample_data(filled=False)
         leaders = self._best_of(starter, n_starts, _FINALISTS, sample, _RACE_PASSES)
         leaders = self._advance(leaders, sample, 3 * _RACE_PASSES)
         # Judged on all the rows, a start cannot win by fitting the sample's accidents.
-        judged = Run.begin(leaders.parameters)._replace(
-            failed=leaders.failed & ~leaders.failed.all()
-        )
-        return self.finish(self._leaders(self._advance(judged, problem.data, min(2, max_iter)), 1))
+        hopeless = leaders.failed & ~leaders.failed.all()
+        judged = Run.begin(leaders.parameters)._replace(failed=hopeless)
+        return self._leaders(self._advance(judged, problem.data, min(2, max_iter)), 1)
 
     def _best_of(self, starter: Starter, n_starts: int, keep: int, data: Data, passes: int) -> Run:
         size = max(1, _GROUP_ELEMENTS // (self.problem.n_sets * self.problem.matrix_size))
@@ -104,8 +111,8 @@ class Search:
         return leaders
 
     def _advance(self, run: Run, data: Data, passes: int) -> Run:
-        step = Step(data, self.rule).select(np.arange(len(run.passes)))
-        return advance(run, step, self._stop, passes, self.plan.accelerate, self.plan.observe)
+        step, plan = Step(data, self.rule), self.plan
+        return advance(run, step, self._stop, passes, plan.accelerate, plan.observe)
 
     @property
     def _stop(self) -> Stop:

@@ -23,19 +23,15 @@ def spread_out(
         odds = weights if nearest is None else weights * (nearest + 1e-30)
         candidates = _lottery(odds, uniforms[k, :, : 1 if nearest is None else trials])
         rows = gather(points, xp.reshape(candidates, (n_sets, -1)))
-        distances = at_least(
-            matmul(rows, columns) + norms + xp.sum(rows * rows, axis=-1)[..., None], 0.0
-        )
-        distances = xp.reshape(distances, (*candidates.shape, -1))  # (G, starts, trials, N)
+        squares = matmul(rows, columns) + norms + xp.sum(rows * rows, axis=-1)[..., None]
+        distances = xp.reshape(at_least(squares, 0.0), (*candidates.shape, -1))
         if nearest is not None:
             distances = xp.minimum(distances, nearest[:, :, None, :])
         best = xp.argmin(matmul(distances, weights[..., None])[..., 0], axis=-1)
-        flat = xp.reshape(best, (-1,)) + place.put(
-            np.arange(n_sets * n_starts) * candidates.shape[2]
-        )
-        nearest = xp.reshape(
-            pick(xp.reshape(distances, (-1, points.shape[1])), flat), (n_sets, n_starts, -1)
-        )
+        firsts = place.put(np.arange(n_sets * n_starts) * candidates.shape[2])
+        flat = xp.reshape(best, (-1,)) + firsts
+        nearest = pick(xp.reshape(distances, (-1, points.shape[1])), flat)
+        nearest = xp.reshape(nearest, (n_sets, n_starts, -1))
         chosen.append(xp.reshape(pick(xp.reshape(candidates, (-1,)), flat), (n_sets, n_starts)))
     return xp.stack(chosen, axis=-1)
 
@@ -57,7 +53,7 @@ def gather(rows: Array, indices: Array) -> Array:
 
 
 def _lottery(odds: Array, uniforms: Array) -> Array:
-    """For odds (G, starts or 1, N) and uniforms (starts, trials), the winners (G, starts, trials)."""
+    """Winners (G, starts, trials), from odds (G, starts or 1, N) and uniforms (starts, trials)."""
     xp = namespace(odds)
     running = xp.cumulative_sum(odds, axis=-1)
     marks = uniforms * running[..., -1:]

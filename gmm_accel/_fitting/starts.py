@@ -116,58 +116,50 @@ class Starter:
     def _seeds(self, step: Step, n_starts: int) -> tuple[Array, Array]:
         """Means (B, K, D), and the factors (B, 1, D[, D]) that measure distance to them."""
         rows, centred, shares = self._centred
-        xp, (n_sets, _, n_features) = namespace(rows), rows.shape
+        xp, form, (n_sets, _, n_features) = namespace(rows), self._form, rows.shape
         choose = at_random if self.method == "random_from_data" else spread_out
         views, means, metrics = self._views(n_starts), [], []
         for view in dict.fromkeys(views):
             metric, count = self._metric(view), views.count(view)
             metrics += [metric] * count
             if self.given.means is None:
-                points = transposed(
-                    self._form.apply(self._form.transpose(metric), transposed(centred))
-                )
+                points = transposed(form.apply(form.transpose(metric), transposed(centred)))
                 indices = choose(points, shares, (count, self.n_components), self.rng)
                 seeds = gather(rows, xp.reshape(indices, (n_sets, -1)))
                 seeds = xp.reshape(seeds, (n_sets, count, self.n_components, n_features))
-                means.append(
-                    xp.reshape(xp.permute_dims(seeds, (1, 0, 2, 3)), (-1, *seeds.shape[2:]))
-                )
+                seeds = xp.permute_dims(seeds, (1, 0, 2, 3))
+                means.append(xp.reshape(seeds, (-1, *seeds.shape[2:])))
         factors = self.home.put(xp.concat(metrics)[:, None, ...], self.home.wide)
         if self.given.means is not None:
             members = np.arange(n_starts * n_sets) % self.given.means.shape[0]
             return records.pick(self.given.means, members), factors
         seeds = self.home.put(xp.concat(means), self.home.wide)
         if self.method == "kmeans" or (self.method == "auto" and self._scarce):
-            seeds = _k_means(step, seeds, self._form.diagonal(factors))
+            seeds = _k_means(step, seeds, form.diagonal(factors))
         return seeds, factors
 
     def _from_partition(self, step: Step, seeds: Array, factors: Array) -> Estimates:
-        components = Components(seeds, factors, 0 * seeds[..., 0]).rounded(
-            dtype_of(self.sample.rows)
-        )
+        dtype = dtype_of(self.sample.rows)
+        components = Components(seeds, factors, 0 * seeds[..., 0]).rounded(dtype)
         (shares, means, covariances), _ = step.data.estimates(components, hard=True)
         # A group too small to have a covariance borrows the rows it lacks from all groups pooled.
         xp, form = self.home.xp, self._form
         counts = shares * self.home.put(step.data.weight)[:, None]
         borrowed = at_least(1 - counts / (step.rule.kind.fewest_rows(means.shape[-1]) + 1), 0.0)
         pooled = xp.sum(form.spread(shares) * covariances, axis=1, keepdims=True)
-        return Estimates(
-            shares, means, covariances + form.spread(borrowed) * (pooled - covariances)
-        )
+        filled = covariances + form.spread(borrowed) * (pooled - covariances)
+        return Estimates(shares, means, filled)
 
     def _from_random_responsibilities(self, n_starts: int) -> Estimates:
         rows, weights = self.sample
         place, dtype, parts = Place.of(rows), dtype_of(rows), []
         centre = cast(self._centred[0] - self._centred[1], dtype)[:, :1, :]
         centres = place.xp.broadcast_to(centre, (rows.shape[0], self.n_components, rows.shape[2]))
+        weights = (place.xp.ones_like(rows[:, :, 0]) if weights is None else weights)[:, None, :]
         for _ in range(n_starts):
             odds = self.rng.random((1, self.n_components, rows.shape[1]))
             shares = place.put(odds / odds.sum(axis=1), dtype)
-            shares = (
-                shares
-                * (place.xp.ones_like(rows[:, :, 0]) if weights is None else weights)[:, None, :]
-            )
-            statistics = given_responsibilities(self._form, rows, shares, centres)
+            statistics = given_responsibilities(self._form, rows, shares * weights, centres)
             parts.append(records.transfer(estimate(statistics, centres), self.home, self.home.wide))
         return records.concatenate(parts)
 

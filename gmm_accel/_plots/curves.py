@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from .._arrays.validation import check_choice
 from .._estimators.bayesian import BayesianGaussianMixture
 from .._estimators.classic import GaussianMixtureModel
-from .._estimators.selection import _CRITERIA, Selection
+from .._estimators.selection import CRITERIA, Selection
 from . import style
 
 
@@ -41,7 +41,7 @@ def plot_selection(
     A collapsed fit leaves a gap, because its likelihood is inflated.
     """
     criterion = criterion or selection.criterion
-    check_choice("criterion", criterion, _CRITERIA)
+    check_choice("criterion", criterion, CRITERIA)
     sound = [row for row in selection.table if not row["collapsed"]] or selection.table
     kinds = list(dict.fromkeys(row["covariance_type"] for row in selection.table))
     sizes = sorted({row["n_components"] for row in selection.table})

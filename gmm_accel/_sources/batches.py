@@ -110,12 +110,8 @@ class _BatchSource(Source):
             yield from layout.blocks(*_joined(xp, pending))
 
     def _copied(self, part: Array | None) -> Array:
-        place = self.layout.place
-        return (
-            None
-            if part is None
-            else place.xp.asarray(place.put(part, self.layout.dtype), copy=True)
-        )
+        place, dtype = self.layout.place, self.layout.dtype
+        return None if part is None else place.xp.asarray(place.put(part, dtype), copy=True)
 
 
 def _joined(xp: Any, pending: list[tuple[Array, Array]]) -> Block:

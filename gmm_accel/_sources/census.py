@@ -31,11 +31,11 @@ class Census(NamedTuple):
 
 class _Fault(NamedTuple):
     what: str
-    index: tuple[int, ...]  # data set, row and perhaps column
+    where: tuple[int, ...]  # data set, row and perhaps column
     advice: str
 
     def error(self, first_row: int, n_sets: int) -> ValueError:
-        data_set, row, *column = self.index
+        data_set, row, *column = self.where
         parts = [f"data set {data_set}"] * (n_sets > 1) + [f"row {first_row + row}"]
         position = ", ".join(parts + [f"column {index}" for index in column])
         return ValueError(f"{self.what} at {position}. {self.advice}")

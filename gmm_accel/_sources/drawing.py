@@ -70,9 +70,7 @@ def _without_weightless_values(block: Block, census: Census, dtype: str) -> Bloc
         return Block(rows)
     xp, unit = namespace(rows), Place.of(rows).put(census.weight / census.positive)
     weights = cast(widened(block.weights) / unit[:, None], dtype)
-    heaviest = (
-        xp.argmax(weights, axis=1)
-        + xp.arange(len(census.positive), device=rows.device) * rows.shape[1]
-    )
+    firsts = xp.arange(len(census.positive), device=rows.device) * rows.shape[1]
+    heaviest = firsts + xp.argmax(weights, axis=1)
     stand_in = pick(xp.reshape(rows, (-1, rows.shape[2])), heaviest)[:, None, :]
     return Block(xp.where(weights[..., None] > 0, rows, stand_in), weights)

@@ -105,7 +105,7 @@ class Sweep:
         shapes, tile = self.shapes, self.shapes.moments
         each = self.batch * self.n_components // tile.BLOCK_K * shapes.pieces
         pitch_tiles = self.pitch // tile.BLOCK_N
-        run = max(cdiv(pitch_tiles, cdiv(_PROGRAMS, each)), ROW_MULTIPLE // tile.BLOCK_N)
+        run = max(cdiv(pitch_tiles, max(_PROGRAMS // each, 1)), ROW_MULTIPLE // tile.BLOCK_N)
         sums = self._sums(
             cdiv(pitch_tiles, run), self.batch, self.n_components, shapes.sum_rows, shapes.height
         )
