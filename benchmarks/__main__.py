@@ -26,23 +26,14 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument(
-        "--quick", action="store_true", help="the main workloads, smaller, in float32"
-    )
-    parser.add_argument("--gpu", action="store_true", help="only the GPU, which must be there")
-    parser.add_argument(
-        "--compare", metavar="REVISION", help="time a git revision beside this tree"
-    )
-    parser.add_argument(
-        "--contender",
-        action="append",
-        choices=list(CONTENDERS),
-        metavar="NAME",
-        help="only this one; may be repeated",
-    )
-    parser.add_argument("-k", metavar="EXPRESSION", help="only the cases that match, as in pytest")
-    parser.add_argument("--out", type=Path, default=Path("results"), help="default: results")
-    parser.add_argument("--docs", type=Path, metavar="JSON", help="put saved results into the docs")
+    add = parser.add_argument
+    add("--quick", action="store_true", help="the main workloads, smaller, in float32")
+    add("--gpu", action="store_true", help="only the GPU, which must be there")
+    add("--compare", metavar="REVISION", help="time a git revision beside this tree")
+    add("--contender", action="append", choices=CONTENDERS, metavar="NAME", help="may be repeated")
+    add("-k", metavar="EXPRESSION", help="only the cases that match, as in pytest")
+    add("--out", type=Path, default=Path("results"), help="default: results")
+    add("--docs", type=Path, metavar="JSON", help="put saved results into the docs")
     return parser.parse_args()
 
 
@@ -50,42 +41,34 @@ def main() -> None:
     arguments = parse()
     if arguments.docs:
         return update_docs(json.loads(arguments.docs.read_text()))
-    names = arguments.contender or [
-        n for n, c in CONTENDERS.items() if c.device == "cuda" or not arguments.gpu
-    ]
+    usual = [name for name, c in CONTENDERS.items() if c.device == "cuda" or not arguments.gpu]
+    names = arguments.contender or usual
     absent = {name: why for name in names if (why := CONTENDERS[name].absence())}
     if arguments.gpu and absent:
-        raise SystemExit(
-            f"--gpu needs a CUDA GPU, torch, Triton and CuPy, but: {'; '.join(sorted(set(absent.values())))}."
-        )
+        causes = "; ".join(sorted(set(absent.values())))
+        raise SystemExit(f"--gpu needs a CUDA GPU, torch, Triton and CuPy, but: {causes}.")
     names = [name for name in names if name not in absent]
-    scale, chosen = 0.1 if arguments.quick else 1.0, arguments.k or ""
-    if arguments.quick or arguments.compare:
-        chosen = chosen or "test_main and float32 and not photograph"
-    options = [f"--scale={scale}", "-k", chosen]
-    options += (
-        ["--seconds=0.1", "--limit=15"] if arguments.quick else ["--seconds=0.4"] * arguments.gpu
-    )
+    scale, options = 0.1 if arguments.quick else 1.0, pytest_options(arguments)
+    options.append(f"--scale={scale}")
     if arguments.compare:
-        return compare(
-            arguments.compare, [name for name in names if CONTENDERS[name].engine], options
-        )
+        ours = [name for name in names if CONTENDERS[name].engine]
+        return compare(arguments.compare, ours, options)
     tests = run_gpu_tests() if arguments.gpu and not arguments.k else None
-    failed = False
+    records = run_cases(names, options)
     for device in ("cpu", "cuda"):
-        if some := [name for name in names if CONTENDERS[name].device == device]:
-            results = machine.describe(device == "cuda") | {
-                "device": device,
-                "scale": scale,
-                "tests": tests,
-            }
-            results |= {"absent": absent, "records": run_cases(some, options)}
-            write(results, arguments.out)
-            failed |= any(
-                CONTENDERS[r["contender"]].engine and r["status"] not in ("ok", "absent")
-                for r in results["records"]
-            )
-    raise SystemExit("Some of gmm_accel's own cases failed." if failed else None)
+        if some := [r for r in records if CONTENDERS[r["contender"]].device == device]:
+            results = {"device": device, "scale": scale, "tests": tests, "absent": absent}
+            write(machine.describe(device == "cuda") | results | {"records": some}, arguments.out)
+    statuses = {r["status"] for r in records if CONTENDERS[r["contender"]].engine}
+    raise SystemExit("Some of gmm_accel's cases failed." if statuses - {"ok", "absent"} else None)
+
+
+def pytest_options(arguments: argparse.Namespace) -> list[str]:
+    brief = "test_main and float32 and not photograph"
+    chosen = arguments.k or (brief if arguments.quick or arguments.compare else "")
+    if arguments.quick:
+        return ["-k", chosen, "--seconds=0.1", "--limit=15"]
+    return ["-k", chosen, f"--seconds={0.3 if arguments.gpu else 2}"]
 
 
 def write(results: dict[str, Any], folder: Path) -> None:
@@ -117,9 +100,8 @@ def compare(revision: str, names: list[str], options: list[str]) -> None:
     """Run today's cases on both packages."""
     with tempfile.TemporaryDirectory() as folder:
         old = Path(folder)
-        if subprocess.run(
-            ["git", "archive", "-o", old / "old.zip", revision, "gmm_accel"], cwd=ROOT
-        ).returncode:
+        command = ["git", "archive", "-o", old / "old.zip", revision, "gmm_accel"]
+        if subprocess.run(command, cwd=ROOT).returncode:
             raise SystemExit(f"git has no gmm_accel at {revision!r}.")
         shutil.unpack_archive(old / "old.zip", old)
         shutil.copytree(ROOT / "benchmarks", old / "benchmarks")

@@ -22,9 +22,8 @@ def check(case: Case, X: np.ndarray, start: Start, kind: str) -> None:
     model = ga.GaussianMixture(**plain_em(start, kind, 1), engine=case.contender.engine)
     model.fit(case.contender.put(X))
     wanted = reference.fit(X, *start, kind, reg_covar=RIDGE, max_iter=1)
-    for found, part in zip(
-        (model.weights_, model.means_, model.covariances_), wanted[:3], strict=True
-    ):
+    fitted = model.weights_, model.means_, model.covariances_
+    for found, part in zip(fitted, wanted[:3], strict=True):
         error = np.abs(to_numpy(found) - part).max() / np.abs(part).max()
         assert error < (1e-4 if X.dtype == np.float32 else 1e-9)
 
@@ -57,9 +56,8 @@ def test_main(case: Case, workload: Workload, dtype: str) -> None:
 @pytest.mark.only("numba", "scikit-learn")
 @pytest.mark.parametrize("workload", GROWTH, ids=str)
 def test_growth(case: Case, workload: Workload) -> None:
-    time_em(
-        case, workload.scaled(case.options.scale), "float32", PASSES if case.contender.engine else 4
-    )
+    passes = PASSES if case.contender.engine else 4
+    time_em(case, workload.scaled(case.options.scale), "float32", passes)
 
 
 @pytest.mark.only("triton, torch CUDA")

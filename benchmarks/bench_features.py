@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from sklearn import datasets, mixture
+from sklearn import clone, datasets, mixture
 
 import gmm_accel as ga
 from gmm_accel._cli.demo import photograph_pixels
@@ -16,59 +16,51 @@ from .contenders import plain_em
 from .workloads import CYTO, MAIN, Workload
 
 pytestmark = pytest.mark.only("numba")
+Work = Callable[[], Any]
+DEFAULT = "scikit-learn's default"
 
 
-def compare(
-    case: Case, what: str, ours: Callable[[], Any], against: str, other: Callable[[], Any]
-) -> None:
-    theirs = case.seconds(other)
-    ours()  # may compile
-    seconds = case.benchmark(ours, case.seconds(ours))
-    case.record(what=what, ours=seconds, against=against, theirs=theirs)
+def compare(case: Case, what: str, work: Work, against: str, other: Work) -> None:
+    work()  # may compile
+    others_seconds = case.seconds(other)
+    seconds = case.benchmark(work, case.seconds(work))
+    case.record(what=what, ours=seconds, against=against, theirs=others_seconds)
 
 
-def fitting(X: Any, workload: Workload, start: Any, **settings: Any) -> Callable[[], Any]:
+def fitting(X: Any, workload: Workload, start: Any, **settings: Any) -> Work:
     """Ten iterations of plain EM."""
     model = ga.GaussianMixture(**plain_em(start, workload.kind, 10), accelerate=False, **settings)
     return partial(model.fit, X)
 
 
-def over_seeds(model: Any, X: np.ndarray, seeds: int, scores: dict[int, float]) -> None:
-    for seed in range(seeds):
-        scores[seed] = model.set_params(random_state=seed).fit(X).lower_bound_
+def over_seeds(model: Any, X: np.ndarray, seeds: int) -> Callable[[], float]:
+    """A fit for each seed, which gives their mean log-likelihood."""
+    models = [clone(model).set_params(random_state=seed) for seed in range(seeds)]
+    return lambda: np.mean([model.fit(X).lower_bound_ for model in models])
 
 
 def test_photograph(case: Case) -> None:
-    X, ours, theirs = photograph_pixels(), {}, {}  # type: ignore[var-annotated]
-    compare(
-        case, "Default fit of the photograph, K=16, 3 seeds", partial(over_seeds, ga.GaussianMixture(16), X, 3, ours),
-        "scikit-learn's default", partial(over_seeds, mixture.GaussianMixture(16), X, 3, theirs),
-    )  # fmt: skip
-    means = [np.mean(list(scores.values())) for scores in (ours, theirs)]
-    case.record(note="mean log-likelihood {:.4f} against {:.4f}".format(*means))
+    X = photograph_pixels()
+    ours, theirs = (over_seeds(module.GaussianMixture(16), X, 3) for module in (ga, mixture))
+    compare(case, "Default fit of the photograph, K=16, 3 seeds", ours, DEFAULT, theirs)
+    case.record(note=f"mean log-likelihood {ours():.4f} against {theirs():.4f}")
 
 
 @pytest.mark.parametrize("n_init", ["auto", 1])
 @pytest.mark.parametrize("table", ["iris", "wine"])
 def test_small_table(case: Case, table: str, n_init: Any) -> None:
     X = getattr(datasets, f"load_{table}")().data
-    compare(
-        case, f"{table}, K=3, n_init={n_init!r}, 10 seeds", partial(over_seeds, ga.GaussianMixture(3, n_init=n_init), X, 10, {}),
-        "scikit-learn's default", partial(over_seeds, mixture.GaussianMixture(3), X, 10, {}),
-    )  # fmt: skip
+    ours = over_seeds(ga.GaussianMixture(3, n_init=n_init), X, 10)
+    theirs = over_seeds(mixture.GaussianMixture(3), X, 10)
+    compare(case, f"{table}, K=3, n_init={n_init!r}, 10 seeds", ours, DEFAULT, theirs)
 
 
 def test_acceleration(case: Case) -> None:
     X, start = Workload("overlap", 100_000, 2, 4, spread=2.0).make("float64")
     settings = {"tol": 1e-9, "max_iter": 20_000, **start.settings()}
     fast, plain = (ga.GaussianMixture(4, accelerate=flag, **settings) for flag in (True, False))
-    compare(
-        case,
-        "Overlapping groups to tol=1e-9",
-        partial(fast.fit, X),
-        "accelerate=False",
-        partial(plain.fit, X),
-    )
+    what = "Overlapping groups to tol=1e-9"
+    compare(case, what, partial(fast.fit, X), "accelerate=False", partial(plain.fit, X))
     assert fast.lower_bound_ > plain.lower_bound_ - 1e-6
     case.record(note=f"{fast.n_iter_} passes against {plain.n_iter_}")
 
@@ -77,40 +69,32 @@ def test_fit_batch(case: Case) -> None:
     rng = np.random.default_rng(0)
     centres = np.repeat(rng.normal(size=(2000, 2, 2)) * 3 / np.sqrt(2), 128, axis=1)
     X = (centres + rng.normal(size=centres.shape)).astype("float32")
-    compare(
-        case, "fit_batch, 2,000 sets of 256×2, K=2, n_init=1", partial(ga.fit_batch, X, 2, n_init=1, random_state=0),
-        "a loop over scikit-learn", lambda: [mixture.GaussianMixture(2, random_state=0).fit(rows) for rows in X],
-    )  # fmt: skip
+
+    def loop() -> None:
+        for rows in X:
+            mixture.GaussianMixture(2, random_state=0).fit(rows)
+
+    ours = partial(ga.fit_batch, X, 2, n_init=1, random_state=0)
+    what = "fit_batch, 2,000 sets of 256×2, K=2, n_init=1"
+    compare(case, what, ours, "a loop over scikit-learn", loop)
 
 
 def test_bayesian(case: Case) -> None:
     X, _ = CYTO.make("float32")
-    settings = {
-        "tol": 0,
-        "max_iter": 30,
-        "n_init": 1,
-        "init_params": "k-means++",
-        "random_state": 0,
-    }
-    plain = ga.GaussianMixture(16, accelerate=False, reg_covar=1e-6, **settings)
+    settings = {"tol": 0, "max_iter": 30, "init_params": "k-means++", "random_state": 0}
+    plain = ga.GaussianMixture(16, n_init=1, accelerate=False, reg_covar=1e-6, **settings)
     bayesian = ga.BayesianGaussianMixture(16, **settings)
-    compare(
-        case,
-        "Bayesian, 30 iterations on cyto",
-        partial(bayesian.fit, X),
-        "plain EM",
-        partial(plain.fit, X),
-    )
+    what = "Bayesian, 30 iterations on cyto"
+    compare(case, what, partial(bayesian.fit, X), "plain EM", partial(plain.fit, X))
 
 
 def test_missing(case: Case) -> None:
     X, start = CYTO.make("float32")
     gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.float32("nan"), X)
+    ours = fitting(gappy, CYTO, start, missing="marginalize")
     theirs = mixture.GaussianMixture(**plain_em(start, "full", 10), init_params="random_from_data")
-    compare(
-        case, "10% missing, 10 iterations on cyto", fitting(gappy, CYTO, start, missing="marginalize"),
-        "scikit-learn on complete rows", partial(theirs.fit, X),
-    )  # fmt: skip
+    what = "10% missing, 10 iterations on cyto"
+    compare(case, what, ours, "scikit-learn on complete rows", partial(theirs.fit, X))
 
 
 @pytest.mark.parametrize("workload", MAIN[:5], ids=str)

@@ -32,13 +32,8 @@ def test_memory_map(case: Case, tmp_path: Path) -> None:
     in_memory = case.seconds(partial(model.fit, np.array(mapped)))
     seconds = case.benchmark(partial(model.fit, mapped), np.inf)
     what = f"A cached memory map of {mapped.nbytes / 1e9:.1f} GB, 2 iterations"
-    case.record(
-        what=what,
-        ours=seconds,
-        against="the same rows in memory",
-        theirs=in_memory,
-        show_memory=True,
-    )
+    case.record(what=what, ours=seconds, against="the same rows in memory", theirs=in_memory)
+    case.record(show_memory=True)
     path.unlink()
 
 
@@ -56,16 +51,10 @@ def test_dask_workers(case: Case) -> None:
             fit()
             return timer(fit)
 
-    one, two = (
-        seconds(1, case.seconds),
-        seconds(2, partial(case.benchmark, guess=case.options.seconds / 2)),
-    )
-    case.record(
-        what="Two Dask workers, 10 iterations on 8× cyto",
-        ours=two,
-        against="one worker",
-        theirs=one,
-    )
+    one = seconds(1, case.seconds)
+    two = seconds(2, partial(case.benchmark, guess=one / 2))
+    what = "Two Dask workers, 10 iterations on 8× cyto"
+    case.record(what=what, ours=two, against="one worker", theirs=one)
 
 
 def _rank(rank: int, size: int, store: str, times: Any) -> None:
@@ -93,6 +82,5 @@ def test_ranks(case: Case, tmp_path: Path) -> None:
         best[size] = min(times.get() for _ in range(3 * size))
 
     case.benchmark(lambda: (run(1), run(2)), np.inf)
-    case.record(
-        what="Two ranks, 10 iterations on 8× cyto", ours=best[2], against="one rank", theirs=best[1]
-    )
+    what = "Two ranks, 10 iterations on 8× cyto"
+    case.record(what=what, ours=best[2], against="one rank", theirs=best[1])

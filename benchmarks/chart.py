@@ -18,6 +18,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
     if not records:
         return
     names, workloads = distinct(records, "contender"), distinct(records, "workload")
+    colours = [_OURS if CONTENDERS[name].engine else _OTHERS for name in names]
     columns = min(len(workloads), 3)
     rows = -(-len(workloads) // columns)
     figure = Figure(figsize=(11, 1 + rows * (0.7 + 0.24 * len(names))), layout="constrained")
@@ -25,16 +26,10 @@ def draw(results: dict[str, Any], path: Path) -> None:
     for axes, workload in zip(panels, workloads, strict=False):
         cells = [select(records, workload=workload, contender=name) for name in names]
         times = [1000 * cell[0].get("iteration", 0) if cell else 0 for cell in cells]
-        bars = axes.barh(
-            names, times, color=[_OURS if CONTENDERS[name].engine else _OTHERS for name in names]
-        )
+        bars = axes.barh(names, times, color=colours)
         axes.bar_label(bars, [shown(cell, "iteration") for cell in cells], padding=3, fontsize=9)
-        axes.set(
-            title=workload,
-            xticks=[],
-            xlim=(0, 1.2 * max(times) or 1),
-            ylim=(len(names) - 0.4, -0.6),
-        )
+        axes.set(title=workload, xticks=[])
+        axes.set(xlim=(0, 1.2 * max(times) or 1), ylim=(len(names) - 0.4, -0.6))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     for axes in panels[len(workloads) :]:
         axes.set_visible(False)

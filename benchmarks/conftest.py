@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
-    case = item.funcargs["case"]  # type: ignore[attr-defined]
+    case = item.funcargs["case"]
     try:
         result = yield
     except pytest.skip.Exception:
@@ -70,7 +70,7 @@ class Case:
                 print(json.dumps(self._key | figures), file=file)
 
     def seconds(self, function: Callable[[], Any]) -> float:
-        """The best of as many runs as the time allows, for what is measured beside the benchmark."""
+        """The best of as many runs as the time allows, for what is timed beside the benchmark."""
         times: list[float] = []
         while sum(times) < self.options.seconds / 2:
             began = time.perf_counter()

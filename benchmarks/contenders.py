@@ -136,10 +136,10 @@ _ALL = [
     Contender("pomegranate", _pomegranate, ("pomegranate",), "torch"),
     Contender("gmmx", _gmmx, ("gmmx",)),
     Contender("triton, torch CUDA", _ours, ("torch", "triton"), "torch", "cuda", "triton"),
-    Contender("triton, CuPy", _ours, ("cupy", "torch", "triton"), "cupy", "cuda", "triton"),
     Contender("portable, torch CUDA", _ours, ("torch",), "torch", "cuda", "portable"),
-    Contender("portable, CuPy", _ours, ("cupy",), "cupy", "cuda", "portable"),
     Contender("scikit-learn, torch CUDA", _scikit_learn, ("torch",), "torch", "cuda"),
+    Contender("triton, CuPy", _ours, ("cupy", "torch", "triton"), "cupy", "cuda", "triton"),
+    Contender("portable, CuPy", _ours, ("cupy",), "cupy", "cuda", "portable"),
     Contender("scikit-learn, CuPy", _scikit_learn, ("cupy",), "cupy", "cuda"),
 ]
 CONTENDERS = {contender.name: contender for contender in _ALL}

@@ -13,13 +13,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def figure(value: float) -> str:
-    return (
-        f"{value:,.0f}"
-        if abs(value) >= 100
-        else f"{value:.1f}"
-        if abs(value) >= 10
-        else f"{value:.2f}"
-    )
+    decimals = (abs(value) < 100) + (abs(value) < 10)
+    return f"{value:,.{decimals}f}"
 
 
 def select(records: Iterable[Record], **wanted: str) -> list[Record]:
@@ -67,25 +62,20 @@ def _by_workload(records: list[Record], key: str, unit: float = 1000) -> str:
     if any(is_peer(name) and not is_scikit_learn(name) for name in names):
         rivals["the fastest peer"] = is_peer
     for label, against in rivals.items() if key != "memory" else ():
-        rows.append(
-            [f"**{names[0]} over {label}**", *(lead(c, key, names[0], against) for c in columns)]
-        )
+        leads = (lead(column, key, names[0], against) for column in columns)
+        rows.append([f"**{names[0]} over {label}**", *leads])
     return table(["", *workloads], rows)
 
 
 def _main_tables(records: list[Record], heading: str) -> list[str]:
     parts = []
-    titles = {
-        "iteration": "One iteration", "fit": "A whole fit of ten iterations", "predict": "`predict`",
-    }  # fmt: skip
+    titles = {"iteration": "One iteration", "fit": "A fit of ten passes", "predict": "`predict`"}
     for dtype in distinct(main := select(records, suite="main"), "dtype"):
         some = select(main, dtype=dtype)
         for key, title in titles.items():
             parts += [f"{heading} {title}, {dtype}, in ms", _by_workload(some, key)]
-        parts += [
-            f"{heading} A fit's extra memory, {dtype}, in MB",
-            _by_workload(some, "memory", 1),
-        ]
+        parts.append(f"{heading} A fit's extra memory, {dtype}, in MB")
+        parts.append(_by_workload(some, "memory", 1))
     for peak in select(records, suite="matrix_product", status="ok"):
         ours = select(main, contender=peak["contender"], dtype="float32", status="ok")
         shares = [f"{record['gflops'] / peak['gflops']:.0%}" for record in ours]
@@ -97,49 +87,31 @@ def _main_tables(records: list[Record], heading: str) -> list[str]:
 def _growth(records: list[Record]) -> str:
     def row(workload: str) -> list[str]:
         some = select(records, workload=workload)
-        times = (
-            shown(select(some, contender=name), "iteration") for name in ("numba", "scikit-learn")
-        )
-        return [
-            workload,
-            *times,
-            *(lead(some, key, "numba", is_peer) for key in ("iteration", "predict")),
-        ]
+        times = (shown(select(some, contender=name), "iteration") for name in names)
+        leads = (lead(some, key, "numba", is_peer) for key in ("iteration", "predict"))
+        return [workload, *times, *leads]
 
-    return table(
-        ["", "numba", "scikit-learn", "lead", "lead in `predict`"],
-        map(row, distinct(records, "workload")),
-    )
+    names = "numba", "scikit-learn"
+    return table(["", *names, "lead", "lead in `predict`"], map(row, distinct(records, "workload")))
 
 
 def _features(records: list[Record]) -> str:
     def row(record: Record) -> list[str]:
         if record["status"] != "ok":
             return [record["case"], record["status"], "", "", "", ""]
-        note = (
-            f"{record['memory']:.0f} MB of private memory"
-            if record.get("show_memory")
-            else record.get("note", "")
-        )
-        times = figure(1000 * record["ours"]), figure(1000 * record["theirs"])
-        return [
-            record["what"],
-            times[0],
-            record["against"],
-            times[1],
-            f"{record['theirs'] / record['ours']:.2f}×",
-            note,
-        ]
+        note = record.get("note", "")
+        if record.get("show_memory"):
+            note = f"{shown([record], 'memory', 1)} MB of private memory"
+        ours, theirs = shown([record], "ours"), shown([record], "theirs")
+        ratio = f"{record['theirs'] / record['ours']:.2f}×"
+        return [record["what"], ours, record["against"], theirs, ratio, note]
 
     return table(["", "ms", "against", "ms", "speed-up", ""], map(row, records))
 
 
 def _default_memory(records: list[Record]) -> str:
     rows = [
-        [
-            f"{times}× the rows",
-            *(shown([record], "memory", 1) for record in select(records, times=times)),
-        ]
+        [f"{times}× the rows", *(shown([r], "memory", 1) for r in select(records, times=times))]
         for times in distinct(records, "times")
     ]
     return table(["", *distinct(records, "workload")], rows)
@@ -161,11 +133,8 @@ def markdown(results: dict[str, Any], heading: str = "###") -> str:
     if results.get("tests"):
         parts.append(f"GPU tests: {results['tests']}.")
     if results["absent"]:
-        parts.append(
-            "Absent: "
-            + "; ".join(f"{name} ({why})" for name, why in results["absent"].items())
-            + "."
-        )
+        absent = "; ".join(f"{name} ({why})" for name, why in results["absent"].items())
+        parts.append(f"Absent: {absent}.")
     parts += _main_tables(records, heading)
     sections = {
         "growth": ("Growth in N, D and K: one float32 iteration, in ms", _growth),
@@ -186,12 +155,6 @@ def comparison(revision: str, before: list[Record], after: list[Record]) -> str:
         old = select(before, case=new["case"], contender=new["contender"])
         known = old and "iteration" in old[0] and "iteration" in new
         ratio = f"{old[0]['iteration'] / new['iteration']:.2f}×" if known else "–"
-        rows.append(
-            [
-                f"{new['contender']}: {new['case']}",
-                shown(old, "iteration"),
-                shown([new], "iteration"),
-                ratio,
-            ]
-        )
+        times = shown(old, "iteration"), shown([new], "iteration")
+        rows.append([f"{new['contender']}: {new['case']}", *times, ratio])
     return table(["one iteration, ms", revision, "this tree", "speed-up"], rows)
