@@ -20,37 +20,20 @@ class Triton:
     def accumulate(
         self, block: Block, components: Components, centres: Array = None, hard: bool = False
     ) -> Statistics:
-        home, (_, n_components, n_features) = Place.of(components.means), components.means.shape
+        home, (_, n_components, d) = Place.of(components.means), components.means.shape
         with _as_torch(block.rows) as place:
-            model, shapes, products = arrange(
-                components, centres, place, tight=hard or centres is not None
-            )
-            sweep = Sweep(
-                Block(*[None if part is None else place.put(part) for part in block]),
-                model,
-                shapes,
-                hard,
-            )
+            tight = hard or centres is not None
+            model, shapes, products = arrange(components, centres, place, tight=tight)
+            block = Block(*[None if part is None else place.put(part) for part in block])
+            sweep = Sweep(block, model, shapes, hard)
             sums, log_likelihood = records.transfer(sweep.accumulate(), home)
         if products is None:
-            second = sums[:, :, : shapes.sum_rows - 2, :n_features]
-            second = (
-                second[:, :, 0, :] if shapes.method == "diagonal" else second[:, :, :n_features, :]
-            )
-            return Statistics(
-                sums[:, :, -1, 0], sums[:, :, -2, :n_features], second, log_likelihood
-            )
+            sums = sums[..., :d]
+            second = sums[:, :, 0, :] if shapes.method == "diagonal" else sums[:, :, :d, :]
+            return Statistics(sums[:, :, -1, 0], sums[:, :, -2, :], second, log_likelihood)
         sums = sums[:, :n_components, 0, :]
-        parts = (
-            sums[..., 2 * n_features],
-            sums[..., :n_features],
-            sums[..., n_features : 2 * n_features],
-        )
-        return around_centres(
-            Statistics(*parts, log_likelihood),
-            products,
-            components.means if centres is None else centres,
-        )
+        shared = Statistics(sums[..., 2 * d], sums[..., :d], sums[..., d : 2 * d], log_likelihood)
+        return around_centres(shared, products, components.means if centres is None else centres)
 
     def score(self, rows: Array, components: Components, wanted: Wanted) -> Array:
         (batch, n_components), dtype = components.constants.shape, dtype_of(components.means)
@@ -61,10 +44,8 @@ class Triton:
         )
         with _as_torch(rows) as place:
             model, shapes, _ = arrange(components, None, place, tight=False)
-            sweep, target = (
-                Sweep(Block(place.put(rows)), model, shapes, wanted == "labels"),
-                place.put(result),
-            )
+            sweep = Sweep(Block(place.put(rows)), model, shapes, wanted == "labels")
+            target = place.put(result)
             for span in sweep.chunks():
                 top, scale, log_density = sweep.summary[..., : span.stop - span.start].unbind(1)
                 if wanted == "responsibilities":
@@ -83,11 +64,9 @@ def _as_torch(rows: Array) -> Iterator[Place]:
         if place.backend == "cupy":
             device = torch.device("cuda", place.device.id)
             pointer = cupy_only.current_stream(place.device)
-            stream = (
-                torch.cuda.ExternalStream(pointer, device)
-                if pointer
-                else torch.cuda.default_stream(device)
-            )
+            stream = torch.cuda.default_stream(device)
+            if pointer:
+                stream = torch.cuda.ExternalStream(pointer, device)
             stack.enter_context(torch.cuda.stream(stream))
         else:
             device = torch.device(place.device)

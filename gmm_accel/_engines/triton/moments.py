@@ -3,17 +3,28 @@
 No two programs share a sum, so there are no atomics and the order of additions is fixed. The sums
 of one component are a matrix HEIGHT wide: its second moment, then a row for the first, then a row
 that begins with its count. With products they are one row, the sums of [z, z², 1].
+
+A `chunk` is the staged columns, the table of scores, its summary, and the pitch of all three.
+A `run` is the first and the last tile of rows, the last excluded.
 """
 
 import triton
 import triton.language as tl
+from triton.language import constexpr, tensor
 
-from .products import dot
+from .products import dot, lopsided_gram
 
 
 @triton.jit
-def _shares(table, summary, pitch, k, n, HARD: tl.constexpr):
+def _load(chunk: tl.tuple, d: tensor, n: tensor) -> tensor:
+    columns, _, _, pitch = chunk
+    return tl.load(columns + d * pitch + n)
+
+
+@triton.jit
+def _shares(chunk: tl.tuple, k: tensor, n: tensor, HARD: constexpr) -> tensor:
     """The weighted responsibilities of components k for rows n."""
+    _, table, summary, pitch = chunk
     top, scale = tl.load(summary + n), tl.load(summary + pitch + n)
     if HARD:
         return tl.where(top == k, scale, 0)
@@ -22,39 +33,29 @@ def _shares(table, summary, pitch, k, n, HARD: tl.constexpr):
 
 
 @triton.jit
-def _add(sums, values, mask=None):
+def _add(sums: tensor, values: tensor, mask: tensor = None) -> None:
     tl.store(sums, tl.load(sums, mask=mask) + values.to(tl.float64), mask=mask)
 
 
 @triton.jit
 def _unrolled(
-    columns,
-    table,
-    summary,
-    pitch,
-    centres,
-    sums,
-    k,
-    start,
-    stop,
-    HEIGHT: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    HARD: tl.constexpr,
-):
+    chunk: tl.tuple, run: tl.tuple, k: tensor, centres: tensor, sums: tensor,
+    HEIGHT: constexpr, BLOCK_N: constexpr, HARD: constexpr,
+) -> None:  # fmt: skip
     """Plain arithmetic: each thread keeps every moment of its own rows until the end."""
-    count = tl.zeros((BLOCK_N,), table.dtype.element_ty)
+    count = tl.zeros((BLOCK_N,), centres.dtype.element_ty)
     centre, first, second = (), (), ()
     for i in tl.static_range(HEIGHT):
         centre += (tl.load(centres + i),)
         first += (count,)
         for _ in tl.static_range(i + 1):
             second += (count,)
-    for tile in range(start, stop):
+    for tile in range(run[0], run[1]):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
-        shares = _shares(table, summary, pitch, k, n, HARD)
+        shares = _shares(chunk, k, n, HARD)
         offsets, new_first, new_second = (), (), ()
         for i in tl.static_range(HEIGHT):
-            offsets += (tl.load(columns + i * pitch + n) - centre[i],)
+            offsets += (_load(chunk, i, n) - centre[i],)
             weighted = shares * offsets[i]
             new_first += (first[i] + weighted,)
             for j in tl.static_range(i + 1):
@@ -71,39 +72,51 @@ def _unrolled(
 
 
 @triton.jit
+def _whole(
+    chunk: tl.tuple, run: tl.tuple, k: tensor, centres: tensor, sums: tensor,
+    HEIGHT: constexpr, BLOCK_N: constexpr, HARD: constexpr,
+) -> None:  # fmt: skip
+    """A second moment that fits one tile, on tensor cores, as the Gram matrix of scaled offsets."""
+    d = tl.arange(0, HEIGHT)
+    centre = tl.load(centres + d)[:, None]
+    count = tl.zeros((1, BLOCK_N), centre.dtype)
+    first = tl.zeros((HEIGHT, BLOCK_N), centre.dtype)
+    second = tl.zeros((HEIGHT, HEIGHT), centre.dtype)
+    for tile in range(run[0], run[1]):
+        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+        roots = tl.sqrt(_shares(chunk, k, n, HARD))
+        scaled = (_load(chunk, d[:, None], n) - centre) * roots
+        count += roots * roots
+        first += roots * scaled
+        second += lopsided_gram(scaled)
+    _add(sums + d[:, None] * HEIGHT + d[None, :], (second + tl.trans(second)) * 0.5)
+    _add(sums + HEIGHT * HEIGHT + d, tl.sum(first, axis=1))
+    _add(sums + (HEIGHT + 1) * HEIGHT, tl.sum(count))
+
+
+@triton.jit
 def _tiled(
-    columns,
-    table,
-    summary,
-    pitch,
-    centres,
-    sums,
-    k,
-    start,
-    stop,
-    piece,
-    HEIGHT: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    HARD: tl.constexpr,
-):
-    """One tile of the second moment's lower triangle, on tensor cores."""
+    chunk: tl.tuple, run: tl.tuple, k: tensor, centres: tensor, sums: tensor, piece: tensor,
+    HEIGHT: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr, HARD: constexpr,
+) -> None:  # fmt: skip
+    """One tile of a larger second moment's lower triangle, on tensor cores."""
     down = ((tl.sqrt(8.0 * piece + 1.5) - 1) / 2).to(tl.int32)
     across = piece - down * (down + 1) // 2
     i, j = down * BLOCK_D + tl.arange(0, BLOCK_D), across * BLOCK_D + tl.arange(0, BLOCK_D)
-    left, right = tl.load(centres + i)[:, None], tl.load(centres + j)[None, :]
-    count = tl.zeros((BLOCK_N,), table.dtype.element_ty)
-    first, second = tl.zeros((BLOCK_D,), count.dtype), tl.zeros((BLOCK_D, BLOCK_D), count.dtype)
-    for tile in range(start, stop):
-        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
-        shares = _shares(table, summary, pitch, k, n, HARD)
-        weighted = (tl.load(columns + i[:, None] * pitch + n[None, :]) - left) * shares[None, :]
-        second += dot(weighted, tl.load(columns + j[None, :] * pitch + n[:, None]) - right)
-        first += tl.sum(weighted, axis=1)
+    left, right = tl.load(centres + i)[:, None], tl.load(centres + j)[:, None]
+    count = tl.zeros((1, BLOCK_N), left.dtype)
+    first = tl.zeros((BLOCK_D, BLOCK_N), left.dtype)
+    second = tl.zeros((BLOCK_D, BLOCK_D), left.dtype)
+    for tile in range(run[0], run[1]):
+        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+        shares = _shares(chunk, k, n, HARD)
+        weighted = (_load(chunk, i[:, None], n) - left) * shares
         count += shares
+        first += weighted
+        second += dot(weighted, tl.trans(_load(chunk, j[:, None], n) - right))
     _add(sums + i[:, None] * HEIGHT + j[None, :], second)
     if down == across:
-        _add(sums + HEIGHT * HEIGHT + i, first)
+        _add(sums + HEIGHT * HEIGHT + i, tl.sum(first, axis=1))
     else:
         _add(sums + j[None, :] * HEIGHT + i[:, None], second)
     if piece == 0:
@@ -112,31 +125,17 @@ def _tiled(
 
 @triton.jit
 def _diagonal(
-    columns,
-    table,
-    summary,
-    pitch,
-    centres,
-    sums,
-    k,
-    start,
-    stop,
-    piece,
-    HEIGHT: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    HARD: tl.constexpr,
-):
+    chunk: tl.tuple, run: tl.tuple, k: tensor, centres: tensor, sums: tensor, piece: tensor,
+    HEIGHT: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr, HARD: constexpr,
+) -> None:  # fmt: skip
     d = piece * BLOCK_D + tl.arange(0, BLOCK_D)
-    centre, count = tl.load(centres + d)[:, None], tl.zeros((BLOCK_N,), table.dtype.element_ty)
-    first, second = (
-        tl.zeros((BLOCK_D, BLOCK_N), count.dtype),
-        tl.zeros((BLOCK_D, BLOCK_N), count.dtype),
-    )
-    for tile in range(start, stop):
+    centre = tl.load(centres + d)[:, None]
+    count, first = tl.zeros((BLOCK_N,), centre.dtype), tl.zeros((BLOCK_D, BLOCK_N), centre.dtype)
+    second = tl.zeros_like(first)
+    for tile in range(run[0], run[1]):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
-        shares = _shares(table, summary, pitch, k, n, HARD)
-        offsets = tl.load(columns + d[:, None] * pitch + n[None, :]) - centre
+        shares = _shares(chunk, k, n, HARD)
+        offsets = _load(chunk, d[:, None], n[None, :]) - centre
         weighted = offsets * shares[None, :]
         count, first, second = count + shares, first + weighted, second + weighted * offsets
     _add(sums + d, tl.sum(second, axis=1))
@@ -147,108 +146,48 @@ def _diagonal(
 
 @triton.jit
 def _products(
-    columns,
-    table,
-    summary,
-    pitch,
-    sums,
-    first,
-    start,
-    stop,
-    piece,
-    HEIGHT: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    HARD: tl.constexpr,
-):
+    chunk: tl.tuple, run: tl.tuple, first: tensor, sums: tensor, piece: tensor,
+    HEIGHT: constexpr, BLOCK_D: constexpr, BLOCK_K: constexpr, BLOCK_N: constexpr, HARD: constexpr,
+) -> None:  # fmt: skip
+    columns, _, _, pitch = chunk
     k, d = tl.arange(0, BLOCK_K)[:, None], piece * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    total = tl.zeros((BLOCK_K, BLOCK_D), table.dtype.element_ty)
-    for tile in range(start, stop):
+    total = tl.zeros((BLOCK_K, BLOCK_D), columns.dtype.element_ty)
+    for tile in range(run[0], run[1]):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
-        shares = _shares(table, summary, pitch, first + k, n[None, :], HARD)
+        shares = _shares(chunk, first + k, n[None, :], HARD)
         total += dot(shares, tl.load(columns + d * pitch + n[:, None], mask=d < HEIGHT, other=0))
     _add(sums + k * HEIGHT + d, total, d < HEIGHT)
 
 
 @triton.jit(
-    do_not_specialize=["batch", "n_components", "n_tiles", "pitch_tiles", "run", "own_rows"]
+    do_not_specialize=["batch", "n_components", "n_tiles", "pitch_tiles", "length", "own_rows"]
 )
 def accumulate(
-    columns, table, summary, centres, sums, batch, n_components, n_tiles, pitch_tiles, run, own_rows,
-    METHOD: tl.constexpr, HEIGHT: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, HARD: tl.constexpr, PIECES: tl.constexpr, SUM_ROWS: tl.constexpr,
-):  # fmt: skip
-    """Add to sums (splits, B, K, SUM_ROWS, HEIGHT). A split is `run` tiles of rows.
+    columns: tensor, table: tensor, summary: tensor, centres: tensor, sums: tensor,
+    batch: tensor, n_components: tensor, n_tiles: tensor, pitch_tiles: tensor, length: tensor,
+    own_rows: tensor, METHOD: constexpr, HEIGHT: constexpr, BLOCK_D: constexpr, BLOCK_K: constexpr,
+    BLOCK_N: constexpr, HARD: constexpr, PIECES: constexpr, SUM_ROWS: constexpr,
+) -> None:  # fmt: skip
+    """Add to sums (runs, B, K, SUM_ROWS, HEIGHT). A run is `length` tiles of rows.
 
     Programs that read the same rows are neighbours, so that those come from the cache.
     """
     program, pitch = tl.program_id(0), pitch_tiles.to(tl.int64) * BLOCK_N
     piece, slot = program % PIECES, (program // PIECES).to(tl.int64) * BLOCK_K
-    k, member, split = (
-        slot % n_components,
-        slot // n_components % batch,
-        slot // n_components // batch,
-    )
-    start = split.to(tl.int32) * run
-    stop = tl.minimum(start + run, n_tiles)
+    k, member = slot % n_components, slot // n_components % batch
+    start = (slot // n_components // batch).to(tl.int32) * length
+    run = start, tl.minimum(start + length, n_tiles)
     columns += member * own_rows * HEIGHT * pitch
-    table += member * n_components * pitch
-    summary += member * 3 * pitch
+    chunk = columns, table + member * n_components * pitch, summary + member * 3 * pitch, pitch
     centres += (member * n_components + k) * HEIGHT
     sums += slot * SUM_ROWS * HEIGHT
     if METHOD == "unrolled":
-        _unrolled(
-            columns, table, summary, pitch, centres, sums, k, start, stop, HEIGHT, BLOCK_N, HARD
-        )
-    elif METHOD == "tiled":
-        _tiled(
-            columns,
-            table,
-            summary,
-            pitch,
-            centres,
-            sums,
-            k,
-            start,
-            stop,
-            piece,
-            HEIGHT,
-            BLOCK_D,
-            BLOCK_N,
-            HARD,
-        )
+        _unrolled(chunk, run, k, centres, sums, HEIGHT, BLOCK_N, HARD)
     elif METHOD == "diagonal":
-        _diagonal(
-            columns,
-            table,
-            summary,
-            pitch,
-            centres,
-            sums,
-            k,
-            start,
-            stop,
-            piece,
-            HEIGHT,
-            BLOCK_D,
-            BLOCK_N,
-            HARD,
-        )
+        _diagonal(chunk, run, k, centres, sums, piece, HEIGHT, BLOCK_D, BLOCK_N, HARD)
+    elif METHOD == "products":
+        _products(chunk, run, k, sums, piece, HEIGHT, BLOCK_D, BLOCK_K, BLOCK_N, HARD)
+    elif PIECES == 1:
+        _whole(chunk, run, k, centres, sums, HEIGHT, BLOCK_N, HARD)
     else:
-        _products(
-            columns,
-            table,
-            summary,
-            pitch,
-            sums,
-            k,
-            start,
-            stop,
-            piece,
-            HEIGHT,
-            BLOCK_D,
-            BLOCK_K,
-            BLOCK_N,
-            HARD,
-        )
+        _tiled(chunk, run, k, centres, sums, piece, HEIGHT, BLOCK_D, BLOCK_N, HARD)

@@ -1,4 +1,4 @@
-"""One pass of the kernels over a block: their arguments, their scratch memory and their launches."""
+"""One pass of the kernels over a block: their arguments, scratch memory and launches."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from triton import cdiv, next_power_of_2
 
 from ..._arrays import records
 from ..._arrays.linalg import transposed
@@ -17,10 +16,19 @@ from ..._core.parameters import Components
 from ..._core.products import Products, as_products
 from ..._core.statistics import Block
 from . import moments, scores, staging
-from .shapes import ROW_MULTIPLE, Shapes, dense_shapes, diagonal_shapes, product_shapes, round_up
+from .shapes import (
+    ROW_MULTIPLE,
+    Shapes,
+    cdiv,
+    dense_shapes,
+    diagonal_shapes,
+    next_power_of_2,
+    product_shapes,
+    round_up,
+)
 
 _SCRATCH_BYTES = 2**28
-_PROGRAMS = 4096  # enough to fill any card, and fixed, so that the order of sums is too
+_WARPS = 4224  # enough to fill any card, and fixed, so that the order of sums is too
 _FEWEST_PRODUCT_COLUMNS = 5
 
 
@@ -47,21 +55,13 @@ def arrange(
         constants = _padded(products.constants, (batch, padded), -math.inf)
         model = Model(coefficients, products.origin, constants, products.origin)
     else:
-        dense = components.form is DENSE
-        shapes = (
-            dense_shapes(n_features, dtype_of(components.means))
-            if dense
-            else diagonal_shapes(n_features)
-        )
+        dense, dtype = components.form is DENSE, dtype_of(components.means)
+        shapes = dense_shapes(n_features, dtype) if dense else diagonal_shapes(n_features)
         factors = transposed(components.factors) if dense else components.factors
         factors = _padded(factors, (*factors.shape[:2], *[shapes.height] * components.form.axes))
         means = _padded(components.means, (batch, n_components, shapes.height))
-        model = Model(
-            means,
-            factors,
-            components.constants,
-            means if centres is None else _padded(centres, means.shape),
-        )
+        centres = means if centres is None else _padded(centres, means.shape)
+        model = Model(means, factors, components.constants, centres)
     return Model(*[part.contiguous() for part in records.transfer(model, place)]), shapes, products
 
 
@@ -76,10 +76,8 @@ def _padded(array: Array, shape: tuple[int, ...], value: float = 0.0) -> Array:
 class Sweep:
     def __init__(self, block: Block, model: Model, shapes: Shapes, hard: bool) -> None:
         self.block, self.model, self.shapes, self.hard = block, model, shapes, hard
-        (n_sets, n_rows, _), (self.batch, self.n_components) = (
-            block.rows.shape,
-            model.constants.shape,
-        )
+        n_sets, n_rows, _ = block.rows.shape
+        self.batch, self.n_components = model.constants.shape
         self.n_sets = self.batch if shapes.method == "products" else n_sets
         row_size = self.batch * (self.n_components + 3) + self.n_sets * (shapes.height + 1)
         n_chunks = cdiv(n_rows * row_size * model.means.element_size(), _SCRATCH_BYTES)
@@ -101,19 +99,19 @@ class Sweep:
             yield span
 
     def accumulate(self) -> tuple[Tensor, Tensor]:
-        """The sums (B, K, rows, height) that the moments kernel describes, and the log-likelihood."""
+        """The sums (B, K, rows, height) of the moments kernel, and the log-likelihood."""
         shapes, tile = self.shapes, self.shapes.moments
         each = self.batch * self.n_components // tile.BLOCK_K * shapes.pieces
         pitch_tiles = self.pitch // tile.BLOCK_N
-        run = max(cdiv(pitch_tiles, max(_PROGRAMS // each, 1)), ROW_MULTIPLE // tile.BLOCK_N)
-        sums = self._sums(
-            cdiv(pitch_tiles, run), self.batch, self.n_components, shapes.sum_rows, shapes.height
-        )
+        most_runs = max(_WARPS // (each * tile.num_warps), 1)
+        length = max(cdiv(pitch_tiles, most_runs), ROW_MULTIPLE // tile.BLOCK_N)
+        n_runs = cdiv(pitch_tiles, length)
+        sums = self._sums(n_runs, self.batch, self.n_components, shapes.sum_rows, shapes.height)
         for span in self.chunks():
             n_tiles = cdiv(span.stop - span.start, tile.BLOCK_N)
-            moments.accumulate[(cdiv(n_tiles, run) * each,)](
+            moments.accumulate[(cdiv(n_tiles, length) * each,)](
                 self.columns, self.table, self.summary, self.model.centres, sums,
-                self.batch, self.n_components, n_tiles, pitch_tiles, run, int(self.n_sets > 1),
+                self.batch, self.n_components, n_tiles, pitch_tiles, length, int(self.n_sets > 1),
                 METHOD=shapes.method, HEIGHT=shapes.height, HARD=self.hard,
                 PIECES=shapes.pieces, SUM_ROWS=shapes.sum_rows, **tile._asdict(),
             )  # fmt: skip
