@@ -6,8 +6,8 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 import gmm_accel as ga
-from gmm_accel._engines.numba.threads import thread_count
 from gmm_accel._engines.numba.vectors import REGISTER_BYTES
+from gmm_accel._engines.threads import thread_count
 
 _PACKAGES = ["numpy", "numba", "scikit-learn", "torch", "triton", "cupy-cuda12x", "cupy-cuda13x"]
 _PEERS = ["torchgmm", "pomegranate", "gmmx", "jax"]

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gmm_accel._engines.numba.threads import thread_count
+from gmm_accel._engines.threads import thread_count
 
 ROOT = Path(__file__).resolve().parents[1]
 _PYTEST = [sys.executable, "-m", "pytest", "-q"]

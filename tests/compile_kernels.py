@@ -1,4 +1,4 @@
-"""Compile every variant of the Triton kernels ahead of time, with no GPU, and print what each needs.
+"""Compile every variant of the Triton kernels with no GPU, and print what each needs.
 
 Usage: python -m tests.compile_kernels 80 90
 """
@@ -57,7 +57,7 @@ def main(capabilities):
         Launches(kernel) for kernel in (staging.stage, scores.score, moments.accumulate)
     ]
     for dtype in ("float32", "float64"):
-        for d in (2, 8, 16, 32, 128):
+        for d in (2, 8, 16, 32, 64, 128, 300):
             launch(dtype, d, 2, True, hard=False)
         for d, k in ((8, 2), (16, 32), (40, 256)):
             launch(dtype, d, k, False, hard=False)

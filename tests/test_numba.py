@@ -15,7 +15,7 @@ from llvmlite import binding
 from threadpoolctl import threadpool_info
 
 import gmm_accel as ga
-from gmm_accel._engines.numba.threads import thread_count
+from gmm_accel._engines.threads import thread_count
 from tests.helpers import blobs, plain_em, start_for
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -23,14 +23,15 @@ X = blobs(n=200_000, d=6)[0].astype("float32")
 START = start_for(X[:1000], 5)
 
 
-def covariances(n_jobs=2):
-    model = plain_em(START, n_jobs=n_jobs).fit(X)
-    assert model.engine_ == "numba"
+def covariances(n_jobs=2, engine="numba"):
+    model = plain_em(START, n_jobs=n_jobs, engine=engine).fit(X)
     return model.covariances_
 
 
-def test_the_bits_do_not_depend_on_the_threads():
-    assert all(np.array_equal(covariances(n_jobs), covariances(1)) for n_jobs in (2, 5, None))
+@pytest.mark.parametrize("engine", ["numba", "portable"])
+def test_the_bits_do_not_depend_on_the_threads(engine):
+    wanted = covariances(1, engine)
+    assert all(np.array_equal(covariances(n_jobs, engine), wanted) for n_jobs in (2, 5, None))
 
 
 def test_concurrent_callers_agree_and_leave_the_blas_threads_as_they_were():
@@ -64,7 +65,8 @@ def test_it_compiles_where_no_folder_is_writable(tmp_path):
     blocked = copy / "_engines" / "numba" / "__pycache__"
     blocked.touch()  # a file in a folder's place stops even root
     homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
-    code = "import gmm_accel as ga; print(ga.__file__, ga.GaussianMixture(engine='numba').fit([[1.], [3.]]).means_)"
+    fit = "ga.GaussianMixture(engine='numba').fit([[1.], [3.]])"
+    code = f"import gmm_accel as ga; print(ga.__file__, {fit}.means_)"
     output = subprocess.check_output(
         [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | homes, text=True
     )

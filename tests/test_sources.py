@@ -56,8 +56,10 @@ def test_batches_that_cannot_be_read_again_or_do_not_match_are_refused():
         ga.batches(X[piece] for piece in PIECES)
     spent = (X[piece] for piece in PIECES)
     for iterable, message in (
-        (lambda: spent, "same rows every time"), ([], "empty"), ([X, X[:, :2]], "Batch 1 has 2 columns"),
-    ):  # fmt: skip
+        (lambda: spent, "same rows every time"),
+        ([], "empty"),
+        ([X, X[:, :2]], "Batch 1 has 2 columns"),
+    ):
         with pytest.raises(ValueError, match=message):
             plain_em(START).fit(ga.batches(iterable))
 

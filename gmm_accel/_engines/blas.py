@@ -1,4 +1,4 @@
-"""Keeping NumPy's BLAS out of the way of the numba engine's threads.
+"""Keeping NumPy's BLAS out of the way of the engines' threads.
 
 After a threaded call, however small, its threads spin for about a tenth of a second. An M step
 between two passes would thereby halve the speed of the next pass.

@@ -1,27 +1,36 @@
 """The portable engine: the core's E step, block by block. It defines the result."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from typing import NamedTuple
+
+import numpy as np
 
 from .._arrays import records
 from .._arrays.linalg import at_least, matmul, transposed
-from .._arrays.place import Array, Place, cast, dtype_of, namespace, wants_gradient, widened
+from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, wants_gradient, widened
 from .._core import expectation
 from .._core.forms import Form
 from .._core.parameters import Components
 from .._core.products import Products, around_centres, as_products
 from .._core.statistics import Block, Statistics
 from .base import Wanted
+from .blas import serial_blas
+from .threads import Result, in_order, thread_count
 
 # Elements in one temporary: enough to fill a GPU, or few enough to stay in a CPU's cache.
 _GPU_ELEMENTS, _CPU_ELEMENTS = 2**25, 2**18
 # A product over more rows than this would lose accuracy in float32, and leave a GPU idle.
 _TILE_ROWS = 2048
-_FEWEST_ROWS = 128
+_FEWEST_ROWS = 256
+_MOST_TASKS = 32
 
 
+@dataclass(frozen=True)
 class Portable:
+    n_jobs: int | None = None
     name = "portable"
 
     def accumulate(
@@ -32,8 +41,14 @@ class Portable:
         model = records.transfer(products or components, place)
         around = None if centres is None else place.put(centres)
         cut = expectation.FITTING_CUT[dtype_of(components.means)]
-        parts = (_accumulate(tiles, model, around, cut, hard) for tiles in _tiled(block, model))
-        total = records.transfer(reduce(records.add, parts), home, home.wide)
+
+        def work(spans: list[slice]) -> Statistics:
+            pieces = (_tiled(block, span, dtype_of(model.constants)) for span in spans)
+            return reduce(records.add, (_accumulate(t, model, around, cut, hard) for t in pieces))
+
+        spans = list(_spans(block.rows.shape[1], _rows_at_once(model)))
+        total = reduce(records.add, self._shared_out(work, spans, place))
+        total = records.transfer(total, home, home.wide)
         if products is None:
             return total
         return around_centres(total, products, components.means if centres is None else centres)
@@ -42,11 +57,24 @@ class Portable:
         place, dtype = Place.of(rows), dtype_of(components.means)
         model = records.transfer(as_products(components, place.wide) or components, place)
         step, n_rows = _rows_at_once(model), rows.shape[1]
-        parts = [
-            score_at_once(rows[:, start : min(start + step, n_rows), :], model, wanted, dtype)
-            for start in range(0, n_rows, step)
-        ]
-        return place.xp.concat(parts, axis=1)
+
+        def work(spans: list[slice]) -> list[Array]:
+            return [score_at_once(rows[:, span, :], model, wanted, dtype) for span in spans]
+
+        spans = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+        return place.xp.concat(list(chain(*self._shared_out(work, spans, place))), axis=1)
+
+    def _shared_out(
+        self, work: Callable[[list[slice]], Result], spans: list[slice], place: Place
+    ) -> Iterator[Result]:
+        """Work on groups of spans. NumPy alone has no threads of its own, and gets ours."""
+        if place != HOST or len(spans) == 1:
+            yield work(spans)
+            return
+        size = -(-len(spans) // _MOST_TASKS)
+        groups = [spans[start : start + size] for start in range(0, len(spans), size)]
+        with serial_blas():
+            yield from in_order(np.errstate(all="ignore")(work), groups, thread_count(self.n_jobs))
 
 
 def score_at_once(rows: Array, model: Components | Products, wanted: Wanted, dtype: str) -> Array:
@@ -90,25 +118,26 @@ def _rows_at_once(model: Components | Products) -> int:
     return max(_FEWEST_ROWS, budget // (batch * each))
 
 
-def _tiled(block: Block, model: Components | Products) -> Iterator[_Tiles]:
-    """The block in pieces that fit the budget, each a stack of equal tiles."""
-    xp, dtype = namespace(block.rows), dtype_of(model.constants)
-    (n_sets, n_rows, n_features), step, start = block.rows.shape, _rows_at_once(model), 0
+def _spans(n_rows: int, step: int) -> Iterator[slice]:
+    """Pieces of at most `step` rows, each a whole number of equal tiles."""
+    start = 0
     while start < n_rows:
         available = min(step, n_rows - start)
-        size = min(available, _TILE_ROWS)
-        stop = start + available // size * size
-        rows = xp.reshape(block.rows[:, start:stop, :], (n_sets, -1, size, n_features))
-        columns = expectation.as_columns(xp.permute_dims(cast(rows, dtype), (1, 0, 2, 3)))
-        if block.weights is None:
-            yield _Tiles(columns, None)
-        else:
-            weights = xp.reshape(cast(block.weights[:, start:stop], dtype), (n_sets, -1, size))
-            weights = xp.permute_dims(weights, (1, 0, 2))
-            if not wants_gradient(weights):  # a weightless row may hold anything, even NaN
-                columns = xp.where(weights[..., None, :] > 0, columns, 0.0)
-            yield _Tiles(columns, weights)
-        start = stop
+        yield slice(start, start := start + available - available % min(available, _TILE_ROWS))
+
+
+def _tiled(block: Block, span: slice, dtype: str) -> _Tiles:
+    xp, (n_sets, _, n_features) = namespace(block.rows), block.rows.shape
+    size = min(span.stop - span.start, _TILE_ROWS)
+    rows = xp.reshape(block.rows[:, span, :], (n_sets, -1, size, n_features))
+    columns = expectation.as_columns(xp.permute_dims(cast(rows, dtype), (1, 0, 2, 3)))
+    if block.weights is None:
+        return _Tiles(columns, None)
+    weights = xp.reshape(cast(block.weights[:, span], dtype), (n_sets, -1, size))
+    weights = xp.permute_dims(weights, (1, 0, 2))
+    if not wants_gradient(weights):  # a weightless row may hold anything, even NaN
+        columns = xp.where(weights[..., None, :] > 0, columns, 0.0)
+    return _Tiles(columns, weights)
 
 
 def _score(columns: Array, model: Components | Products) -> tuple[Array, Array]:

@@ -43,7 +43,7 @@ def choose_engine(name: str, place: Place, size: float, n_jobs: int | None = Non
         from .numba import Numba
 
         return Numba(n_jobs)
-    return _triton() if name == "triton" else Portable()
+    return _triton() if name == "triton" else Portable(n_jobs)
 
 
 def _triton() -> Engine:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,6 @@ from .._arrays.validation import as_array, check_choice, check_number, check_wid
 from .._core.checks import check_finite, check_shapes, check_weights, upper_factors
 from .._core.covariance import CovarianceType, covariance_type_named
 from .._core.parameters import Components, Parameters
-from .._engines.blas import serial_blas
 from .._engines.selection import ENGINES
 from .._fitting.loop import Run
 from .._fitting.problem import Problem
@@ -189,7 +188,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
             )  # fmt: skip
             if not online:
                 _check_enough_rows(problem.census.n_rows, self.n_components)
-            with serial_blas() if problem.data.engine.name == "numba" else nullcontext():
+            with problem.solving():
                 yield problem
 
     def _fitted(self, problem: Problem, run: Run) -> dict[str, Any]:

@@ -133,7 +133,8 @@ class GaussianMixtureModel:
                 history.append(_triple(move.parameters, source.layout))
 
             step, stop = Step(problem.data, _rule(problem)), partial(small_change, tol / n_rows)
-            run = advance(Run.begin(start), step, stop, self.max_iter, observe=record)
+            with problem.solving():
+                run = advance(Run.begin(start), step, stop, self.max_iter, observe=record)
             diagnosis.check_survived(run, "auto")
             lost = collapsed(run.parameters, _FULL, problem.floor, 0.0, np.array([n_rows]))
             diagnosis.report_components(problem, lost[0], run.restarted[0])

@@ -1,6 +1,7 @@
 """Everything that a fit works on: the checked data, a sample of it, and the floor."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from .._core.covariance import CovarianceType
 from .._core.forms import DENSE
 from .._core.statistics import Block
 from .._engines.base import Engine
+from .._engines.blas import serial_blas
 from .._engines.marginal import Marginalising
 from .._engines.selection import choose_engine
 from .._sources.array import ArraySource
@@ -104,6 +106,11 @@ class Problem:
         dtype = self.source.layout.dtype
         absolute = absolute_floor(self.filled_sample.rows, dtype)
         return Floor.of(self.home.put(absolute), dtype, self.kind)
+
+    def solving(self) -> AbstractContextManager[None]:
+        """The context to iterate in. Where the engine has threads of its own, BLAS gets none."""
+        threaded = self.data.engine.name == "numba" or self.source.layout.place == HOST
+        return serial_blas() if threaded else nullcontext()
 
     def _engine(self, source: Source) -> Engine:
         layout, members = source.layout, self.n_sets * self.n_starts

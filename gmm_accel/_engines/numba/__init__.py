@@ -14,8 +14,8 @@ from ..._core.forms import DENSE
 from ..._core.parameters import Components
 from ..._core.statistics import Block, Statistics
 from ..base import Wanted
+from ..threads import in_order, thread_count
 from .kernels import kernel, padded_width, scratch
-from .threads import in_order, thread_count
 from .vectors import DEPTH, REGISTER_BYTES
 
 _TASK_WORK = 2**23  # the least that is worth handing to a thread, in multiply-adds
@@ -46,31 +46,18 @@ class Numba(NamedTuple):
         model, (_, n_components, n_features) = _arranged(components), components.means.shape
         around = model.means if centres is None else _padded(HOST.put(centres))
         limits = np.array([[FITTING_CUT[dtype], FARTHEST[dtype]]], dtype)
-        run, workspace, padded = (
-            kernel("accumulate", dtype),
-            _workspace(components),
-            around.shape[-1],
-        )
+        run, workspace = kernel("accumulate", dtype), _workspace(components)
+        padded = around.shape[-1]
         second = (n_components, padded, padded) if dense else (1, n_components, padded)
         shapes = (n_components, DEPTH), (n_components, padded), second, (DEPTH,)
 
         def work(task: _Task) -> Statistics:
             members, rows = task.members, task.part_of(block.rows, dtype)
             weights = limits[:0] if block.weights is None else task.part_of(block.weights, dtype)
-            sums = Statistics(
-                *[np.zeros((members.stop - members.start, *shape)) for shape in shapes]
-            )
-            run(
-                rows,
-                weights,
-                *[part[members] for part in (*model, around)],
-                limits,
-                dense,
-                hard,
-                workspace(get_ident()),
-                *sums,
-            )
-            return sums
+            sums = [np.zeros((members.stop - members.start, *shape)) for shape in shapes]
+            own = [part[members] for part in (*model, around)]
+            run(rows, weights, *own, limits, dense, hard, workspace(get_ident()), *sums)
+            return Statistics(*sums)
 
         tasks, groups = _tasks(block.rows, components), []
         for task, sums in zip(tasks, in_order(work, tasks, thread_count(self.n_jobs)), strict=True):
@@ -85,11 +72,8 @@ class Numba(NamedTuple):
         dtype, model = dtype_of(components.means), _arranged(components)
         (batch, n_components), n_rows = components.constants.shape, rows.shape[1]
         limits = np.array([[SCORING_CUT[dtype], FARTHEST[dtype]]], dtype)
-        run, workspace, dense = (
-            kernel("score", dtype),
-            _workspace(components),
-            components.form is DENSE,
-        )
+        run, workspace = kernel("score", dtype), _workspace(components)
+        dense = components.form is DENSE
         results = {  # the kernel skips those that are empty
             "log_density": np.empty((batch, n_rows * (wanted == "log_density")), dtype),
             "labels": np.empty((batch, n_rows * (wanted == "labels")), np.int64),
@@ -100,14 +84,8 @@ class Numba(NamedTuple):
 
         def work(task: _Task) -> None:
             outputs = [result[task] for result in results.values()]
-            run(
-                task.part_of(rows, dtype),
-                *[part[task.members] for part in model],
-                limits,
-                dense,
-                workspace(get_ident()),
-                *outputs,
-            )
+            own = [part[task.members] for part in model]
+            run(task.part_of(rows, dtype), *own, limits, dense, workspace(get_ident()), *outputs)
 
         list(in_order(work, _tasks(rows, components), thread_count(self.n_jobs)))
         return Place.of(rows).put(results[wanted])
@@ -123,9 +101,7 @@ def _arranged(components: Components) -> Components:
     """The components as the kernels take them."""
     means, factors, constants = map(HOST.put, components)
     factors = factors.mT if components.form is DENSE else (factors + 0 * means)[:, None]
-    return Components(
-        _padded(means), np.ascontiguousarray(factors), np.ascontiguousarray(constants)
-    )
+    return Components(_padded(means), *map(np.ascontiguousarray, (factors, constants)))
 
 
 def _trimmed(sums: Statistics, n_features: int, dense: bool) -> Statistics:
@@ -136,12 +112,8 @@ def _trimmed(sums: Statistics, n_features: int, dense: bool) -> Statistics:
         second = np.where(np.tri(n_features, dtype=bool), lower, lower.mT)
     else:
         second = second[:, 0]
-    return Statistics(
-        sums.counts.sum(axis=-1),
-        sums.first[..., :n_features],
-        second,
-        sums.log_likelihood.sum(axis=-1),
-    )
+    counts, log_likelihood = sums.counts.sum(axis=-1), sums.log_likelihood.sum(axis=-1)
+    return Statistics(counts, sums.first[..., :n_features], second, log_likelihood)
 
 
 def _workspace(components: Components) -> Callable[[int], tuple[np.ndarray, ...]]:
@@ -151,17 +123,17 @@ def _workspace(components: Components) -> Callable[[int], tuple[np.ndarray, ...]
     """
     (_, n_components, n_features), dtype = components.means.shape, dtype_of(components.means)
     pack_bytes = DEPTH * REGISTER_BYTES
-    row_bytes = min(2048, max(1024, 2**17 // (n_components + 2 * n_features)))
+    room = 2**17 if components.form is DENSE else 2**19  # dense factors want the cache too
+    row_bytes = min(2048, max(1024, room // (n_components + 2 * n_features)))
     size = round(row_bytes / pack_bytes) * pack_bytes // np.dtype(dtype).itemsize
     return cache(lambda thread: scratch(n_components, n_features, size, dtype))
 
 
 def _tasks(rows: Array, components: Components) -> list[_Task]:
-    """Equal tasks, cut by the sizes alone, so that the order of sums never depends on the threads."""
+    """Equal tasks, cut by the sizes alone, so that the threads never change the order of sums."""
     (batch, n_components, n_features), n_rows = components.means.shape, rows.shape[1]
-    row_work = n_components * (
-        n_features * (n_features + 4 if components.form is DENSE else 4) + 32
-    )
+    column_work = n_features + 4 if components.form is DENSE else 4
+    row_work = n_components * (n_features * column_work + 32)
 
     def pieces(most: float) -> int:
         return 1 << (int(min(max(most, 1), _MOST_TASKS)).bit_length() - 1)

@@ -45,31 +45,43 @@ def padded_width(n_features: int) -> int:
 
 @stage
 def _distances(
-    tile: Matrix,
-    width: int,
-    means: Matrix,
-    factors: np.ndarray,
-    dense: bool,
-    offsets: Matrix,
-    table: Matrix,
-) -> None:
+    tile: Matrix, width: int, means: Matrix, factors: np.ndarray, dense: bool,
+    offsets: Matrix, table: Matrix,
+) -> None:  # fmt: skip
     if dense:
         for k in range(means.shape[0]):
-            stages.score_dense(
-                tile, width, means, k, factors[min(k, factors.shape[0] - 1)], offsets, table
-            )
+            lower = factors[min(k, factors.shape[0] - 1)]
+            stages.score_dense(tile, width, means, k, lower, offsets, table)
     else:
         stages.score_diagonal(tile, width, means, factors[0], table)
 
 
+@stage
+def _dense_moments(
+    work: Any, width: int, d: int, centres: Matrix,
+    counts: Matrix, first: Matrix, second: np.ndarray,
+) -> None:  # fmt: skip
+    """Each component's moments, over the rows alone that it has a share in if those are few."""
+    tile, few, scaled, table, summary, roots, offsets, indices = work
+    for k in range(table.shape[0]):
+        alive = stages.weigh(table, k, width, summary, roots, counts)
+        if alive == 0:
+            continue
+        source, used = tile, width
+        # Picking a row out costs about as much as the moments of 64 more columns.
+        if alive * (d + 64) < (width - offsets.shape[1]) * (d - 4):
+            source, used = few, stages.compact(tile, width, d, roots, indices, few)
+        stages.moments_dense(source, used, d, roots, centres, k, scaled, first, second[k])
+
+
 def _accumulate(sources: int) -> Any:
     def accumulate(
-        rows: np.ndarray, weights: Matrix, means: np.ndarray, factors: np.ndarray, constants: Matrix,
-        centres: np.ndarray, limits: Matrix, dense: bool, hard: bool, work: Any,
+        rows: np.ndarray, weights: Matrix, means: np.ndarray, factors: np.ndarray,
+        constants: Matrix, centres: np.ndarray, limits: Matrix, dense: bool, hard: bool, work: Any,
         counts: np.ndarray, first: np.ndarray, second: np.ndarray, log_likelihood: Matrix,
     ) -> int:  # fmt: skip
-        (n_sets, n_rows, n_features), (batch, n_components) = rows.shape, constants.shape
-        tile, few, scaled, table, summary, roots, offsets, indices = work
+        (n_sets, n_rows, d), batch = rows.shape, constants.shape[0]
+        tile, _, _, table, summary, _, offsets, _ = work
         pack, size = offsets.shape[1], tile.shape[1] - lanes(tile)
         for start in range(0, n_rows, size):
             count = min(size, n_rows - start)
@@ -81,33 +93,11 @@ def _accumulate(sources: int) -> Any:
                 _distances(tile, width, means[b], factors[b], dense, offsets, table)
                 stages.normalise(table, width, constants[b : b + 1], limits, hard, summary)
                 stages.add_log_likelihood(summary, width, log_likelihood[b : b + 1])
-                for k in range(n_components):
-                    alive = stages.weigh(table, k, width, summary, roots, counts[b])
-                    if alive == 0:
-                        continue
-                    source, used = tile, width
-                    # Picking a row out costs about as much as the moments of 64 more columns.
-                    if dense and alive * (n_features + 64) < (width - pack) * (n_features - 4):
-                        source, used = (
-                            few,
-                            stages.compact(tile, width, n_features, roots, indices, few),
-                        )
-                    if dense:
-                        stages.moments_dense(
-                            source,
-                            used,
-                            n_features,
-                            roots,
-                            centres[b],
-                            k,
-                            scaled,
-                            first[b],
-                            second[b, k],
-                        )
-                    else:
-                        stages.moments_diagonal(
-                            source, used, n_features, roots, centres[b], k, first[b], second[b, 0]
-                        )
+                if dense:
+                    _dense_moments(work, width, d, centres[b], counts[b], first[b], second[b])
+                else:
+                    sums = counts[b], first[b], second[b, 0]
+                    stages.moments_diagonal(tile, width, d, table, summary, centres[b], *sums)
         return sources
 
     return accumulate
@@ -121,6 +111,7 @@ def _score(sources: int) -> Any:
         (n_sets, n_rows, _), (batch, n_components) = rows.shape, constants.shape
         tile, _, _, table, summary, _, offsets, _ = work
         pack, size = offsets.shape[1], tile.shape[1] - lanes(tile)
+        hard = labels.size > 0
         for n in range(size):
             summary[WEIGHT, n] = 1
         for start in range(0, n_rows, size):
@@ -130,9 +121,7 @@ def _score(sources: int) -> Any:
                 if b < n_sets:
                     stages.load_tile(rows[b], start, count, width, tile)
                 _distances(tile, width, means[b], factors[b], dense, offsets, table)
-                stages.normalise(
-                    table, width, constants[b : b + 1], limits, labels.size > 0, summary
-                )
+                stages.normalise(table, width, constants[b : b + 1], limits, hard, summary)
                 for n in range(count if log_density.size else 0):
                     log_density[b, start + n] = summary[LOG_DENSITY, n]
                 for n in range(count if labels.size else 0):
@@ -158,17 +147,8 @@ def kernel(name: str, dtype: str) -> Any:
     work = types.Tuple([*[real[:, ::1]] * 7, types.uint32[::1]])
     if name == "accumulate":
         totals = [types.Array(wide, ndim, "C") for ndim in (3, 3, 4, 2)]
-        arguments = (
-            given(3, "A"),
-            given(2, "A"),
-            *model,
-            given(3),
-            given(2),
-            flag,
-            flag,
-            work,
-            *totals,
-        )
+        block = given(3, "A"), given(2, "A")
+        arguments = *block, *model, given(3), given(2), flag, flag, work, *totals
     else:
         results = real[:, :], types.int64[:, :], real[:, :, :]
         arguments = given(3, "A"), *model, given(2), flag, work, *results

@@ -41,10 +41,8 @@ def load_tile(rows: Matrix, start: int, count: int, width: int, tile: Matrix) ->
     """Transpose `count` rows into the tile."""
     for first in range(0, count, 64):  # so few that they stay in the nearest cache
         for d in range(rows.shape[1]):
-            source, target = (
-                rows[start + first : start + min(first + 64, count), d],
-                tile[d, first:],
-            )
+            source = rows[start + first : start + min(first + 64, count), d]
+            target = tile[d, first:]
             for n in range(source.shape[0]):
                 target[n] = source[n]
     for d in range(rows.shape[1]):
@@ -135,9 +133,8 @@ def normalise(
         top, label, total = spread(table, -np.inf), zero, zero
         for k in range(table.shape[0]):
             distance = load(table, k, n)
-            score = load_value(constants, 0, k) - half * if_greater(
-                farthest, distance, distance, farthest
-            )
+            distance = if_greater(farthest, distance, distance, farthest)
+            score = load_value(constants, 0, k) - half * distance
             store(table, k, n, score)
             top = if_greater(score, top, score, top)
         if hard:
@@ -198,40 +195,34 @@ def compact(
 
 @stage
 def moments_diagonal(
-    tile: Matrix,
-    width: int,
-    n_features: int,
-    roots: Matrix,
-    centres: Matrix,
-    k: int,
-    first: Matrix,
-    second: Matrix,
-) -> None:
-    for n in range(0, width, DEPTH * lanes(tile)):
-        store(roots, 0, n, load(roots, 0, n) * load(roots, 0, n))
+    tile: Matrix, width: int, n_features: int, table: Matrix, summary: Matrix, centres: Matrix,
+    counts: Matrix, first: Matrix, second: Matrix,
+) -> None:  # fmt: skip
+    """Add to every component's moments, a few columns at a time so that those stay in cache."""
+    zero = spread(tile, 0)
+    for k in range(table.shape[0]):
+        total = zero
+        for n in range(0, width, DEPTH * lanes(tile)):
+            root = load(table, k, n) * load(summary, SCALE, n)
+            store(table, k, n, root * root)
+            total = fma(root, root, total)
+        add_sums(counts, k, 0, total)
     for d in range(0, n_features, DEPTH):
-        centre = load_values(centres, k, d)
-        a = b = spread(tile, 0)
-        for n in range(0, width, lanes(tile)):
-            offset = load_down(tile, d, n) - centre
-            weighted = offset * load_repeated(roots, 0, n)
-            a, b = a + weighted, fma(weighted, offset, b)
-        add_sums(first, k, d, a)
-        add_sums(second, k, d, b)
+        for k in range(table.shape[0]):
+            centre, a, b = load_values(centres, k, d), zero, zero
+            for n in range(0, width, lanes(tile)):
+                offset = load_down(tile, d, n) - centre
+                weighted = offset * load_repeated(table, k, n)
+                a, b = a + weighted, fma(weighted, offset, b)
+            add_sums(first, k, d, a)
+            add_sums(second, k, d, b)
 
 
 @stage
 def moments_dense(
-    tile: Matrix,
-    width: int,
-    n_features: int,
-    roots: Matrix,
-    centres: Matrix,
-    k: int,
-    scaled: Matrix,
-    first: Matrix,
-    second: Matrix,
-) -> None:
+    tile: Matrix, width: int, n_features: int, roots: Matrix, centres: Matrix, k: int,
+    scaled: Matrix, first: Matrix, second: Matrix,
+) -> None:  # fmt: skip
     """Add to the first moment, and to the lower triangle of the second in blocks of 4 × DEPTH."""
     zero = spread(tile, 0)
     for d in range(0, n_features, DEPTH):

@@ -69,9 +69,8 @@ def _address(
 
 
 def _shuffle(builder: Any, left: Any, right: Any, indices: Any) -> Any:
-    return builder.shuffle_vector(
-        left, right, ir.Constant(ir.VectorType(_INDEX, len(indices)), list(indices))
-    )
+    mask = ir.Constant(ir.VectorType(_INDEX, len(indices)), list(indices))
+    return builder.shuffle_vector(left, right, mask)
 
 
 def _splat(builder: Any, pack: Pack, scalar: Any) -> Any:
@@ -87,17 +86,15 @@ def _llvm(builder: Any, name: str, *operands: Any) -> Any:
     vector = operands[0].type
     suffix = f"v{vector.count}{vector.element.intrinsic_name}"
     kind = ir.FunctionType(vector, [vector] * len(operands))
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}"), operands
-    )
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
+    return builder.call(function, operands)
 
 
 @intrinsic
 def lanes(_: Any, array: Any) -> Any:
     """Elements of the array's dtype in one register."""
-    return types.intp(array), lambda context, *_: context.get_constant(
-        types.intp, Pack(array.dtype).lanes
-    )
+    count = Pack(array.dtype).lanes
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
 
 @intrinsic
@@ -119,9 +116,8 @@ def _loader(load: Callable[..., Any]) -> Any:
 
         def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             def read(kind: Any, down: int = 0) -> Any:
-                return builder.load(
-                    _address(context, builder, signature, values, kind, down), align=1
-                )
+                address = _address(context, builder, signature, values, kind, down)
+                return builder.load(address, align=1)
 
             return load(builder, pack, read)
 
@@ -164,11 +160,11 @@ def load_values(builder: Any, pack: Pack, read: Any) -> Any:
 
 
 def _stacked(builder: Any, pack: Pack, registers: list[Any]) -> Any:
-    halves = [
+    low, high = [
         _shuffle(builder, registers[i], registers[min(i + 1, DEPTH - 1)], range(2 * pack.lanes))
         for i in (0, 2)
     ]
-    return _shuffle(builder, *halves, range(pack.llvm.count))
+    return _shuffle(builder, low, high, range(pack.llvm.count))
 
 
 def _registers(builder: Any, pack: Pack, value: Any) -> list[Any]:
@@ -212,10 +208,8 @@ def add_sums(_: Any, totals: Any, row: Any, column: Any, pack: Any) -> Any:
         total = _shuffle(builder, *sums, range(4)) if run == 1 else fold(*sums, run, 4 * run)
         while (run := run // 2) > 1:
             total = fold(total, total, run, 4 * run)
-        total, wide = (
-            _shuffle(builder, total, total, range(DEPTH)),
-            ir.VectorType(ir.DoubleType(), DEPTH),
-        )
+        total = _shuffle(builder, total, total, range(DEPTH))
+        wide = ir.VectorType(ir.DoubleType(), DEPTH)
         address = _address(context, builder, signature, values, wide)
         total = total if total.type == wide else builder.fpext(total, wide)
         builder.store(builder.fadd(builder.load(address, align=1), total), address, align=1)
@@ -244,9 +238,7 @@ def _unary(compute: Callable[..., Any]) -> Any:
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a · b + c"""
-    return a(a, b, c), lambda context, builder, signature, values: _llvm(
-        builder, "fmuladd", *values
-    )
+    return a(a, b, c), lambda context, builder, _, values: _llvm(builder, "fmuladd", *values)
 
 
 @intrinsic
@@ -262,22 +254,17 @@ def if_greater(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        return a(a, b), lambda context, builder, signature, values: getattr(builder, instruction)(
-            *values
-        )
+        return a(a, b), lambda context, builder, _, values: getattr(builder, instruction)(*values)
 
     @overload(operation, inline="always")
     def _(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
         return (lambda a, b: apply(a, b)) if isinstance(a, Pack) and a == b else None
 
 
-for _pair in (
-    (operator.add, "fadd"),
-    (operator.sub, "fsub"),
-    (operator.mul, "fmul"),
-    (operator.truediv, "fdiv"),
-):
-    _define(*_pair)
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 @_unary
@@ -295,29 +282,23 @@ def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
 def _layout(pack: Pack) -> tuple[Any, int, int]:
     """The integer vector of a pack's bits, its mantissa's width and its exponent's bias."""
     limits = np.finfo(pack.dtype.name)
-    return (
-        ir.VectorType(ir.IntType(limits.bits), pack.llvm.count),
-        int(limits.nmant),
-        limits.maxexp - 1,
-    )
+    bits = ir.VectorType(ir.IntType(limits.bits), pack.llvm.count)
+    return bits, int(limits.nmant), limits.maxexp - 1
 
 
 @_unary
 def exp(builder: Any, pack: Pack, x: Any) -> Any:
-    """exp(x) = 2ⁿ exp(r), with Taylor's series for |r| ≤ ½ log 2. The result must be a normal number."""
+    """exp(x) = 2ⁿ exp(r), by Taylor's series for |r| ≤ ½ log 2, where the result is normal."""
     bits, mantissa, bias = _layout(pack)
     # Adding this rounds to a whole number, and leaves n + bias in the lowest bits.
     rounder = _all(x.type, 1.5 * 2**mantissa + bias)
     shifted = _llvm(builder, "fmuladd", x, _all(x.type, 1 / math.log(2)), rounder)
-    n, coarse = (
-        builder.fsub(shifted, rounder),
-        355 / 512,
-    )  # few enough bits that n · coarse is exact
+    n = builder.fsub(shifted, rounder)
+    coarse = 355 / 512  # few enough bits that n · coarse is exact
     for part in (coarse, float(Decimal(2).ln() - Decimal(coarse))):
         x = _llvm(builder, "fmuladd", n, _all(x.type, -part), x)
-    series = _polynomial(
-        builder, x, [1 / math.factorial(i) for i in range(7 if mantissa < 52 else 13)]
-    )
+    terms = [1 / math.factorial(i) for i in range(7 if mantissa < 52 else 13)]
+    series = _polynomial(builder, x, terms)
     power = builder.shl(builder.bitcast(shifted, bits), _all(bits, mantissa))
     return builder.fmul(series, builder.bitcast(power, x.type))
 

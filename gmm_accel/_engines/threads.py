@@ -1,4 +1,4 @@
-"""A thread pool for serial kernels. Numba's own is unsafe under fork and concurrent callers."""
+"""A thread pool for serial work. Numba's own is unsafe under fork and concurrent callers."""
 
 import os
 from collections import deque
