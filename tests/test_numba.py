@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -86,3 +87,17 @@ def test_the_contract_holds_with_narrower_vectors(cpu, features, tmp_path):
         command, cwd=ROOT, env=os.environ | target, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.skipif(not binding.get_host_cpu_features().get("avx2"), reason="needs AVX2")
+def test_avx2_sums_stay_in_whole_registers(tmp_path):
+    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+    code = (
+        "from gmm_accel._engines.numba import kernels, stages;"
+        "kernels.kernel('score', 'float32');"
+        "print(*stages.score_dense.inspect_asm().values())"
+    )
+    environment = os.environ | target | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assembly = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert re.search(r"vfmadd\d+ps.*ymm", assembly)
+    assert not re.search("vinsertps", assembly), "vectors are put together from scalars"

@@ -1,12 +1,13 @@
 """Vector primitives for the kernels, as wide as the host's registers.
 
 A `Pack` is `DEPTH` registers that are treated as one value, so that each operation keeps several
-independent chains busy. Arrays are C-contiguous matrices, and no bound is checked.
+independent chains busy. It is an array of vectors, because LLVM breaks one long vector into scalars
+unless its length is a power of two. Matrices are C-contiguous, and no bound is checked.
 """
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -44,7 +45,7 @@ class Pack(types.Type):
 
     @property
     def llvm(self) -> Any:
-        return ir.VectorType(self.element, DEPTH * self.lanes)
+        return ir.ArrayType(self.register, DEPTH)
 
     @property
     def register(self) -> Any:
@@ -57,15 +58,20 @@ class _PackModel(models.PrimitiveModel):
         super().__init__(manager, pack, pack.llvm)
 
 
+def _packed(builder: Any, registers: Iterable[Any]) -> Any:
+    return cgutils.pack_array(builder, list(registers))
+
+
 def _address(
-    context: Any, builder: Any, signature: Any, values: Any, to: Any, down: int = 0
+    context: Any, builder: Any, signature: Any, values: Any, to: Any, down: int = 0, along: int = 0
 ) -> Any:
-    """A pointer to a `to` at ``matrix[row + down, column]``, the first three arguments."""
+    """A pointer to the `along`th `to` from ``matrix[row + down, column]``, the first arguments."""
     matrix = context.make_array(signature.args[0])(context, builder, values[0])
     row, column = (context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2))
     width = builder.extract_value(matrix.shape, 1)
     offset = builder.add(builder.mul(builder.add(row, row.type(down)), width), column)
-    return builder.bitcast(builder.gep(matrix.data, [offset]), to.as_pointer())
+    first = builder.bitcast(builder.gep(matrix.data, [offset]), to.as_pointer())
+    return builder.gep(first, [_INDEX(along)])
 
 
 def _shuffle(builder: Any, left: Any, right: Any, indices: Any) -> Any:
@@ -74,8 +80,8 @@ def _shuffle(builder: Any, left: Any, right: Any, indices: Any) -> Any:
 
 
 def _splat(builder: Any, pack: Pack, scalar: Any) -> Any:
-    single = builder.insert_element(ir.Constant(pack.llvm, None), scalar, _INDEX(0))
-    return _shuffle(builder, single, single, [0] * pack.llvm.count)
+    single = builder.insert_element(ir.Constant(pack.register, None), scalar, _INDEX(0))
+    return _shuffle(builder, single, single, [0] * pack.lanes)
 
 
 def _all(vector: Any, value: float) -> Any:
@@ -103,7 +109,8 @@ def spread(_: Any, array: Any, value: Any) -> Any:
     pack = Pack(array.dtype)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _splat(builder, pack, context.cast(builder, values[1], value, pack.dtype))
+        scalar = context.cast(builder, values[1], value, pack.dtype)
+        return _packed(builder, [_splat(builder, pack, scalar)] * DEPTH)
 
     return pack(array, value), build
 
@@ -115,11 +122,11 @@ def _loader(load: Callable[..., Any]) -> Any:
         pack = Pack(matrix.dtype)
 
         def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            def read(kind: Any, down: int = 0) -> Any:
-                address = _address(context, builder, signature, values, kind, down)
+            def read(kind: Any, **shift: int) -> Any:
+                address = _address(context, builder, signature, values, kind, **shift)
                 return builder.load(address, align=1)
 
-            return load(builder, pack, read)
+            return _packed(builder, load(builder, pack, read))
 
         return pack(matrix, row, column), build
 
@@ -130,64 +137,48 @@ def _loader(load: Callable[..., Any]) -> Any:
 @_loader
 def load(builder: Any, pack: Pack, read: Any) -> Any:
     """A whole pack along one row."""
-    return read(pack.llvm)
+    return [read(pack.register, along=i) for i in range(DEPTH)]
 
 
 @_loader
 def load_value(builder: Any, pack: Pack, read: Any) -> Any:
     """One element, in every lane."""
-    return _splat(builder, pack, read(pack.element))
+    return [_splat(builder, pack, read(pack.element))] * DEPTH
 
 
 @_loader
 def load_repeated(builder: Any, pack: Pack, read: Any) -> Any:
     """One register along a row, `DEPTH` times."""
-    register = read(pack.register)
-    return _shuffle(builder, register, register, [*range(pack.lanes)] * DEPTH)
+    return [read(pack.register)] * DEPTH
 
 
 @_loader
 def load_down(builder: Any, pack: Pack, read: Any) -> Any:
     """One register from each of `DEPTH` successive rows."""
-    return _stacked(builder, pack, [read(pack.register, down) for down in range(DEPTH)])
+    return [read(pack.register, down=i) for i in range(DEPTH)]
 
 
 @_loader
 def load_values(builder: Any, pack: Pack, read: Any) -> Any:
     """`DEPTH` successive elements, each in all lanes of its own register."""
-    values = read(ir.VectorType(pack.element, DEPTH))
-    return _shuffle(builder, values, values, np.repeat(range(DEPTH), pack.lanes).tolist())
+    return [_splat(builder, pack, read(pack.element, along=i)) for i in range(DEPTH)]
 
 
-def _stacked(builder: Any, pack: Pack, registers: list[Any]) -> Any:
-    low, high = [
-        _shuffle(builder, registers[i], registers[min(i + 1, DEPTH - 1)], range(2 * pack.lanes))
-        for i in (0, 2)
-    ]
-    return _shuffle(builder, low, high, range(pack.llvm.count))
+def _storer(direction: str) -> Any:
+    """An intrinsic ``(matrix, row, column, pack)`` that lays the registers "along" or "down"."""
+
+    def store(_: Any, matrix: Any, row: Any, column: Any, pack: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            for i, register in enumerate(cgutils.unpack_tuple(builder, values[3])):
+                to = _address(context, builder, signature, values, pack.register, **{direction: i})
+                builder.store(register, to, align=1)
+
+        return types.void(matrix, row, column, pack), build
+
+    return intrinsic(store)
 
 
-def _registers(builder: Any, pack: Pack, value: Any) -> list[Any]:
-    starts = range(0, pack.llvm.count, pack.lanes)
-    return [_shuffle(builder, value, value, range(start, start + pack.lanes)) for start in starts]
-
-
-@intrinsic
-def store(_: Any, matrix: Any, row: Any, column: Any, pack: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[3], _address(context, builder, signature, values, pack.llvm), align=1)
-
-    return types.void(matrix, row, column, pack), build
-
-
-@intrinsic
-def store_down(_: Any, matrix: Any, row: Any, column: Any, pack: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        for down, register in enumerate(_registers(builder, pack, values[3])):
-            address = _address(context, builder, signature, values, pack.register, down)
-            builder.store(register, address, align=1)
-
-    return types.void(matrix, row, column, pack), build
+store, store_down = _storer("along"), _storer("down")
 
 
 @intrinsic
@@ -201,7 +192,7 @@ def add_sums(_: Any, totals: Any, row: Any, column: Any, pack: Any) -> Any:
             halves = (_shuffle(builder, left, right, [i + up for i in low]) for up in (0, run // 2))
             return builder.fadd(*halves)
 
-        parts, run = _registers(builder, pack, values[3]), pack.lanes
+        parts, run = cgutils.unpack_tuple(builder, values[3]), pack.lanes
         parts += parts[-1:] * (4 - DEPTH)
         sums = fold(parts[0], parts[1], run, 2 * run), fold(parts[2], parts[3], run, 2 * run)
         run //= 2
@@ -220,16 +211,29 @@ def add_sums(_: Any, totals: Any, row: Any, column: Any, pack: Any) -> Any:
 @intrinsic
 def count_nonzero(_: Any, pack: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        mask = builder.fcmp_unordered("!=", values[0], _all(pack.llvm, 0.0))
-        count = builder.ctpop(builder.bitcast(mask, ir.IntType(pack.llvm.count)))
-        return count if pack.llvm.count == 64 else builder.zext(count, ir.IntType(64))
+        total, zero = ir.IntType(64)(0), _all(pack.register, 0.0)
+        for register in cgutils.unpack_tuple(builder, values[0]):
+            mask = builder.fcmp_unordered("!=", register, zero)
+            bits = builder.zext(builder.bitcast(mask, ir.IntType(pack.lanes)), total.type)
+            total = builder.add(total, builder.ctpop(bits))
+        return total
 
     return types.int64(pack), build
 
 
+def _each(compute: Callable[..., Any]) -> Callable[..., Any]:
+    """Builds an operation on packs from ``compute(builder, *registers)``."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = zip(*(cgutils.unpack_tuple(builder, value) for value in values), strict=True)
+        return _packed(builder, (compute(builder, *registers) for registers in operands))
+
+    return build
+
+
 def _unary(compute: Callable[..., Any]) -> Any:
     def typed(_: Any, x: Any) -> Any:
-        return x(x), lambda context, builder, signature, values: compute(builder, x, *values)
+        return x(x), _each(lambda builder, register: compute(builder, x, register))
 
     typed.__name__ = compute.__name__
     return intrinsic(typed)
@@ -238,23 +242,23 @@ def _unary(compute: Callable[..., Any]) -> Any:
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a · b + c"""
-    return a(a, b, c), lambda context, builder, _, values: _llvm(builder, "fmuladd", *values)
+    return a(a, b, c), _each(lambda builder, *registers: _llvm(builder, "fmuladd", *registers))
 
 
 @intrinsic
 def if_greater(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
     """`yes` in the lanes where a > b, and `no` in the others."""
 
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *values[:2]), *values[2:])
+    def choose(builder: Any, *registers: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *registers[:2]), *registers[2:])
 
-    return a(a, b, yes, no), build
+    return a(a, b, yes, no), _each(choose)
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        return a(a, b), lambda context, builder, _, values: getattr(builder, instruction)(*values)
+        return a(a, b), _each(lambda builder, x, y: getattr(builder, instruction)(x, y))
 
     @overload(operation, inline="always")
     def _(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
@@ -280,9 +284,9 @@ def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
 
 
 def _layout(pack: Pack) -> tuple[Any, int, int]:
-    """The integer vector of a pack's bits, its mantissa's width and its exponent's bias."""
+    """The integer vector of a register's bits, its mantissa's width and its exponent's bias."""
     limits = np.finfo(pack.dtype.name)
-    bits = ir.VectorType(ir.IntType(limits.bits), pack.llvm.count)
+    bits = ir.VectorType(ir.IntType(limits.bits), pack.lanes)
     return bits, int(limits.nmant), limits.maxexp - 1
 
 
