@@ -47,11 +47,14 @@ class Layout(NamedTuple):
         return 2**26 if self.place.is_gpu else 2**22
 
     def blocks(self, rows: Array, weights: Array | None) -> Iterator[Block]:
-        """Rows (G, N, D) in pieces of bounded size, each moved to the place of the work."""
+        """Rows (G, N, D) in pieces of bounded size, each moved to the place of the work.
+
+        The pieces are equal, because a short last one would leave threads idle.
+        """
         n_sets, n_rows, n_features = rows.shape
-        step = max(1, self.block_elements // (n_sets * n_features))
-        for start in range(0, n_rows, step):
-            span = slice(start, min(start + step, n_rows))
+        count = -(-n_rows // max(1, self.block_elements // (n_sets * n_features)))
+        for piece in range(count):
+            span = slice(n_rows * piece // count, n_rows * (piece + 1) // count)
             yield self.moved(Block(rows[:, span, :], None if weights is None else weights[:, span]))
 
     def moved(self, block: Block) -> Block:
