@@ -42,6 +42,8 @@ def main() -> None:
     if arguments.docs:
         return update_docs(json.loads(arguments.docs.read_text()))
     usual = [name for name, c in CONTENDERS.items() if c.device == "cuda" or not arguments.gpu]
+    if arguments.quick and not arguments.gpu:
+        usual.remove("reference")  # it would take a quarter of the time
     names = arguments.contender or usual
     absent = {name: why for name in names if (why := CONTENDERS[name].absence())}
     if arguments.gpu and absent:
@@ -67,7 +69,7 @@ def pytest_options(arguments: argparse.Namespace) -> list[str]:
     brief = "test_main and float32 and not photograph"
     chosen = arguments.k or (brief if arguments.quick or arguments.compare else "")
     if arguments.quick:
-        return ["-k", chosen, "--seconds=0.1", "--limit=15"]
+        return ["-k", chosen, "--seconds=0.1", "--limit=12"]
     return ["-k", chosen, f"--seconds={0.3 if arguments.gpu else 2}"]
 
 

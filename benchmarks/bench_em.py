@@ -38,6 +38,7 @@ def time_em(case: Case, workload: Workload, dtype: str, passes: int) -> None:
     predict = short()
     once = case.seconds(short)
     whole = case.benchmark(long, once * passes / 2)
+    once = min(once, case.seconds(short))  # a hiccup in it would flatter the difference
     iteration = (whole - once) / (passes - 1)
     n, d, k = workload[1:4]
     flops = 2 * n * k * d * (d + 1 if workload.kind == "full" else 4)
