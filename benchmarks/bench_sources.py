@@ -44,9 +44,9 @@ def test_dask_workers(case: Case) -> None:
     def seconds(workers: int, timer: Any) -> float:
         options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with distributed.Client(n_workers=workers, **options) as client:
-            rows = da.from_array(X, chunks=(len(X) // 4, -1)).persist()
-            distributed.wait(rows)
-            client.rebalance()
+            parts, shape = client.scatter(np.split(X, 4)), (len(X) // 4, X.shape[1])  # evenly
+            rows = da.concatenate([da.from_delayed(part, shape, X.dtype) for part in parts])
+            rows = rows.persist()
             fit = fitting(rows, LARGE, start)
             fit()
             return timer(fit)

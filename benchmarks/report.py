@@ -76,7 +76,7 @@ def _main_tables(records: list[Record], heading: str) -> list[str]:
             parts += [f"{heading} {title}, {dtype}, in ms", _by_workload(some, key)]
         parts.append(f"{heading} A fit's extra memory, {dtype}, in MB")
         parts.append(_by_workload(some, "memory", 1))
-    for peak in select(records, suite="matrix_product", status="ok"):
+    for peak in select(records, suite="matrix_product", status="ok") if main else ():
         ours = select(main, contender=peak["contender"], dtype="float32", status="ok")
         shares = [f"{record['gflops'] / peak['gflops']:.0%}" for record in ours]
         title = f"{heading} Share of the float32 matrix product rate, {peak['gflops']:,.0f} GFLOP/s"

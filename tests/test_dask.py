@@ -68,6 +68,24 @@ def test_a_cluster_gives_the_default_fits_and_names_a_bad_row(client):
             ga.GaussianMixture(3).fit(da.from_array(spoiled, chunks=(500, 3)))
 
 
+def test_the_rows_stay_on_their_workers(client):
+    def transfers():
+        return client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
+
+    futures = [
+        client.scatter(part, workers=[worker])
+        for worker, parts in zip(client.nthreads(), np.split(X, [500]), strict=True)
+        for part in np.split(parts, 2)
+    ]
+    rows = da.concatenate([da.from_delayed(part, (np.nan, 3), X.dtype) for part in futures])
+    rows = client.persist(rows)
+    client.gather(client.futures_of(rows))
+    before = transfers()
+    with dask.config.set(scheduler=client):
+        plain_em(START, passes=20).fit(rows)
+    assert transfers() == before
+
+
 def test_a_worker_killed_in_mid_fit_changes_nothing(client):
     victim, passes = next(iter(client.run(os.getpid).values())), []
 

@@ -45,8 +45,11 @@ class DaskSource(Source):
         return reduce(records.add, self._compute(level))
 
     def _tasks(self, function: Callable[[int, Block], Any]) -> list[Any]:
-        call = dask.delayed(partial(_on_block, function, self._target), name=f"em-{uuid4().hex}")
-        return list(map(call, range(len(self._tables)), self._tables, self._weights))
+        """Each pass is a task group of its own: Dask ignores where a large group's blocks lie."""
+        name = f"em-{uuid4().hex}"
+        call = dask.delayed(partial(_on_block, function, self._target), name=name)
+        blocks = enumerate(zip(self._tables, self._weights, strict=True))
+        return [call(index, *block, dask_key_name=(name, index)) for index, block in blocks]
 
     def _compute(self, tasks: list[Any]) -> Sequence[Any]:
         return dask.compute(*tasks, optimize_graph=False)
