@@ -68,17 +68,18 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
 
 
 def _cholesky_or_nan(matrices: Array) -> Array:
-    """NumPy raises for a whole stack when one matrix fails, so halve the stack to find it."""
+    """NumPy raises for a whole stack when one matrix fails. Then factorise column by column."""
     xp = namespace(matrices)
     try:
         return xp.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
-        stack = xp.reshape(matrices, (-1, *matrices.shape[-2:]))
-        half = stack.shape[0] // 2
-        if half == 0:
-            return xp.full_like(matrices, xp.nan)
-        parts = [_cholesky_or_nan(stack[:half, ...]), _cholesky_or_nan(stack[half:, ...])]
-        return xp.reshape(xp.concat(parts), matrices.shape)
+        lower = xp.zeros_like(matrices)
+    with np.errstate(all="ignore"):
+        for j in range(matrices.shape[-1]):
+            known = lower[..., j:, :j] @ lower[..., j, :j, None]
+            column = matrices[..., j:, j] - known[..., 0]
+            lower[..., j:, j] = column / xp.sqrt(column[..., :1])
+    return lower
 
 
 def invert_upper(upper: Array) -> Array:
