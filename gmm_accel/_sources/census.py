@@ -106,7 +106,8 @@ def _find_fault(rows: Array, counted: Array, largest: float, allow_nan: bool) ->
     index = _first(bad)
     value = float(rows[index])
     if math.isnan(value):
-        return _Fault("X has NaN", index, 'Pass missing="marginalize" to treat it as unobserved.')
+        advice = 'Pass missing="marginalize" to GaussianMixture to treat it as unobserved.'
+        return _Fault("X has NaN", index, advice)
     if math.isinf(value):
         return _Fault("X has infinity", index, "Remove that row, or give it a finite value.")
     advice = f"Its square is too large for {dtype_of(rows)}: rescale to within ±{largest:g}."
