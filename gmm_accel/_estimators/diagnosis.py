@@ -58,7 +58,8 @@ def report_components(problem: Problem, collapsed: np.ndarray, restarted: np.nda
         warn(
             f"The fit has collapsed in {listed('component', np.flatnonzero(collapsed))}: too few "
             "rows, or no spread in a direction in which the data varies. That inflates the "
-            "likelihood. Try fewer components, a simpler covariance_type or a larger reg_covar."
+            "likelihood. Try fewer components, or give GaussianMixture a simpler covariance_type "
+            "or a larger reg_covar."
         )
 
 
