@@ -86,7 +86,9 @@ def invert_upper(upper: Array) -> Array:
     """The inverse of upper triangular matrices, with exact zeros below the diagonal."""
     if backend_of(upper) == "torch":  # its inv waits for the device, to check for errors
         return sys.modules["torch"].linalg.solve_triangular(upper, identity(upper), upper=True)
-    if not isinstance(upper, np.ndarray) or upper.shape[-1] <= 32:
+    if upper.shape[-1] == 1:
+        return 1 / upper
+    if not isinstance(upper, np.ndarray) or upper.size <= 1024:
         return namespace(upper).linalg.inv(upper)  # LU finds nothing to pivot on
     # NumPy has no triangular inverse, and its general one is several times slower than halving.
     half, inverse = upper.shape[-1] // 2, np.zeros(upper.shape, upper.dtype)
