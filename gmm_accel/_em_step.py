@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from ._arrays import records
-from ._arrays.place import Array, cast, detached, to_numpy, wants_gradient, widened
+from ._arrays.place import Array, Place, cast, detached, to_numpy, wants_gradient, widened
 from ._arrays.validation import check_number, check_width
-from ._core.maximisation import maximise
-from ._core.statistics import cancelled
+from ._core.maximisation import cancelled, maximise
+from ._core.parameters import Parameters
+from ._core.statistics import Estimates
 from ._engines.selection import choose_engine
 from ._fitting.data import Data
 from ._mixture import Mixture
@@ -37,12 +38,10 @@ def em_step(
         size = census.n_rows * int(np.prod(components.means.shape))
         data = Data.of(source, census, choose_engine(name, place, size))
         estimates, total = data.estimates(components)
-        if place.xp.any(cancelled(estimates, components.means)):
+        stepped, singular = _update(mixture, estimates, reg_covar)
+        if place.xp.any(cancelled(components, estimates, stepped)):
             estimates, _ = data.estimates(components, cast(detached(estimates.means), dtype))
-        if place.xp.any(empty := estimates.shares == 0):
-            old, new = mixture._parameters(place).covariances, estimates.covariances
-            estimates = estimates._replace(covariances=records.where(empty, old, new))
-        stepped, singular = maximise(estimates, kind, float(reg_covar))
+            stepped, singular = _update(mixture, estimates, reg_covar)
         if (failed := to_numpy(singular)).any():
             raise ValueError(
                 f"The new covariance of component {np.argwhere(failed)[0, 1]} is singular: its "
@@ -54,3 +53,11 @@ def em_step(
         mean = cast(total * data.unit / weight, dtype)
     stored = records.transfer(stepped, place, dtype)._replace(factors=stepped.factors)
     return Mixture._trusted(kind, stored, batched=mixture._batched), mixture._without_batch(mean)
+
+
+def _update(mixture: Mixture, estimates: Estimates, ridge: float) -> tuple[Parameters, Array]:
+    place = Place.of(estimates.shares)
+    if place.xp.any(empty := estimates.shares == 0):
+        old, new = mixture._parameters(place).covariances, estimates.covariances
+        estimates = estimates._replace(covariances=records.where(empty, old, new))
+    return maximise(estimates, mixture._kind, float(ridge))

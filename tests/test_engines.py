@@ -123,6 +123,17 @@ def test_groups_far_apart_where_most_responsibilities_are_zero(where, kind, gap,
     check(where, [X], [reference.m_step(X, np.eye(9)[labels], kind)], kind, dtype)
 
 
+@pytest.mark.parametrize(
+    ("kind", "dtype", "gap"),
+    [("diag", "float32", 2), ("spherical", "float64", 2), ("diag", "float32", 1e4)],
+)
+def test_large_diagonal_models_near_or_far_from_a_shared_centre(where, kind, dtype, gap):
+    sets = [blobs(n=600, d=23, k=13, gap=2), blobs(n=600, d=23, k=13, gap=gap, seed=1)]
+    starts = [reference.m_step(X + 50, np.eye(13)[labels], kind) for X, labels in sets]
+    weights = np.random.default_rng(0).integers(0, 4, (2, 600)) / 2
+    check(where, [X + 50 for X, _ in sets], starts, kind, dtype, weights)
+
+
 @pytest.mark.parametrize("kind", ["full", "diag"])
 def test_a_component_without_weight_gets_no_rows(where, kind):
     X, _ = blobs(n=100, d=5)

@@ -121,6 +121,12 @@ def test_far_rows_get_probabilities(fit, where, kind):
     assert error(host(fit(pair()[0], kind=kind).predict_proba(far)).sum(axis=1), np.ones(3)) < 1e-6
 
 
+def test_the_largest_float32_gets_probabilities_from_a_wide_diagonal_model(fit, where):
+    model = fit(pair(d=128, gap=3)[0].astype("float32"), kind="diag")
+    far = where(np.full((2, 128), [[3e38], [-3e38]], "float32"))
+    assert error(host(model.predict_proba(far)).sum(axis=1), np.ones(2)) < 1e-6
+
+
 def test_bytes_equal_their_float_copy(fit, where):
     pixels = (50 + 12 * pair(d=3)[0]).round().astype("uint8")
     model = fit(pixels)

@@ -72,6 +72,17 @@ def test_a_mean_that_jumps_far_keeps_its_covariance(where, kind):
     assert_same_fit(model, reference.fit(X, *start, kind, max_iter=1), 1e-4)
 
 
+def test_variances_that_shrink_a_millionfold_in_one_step_keep_their_digits(where):
+    centres = np.array([[-1.0], [1.0]]) * np.ones(128)
+    noise = np.random.default_rng(0).normal(size=(400, 128))
+    X = (np.repeat(centres, 200, axis=0) + 1e-3 * noise).astype("float32")
+    start = np.full(2, 0.5), centres, np.ones((2, 128))
+    wanted = reference.fit(X, *start, "diag", max_iter=1)
+    assert_same_fit(plain_em(start, "diag", 1, engine=where.engine).fit(where(X)), wanted, 1e-4)
+    stepped, _ = ga.em_step(where(X), ga.Mixture(*map(where, start), covariance_type="diag"))
+    assert error(host(stepped.covariances), wanted.covariances) < 1e-4
+
+
 def test_a_numeric_tolerance_stops_where_scikit_learn_does():
     X, _ = blobs()
     settings = {"tol": 1e-4, "reg_covar": 1e-6, **init_settings(start_for(X, 3))}

@@ -1,9 +1,11 @@
 """The M step, which sees only estimates."""
 
-from .._arrays.place import Array, namespace
+from .._arrays.place import Array, dtype_of, namespace, widened
 from .covariance import CovarianceType
-from .parameters import Parameters
-from .statistics import Estimates
+from .forms import DIAGONAL
+from .parameters import Components, Parameters
+from .products import shrunk
+from .statistics import SAFE_SHIFT, Estimates
 
 
 def maximise(estimates: Estimates, kind: CovarianceType, ridge: float) -> tuple[Parameters, Array]:
@@ -14,6 +16,14 @@ def maximise(estimates: Estimates, kind: CovarianceType, ridge: float) -> tuple[
         covariances = covariances + kind.form.from_diagonal(ridge * ones)
     factors, singular = kind.form.factorise(covariances)
     return Parameters(estimates.shares, estimates.means, covariances, factors), singular
+
+
+def cancelled(components: Components, estimates: Estimates, updated: Parameters) -> Array:
+    """Members (B,) whose moments were taken too far from their means, and need another pass."""
+    shift = estimates.means - widened(components.means)
+    room = SAFE_SHIFT[dtype_of(components.means)] * estimates.form.diagonal(estimates.covariances)
+    jumped = namespace(shift).any(shift * shift > room, axis=(1, 2))
+    return jumped | shrunk(components, updated) if estimates.form is DIAGONAL else jumped
 
 
 def blend(old: Estimates, new: Estimates, step: float) -> Estimates:

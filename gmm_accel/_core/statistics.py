@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .._arrays.linalg import at_least
-from .._arrays.place import Array, dtype_of, namespace, widened
+from .._arrays.place import Array, namespace, widened
 from .forms import Form, form_of
 
 # Divides an empty component's zero moments. Its square is still a normal float32, for autograd.
@@ -57,10 +57,3 @@ def estimate(statistics: Statistics, centres: Array) -> Estimates:
     covariances -= form.outer(shift, shift)
     shares = statistics.counts / xp.sum(counts, axis=-1, keepdims=True)
     return Estimates(shares, widened(centres) + shift, covariances)
-
-
-def cancelled(estimates: Estimates, centres: Array) -> Array:
-    """Members (B,) in which a mean left its centre so far behind that the moments cancelled."""
-    shift = estimates.means - widened(centres)
-    room = SAFE_SHIFT[dtype_of(centres)] * estimates.form.diagonal(estimates.covariances)
-    return namespace(shift).any(shift * shift > room, axis=(1, 2))

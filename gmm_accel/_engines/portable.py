@@ -14,7 +14,7 @@ from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, wants
 from .._core import expectation
 from .._core.forms import Form
 from .._core.parameters import Components
-from .._core.products import Products, around_centres, as_products
+from .._core.products import Products, around_means, as_products
 from .._core.statistics import Block, Statistics
 from .base import Wanted
 from .blas import serial_blas
@@ -37,7 +37,7 @@ class Portable:
         self, block: Block, components: Components, centres: Array = None, hard: bool = False
     ) -> Statistics:
         place, home = Place.of(block.rows), Place.of(components.means)
-        products = as_products(components, place.wide, tight=hard or centres is not None)
+        products = as_products(components, place.wide, centres, hard)
         model = records.transfer(products or components, place)
         around = None if centres is None else place.put(centres)
         cut = expectation.FITTING_CUT[dtype_of(components.means)]
@@ -51,7 +51,7 @@ class Portable:
         total = records.transfer(total, home, home.wide)
         if products is None:
             return total
-        return around_centres(total, products, components.means if centres is None else centres)
+        return around_means(total, products, components.means)
 
     def score(self, rows: Array, components: Components, wanted: Wanted) -> Array:
         place, dtype = Place.of(rows), dtype_of(components.means)
@@ -145,10 +145,12 @@ def _score(columns: Array, model: Components | Products) -> tuple[Array, Array]:
     if isinstance(model, Components):
         offsets = expectation.differences(columns, model.means)
         return expectation.scores(offsets, model), offsets
+    xp, farthest = namespace(columns), expectation.FARTHEST[dtype_of(columns)]
+    bound = 100 * farthest**0.5  # past it the square overflows, and the linear term must not too
     offsets = columns - model.origin[..., None]
-    features = namespace(columns).concat([offsets, offsets * offsets], axis=-2)  # (B, 2D, rows)
-    lowest = -expectation.FARTHEST[dtype_of(offsets)]
-    linear = at_least(matmul(model.coefficients, features), lowest)
+    offsets = xp.where(xp.abs(offsets) > bound, bound, offsets)
+    features = xp.concat([offsets, offsets * offsets], axis=-2)  # (B, 2D, rows)
+    linear = at_least(matmul(model.coefficients, features), -farthest)
     return model.constants[..., None] + linear, features
 
 

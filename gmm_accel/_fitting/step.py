@@ -7,8 +7,8 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import cast, namespace, to_numpy
+from .._core.maximisation import cancelled
 from .._core.parameters import Parameters
-from .._core.statistics import cancelled
 from .data import Data
 from .rules import Rule
 
@@ -36,7 +36,7 @@ class Step:
         components = exact._replace(constants=exact.constants - level[:, None]).rounded(dtype)
         estimates, total = self.data.estimates(components, None, rule.hard)
         updated, troubled = rule.update(estimates, parameters)
-        flags = troubled, cancelled(estimates, components.means)
+        flags = troubled, cancelled(components, estimates, updated)
         news = xp.stack([total, level, *[xp.astype(flag, total.dtype) for flag in flags]])
         total, level, troubled, jumped = to_numpy(news)  # the one wait for the device
         if jumped.any():

@@ -15,7 +15,8 @@ from ..._core.parameters import Components
 from ..._core.statistics import Block, Statistics
 from ..base import Wanted
 from ..threads import in_order, thread_count
-from .kernels import kernel, padded_width, scratch
+from .arrangement import arrange
+from .kernels import kernel, scratch
 from .vectors import DEPTH, REGISTER_BYTES
 
 _TASK_WORK = 2**23  # the least that is worth handing to a thread, in multiply-adds
@@ -42,22 +43,17 @@ class Numba(NamedTuple):
     def accumulate(
         self, block: Block, components: Components, centres: Array = None, hard: bool = False
     ) -> Statistics:
-        dtype, dense = dtype_of(components.means), components.form is DENSE
-        model, (_, n_components, n_features) = _arranged(components), components.means.shape
-        around = model.means if centres is None else _padded(HOST.put(centres))
+        dtype, model = dtype_of(components.means), arrange(components, centres, hard)
         limits = np.array([[FITTING_CUT[dtype], FARTHEST[dtype]]], dtype)
         run, workspace = kernel("accumulate", dtype), _workspace(components)
-        padded = around.shape[-1]
-        second = (n_components, padded, padded) if dense else (1, n_components, padded)
-        shapes = (n_components, DEPTH), (n_components, padded), second, (DEPTH,)
 
         def work(task: _Task) -> Statistics:
             members, rows = task.members, task.part_of(block.rows, dtype)
             weights = limits[:0] if block.weights is None else task.part_of(block.weights, dtype)
-            sums = [np.zeros((members.stop - members.start, *shape)) for shape in shapes]
-            own = [part[members] for part in (*model, around)]
-            run(rows, weights, *own, limits, dense, hard, workspace(get_ident()), *sums)
-            return Statistics(*sums)
+            sums = model.no_sums(members.stop - members.start)
+            own = [part[members] for part in (*model.arrays, model.centres)]
+            run(rows, weights, *own, limits, model.scheme, hard, workspace(get_ident()), *sums)
+            return sums
 
         tasks, groups = _tasks(block.rows, components), []
         for task, sums in zip(tasks, in_order(work, tasks, thread_count(self.n_jobs)), strict=True):
@@ -65,15 +61,14 @@ class Numba(NamedTuple):
                 groups.append(sums)
             else:
                 records.apply(np.ndarray.__iadd__, groups[-1], sums)
-        total = _trimmed(records.concatenate(groups), n_features, dense)
+        total = model.statistics(records.concatenate(groups))
         return records.transfer(total, Place.of(components.means))
 
     def score(self, rows: Array, components: Components, wanted: Wanted) -> Array:
-        dtype, model = dtype_of(components.means), _arranged(components)
+        dtype, model = dtype_of(components.means), arrange(components)
         (batch, n_components), n_rows = components.constants.shape, rows.shape[1]
         limits = np.array([[SCORING_CUT[dtype], FARTHEST[dtype]]], dtype)
         run, workspace = kernel("score", dtype), _workspace(components)
-        dense = components.form is DENSE
         results = {  # the kernel skips those that are empty
             "log_density": np.empty((batch, n_rows * (wanted == "log_density")), dtype),
             "labels": np.empty((batch, n_rows * (wanted == "labels")), np.int64),
@@ -84,36 +79,12 @@ class Numba(NamedTuple):
 
         def work(task: _Task) -> None:
             outputs = [result[task] for result in results.values()]
-            own = [part[task.members] for part in model]
-            run(task.part_of(rows, dtype), *own, limits, dense, workspace(get_ident()), *outputs)
+            own = [part[task.members] for part in model.arrays]
+            block = task.part_of(rows, dtype)
+            run(block, *own, limits, model.scheme, workspace(get_ident()), *outputs)
 
         list(in_order(work, _tasks(rows, components), thread_count(self.n_jobs)))
         return Place.of(rows).put(results[wanted])
-
-
-def _padded(means: np.ndarray) -> np.ndarray:
-    padded = np.zeros((*means.shape[:2], padded_width(means.shape[2])), means.dtype)
-    padded[..., : means.shape[2]] = means
-    return padded
-
-
-def _arranged(components: Components) -> Components:
-    """The components as the kernels take them."""
-    means, factors, constants = map(HOST.put, components)
-    factors = factors.mT if components.form is DENSE else (factors + 0 * means)[:, None]
-    return Components(_padded(means), *map(np.ascontiguousarray, (factors, constants)))
-
-
-def _trimmed(sums: Statistics, n_features: int, dense: bool) -> Statistics:
-    """The kernel's sums without their padding, and with both triangles."""
-    second = sums.second[..., :n_features]
-    if dense:
-        lower = second[:, :, :n_features]
-        second = np.where(np.tri(n_features, dtype=bool), lower, lower.mT)
-    else:
-        second = second[:, 0]
-    counts, log_likelihood = sums.counts.sum(axis=-1), sums.log_likelihood.sum(axis=-1)
-    return Statistics(counts, sums.first[..., :n_features], second, log_likelihood)
 
 
 def _workspace(components: Components) -> Callable[[int], tuple[np.ndarray, ...]]:
@@ -123,8 +94,7 @@ def _workspace(components: Components) -> Callable[[int], tuple[np.ndarray, ...]
     """
     (_, n_components, n_features), dtype = components.means.shape, dtype_of(components.means)
     pack_bytes = DEPTH * REGISTER_BYTES
-    room = 2**17 if components.form is DENSE else 2**19  # dense factors want the cache too
-    row_bytes = min(2048, max(1024, room // (n_components + 2 * n_features)))
+    row_bytes = min(2048, max(1024, 2**20 // (n_components + 2 * n_features)))
     size = round(row_bytes / pack_bytes) * pack_bytes // np.dtype(dtype).itemsize
     return cache(lambda thread: scratch(n_components, n_features, size, dtype))
 

@@ -1,7 +1,13 @@
 """The two serial kernels, compiled once for each dtype whatever the shape of the problem.
 
-Both take a batch: rows (G, N, D), means and centres (B, K, padded D), constants (B, K), and factors
-that are (B, K or 1, D, D) lower triangles if `dense`, or else (B, 1, K, D) diagonals.
+Both take a batch: rows (G, N, D), constants (B, K), and a model in one of three schemes.
+
+    scheme     means               factors
+    TRIANGLES  (B, K, padded D)    (B, K or 1, D, D), lower
+    DIAGONALS  (B, K, padded D)    (B, 1, K, D)
+    PRODUCTS   (B, 1, padded D)    (B, 1, padded K, 2D), coefficients of z = x − mean and of z²
+
+Moments are taken around `centres` (B, K, padded D), or with PRODUCTS around that one mean.
 """
 
 import math
@@ -18,6 +24,8 @@ from . import stages
 from .stages import LABEL, LOG_DENSITY, OPTIONS, SCALE, WEIGHT, Matrix, stage
 from .vectors import DEPTH, REGISTER_BYTES, lanes
 
+TRIANGLES, DIAGONALS, PRODUCTS = range(3)
+
 # Numba's cache notices edits to this file alone, but it does key on what a function closes over.
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
@@ -25,12 +33,12 @@ _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent
 def scratch(n_components: int, n_features: int, size: int, dtype: str) -> tuple[Matrix, ...]:
     """One thread's zeroed working matrices for tiles of `size` rows, each on a cache line.
 
-    They are the tile, a compacted and a scaled copy of it, the table of scores, the summary of each
-    row, one component's responsibilities, one pack's offsets from a mean, and indices of rows.
+    They are the tile, a compacted copy, a scaled copy or the powers, the scores, each row's
+    summary, one component's responsibilities, one pack's offsets from a mean, and indices of rows.
     """
     register = REGISTER_BYTES // np.dtype(dtype).itemsize
     pitch, padded = size + register, padded_width(n_features)  # an odd pitch spreads cache sets
-    heights = padded, padded, padded, n_components, 4, 1
+    heights = padded, padded, 2 * padded, padded_width(n_components), 4, 1
     shapes = [*[(height, pitch) for height in heights], (n_features, DEPTH * register)]
     flat = np.zeros(sum(map(math.prod, shapes)) + 16, dtype)
     start, matrices = -flat.ctypes.data % 64 // flat.itemsize, []
@@ -39,21 +47,22 @@ def scratch(n_components: int, n_features: int, size: int, dtype: str) -> tuple[
     return *matrices, np.zeros(pitch, np.uint32)
 
 
-def padded_width(n_features: int) -> int:
-    return n_features + -n_features % math.lcm(4, DEPTH)
+def padded_width(count: int) -> int:
+    return count + -count % math.lcm(4, DEPTH)
 
 
 @stage
-def _distances(
-    tile: Matrix, width: int, means: Matrix, factors: np.ndarray, dense: bool,
-    offsets: Matrix, table: Matrix,
-) -> None:  # fmt: skip
-    if dense:
+def _distances(work: Any, width: int, means: Matrix, factors: np.ndarray, scheme: int) -> None:
+    tile, _, powers, table, _, _, offsets, _ = work
+    if scheme == TRIANGLES:
         for k in range(means.shape[0]):
             lower = factors[min(k, factors.shape[0] - 1)]
             stages.score_dense(tile, width, means, k, lower, offsets, table)
-    else:
+    elif scheme == DIAGONALS:
         stages.score_diagonal(tile, width, means, factors[0], table)
+    else:
+        stages.load_powers(tile, width, offsets.shape[0], means, powers)
+        stages.score_products(powers, width, factors[0], table)
 
 
 @stage
@@ -63,7 +72,7 @@ def _dense_moments(
 ) -> None:  # fmt: skip
     """Each component's moments, over the rows alone that it has a share in if those are few."""
     tile, few, scaled, table, summary, roots, offsets, indices = work
-    for k in range(table.shape[0]):
+    for k in range(counts.shape[0]):
         alive = stages.weigh(table, k, width, summary, roots, counts)
         if alive == 0:
             continue
@@ -77,11 +86,12 @@ def _dense_moments(
 def _accumulate(sources: int) -> Any:
     def accumulate(
         rows: np.ndarray, weights: Matrix, means: np.ndarray, factors: np.ndarray,
-        constants: Matrix, centres: np.ndarray, limits: Matrix, dense: bool, hard: bool, work: Any,
+        constants: Matrix, centres: np.ndarray, limits: Matrix, scheme: int, hard: bool, work: Any,
         counts: np.ndarray, first: np.ndarray, second: np.ndarray, log_likelihood: Matrix,
     ) -> int:  # fmt: skip
-        (n_sets, n_rows, d), batch = rows.shape, constants.shape[0]
-        tile, _, _, table, summary, _, offsets, _ = work
+        (n_sets, n_rows, d), (batch, n_components) = rows.shape, constants.shape
+        tile, _, powers, table, summary, _, offsets, _ = work
+        table = table[:n_components]
         pack, size = offsets.shape[1], tile.shape[1] - lanes(tile)
         for start in range(0, n_rows, size):
             count = min(size, n_rows - start)
@@ -90,14 +100,19 @@ def _accumulate(sources: int) -> Any:
                 if b < n_sets:
                     stages.load_tile(rows[b], start, count, width, tile)
                     stages.load_weights(weights, b, start, count, width, summary, tile)
-                _distances(tile, width, means[b], factors[b], dense, offsets, table)
+                _distances(work, width, means[b], factors[b], scheme)
                 stages.normalise(table, width, constants[b : b + 1], limits, hard, summary)
                 stages.add_log_likelihood(summary, width, log_likelihood[b : b + 1])
-                if dense:
+                if scheme == TRIANGLES:
                     _dense_moments(work, width, d, centres[b], counts[b], first[b], second[b])
+                    continue
+                stages.weigh_all(table, width, summary, counts[b])
+                if scheme == DIAGONALS:
+                    sums = first[b], second[b, 0]
+                    stages.moments_diagonal(tile, width, d, table, centres[b], *sums)
                 else:
-                    sums = counts[b], first[b], second[b, 0]
-                    stages.moments_diagonal(tile, width, d, table, summary, centres[b], *sums)
+                    for k in range(0, n_components, 4):
+                        stages.add_products(table, k, powers, 2 * d, width, second[b, 0])
         return sources
 
     return accumulate
@@ -106,10 +121,11 @@ def _accumulate(sources: int) -> Any:
 def _score(sources: int) -> Any:
     def score(
         rows: np.ndarray, means: np.ndarray, factors: np.ndarray, constants: Matrix, limits: Matrix,
-        dense: bool, work: Any, log_density: Matrix, labels: Matrix, responsibilities: np.ndarray,
+        scheme: int, work: Any, log_density: Matrix, labels: Matrix, responsibilities: np.ndarray,
     ) -> int:  # fmt: skip
         (n_sets, n_rows, _), (batch, n_components) = rows.shape, constants.shape
         tile, _, _, table, summary, _, offsets, _ = work
+        table = table[:n_components]
         pack, size = offsets.shape[1], tile.shape[1] - lanes(tile)
         hard = labels.size > 0
         for n in range(size):
@@ -120,7 +136,7 @@ def _score(sources: int) -> Any:
             for b in range(batch):
                 if b < n_sets:
                     stages.load_tile(rows[b], start, count, width, tile)
-                _distances(tile, width, means[b], factors[b], dense, offsets, table)
+                _distances(work, width, means[b], factors[b], scheme)
                 stages.normalise(table, width, constants[b : b + 1], limits, hard, summary)
                 for n in range(count if log_density.size else 0):
                     log_density[b, start + n] = summary[LOG_DENSITY, n]
@@ -148,10 +164,10 @@ def kernel(name: str, dtype: str) -> Any:
     if name == "accumulate":
         totals = [types.Array(wide, ndim, "C") for ndim in (3, 3, 4, 2)]
         block = given(3, "A"), given(2, "A")
-        arguments = *block, *model, given(3), given(2), flag, flag, work, *totals
+        arguments = *block, *model, given(3), given(2), types.intp, flag, work, *totals
     else:
         results = real[:, :], types.int64[:, :], real[:, :, :]
-        arguments = given(3, "A"), *model, given(2), flag, work, *results
+        arguments = given(3, "A"), *model, given(2), types.intp, work, *results
     function = {"accumulate": _accumulate, "score": _score}[name](_SOURCES)
     try:
         return numba.njit(arguments, cache=True, **OPTIONS)(function)

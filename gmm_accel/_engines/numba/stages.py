@@ -120,6 +120,34 @@ def score_diagonal(tile: Matrix, width: int, means: Matrix, factors: Matrix, out
 
 
 @stage
+def load_powers(tile: Matrix, width: int, n_features: int, origin: Matrix, powers: Matrix) -> None:
+    """The rows' offsets from the origin, and under them their squares."""
+    for d in range(n_features):
+        for n in range(0, width, DEPTH * lanes(tile)):
+            offset = load(tile, d, n) - load_value(origin, 0, d)
+            store(powers, d, n, offset)
+            store(powers, n_features + d, n, offset * offset)
+
+
+@stage
+def score_products(powers: Matrix, width: int, coefficients: Matrix, out: Matrix) -> None:
+    """Squared distances but for a constant, to four components at a time."""
+    for n in range(0, width, DEPTH * lanes(powers)):
+        for k in range(0, coefficients.shape[0], 4):
+            a = b = c = e = spread(powers, 0)
+            for d in range(coefficients.shape[1]):
+                x = load(powers, d, n)
+                a = fma(x, load_value(coefficients, k, d), a)
+                b = fma(x, load_value(coefficients, k + 1, d), b)
+                c = fma(x, load_value(coefficients, k + 2, d), c)
+                e = fma(x, load_value(coefficients, k + 3, d), e)
+            store(out, k, n, a)
+            store(out, k + 1, n, b)
+            store(out, k + 2, n, c)
+            store(out, k + 3, n, e)
+
+
+@stage
 def normalise(
     table: Matrix, width: int, constants: Matrix, limits: Matrix, hard: bool, summary: Matrix
 ) -> None:
@@ -194,19 +222,24 @@ def compact(
 
 
 @stage
-def moments_diagonal(
-    tile: Matrix, width: int, n_features: int, table: Matrix, summary: Matrix, centres: Matrix,
-    counts: Matrix, first: Matrix, second: Matrix,
-) -> None:  # fmt: skip
-    """Add to every component's moments, a few columns at a time so that those stay in cache."""
-    zero = spread(tile, 0)
+def weigh_all(table: Matrix, width: int, summary: Matrix, counts: Matrix) -> None:
+    """Turn the table into weighted responsibilities."""
     for k in range(table.shape[0]):
-        total = zero
-        for n in range(0, width, DEPTH * lanes(tile)):
+        total = spread(table, 0)
+        for n in range(0, width, DEPTH * lanes(table)):
             root = load(table, k, n) * load(summary, SCALE, n)
             store(table, k, n, root * root)
             total = fma(root, root, total)
         add_sums(counts, k, 0, total)
+
+
+@stage
+def moments_diagonal(
+    tile: Matrix, width: int, n_features: int, table: Matrix, centres: Matrix,
+    first: Matrix, second: Matrix,
+) -> None:  # fmt: skip
+    """Add to every component's moments, a few columns at a time so that those stay in cache."""
+    zero = spread(tile, 0)
     for d in range(0, n_features, DEPTH):
         for k in range(table.shape[0]):
             centre, a, b = load_values(centres, k, d), zero, zero
@@ -223,7 +256,7 @@ def moments_dense(
     tile: Matrix, width: int, n_features: int, roots: Matrix, centres: Matrix, k: int,
     scaled: Matrix, first: Matrix, second: Matrix,
 ) -> None:  # fmt: skip
-    """Add to the first moment, and to the lower triangle of the second in blocks of 4 × DEPTH."""
+    """Add to the first moment, and to the lower triangle of the second."""
     zero = spread(tile, 0)
     for d in range(0, n_features, DEPTH):
         centre, total = load_values(centres, k, d), zero
@@ -234,15 +267,21 @@ def moments_dense(
             total = fma(y, root, total)
         add_sums(first, k, d, total)
     for i in range(0, n_features, 4):
-        for j in range(0, min(i + 4, n_features), DEPTH):
-            a = b = c = e = zero
-            for n in range(0, width, lanes(tile)):
-                y = load_down(scaled, j, n)
-                a = fma(y, load_repeated(scaled, i, n), a)
-                b = fma(y, load_repeated(scaled, i + 1, n), b)
-                c = fma(y, load_repeated(scaled, i + 2, n), c)
-                e = fma(y, load_repeated(scaled, i + 3, n), e)
-            add_sums(second, i, j, a)
-            add_sums(second, i + 1, j, b)
-            add_sums(second, i + 2, j, c)
-            add_sums(second, i + 3, j, e)
+        add_products(scaled, i, scaled, min(i + 4, n_features), width, second)
+
+
+@stage
+def add_products(left: Matrix, i: int, right: Matrix, count: int, width: int, sums: Matrix) -> None:
+    """Add ``left[i : i + 4] @ right[:count].T`` to those rows of `sums`, in blocks of 4 × DEPTH."""
+    for j in range(0, count, DEPTH):
+        a = b = c = e = spread(left, 0)
+        for n in range(0, width, lanes(left)):
+            y = load_down(right, j, n)
+            a = fma(y, load_repeated(left, i, n), a)
+            b = fma(y, load_repeated(left, i + 1, n), b)
+            c = fma(y, load_repeated(left, i + 2, n), c)
+            e = fma(y, load_repeated(left, i + 3, n), e)
+        add_sums(sums, i, j, a)
+        add_sums(sums, i + 1, j, b)
+        add_sums(sums, i + 2, j, c)
+        add_sums(sums, i + 3, j, e)

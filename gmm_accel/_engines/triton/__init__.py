@@ -8,7 +8,7 @@ import torch
 from ..._arrays import cupy_only, records
 from ..._arrays.place import Array, Place, dtype_of
 from ..._core.parameters import Components
-from ..._core.products import around_centres
+from ..._core.products import around_means
 from ..._core.statistics import Block, Statistics
 from ..base import Wanted
 from .sweep import Sweep, arrange
@@ -22,8 +22,7 @@ class Triton:
     ) -> Statistics:
         home, (_, n_components, d) = Place.of(components.means), components.means.shape
         with _as_torch(block.rows) as place:
-            tight = hard or centres is not None
-            model, shapes, products = arrange(components, centres, place, tight=tight)
+            model, shapes, products = arrange(components, centres, place, hard)
             block = Block(*[None if part is None else place.put(part) for part in block])
             sweep = Sweep(block, model, shapes, hard)
             sums, log_likelihood = records.transfer(sweep.accumulate(), home)
@@ -33,7 +32,7 @@ class Triton:
             return Statistics(sums[:, :, -1, 0], sums[:, :, -2, :], second, log_likelihood)
         sums = sums[:, :n_components, 0, :]
         shared = Statistics(sums[..., 2 * d], sums[..., :d], sums[..., d : 2 * d], log_likelihood)
-        return around_centres(shared, products, components.means if centres is None else centres)
+        return around_means(shared, products, components.means)
 
     def score(self, rows: Array, components: Components, wanted: Wanted) -> Array:
         (batch, n_components), dtype = components.constants.shape, dtype_of(components.means)
@@ -43,7 +42,7 @@ class Triton:
             shape if wanted == "responsibilities" else shape[:2], dtype=kind, device=rows.device
         )
         with _as_torch(rows) as place:
-            model, shapes, _ = arrange(components, None, place, tight=False)
+            model, shapes, _ = arrange(components, None, place, hard=False)
             sweep = Sweep(Block(place.put(rows)), model, shapes, wanted == "labels")
             target = place.put(result)
             for span in sweep.chunks():

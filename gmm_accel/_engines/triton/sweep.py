@@ -42,12 +42,12 @@ class Model(NamedTuple):
 
 
 def arrange(
-    components: Components, centres: Array, place: Place, *, tight: bool
+    components: Components, centres: Array, place: Place, hard: bool
 ) -> tuple[Model, Shapes, Products | None]:
     """The components as the kernels take them, and the shapes that suit them."""
     (batch, n_components, n_features), products = components.means.shape, None
     if n_features >= _FEWEST_PRODUCT_COLUMNS:
-        products = as_products(components, "float64", tight=tight)
+        products = as_products(components, "float64", centres, hard)
     if products is not None:
         shapes = product_shapes(n_components, n_features, dtype_of(products.origin))
         padded = round_up(n_components, shapes.component_multiple)
