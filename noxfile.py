@@ -10,12 +10,20 @@ nox.options.default_venv_backend = "venv"
 ROOT = Path(__file__).parent.resolve()
 TORCH = "torch==2.13.0"
 PEERS = ["torchgmm", "pomegranate", "gmmx"]
+TEST_ENVIRONMENT = {
+    "GMM_ACCEL_REQUIRE": "numpy,torch,strict",
+    # pytest's workers fill the cores, and idle BLAS threads would spin against them.
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    # pip leaves the bytecode to the first import, since most of what it installs is never imported.
+    "PYTHONDONTWRITEBYTECODE": None,
+}
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff on all code, and mypy on the package."""
-    session.install("-q", "ruff~=0.17.0", "mypy~=2.5.0", "numpy")
+    session.install("-q", "--no-compile", "ruff~=0.17.0", "mypy~=2.5.0", "numpy")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -24,10 +32,9 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The whole suite, on every backend that is present. Arguments go to pytest."""
-    session.install("-q", TORCH)
-    session.install("-q", "-e", ".[test]", "triton; sys_platform == 'linux'")
-    required = {"GMM_ACCEL_REQUIRE": "numpy,torch,strict"}
-    session.run("pytest", "-n", "auto", *session.posargs, env=required)
+    session.install("-q", "--no-compile", TORCH)
+    session.install("-q", "--no-compile", "-e", ".[test]", "triton; sys_platform == 'linux'")
+    session.run("pytest", "-n", "auto", "--dist=worksteal", *session.posargs, env=TEST_ENVIRONMENT)
 
 
 @nox.session

@@ -13,7 +13,7 @@ import joblib
 import numpy as np
 import pytest
 from llvmlite import binding
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import gmm_accel as ga
 from gmm_accel._engines.threads import thread_count
@@ -36,10 +36,11 @@ def test_the_bits_do_not_depend_on_the_threads(engine):
 
 
 def test_concurrent_callers_agree_and_leave_the_blas_threads_as_they_were():
-    wanted, before = covariances(), threadpool_info()
-    with ThreadPoolExecutor(4) as pool:
+    wanted = covariances()
+    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
         assert all(np.array_equal(result, wanted) for result in pool.map(covariances, [2] * 8))
-    assert threadpool_info() == before
+        assert threadpool_info() == before
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
