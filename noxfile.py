@@ -42,7 +42,7 @@ def tests(session: nox.Session) -> None:
 def bare(session: nox.Session, origin: str) -> None:
     """An install without torch or CuPy runs the demo from outside the checkout."""
     folder = Path(session.create_tmp()).resolve()
-    url = f"git+{ROOT.as_uri()}"
+    url = f"git+file://localhost{ROOT.as_posix()}"  # older pips refuse a URL with no host
     if origin == "wheel":
         session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ".")
         url = next(folder.glob("*.whl")).as_uri()
