@@ -1,7 +1,7 @@
 """Time gmm_accel beside the reference and whichever peers are installed.
 
 examples:
-  python -m benchmarks --quick          a tenth of the rows, in under two minutes
+  python -m benchmarks --quick          beside scikit-learn alone, on a tenth of the rows
   python -m benchmarks                  everything
   python -m benchmarks --gpu            the GPU tests, then the GPU benchmarks
   python -m benchmarks --compare HEAD~1
@@ -43,7 +43,7 @@ def main() -> None:
         return update_docs(json.loads(arguments.docs.read_text()))
     usual = [name for name, c in CONTENDERS.items() if c.device == "cuda" or not arguments.gpu]
     if arguments.quick and not arguments.gpu:
-        usual.remove("reference")  # it would take a quarter of the time
+        usual = [name for name in usual if CONTENDERS[name].engine or name == "scikit-learn"]
     names = arguments.contender or usual
     absent = {name: why for name in names if (why := CONTENDERS[name].absence())}
     if arguments.gpu and absent:
