@@ -2,24 +2,32 @@
 
 from ._arrays.backends import available_backends
 from ._em_step import em_step
-from ._estimators.batch import fit_batch
+from ._estimators.batch import BatchFit, fit_batch
 from ._estimators.bayesian import BayesianGaussianMixture
 from ._estimators.classic import GaussianMixtureModel
 from ._estimators.diagnosis import DegenerateFitWarning
 from ._estimators.gaussian import GaussianMixture
-from ._estimators.saving import load
-from ._estimators.selection import select_model
+from ._estimators.loading import load
+from ._estimators.priors import Prior
+from ._estimators.selection import Selection, select_model
+from ._estimators.student import StudentMixture
+from ._estimators.watching import Progress
 from ._mixture import Mixture
 from ._sources.batches import batches
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BatchFit",
     "BayesianGaussianMixture",
     "DegenerateFitWarning",
     "GaussianMixture",
     "GaussianMixtureModel",
     "Mixture",
+    "Prior",
+    "Progress",
+    "Selection",
+    "StudentMixture",
     "available_backends",
     "batches",
     "em_step",
@@ -27,3 +35,6 @@ __all__ = [
     "load",
     "select_model",
 ]
+
+for _name in __all__:  # so that pickles name no private module
+    globals()[_name].__module__ = __name__

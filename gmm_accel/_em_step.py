@@ -7,11 +7,12 @@ import numpy as np
 from ._arrays import records
 from ._arrays.place import Array, Place, cast, detached, to_numpy, wants_gradient, widened
 from ._arrays.validation import check_number, check_width
-from ._core.maximisation import cancelled, maximise
+from ._core.families import family_of
 from ._core.parameters import Parameters
-from ._core.statistics import Estimates
 from ._engines.selection import choose_engine
 from ._fitting.data import Data
+from ._fitting.iterating.step import Expectation, Step
+from ._fitting.rules.rule import Rule
 from ._mixture import Mixture
 from ._sources.census import take_census
 
@@ -19,10 +20,29 @@ from ._sources.census import take_census
 def em_step(
     X: Any, mixture: Mixture, *, sample_weight: Any = None, reg_covar: float = 0.0
 ) -> tuple[Mixture, Array]:
-    """The mixture after one iteration of plain EM, and the given one's mean log-likelihood.
+    """One iteration of plain EM. On torch, gradients flow to the rows, weights and parameters.
 
-    A batch of mixtures takes rows (N, D) or (B, N, D). A component that no row belongs to keeps its
-    mean and covariance. On torch, gradients flow to the rows, their weights and the parameters.
+    Parameters
+    ----------
+    X : array (N, D), or for a batch of mixtures also (B, N, D)
+    mixture : Mixture
+        A component that no row belongs to keeps its mean and covariance.
+    sample_weight : array (N,) or (B, N), optional
+    reg_covar : float
+        Added to every variance.
+
+    Returns
+    -------
+    stepped : Mixture
+    mean_log_likelihood : array
+        Of the mixture that was given.
+
+    Examples
+    --------
+    >>> import gmm_accel as ga
+    >>> start = ga.Mixture([1.0], [[0.0]], [1.0], "spherical")
+    >>> ga.em_step([[1.0], [3.0]], start)[0].means
+    array([[2.]])
     """
     if not isinstance(mixture, Mixture):
         found = type(mixture).__name__
@@ -32,32 +52,33 @@ def em_step(
     place, dtype, kind = source.layout.place, source.layout.dtype, mixture._kind
     check_width(source.layout.n_features, mixture.n_features, "Mixture")
     with place.active():
-        census = take_census(source.detached(), fitting=True)
-        components = records.transfer(mixture._components(), place, dtype)
-        name = "portable" if wants_gradient(*source.whole, *components) else "auto"
-        size = census.n_rows * int(np.prod(components.means.shape))
+        census, start = take_census(source.detached(), fitting=True), mixture._parameters(place)
+        name = "portable" if wants_gradient(*records.arrays((source.whole, start))) else "auto"
+        size = census.n_rows * int(np.prod(start.means.shape))
         data = Data.of(source, census, choose_engine(name, place, size))
-        estimates, total = data.estimates(components)
-        stepped, singular = _update(mixture, estimates, reg_covar)
-        if place.xp.any(cancelled(components, estimates, stepped)):
-            estimates, _ = data.estimates(components, cast(detached(estimates.means), dtype))
-            stepped, singular = _update(mixture, estimates, reg_covar)
+        step = Step(data, Rule(family=family_of(kind, start), ridge=float(reg_covar)))
+        seen = step.e_step(start)
+        stepped, singular = _m_step(step.rule, seen)
+        if place.xp.any(jumped := step.jumped(seen, stepped)):
+            stepped, singular = _m_step(step.rule, step.recentred(seen, jumped))
         if (failed := to_numpy(singular)).any():
             raise ValueError(
                 f"The new covariance of component {np.argwhere(failed)[0, 1]} is singular: its "
                 "rows are too few, or lie in a plane. Pass a larger reg_covar."
             )
-        weight, weights = census.n_rows, source.whole.weights
-        if weights is not None:  # summed again, for the gradient
-            weight = place.xp.sum(widened(place.put(weights)), axis=1)
-        mean = cast(total * data.unit / weight, dtype)
-    stored = records.transfer(stepped, place, dtype)._replace(factors=stepped.factors)
-    return Mixture._trusted(kind, stored, batched=mixture._batched), mixture._without_batch(mean)
+        mean = seen.mean_log_likelihood
+        if source.whole.weights is not None:  # summed again, for the gradient
+            weight = place.xp.sum(widened(place.put(source.whole.weights)), axis=1)
+            level = step.components(start)[1]
+            mean = (mean - level) * (detached(weight) / weight) + level
+    stored = records.transfer(stepped, place, dtype).replace(factors=stepped.factors)
+    stepped_mixture = Mixture._trusted(kind, stored, batched=mixture._batched)
+    return stepped_mixture, mixture._without_batch(cast(mean, dtype))
 
 
-def _update(mixture: Mixture, estimates: Estimates, ridge: float) -> tuple[Parameters, Array]:
-    place = Place.of(estimates.shares)
-    if place.xp.any(empty := estimates.shares == 0):
-        old, new = mixture._parameters(place).covariances, estimates.covariances
-        estimates = estimates._replace(covariances=records.where(empty, old, new))
-    return maximise(estimates, mixture._kind, float(ridge))
+def _m_step(rule: Rule, seen: Expectation) -> tuple[Parameters, Array]:
+    estimates, previous = seen.estimates, seen.parameters
+    if not estimates.is_pooled and Place.of(previous.means).xp.any(empty := estimates.shares == 0):
+        kept = records.where(empty, previous.covariances, estimates.covariances)
+        estimates = estimates.replace(covariances=kept)
+    return rule.maximised(estimates, previous)

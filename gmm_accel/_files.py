@@ -3,10 +3,14 @@
 import os
 import secrets
 import shutil
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_ABANDONED = 24 * 3600  # seconds since the last write
 
 
 @contextmanager
@@ -19,7 +23,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(path).resolve()  # a link keeps pointing at the file
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
-    draft = target.with_name(f".{secrets.token_hex(8)}.partial")
+    # The name says whose draft it is, so that one left by a killed process can be cleared away.
+    own = f".{zlib.crc32(os.fsencode(target.name)):08x}"
+    for left in target.parent.glob(f"{own}-*.partial"):
+        with suppress(OSError):
+            if time.time() - left.stat().st_mtime > _ABANDONED or not _is_running(left):
+                left.unlink()
+    draft = target.with_name(f"{own}-{os.getpid()}-{secrets.token_hex(4)}.partial")
     try:
         with open(draft, "xb") as stream:
             if target.exists():
@@ -30,3 +40,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _is_running(draft: Path) -> bool:
+    """Whether the process that began a draft may still finish it."""
+    writer = draft.name.split("-")[1]
+    if os.name != "posix" or not writer.isdecimal():
+        return True
+    try:
+        os.kill(int(writer), 0)  # signal 0 only asks
+    except ProcessLookupError:
+        return False
+    return True

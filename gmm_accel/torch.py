@@ -9,16 +9,17 @@ from torch import Tensor, distributions, nn
 from ._arrays.place import HOST, Place, dtype_of, wants_gradient
 from ._arrays.random import RandomState
 from ._arrays.validation import check_number, working_dtype
-from ._core.covariance import covariance_type_named
+from ._core.block import Block
+from ._core.families import LOW_RANK, covariance_type_named
 from ._core.forms import DENSE
 from ._core.parameters import Parameters, gaussians
 from ._engines.base import Wanted
-from ._engines.portable import score_at_once
+from ._engines.tiles import score_at_once
 from ._estimators.gaussian import GaussianMixture
 from ._fitting.scoring import Scorer
 from ._mixture import Mixture
 from ._sources.array import ArraySource
-from ._sources.base import Target
+from ._sources.base import Deferred
 from ._sources.sharded import sharded
 
 __all__ = ["GaussianMixtureLayer", "sharded"]
@@ -49,7 +50,12 @@ class GaussianMixtureLayer(nn.Module):
         super().__init__()
         check_number("n_components", n_components, 1, whole=True)
         check_number("n_features", n_features, 1, whole=True)
-        shape = covariance_type_named(covariance_type).shape(n_components, n_features)
+        if (kind := covariance_type_named(covariance_type)) is LOW_RANK or not kind.linear:
+            raise ValueError(
+                f"The layer has no covariance_type={covariance_type!r}: gradient steps would leave "
+                "its constraint. Fit a GaussianMixture, and call its mixture_.log_prob."
+            )
+        shape = kind.shape(n_components, n_features)
         self.n_components, self.n_features = n_components, n_features
         self.covariance_type = covariance_type
         self.logits = nn.Parameter(torch.empty(n_components, device=device, dtype=dtype))
@@ -72,6 +78,8 @@ class GaussianMixtureLayer(nn.Module):
         """A layer with a copy of this mixture, in its dtype and on its device."""
         if not isinstance(mixture, Mixture) or mixture._batched:
             raise TypeError("from_mixture takes one Mixture, such as model.mixture_ or batch[0].")
+        if mixture._stored.dof is not None or mixture._stored.background:
+            raise ValueError("The layer needs normal components, and no background.")
         mixture = mixture.to("torch")
         size, means = (mixture.n_components, mixture.n_features), mixture.means
         layer = nn.utils.skip_init(
@@ -96,7 +104,7 @@ class GaussianMixtureLayer(nn.Module):
     def mixture(self) -> Mixture:
         """The `Mixture` that the layer is just now. Gradients flow back through it."""
         log_weights, means, factors = self._stored()
-        stored = Parameters(log_weights.exp(), means.clone(), None, factors)
+        stored = Parameters(weights=log_weights.exp(), means=means.clone(), factors=factors)
         return Mixture._trusted(covariance_type_named(self.covariance_type), stored, batched=False)
 
     def distribution(self) -> distributions.MixtureSameFamily:
@@ -163,11 +171,15 @@ class GaussianMixtureLayer(nn.Module):
         rows, place = x.reshape(1, -1, self.n_features), Place("torch", x.device)
         with torch.autocast(x.device.type, enabled=False):
             components = gaussians(*self._stored())
-            if torch.compiler.is_compiling() or wants_gradient(x, *components) or x.numel() == 0:
+            if (
+                torch.compiler.is_compiling()
+                or wants_gradient(x, *self.parameters())
+                or x.numel() == 0
+            ):
                 dtype = working_dtype(dtype_of(x), place)
-                result = score_at_once(rows, components.rounded(dtype), wanted, dtype)
+                result = score_at_once(Block(rows=rows), components.rounded(dtype), wanted, dtype)
             else:
-                source = ArraySource(rows, None, Target())
+                source = ArraySource(Block(rows=rows))
                 result = Scorer(components, type(self).__name__).batched(source, wanted)
         return result.reshape((*x.shape[:-1], *result.shape[2:]))
 
@@ -198,7 +210,7 @@ class GaussianMixtureLayer(nn.Module):
                 weights = weights if weights is None else torch.as_tensor(weights).flatten()
             if together:
                 return sharded(x, sample_weight=weights, group=group), None, None
-        elif not hasattr(x, "open_source"):
+        elif not isinstance(x, Deferred):
             self._check(x)
         return x, None, weights
 
@@ -216,6 +228,8 @@ class GaussianMixtureLayer(nn.Module):
         return model
 
     def _take_over(self, model: GaussianMixture) -> Self:
+        if model._has_background:
+            raise ValueError("The layer has no background. Fit a GaussianMixture for that.")
         if model.n_features_in_ != self.n_features:
             raise ValueError(
                 f"x must end in {self.n_features} features; it has {model.n_features_in_}."

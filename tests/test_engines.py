@@ -7,9 +7,10 @@ import pytest
 
 from gmm_accel import reference
 from gmm_accel._arrays.place import Place
-from gmm_accel._core.covariance import COVARIANCE_TYPES
+from gmm_accel._core.block import Block
+from gmm_accel._core.families import COVARIANCE_TYPES
 from gmm_accel._core.parameters import gaussians, log_weights
-from gmm_accel._core.statistics import Block
+from gmm_accel._core.statistics import Request
 from gmm_accel._engines.selection import choose_engine
 from tests.conftest import BACKENDS, PRESENT
 from tests.helpers import KINDS, TOLERANCE, Backend, blobs, error, host, start_for
@@ -44,11 +45,13 @@ def check(where, tables, starts, kind, dtype, weights=None, hard=False, shift=0.
     components, tolerance = components_of(starts, kind, dtype), TOLERANCE[dtype]
     engine = choose_engine(where.engine, Place.of(rows), 0)
     centres = components.means + np.asarray(shift, dtype)
-    block = Block(rows, None if weights is None else where(weights))
+    block = Block(rows=rows, weights=None if weights is None else where(weights))
+    request = Request(hard=hard, centres=centres if shift else None)
     with Place.of(rows).active():
-        sums = engine.accumulate(block, components, centres if shift else None, hard)
+        sums = engine.prepare(components, request, Place.of(rows)).accumulate(block)
         wanted = () if np.isnan(host(rows)).any() else ("responsibilities", "log_density", "labels")
-        scored = {name: engine.score(rows, components, name) for name in wanted}
+        scoring = engine.prepare(components, Request(), Place.of(rows))
+        scored = {name: scoring.score(Block(rows=rows), name) for name in wanted}
     assert all(where.owns(result) for result in scored.values())
     for b, (priors, _, covariances) in enumerate(starts):
         X = tables[b % len(tables)].astype(float)

@@ -94,9 +94,9 @@ def test_the_contract_holds_with_narrower_vectors(cpu, features, tmp_path):
 def test_avx2_sums_stay_in_whole_registers(tmp_path):
     target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     code = (
-        "from gmm_accel._engines.numba import kernels, stages;"
-        "kernels.kernel('score', 'float32');"
-        "print(*stages.score_dense.inspect_asm().values())"
+        "from gmm_accel._engines.numba import kernels, distances;"
+        "kernels.score_kernel('float32', False, False);"
+        "print(*distances.score_dense.inspect_asm().values())"
     )
     environment = os.environ | target | {"NUMBA_CACHE_DIR": str(tmp_path)}
     assembly = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)

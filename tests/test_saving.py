@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 from sklearn.exceptions import NotFittedError
 
 from gmm_accel import BayesianGaussianMixture, GaussianMixture, load
+from gmm_accel._estimators.saving import checksum
 from tests.helpers import KINDS, blobs, error, host, init_settings, start_for
 
 X = blobs(n=120)[0]
@@ -34,8 +35,9 @@ def reloaded(model, path, **where):
 def rewrite(path, tensors=(), **changes):
     with safe_open(path, "numpy") as file:
         kept = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        metadata = file.metadata()
-    save_file(kept | dict(tensors), path, metadata | changes)
+        metadata = file.metadata() | changes
+    kept |= dict(tensors)
+    save_file(kept, path, metadata | {"checksum": checksum(metadata, kept)})
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -137,7 +139,7 @@ def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
         (lambda path: path.write_bytes(b""), "truncated"),
         (lambda path: path.write_text("a,b\n1,2\n3,4\n"), "not a saved gmm_accel model"),
         (lambda path: save_file({"w": X}, path), "safetensors file, but not"),
-        (lambda path: rewrite(path, version="2"), "format version 2.*Upgrade"),
+        (lambda path: rewrite(path, version="3"), "format version 3.*Upgrade"),
         (lambda path: rewrite(path, **{"class": "Pipeline"}), "damaged.*Pipeline"),
         (lambda path: rewrite(path, settings="{"), "damaged"),
         (lambda path: rewrite(path, fitted='{"predict": 1}'), "damaged.*predict"),

@@ -12,6 +12,8 @@ _EXTRAS = {
     "torch": "pip install 'gmm-accel[torch]'",
     "cupy": "pip install 'gmm-accel[cuda12]' or 'gmm-accel[cuda13]', to match your CUDA",
 }
+# The data-centre cards. The others run float64 at a thirty-second of float32's rate, or less.
+_QUICK_IN_FLOAT64 = (60, 70, 80, 90, 94, 95, 100)
 
 
 def available_backends() -> dict[str, list[str]]:
@@ -89,3 +91,18 @@ def total_memory(place: Place) -> float:
     if hasattr(os, "sysconf"):
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return float("inf")
+
+
+def quick_dtype(place: Place) -> str:
+    """The widest dtype in which a place multiplies matrices at a useful rate."""
+    if place.is_cuda and capability(place) not in _QUICK_IN_FLOAT64:
+        return "float32"
+    return place.wide
+
+
+def capability(place: Place) -> int:
+    """A CUDA card's compute capability, such as 90."""
+    if place.backend == "cupy":
+        return int(place.device.compute_capability)
+    major, minor = import_module("torch").cuda.get_device_capability(place.device)
+    return 10 * major + minor

@@ -96,3 +96,17 @@ def invert_upper(upper: Array) -> Array:
     last = inverse[..., half:, half:] = invert_upper(upper[..., half:, half:])
     inverse[..., :half, half:] = -first @ upper[..., :half, half:] @ last
     return inverse
+
+
+def eigh(matrices: Array) -> tuple[Array, Array]:
+    """Rising eigenvalues and their vectors. A matrix that is not finite gets NaN, and no error."""
+    xp = namespace(matrices)
+    finite = xp.all(xp.isfinite(matrices), axis=(-2, -1))[..., None]
+    values, vectors = xp.linalg.eigh(xp.where(finite[..., None], matrices, identity(matrices)))
+    return xp.where(finite, values, xp.nan), vectors
+
+
+def from_spectrum(values: Array, vectors: Array) -> Array:
+    """The inverse of `eigh`."""
+    matrices = (vectors * values[..., None, :]) @ transposed(vectors)
+    return (matrices + transposed(matrices)) / 2

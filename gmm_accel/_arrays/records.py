@@ -1,24 +1,63 @@
-"""Operations on records: named tuples of arrays that share a leading batch axis."""
+"""Records: frozen sets of named arrays that share a leading batch axis.
+
+A field may be another record, or None where it does not apply. Every function here also takes
+tuples of records, and bare arrays.
+"""
 
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
-from .place import Array, Place, namespace
+from .place import Array, Place, dtype_of, namespace
 
-Record = TypeVar("Record", bound=tuple[Any, ...])
-
-
-def apply(function: Callable[..., Array], *records: Record) -> Record:
-    """The record that results from calling `function` on each field."""
-    make: Any = getattr(type(records[0]), "_make", tuple)
-    return make(map(function, *records))
+Tree = TypeVar("Tree")
 
 
-def add(left: Record, right: Record) -> Record:
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Record:
+    """Fields are given by name, so that a record can grow without a change to its users."""
+
+    _names: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls) -> None:
+        made: Any = dataclass(frozen=True, kw_only=True, eq=False)(cls)
+        cls._names = tuple(made.__dataclass_fields__)
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**{**{name: getattr(self, name) for name in self._names}, **changes})
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        return apply(function, self)
+
+
+def apply(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tree:
+    """The result of calling `function` on each array, and on its counterparts in the others."""
+    found: Any = tree
+    if isinstance(tree, Record):
+        fields = {}
+        for name in tree._names:
+            if (field := getattr(tree, name)) is not None:
+                field = apply(function, field, *[getattr(other, name) for other in others])
+            fields[name] = field
+        found = type(tree)(**fields)
+    elif isinstance(tree, tuple):
+        found = tuple(apply(function, *parts) for parts in zip(tree, *others, strict=True))
+    elif tree is not None:
+        found = function(tree, *others)
+    return found
+
+
+def arrays(tree: Any) -> list[Array]:
+    found: list[Array] = []
+    apply(found.append, tree)
+    return found
+
+
+def add(left: Tree, right: Tree) -> Tree:
     return apply(operator.add, left, right)
 
 
@@ -29,14 +68,27 @@ def pick(array: Array, indices: Array, axis: int = 0) -> Array:
     return namespace(array).take(array, Place.of(array).put(indices), axis=axis)
 
 
-def take(record: Record, members: Array) -> Record:
-    return apply(lambda field: pick(field, members), record)
+def gather(array: Array, indices: Array) -> Array:
+    """For each member, the entries (B, M, ...) of its next axis that indices (B, M) name."""
+    place, (batch, count, *rest) = Place.of(array), array.shape
+    xp, firsts = place.xp, place.xp.arange(batch, device=array.device)[:, None] * count
+    flat = xp.reshape(place.put(indices) + firsts, (-1,))
+    return xp.reshape(pick(xp.reshape(array, (-1, *rest)), flat), (*indices.shape, *rest))
 
 
-def concatenate(records: Sequence[Record]) -> Record:
-    if len(records) == 1:
-        return records[0]
-    return apply(lambda *fields: namespace(fields[0]).concat(fields), *records)
+def take(tree: Tree, members: Array) -> Tree:
+    return apply(lambda field: pick(field, members), tree)
+
+
+def for_members(tree: Tree, members: np.ndarray) -> Tree:
+    """What belongs to G data sets, for these members. Member b reads data set b mod G."""
+    return apply(lambda a: a if a.shape[0] == 1 else pick(a, members % a.shape[0]), tree)
+
+
+def concatenate(trees: Sequence[Tree], axis: int = 0) -> Tree:
+    if len(trees) == 1:
+        return trees[0]
+    return apply(lambda *fields: namespace(fields[0]).concat(fields, axis=axis), *trees)
 
 
 def where(mask: Array, chosen: Array, other: Array) -> Array:
@@ -46,16 +98,17 @@ def where(mask: Array, chosen: Array, other: Array) -> Array:
     return xp.where(xp.reshape(mask, (*mask.shape, *[1] * (other.ndim - mask.ndim))), chosen, other)
 
 
-def choose(mask: Array, chosen: Record, other: Record) -> Record:
+def choose(mask: Array, chosen: Tree, other: Tree) -> Tree:
     return apply(lambda left, right: where(mask, left, right), chosen, other)
 
 
-def flatten(record: Record) -> Array:
-    xp = namespace(record[0])
-    return xp.concat([xp.reshape(field, (-1,)) for field in record])
+def flatten(tree: Any) -> Array:
+    fields = arrays(tree)
+    xp = namespace(fields[0])
+    return xp.concat([xp.reshape(field, (-1,)) for field in fields])
 
 
-def unflatten(flat: Array, like: Record) -> Record:
+def unflatten(flat: Array, like: Tree) -> Tree:
     xp, stop = namespace(flat), 0
 
     def cut(field: Array) -> Array:
@@ -66,11 +119,12 @@ def unflatten(flat: Array, like: Record) -> Record:
     return apply(cut, like)
 
 
-def transfer(record: Record, place: Place, dtype: str | None = None) -> Record:
-    """Move fields of one dtype. To or from a GPU they travel as one array, which waits once."""
-    origin = Place.of(record[0])
+def transfer(tree: Tree, place: Place, dtype: str | None = None) -> Tree:
+    """Move every field. To or from a GPU, those of one dtype travel together, which waits once."""
+    fields = arrays(tree)
+    origin = Place.of(fields[0])
     if origin == place and dtype is None:
-        return record
-    if origin.is_gpu != place.is_gpu:
-        return unflatten(place.put(flatten(record), dtype), record)
-    return apply(lambda field: place.put(field, dtype), record)
+        return tree
+    if origin.is_gpu != place.is_gpu and len(set(map(dtype_of, fields))) == 1:
+        return unflatten(place.put(flatten(tree), dtype), tree)
+    return apply(lambda field: place.put(field, dtype), tree)

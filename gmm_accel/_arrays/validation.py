@@ -7,15 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from .place import Array, Place, backend_of, dtype_of
+from .place import Array, Place, backend_of, cast, dtype_of
 
 
 def as_array(value: Any, name: str) -> Array:
-    """A real array of a known backend. Lists and data frames become NumPy arrays."""
-    if hasattr(value, "nnz") or "sparse" in str(getattr(value, "layout", "")):
+    """A real array of a known backend, with NaN for what is masked. Frames give NumPy's."""
+    # A frame's columns pass for attributes, so only its type is asked.
+    backend = backend_of(value)
+    if hasattr(type(value), "nnz") or (backend == "torch" and "sparse" in str(value.layout)):
         raise TypeError(f"{name} is sparse, and a mixture needs dense rows. Convert it first.")
-    if backend_of(value) in (None, "numpy"):
+    if backend in (None, "numpy"):
         value = _as_numpy(value, name)
+    elif type(value).__name__ == "MaskedTensor":
+        data = value.get_data()
+        value = cast(data, working_dtype(dtype_of(data), Place.of(data))).where(
+            value.get_mask(), math.nan
+        )
     if dtype_of(value).startswith("complex"):
         raise ValueError(
             f"Complex data not supported: give the real and imaginary parts of {name} as columns."
@@ -58,15 +65,15 @@ def check_table_shape(shape: tuple[int, ...], name: str, ndim: Collection[int] =
         )
 
 
-def as_weights(value: Any, shape: tuple[int, ...]) -> Array | None:
-    """One weight for each row of a table whose leading axes have `shape`."""
+def one_for_each_row(value: Any, shape: tuple[int, ...], name: str) -> Array | None:
+    """One number for each row of a table whose leading axes have `shape`."""
     if value is None:
         return None
-    weights = as_array(value, "sample_weight")
-    if weights.ndim == 0:
-        return Place.of(weights).xp.broadcast_to(weights, shape)
-    check_shape(weights, shape, "sample_weight")
-    return weights
+    values = as_array(value, name)
+    if values.ndim == 0:
+        return Place.of(values).xp.broadcast_to(values, shape)
+    check_shape(values, shape, name)
+    return values
 
 
 def check_shape(array: Array, shape: tuple[int, ...], name: str) -> None:

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from .. import __version__
-from .._core.covariance import COVARIANCE_TYPES
+from .._core.families import PLAIN_TYPES
 from .._engines.selection import ENGINES
 from . import demo, fit, info, predict, sample, values
 from .messages import tell
@@ -71,7 +71,7 @@ def _fit_flags(command: ArgumentParser) -> None:
     add("-k", "--components", dest="k", type=values.sizes, required=True, metavar="K",
         help="the number of components, or several to choose from: 3, 1-9 or 2,4,8")  # fmt: skip
     add("--covariance-type", type=values.covariance_types, default=["full"], metavar="TYPES",
-        help=f"{', '.join(COVARIANCE_TYPES)}; several, or all (default: full)")  # fmt: skip
+        help=f"{', '.join(PLAIN_TYPES)}; several, or all (default: full)")  # fmt: skip
     add("--criterion", choices=("bic", "aic", "icl"), default="bic",
         help="what chooses among several (default: bic)")  # fmt: skip
     add("--weights", metavar="COLUMN", help="the column that holds each row's weight")

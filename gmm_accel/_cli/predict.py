@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from .._estimators.saving import load
+from .._estimators.loading import load
 from .reading import Dialect, Wanted, read
 from .writing import check_outputs, write_labels
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._estimators.saving import load
+from .._estimators.loading import load
 from .writing import ROWS_AT_ONCE, check_outputs, write_csv
 
 

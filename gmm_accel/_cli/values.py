@@ -4,7 +4,7 @@ import csv
 import re
 from argparse import ArgumentTypeError
 
-from .._core.covariance import COVARIANCE_TYPES
+from .._core.families import PLAIN_TYPES
 
 
 def count(text: str) -> int:
@@ -39,9 +39,9 @@ def names(text: str) -> list[str]:
 
 
 def covariance_types(text: str) -> list[str]:
-    found = list(COVARIANCE_TYPES) if text.lower() == "all" else names(text.lower())
-    if not set(found) <= COVARIANCE_TYPES.keys():
-        raise ArgumentTypeError(f"choose from {', '.join(COVARIANCE_TYPES)} or all; got {text!r}")
+    found = list(PLAIN_TYPES) if text.lower() == "all" else names(text.lower())
+    if not set(found) <= set(PLAIN_TYPES):
+        raise ArgumentTypeError(f"choose from {', '.join(PLAIN_TYPES)} or all; got {text!r}")
     return list(dict.fromkeys(found))
 
 

@@ -45,7 +45,7 @@ def checked_factors(form: Form, matrices: Array, name: str) -> Array:
     check_finite(values, name)
     scales = xp.sqrt(abs(form.diagonal(values)))
     skewed = abs(values - form.transpose(values)) > 1e-3 * form.outer(scales, scales)
-    factors, singular = form.factorise((matrices + form.transpose(matrices)) / 2)
+    factors, singular = form.factorise(form.symmetric(matrices))
     bad = to_numpy(singular | xp.any(skewed, axis=tuple(range(-form.axes, 0))))
     if bad.any():
         wanted = "symmetric and positive definite" if form is DENSE else "positive"

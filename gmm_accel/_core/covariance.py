@@ -1,14 +1,14 @@
-"""Covariance types. Each owns its shapes, its update and its parameter count.
+"""A covariance type: a constraint, with its shapes, its update and its parameter count.
 
 Inside, every type is stored as (B, K or 1, D, D) or (B, K or 1, D), so that it broadcasts against
-the components. Users see scikit-learn's shapes.
+the components. Users see scikit-learn's shapes. Pickles of release 4e46716 name this class, here.
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from .._arrays.place import Array, namespace
-from .._arrays.validation import check_choice
-from .forms import DENSE, DIAGONAL, Form
+from .forms import DENSE, Form
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,9 @@ class CovarianceType:
     form: Form
     shared: bool = False  # one covariance serves every component
     isotropic: bool = False  # one variance serves every column
+
+    # Whether sums of covariances of this type are of this type too.
+    linear: ClassVar[bool] = True
 
     def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
         """The shape that users see, without a batch axis."""
@@ -35,18 +38,20 @@ class CovarianceType:
         public = stored[..., 0] if self.isotropic else stored
         return public[:, 0, ...] if self.shared else public
 
-    def constrain(self, covariances: Array, shares: Array) -> Array:
-        """The most likely covariances of this type, given each component's own and its share."""
-        if self.shared:
-            weighted = covariances * self.form.spread(shares)
-            covariances = namespace(shares).sum(weighted, axis=1, keepdims=True)
-        return self.level(covariances)
+    def constrain(self, covariances: Array, shares: Array, previous: Array = None) -> Array:
+        """The most likely covariances of this type, given each component's own and its share.
 
-    def pooled(self, values: Array) -> Array:
+        A type that must iterate begins at the `previous` ones, and only has to improve on them.
+        """
+        if self.shared and covariances.shape[1] == shares.shape[1]:
+            covariances = self.form.average(covariances, shares)
+        return self.average_columns(covariances)
+
+    def average_components(self, values: Array) -> Array:
         """Average values (B, K, ...) over the components, if the type gives them one covariance."""
         return namespace(values).mean(values, axis=1, keepdims=True) if self.shared else values
 
-    def level(self, values: Array) -> Array:
+    def average_columns(self, values: Array) -> Array:
         """Average values over the columns, if the type gives all columns one variance."""
         if not self.isotropic:
             return values
@@ -54,29 +59,11 @@ class CovarianceType:
         return xp.broadcast_to(xp.mean(values, axis=-1, keepdims=True), values.shape)
 
     def n_parameters(self, n_components: int, n_features: int) -> int:
-        """Free parameters of the whole mixture."""
+        """Free parameters of all the covariances."""
         dense = n_features * (n_features + 1) // 2
         each = 1 if self.isotropic else dense if self.form is DENSE else n_features
-        return each * (1 if self.shared else n_components) + n_components * (n_features + 1) - 1
+        return each * (1 if self.shared else n_components)
 
     def fewest_rows(self, n_features: int) -> int:
         """The rows that one component needs for its parameters to be determined."""
         return 1 if self.shared else n_features + 1 if self.form is DENSE else 2
-
-
-COVARIANCE_TYPES = {
-    kind.name: kind
-    for kind in (
-        CovarianceType("full", DENSE),
-        CovarianceType("tied", DENSE, shared=True),
-        CovarianceType("diag", DIAGONAL),
-        CovarianceType("spherical", DIAGONAL, isotropic=True),
-        CovarianceType("tied_diag", DIAGONAL, shared=True),
-        CovarianceType("tied_spherical", DIAGONAL, shared=True, isotropic=True),
-    )
-}
-
-
-def covariance_type_named(name: str) -> CovarianceType:
-    check_choice("covariance_type", name, COVARIANCE_TYPES)
-    return COVARIANCE_TYPES[name]

@@ -4,7 +4,7 @@ import math
 
 from .._arrays.linalg import at_least, transposed
 from .._arrays.place import Array, dtype_of, namespace
-from .forms import Form
+from .block import UNKNOWN
 from .parameters import Components
 
 # Responsibilities under exp(cut) of a row's largest become exact zeros, since denormals are slow.
@@ -27,15 +27,34 @@ def differences(columns: Array, centres: Array) -> Array:
     return columns[..., None, :, :] - centres[..., None]  # (B, K, D, rows)
 
 
+def distances(offsets: Array, components: Components) -> Array:
+    """Each row's squared distances (B, K, rows), from its differences from the means."""
+    form = components.form
+    whitened = form.apply(form.transpose(components.factors), offsets)
+    return namespace(offsets).sum(whitened * whitened, axis=-2)
+
+
 def scores_from(distances: Array, constants: Array) -> Array:
     return constants[..., None] + at_least(-0.5 * distances, -FARTHEST[dtype_of(distances)])
 
 
-def scores(offsets: Array, components: Components) -> Array:
-    """Each row's score (B, K, rows), from its differences from the means."""
-    form = components.form
-    whitened = form.apply(form.transpose(components.factors), offsets)
-    return scores_from(namespace(offsets).sum(whitened * whitened, axis=-2), components.constants)
+def tail_logs(distances: Array, dof: Array) -> Array:
+    """log(1 + δ / ν), which times ν + D takes the place of a distance under a Student."""
+    xp, farthest = namespace(distances), FARTHEST[dtype_of(distances)]
+    return xp.log1p(xp.where(distances < farthest, distances, farthest) / dof[..., None])
+
+
+def completed(scores: Array, background: Array, labels: Array) -> Array:
+    """The scores with the background's as the last, and none but its own for a labelled row."""
+    xp = namespace(scores)
+    if background is not None:
+        flat = xp.broadcast_to(background[:, None, None], scores[..., :1, :].shape)
+        scores = xp.concat([scores, flat], axis=-2)
+    if labels is None:
+        return scores
+    labels = xp.astype(labels[..., None, :], scores.dtype)
+    each = xp.arange(scores.shape[-2], dtype=scores.dtype, device=scores.device)[:, None]
+    return xp.where((labels == UNKNOWN) | (labels == each), scores, -math.inf)
 
 
 def normalise(scores: Array, cut: float) -> tuple[Array, Array]:
@@ -54,9 +73,3 @@ def assign(scores: Array) -> tuple[Array, Array]:
     labels = xp.argmax(scores, axis=-2, keepdims=True)
     chosen = labels == xp.arange(scores.shape[-2], device=scores.device)[:, None]
     return xp.astype(chosen, scores.dtype), xp.max(scores, axis=-2)
-
-
-def moments(form: Form, offsets: Array, responsibilities: Array) -> tuple[Array, Array, Array]:
-    """Counts, first and second moments, from rows' differences from the centres."""
-    counts = namespace(offsets).sum(responsibilities, axis=-1)
-    return counts, *form.scatter(offsets, responsibilities)

@@ -14,6 +14,10 @@ class Form(ABC):
 
     axes: int
 
+    def __reduce__(self) -> str:
+        """There is one of each, which copies and pickles must preserve."""
+        return type(self).__name__.upper()
+
     @abstractmethod
     def diagonal(self, matrices: Array) -> Array: ...
 
@@ -25,6 +29,10 @@ class Form(ABC):
 
     @abstractmethod
     def outer(self, left: Array, right: Array) -> Array: ...
+
+    @abstractmethod
+    def summed_outer(self, left: Array, right: Array) -> Array:
+        """The sum (B, 1, ...) of the components' outer products, without forming each."""
 
     @abstractmethod
     def transpose(self, matrices: Array) -> Array: ...
@@ -41,7 +49,7 @@ class Form(ABC):
         """Weighted sums of (K, D, rows) differences, and of their outer products."""
 
     @abstractmethod
-    def root(self, matrices: Array) -> tuple[Array, Array]:
+    def cholesky(self, matrices: Array) -> tuple[Array, Array]:
         """Lower Cholesky factors, and which matrices have none; those get the identity."""
 
     @abstractmethod
@@ -52,16 +60,30 @@ class Form(ABC):
     def precision_diagonal(self, factors: Array) -> Array:
         """One over each column's variance given the others."""
 
-    def spread(self, values: Array) -> Array:
+    def broadcast(self, values: Array) -> Array:
         """Give one value per matrix the axes to broadcast against the matrices."""
         return values[(..., *[None] * self.axes)]
+
+    def with_ridge(self, matrices: Array, ridge: float) -> Array:
+        """The matrices with `ridge` added to their diagonals."""
+        if not ridge:
+            return matrices
+        ones = namespace(matrices).ones_like(self.diagonal(matrices)[:1, :1, :])
+        return matrices + self.from_diagonal(ridge * ones)
+
+    def symmetric(self, matrices: Array) -> Array:
+        return (matrices + self.transpose(matrices)) / 2
+
+    def average(self, matrices: Array, shares: Array) -> Array:
+        """The mean (B, 1, ...) of the components' matrices, by their shares (B, K)."""
+        return namespace(shares).sum(matrices * self.broadcast(shares), axis=1, keepdims=True)
 
     def total(self, matrices: Array) -> Array:
         return namespace(matrices).sum(matrices, axis=tuple(range(-self.axes, 0)))
 
     def factorise(self, covariances: Array) -> tuple[Array, Array]:
         """Precision factors, and which covariances are not positive definite."""
-        lower, failed = self.root(covariances)
+        lower, failed = self.cholesky(covariances)
         return self.invert(self.transpose(lower)), failed
 
     def precisions(self, factors: Array) -> Array:
@@ -70,6 +92,10 @@ class Form(ABC):
     def covariances(self, factors: Array) -> Array:
         inverse = self.invert(factors)
         return self.multiply(self.transpose(inverse), inverse)
+
+    def roots(self, factors: Array) -> Array:
+        """Lower roots L of the covariances, for which L Lᵀ = Σ."""
+        return self.transpose(self.invert(factors))
 
     def log_determinant(self, factors: Array) -> Array:
         xp = namespace(factors)
@@ -91,6 +117,9 @@ class Dense(Form):
     def outer(self, left: Array, right: Array) -> Array:
         return left[..., :, None] * right[..., None, :]
 
+    def summed_outer(self, left: Array, right: Array) -> Array:
+        return matmul(transposed(left), right)[:, None, ...]
+
     def transpose(self, matrices: Array) -> Array:
         return transposed(matrices)
 
@@ -105,7 +134,7 @@ class Dense(Form):
         second = matmul(weighted, transposed(differences))  # the einsum kn,kin,kjn->kij
         return namespace(weighted).sum(weighted, axis=-1), second
 
-    def root(self, matrices: Array) -> tuple[Array, Array]:
+    def cholesky(self, matrices: Array) -> tuple[Array, Array]:
         return cholesky(matrices)
 
     def invert(self, factors: Array) -> Array:
@@ -130,6 +159,9 @@ class Diagonal(Form):
     def outer(self, left: Array, right: Array) -> Array:
         return left * right
 
+    def summed_outer(self, left: Array, right: Array) -> Array:
+        return namespace(left).sum(left * right, axis=1, keepdims=True)
+
     def transpose(self, matrices: Array) -> Array:
         return matrices
 
@@ -144,7 +176,7 @@ class Diagonal(Form):
         weighted = differences * responsibilities[..., None, :]
         return xp.sum(weighted, axis=-1), xp.sum(weighted * differences, axis=-1)
 
-    def root(self, matrices: Array) -> tuple[Array, Array]:
+    def cholesky(self, matrices: Array) -> tuple[Array, Array]:
         xp = namespace(matrices)
         sound = xp.all((matrices > 0) & xp.isfinite(matrices), axis=-1)
         return xp.sqrt(xp.where(sound[..., None], matrices, 1.0)), ~sound

@@ -1,31 +1,47 @@
 """What every engine does."""
 
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeAlias
 
-from .._arrays.place import Array
+from .._arrays.place import Array, Place
+from .._arrays.records import Record
+from .._core.block import Block
 from .._core.parameters import Components
-from .._core.statistics import Block, Statistics
+from .._core.statistics import Request, Statistics
 
-Wanted = Literal["log_density", "labels", "responsibilities"]
+# What to give for each row. A number asks for so many of its best components, and "expected" for
+# the row itself, without gaps or measurement error.
+Wanted: TypeAlias = Literal["log_density", "labels", "responsibilities", "scores", "expected"] | int
 
 
-class Engine(Protocol):
-    """Turns rows into statistics or scores, working in the dtype of the components.
+class Top(Record):
+    """Each row's best components, best first."""
+
+    indices: Array  # (B, N, k)
+    responsibilities: Array  # (B, N, k)
+    log_density: Array  # (B, N)
+
+
+class Pass(Protocol):
+    """Components, arranged once for all the blocks of a pass. It works in their dtype.
 
     Rows may have any real dtype and any strides. They are finite, except where their weight is
     zero. There is one data set for all members of the batch, or one for each.
     """
 
+    def accumulate(self, block: Block) -> Statistics:
+        """The requested statistics, in the widest dtype, where the components are."""
+
+    def score(self, block: Block, wanted: Wanted) -> Array:
+        """Results (B, N) or (B, N, K), or a `Top`, where the rows are. A background comes last."""
+
+
+class Engine(Protocol):
+    """It lasts for a fit, and keeps its scratch memory for as long."""
+
     @property
     def name(self) -> str: ...
 
-    def accumulate(
-        self, block: Block, components: Components, centres: Array = None, hard: bool = False
-    ) -> Statistics:
-        """Statistics around `centres` or else the means, in the widest dtype, where those are.
+    def supports(self, components: Components, request: Request) -> bool: ...
 
-        A hard pass gives each row to its best component, and sums that component's score.
-        """
-
-    def score(self, rows: Array, components: Components, wanted: Wanted) -> Array:
-        """Log-densities (B, N), labels (B, N) or responsibilities (B, N, K), where the rows are."""
+    def prepare(self, components: Components, request: Request, place: Place) -> Pass:
+        """A pass over rows that lie at `place`."""

@@ -1,15 +1,13 @@
 """Choosing an engine, from the place and the size of the work alone."""
 
 import os
-import warnings
 from importlib.util import find_spec
-from typing import Any
 
-from .._arrays.place import Array, Place
+from .._arrays.place import Place
 from .._arrays.validation import check_choice
 from .._core.parameters import Components
-from .._core.statistics import Block, Statistics
-from .base import Engine, Wanted
+from .._core.statistics import Request
+from .base import Engine, Pass
 from .portable import Portable
 
 ENGINES = ("portable", "numba", "triton")
@@ -30,50 +28,48 @@ def obstacle(name: str, place: Place) -> str | None:
     return None
 
 
-def choose_engine(name: str, place: Place, size: float, n_jobs: int | None = None) -> Engine:
+def choose_engine(name: str, place: Place, size: float, n_jobs: int | None = None) -> "Choice":
     """The named engine, or for "auto" the fastest on `size` = rows × columns × components."""
     check_choice("engine", name, ("auto", *ENGINES))
     if name == "auto":
-        if place.is_cuda and not obstacle("triton", place):
-            return _TritonOrPortable()
-        name = "numba" if place.is_cpu and size >= _TINY else "portable"
+        fused = "numba" if place.is_cpu else "triton"
+        suits = size >= _TINY if place.is_cpu else not obstacle(fused, place)
+        return Choice(_engine(fused if suits else "portable", n_jobs), Portable(n_jobs))
     if reason := obstacle(name, place):
         raise ValueError(f"engine={name!r} cannot run on {place}: {reason}. Use engine='auto'.")
+    return Choice(_engine(name, n_jobs), None)
+
+
+def _engine(name: str, n_jobs: int | None) -> Engine:
     if name == "numba":
         from .numba import Numba
 
         return Numba(n_jobs)
-    return _triton() if name == "triton" else Portable(n_jobs)
+    if name == "triton":
+        from .triton import Triton
+
+        return Triton()
+    return Portable(n_jobs)
 
 
-def _triton() -> Engine:
-    from .triton import Triton
+class Choice:
+    """An engine, and one to take over what it does not support. One that was named has none."""
 
-    return Triton()
+    def __init__(self, first: Engine, second: Engine | None) -> None:
+        self.first, self.second = first, second
 
+    @property
+    def name(self) -> str:
+        return self.first.name
 
-class _TritonOrPortable:
-    """Triton, until a kernel fails to compile or launch."""
+    def supports(self, components: Components, request: Request) -> bool:
+        """Whether the first engine does."""
+        return self.first.supports(components, request)
 
-    name = "triton"
-
-    def accumulate(
-        self, block: Block, components: Components, centres: Array = None, hard: bool = False
-    ) -> Statistics:
-        return self._call("accumulate", block, components, centres, hard)
-
-    def score(self, rows: Array, components: Components, wanted: Wanted) -> Array:
-        return self._call("score", rows, components, wanted)
-
-    def _call(self, method: str, *arguments: Any) -> Any:
-        if self.name == "triton":
-            try:
-                return getattr(_triton(), method)(*arguments)
-            except Exception as error:  # compilers, drivers and imports share no narrower class
-                self.name = "portable"
-                warnings.warn(
-                    f"The Triton kernels failed ({type(error).__name__}: {error}), so the "
-                    "portable engine takes over. Pass engine='portable' to silence this.",
-                    stacklevel=2,
-                )
-        return getattr(Portable(), method)(*arguments)
+    def prepare(self, components: Components, request: Request, place: Place) -> Pass:
+        if self.supports(components, request):
+            return self.first.prepare(components, request, place)
+        if self.second is None:
+            work = "each row's own error_covariance" if request.noisy else "low-rank covariances"
+            raise ValueError(f"engine={self.name!r} has no kernel for {work}. Use engine='auto'.")
+        return self.second.prepare(components, request, place)

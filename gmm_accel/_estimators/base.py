@@ -1,35 +1,42 @@
-"""What the scikit-learn style estimators share once they are fitted."""
+"""What the scikit-learn style estimators share."""
 
-import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from .._arrays.place import Array, Place, backend_of, detached, dtype_of, widened
+from .._arrays.place import Array, backend_of
 from .._arrays.random import RandomState
-from .._arrays.validation import as_array, check_choice, check_number, check_width, working_dtype
-from .._core.checks import check_finite, check_shapes, check_weights, upper_factors
-from .._core.covariance import CovarianceType, covariance_type_named
+from .._arrays.validation import check_choice, check_number, check_width
+from .._core.block import Block
+from .._core.covariance import CovarianceType
+from .._core.families import Family, covariance_type_named
 from .._core.parameters import Components, Parameters
+from .._engines.base import Wanted
 from .._engines.selection import ENGINES
-from .._fitting.loop import Run
+from .._fitting.iterating.state import Run
 from .._fitting.problem import Problem
 from .._fitting.scoring import Scorer
-from .._fitting.search import MOST_STARTS
-from .._fitting.starts import INIT_METHODS
+from .._fitting.searching.race import MOST_STARTS
+from .._fitting.searching.starts import INIT_METHODS
 from .._mixture import Mixture
+from .._sources import as_source
 from .._sources.base import Layout, Source, Target
-
-_DEFINING = ("weights_", "means_", "precisions_cholesky_")
+from .._sources.door import column_names
+from . import attributes
+from .saving import default_settings, save
+from .summary import summary
 
 
 class MixtureEstimator(DensityMixin, BaseEstimator):
+    _saved_as: ClassVar[str]  # the class that a file of this one, or of a user's subclass, opens as
+
     n_components: int
     covariance_type: str
     tol: float | str
@@ -63,62 +70,140 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         raise NotImplementedError
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, then label the same rows."""
+        """Fit, then label the same rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        array (N,)
+        """
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
-    def predict(self, X: Any) -> Array:
-        """The most probable component (N,) of each row."""
-        return self._scorer(X).each_row(X, "labels")
+    def predict(self, X: Any, *, error_covariance: Any = None) -> Array:
+        """The most probable component of each row.
 
-    def predict_proba(self, X: Any) -> Array:
-        """Each component's probability (N, K) given each row."""
-        return self._scorer(X).each_row(X, "responsibilities")
+        Parameters
+        ----------
+        X : rows (N, D)
+        error_covariance : array, optional
+            As for `GaussianMixture.fit`.
 
-    def score_samples(self, X: Any) -> Array:
-        """The log-density (N,) of each row."""
-        return self._scorer(X).each_row(X, "log_density")
+        Returns
+        -------
+        array (N,)
+            A background's label is -1.
+        """
+        return self._each_row(Block(rows=X, errors=error_covariance), "labels")
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log-likelihood per row."""
-        total, weight = self._scorer(X).total(X, sample_weight)
-        return total / weight
+    def predict_proba(self, X: Any, *, error_covariance: Any = None) -> Array:
+        """Each component's probability given each row.
+
+        Parameters
+        ----------
+        X : rows (N, D)
+        error_covariance : array, optional
+            As for `GaussianMixture.fit`.
+
+        Returns
+        -------
+        array (N, K)
+            A background adds a last column.
+        """
+        return self._each_row(Block(rows=X, errors=error_covariance), "responsibilities")
+
+    def score_samples(self, X: Any, *, error_covariance: Any = None) -> Array:
+        """The log-density of each row.
+
+        Parameters
+        ----------
+        X : rows (N, D)
+        error_covariance : array, optional
+            As for `GaussianMixture.fit`.
+
+        Returns
+        -------
+        array (N,)
+        """
+        return self._each_row(Block(rows=X, errors=error_covariance), "log_density")
+
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, error_covariance: Any = None
+    ) -> float:
+        """The mean log-likelihood per row.
+
+        Parameters
+        ----------
+        X, y, sample_weight, error_covariance
+            As for `GaussianMixture.fit`.
+
+        Returns
+        -------
+        float
+        """
+        scorer, source = self._scoring(
+            Block(rows=X, weights=sample_weight, errors=error_covariance)
+        )
+        total, census = scorer.total(source)
+        return total / float(census.weight[0])
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None) -> tuple[Array, Array]:
-        """New rows in mixed order, and their components. The seed defaults to the estimator's."""
+        """Draw new rows, in mixed order.
+
+        Parameters
+        ----------
+        n_samples : int
+        random_state : None, int, Generator or RandomState
+            By default, the estimator's.
+
+        Returns
+        -------
+        rows : array (n_samples, D)
+        labels : array (n_samples,)
+        """
         seed = self.random_state if random_state is None else random_state
-        return self.mixture_.sample(n_samples, seed)
+        return self._mixture.sample(n_samples, seed)
+
+    def summary(self) -> str:
+        """A short report of the fit: sizes, means, spreads and the criteria.
+
+        Returns
+        -------
+        str
+        """
+        return summary(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one safetensors file, which `gmm_accel.load` opens anywhere."""
-        from .saving import save  # it imports the estimators, to know their classes
+        """Write the fitted model to one safetensors file, which `gmm_accel.load` opens anywhere.
 
+        Parameters
+        ----------
+        path : path
+            If the write fails, an earlier file there stays whole.
+        """
         save(self, path)
 
     @property
     def mixture_(self) -> Mixture:
-        """The `Mixture` that `weights_`, `means_` and `precisions_cholesky_` define just now."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(
-                f"This {type(self).__name__} is not fitted yet. Call fit, or assign "
-                "weights_, means_ and precisions_cholesky_."
-            )
-        kind, given = self._kind, [as_array(getattr(self, name), name) for name in _DEFINING]
-        check_shapes(kind, given, _DEFINING, ndim=(2,))
-        place = Place.of(given[1])
-        dtype = working_dtype(dtype_of(given[1]), place)
-        with place.active():
-            weights, means, factors = (
-                place.xp.asarray(place.put(detached(part), dtype)[None, ...], copy=True)
-                for part in given
-            )
-            check_weights(weights, "weights_", math.inf)
-            check_finite(means, "means_")
-            factors = widened(kind.expand(factors, means.shape[-1]))
-            factors = upper_factors(kind.form, factors, "precisions_cholesky_")
-        return Mixture._trusted(kind, Parameters(weights, means, None, factors), batched=False)
+        """The `Mixture` that the fitted attributes define just now."""
+        return deepcopy(self._mixture)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return all(hasattr(self, name) for name in _DEFINING)
+        own = vars(self).keys()
+        return own >= {"weights_", "means_"} and not own.isdisjoint(attributes.SPREADS)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with suppress(ValueError, TypeError):  # an unfitted or half-edited model is kept as it is
+            self._read()
+        return dict(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Settings that are newer than a pickle take their defaults."""
+        super().__setstate__(default_settings(self) | state)
+        attributes.remember(self)
 
     @property
     def _kind(self) -> CovarianceType:
@@ -136,29 +221,65 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     def _resumes(self) -> bool:
         return bool(self.warm_start) and self.__sklearn_is_fitted__()
 
+    def _family(self) -> Family:
+        """The one that the settings ask for."""
+        return Family(self._kind)
+
+    def _fitted_family(self) -> Family:
+        """The one that the attributes belong to."""
+        return self._family()
+
+    def _read(self) -> attributes.Reading:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit, or assign weights_, "
+                f"means_ and {self._family().spread_name}."
+            )
+        return attributes.read(self, self._fitted_family())
+
+    @property
+    def _mixture(self) -> Mixture:
+        mixture = self._read().mixture
+        assert mixture
+        return mixture
+
+    def _components(self) -> Components:
+        return self._read().components
+
     def _current(self, problem: Problem) -> Parameters:
         """The fitted parameters, as a start for more fitting."""
-        mixture = self.mixture_
-        check_width(problem.source.layout.n_features, mixture.n_features, type(self).__name__)
+        mixture, sizes = self._mixture, (self.n_components, problem.n_features)
+        check_width(problem.n_features, mixture.n_features, type(self).__name__)
         if mixture.n_components != self.n_components:
             raise ValueError(
                 f"The fitted model has {mixture.n_components} components, so it cannot go on with "
                 f"n_components={self.n_components}. Fit afresh, without warm_start."
             )
+        if self._fitted_family().extra_shapes(*sizes) != problem.family.extra_shapes(*sizes):
+            raise ValueError(
+                "The fitted model has another rank or background than the settings ask for. "
+                "Fit afresh, without warm_start."
+            )
         return mixture._parameters(problem.home)
 
-    def _components(self) -> Components:
-        return self.mixture_._components()
-
-    def _scorer(self, X: Any) -> Scorer:
-        components = self._components()
-        self._check_names(X)
-        name = type(self).__name__
+    def _scorer(self) -> Scorer:
+        components, name = self._components(), type(self).__name__
         return Scorer(components, name, self._target, self.engine, self.n_jobs, self._marginalize)
 
-    def _check_names(self, X: Any) -> None:
-        if hasattr(X, "columns") or (hasattr(self, "feature_names_in_") and backend_of(X)):
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+    def _scoring(self, given: Block) -> tuple[Scorer, Source]:
+        scorer, source = self._scorer(), as_source(given, self._target)
+        self._check_source(source)
+        return scorer, source
+
+    def _each_row(self, given: Block, wanted: Wanted) -> Array:
+        scorer, source = self._scoring(given)
+        return scorer.each_row(source, wanted)
+
+    def _check_source(self, source: Source) -> None:
+        """Refuse rows that the fitted model is not for."""
+        table = source.first_table
+        if column_names(table) or (hasattr(self, "feature_names_in_") and backend_of(table)):
+            validate_data(self, table, reset=False, skip_check_array=True, ensure_2d=False)
 
     def _check_settings(self) -> None:
         check_number("n_components", self.n_components, 1, whole=True)
@@ -177,27 +298,23 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
             check_number("n_jobs, unless it is None or -1,", self.n_jobs, 1, whole=True)
 
     @contextmanager
-    def _posed(self, source: Source, *, online: bool = False) -> Iterator[Problem]:
+    def _fitting_context(self, source: Source, *, online: bool = False) -> Iterator[Problem]:
         """The checked problem of fitting this estimator to a source, in the context to solve it."""
         self._check_settings()
         n_starts = MOST_STARTS if isinstance(self.n_init, str) else self.n_init
         with source.layout.place.active():
             problem = Problem(
-                source, self._kind, self.n_components, self.random_state,
+                source, self._family(), self.n_components, self.random_state,
                 self.engine, self.n_jobs, self._marginalize, n_starts,
             )  # fmt: skip
             if not online:
-                _check_enough_rows(problem.census.n_rows, self.n_components)
+                problem.check_enough_rows()
             with problem.solving():
                 yield problem
 
     def _fitted(self, problem: Problem, run: Run) -> dict[str, Any]:
         """The attributes that describe a run of one member."""
-        (weights, means, covariances, factors), kind = run.parameters, problem.kind
-        matrices = {"covariances_": covariances, "precisions_cholesky_": factors}
-        matrices["precisions_"] = kind.form.precisions(factors)
-        arrays = {"weights_": weights, "means_": means}
-        arrays.update({name: kind.squeeze(stored) for name, stored in matrices.items()})
+        arrays = problem.family.to_arrays(run.parameters)
         return {
             **{name: published(array, problem.source.layout) for name, array in arrays.items()},
             "converged_": bool(run.converged[0]),
@@ -205,27 +322,19 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
             "lower_bound_": float(run.objective[0]),
             "lower_bounds_": run.trace[0, 1 : run.passes[0] + 1].tolist(),
             "engine_": problem.data.engine.name,
-            "n_features_in_": means.shape[-1],
+            "n_features_in_": problem.n_features,
         }
 
-    def _adopt(self, attributes: dict[str, Any], X: Any) -> Self:
+    def _adopt(self, fitted: dict[str, Any], source: Source) -> Self:
         """Become the new fit all at once, so that a failure before now leaves the old one whole."""
-        names = list(getattr(X, "columns", ()))
+        names = column_names(source.first_table)
         if names and all(isinstance(name, str) for name in names):
-            attributes["feature_names_in_"] = np.array(names, dtype=object)
-        kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
-        self.__dict__ = kept | attributes
+            fitted["feature_names_in_"] = np.array(names, dtype=object)
+        outdated = (*attributes.DEFINING, "feature_names_in_")
+        kept = {name: value for name, value in vars(self).items() if name not in outdated}
+        self.__dict__ = kept | fitted
+        attributes.remember(self)
         return self
-
-
-def _check_enough_rows(n_rows: int, n_components: int) -> None:
-    if n_rows < n_components:
-        raise ValueError(
-            f"Expected n_samples >= n_components but got n_components = {n_components}, "
-            f"n_samples = {n_rows}. Use fewer components or more rows."
-        )
-    if n_rows == 1:
-        raise ValueError("X has 1 sample, and a variance needs at least 2.")
 
 
 def published(batch_of_one: Array, layout: Layout) -> Array:

@@ -7,10 +7,11 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays import records
-from .._arrays.place import Array
-from .._fitting.loop import Run
-from .._fitting.search import Search
-from .._fitting.step import Step
+from .._arrays.place import Array, to_numpy
+from .._core.block import Block
+from .._fitting.iterating.state import Run
+from .._fitting.iterating.step import Step
+from .._fitting.searching.search import Search
 from .._mixture import Mixture
 from .._sources.array import ArraySource
 from .diagnosis import listed, warn
@@ -19,33 +20,61 @@ from .gaussian import GaussianMixture
 
 @dataclass(frozen=True)
 class BatchFit:
-    """What `fit_batch` returns. Each field has one entry for each data set."""
+    """What `fit_batch` returns.
+
+    Attributes
+    ----------
+    mixture : Mixture
+        A batch, with one for each data set.
+    mean_log_likelihood : array (B,)
+        Of each under its mixture; NaN where the fit failed.
+    converged, n_iter : arrays (B,)
+    """
 
     mixture: Mixture
-    mean_log_likelihood: Array  # of that mixture; NaN where the fit failed
+    mean_log_likelihood: Array
     converged: Array
     n_iter: Array
 
 
 def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **settings: Any) -> BatchFit:
-    """Fit one mixture to each data set of X (B, N, D). Each converges on its own.
+    """Fit one mixture to each of many data sets, in one call. Each converges on its own.
 
-    Pad shorter sets with any finite rows, and give those zero `sample_weight` (B, N). `settings`
-    are those of `GaussianMixture`; a given start may have a leading axis B.
+    Parameters
+    ----------
+    X : array (B, N, D)
+    n_components : int
+    sample_weight : array (B, N), optional
+        Pad shorter sets with any finite rows, and give those zero weight.
+    **settings
+        As for `GaussianMixture`. A given start may have a leading axis B.
+
+    Returns
+    -------
+    BatchFit
+
+    Examples
+    --------
+    >>> import numpy as np, gmm_accel as ga
+    >>> sets = np.random.default_rng(0).normal(size=(50, 200, 2))
+    >>> ga.fit_batch(sets, 1).mixture.means.shape
+    (50, 1, 2)
     """
     model = GaussianMixture(n_components, **settings)
-    source = ArraySource.of(X, sample_weight, model._target, ndim=(3,)).detached()
+    given = Block(rows=X, weights=sample_weight)
+    source = ArraySource.of(given, model._target, ndim=(3,)).detached()
     if source.whole.rows.shape[0] == 0:
         raise ValueError("X holds no data sets.")
     origin, dtype = source.layout.origin, source.layout.dtype
-    with model._posed(source) as problem:
+    with model._fitting_context(source) as problem:
         search, run = model._search(problem)
         # The trace ends one update before the parameters do.
-        final = Step(problem.data, search.rule)(run.parameters).objective
+        seen = Step(problem.data, search.rule).e_step(run.parameters)
+        final = to_numpy(seen.mean_log_likelihood)
         _report(search, run)
         stored = records.transfer(run.parameters, origin, dtype)
     return BatchFit(
-        Mixture._trusted(problem.kind, stored, batched=True),
+        Mixture._trusted(problem.family.kind, stored, batched=True),
         origin.put(np.where(run.failed, np.nan, final), dtype),
         origin.put(run.converged),
         origin.put(run.passes),

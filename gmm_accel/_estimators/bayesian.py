@@ -6,30 +6,53 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arrays.place import HOST, Array, Place, detached
+from .._arrays.place import HOST, Array, Place
 from .._arrays.random import RandomState
-from .._arrays.validation import as_array, check_choice, check_number, check_shape
-from .._core.checks import check_finite, checked_factors
-from .._core.parameters import Components, gaussians
+from .._arrays.validation import check_choice, check_number
+from .._core.block import Block
+from .._core.families import LOW_RANK
+from .._core.parameters import Components, Parameters, gaussians
 from .._core.variational import WEIGHT_PRIORS, Posterior
-from .._fitting.bayes import Prior, Variational, data_moments
-from .._fitting.loop import Run
+from .._fitting.iterating.progress import progress
+from .._fitting.iterating.state import Run, State
 from .._fitting.problem import Problem
-from .._fitting.progress import progress
-from .._fitting.search import Plan, Search
-from .._fitting.starts import Given
+from .._fitting.rules.rule import Rule
+from .._fitting.rules.variational import Variational
+from .._fitting.searching.search import Plan, Search
 from .._sources import as_source
 from . import diagnosis
 from .base import MixtureEstimator, published
+from .priors import beliefs, number_above
 
 
 class BayesianGaussianMixture(MixtureEstimator):
     """A Gaussian mixture fitted by variational Bayes, in which surplus components fade.
 
-    It has the arguments, defaults and fitted attributes of scikit-learn's. To those it adds
-    `sample_weight`, whose values count as repeats, and `GaussianMixture`'s further covariance
-    types, sources of rows, `backend`, `device`, `engine`, `accelerate` and `n_jobs`.
+    Parameters
+    ----------
+    n_components, covariance_type, tol, reg_covar, max_iter, n_init, init_params
+        As in scikit-learn, with its defaults. The types "tied_diag" and "tied_spherical" work too.
+    weight_concentration_prior_type, weight_concentration_prior, mean_precision_prior, mean_prior, \
+degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, verbose_interval
+        As in scikit-learn.
+    backend, device, engine, accelerate, n_jobs
+        As for `GaussianMixture`.
+
+    Attributes
+    ----------
+    mixture_, engine_
+        As for `GaussianMixture`. The others are scikit-learn's.
+
+    Examples
+    --------
+    >>> import numpy as np, gmm_accel as ga
+    >>> X = np.random.default_rng(0).normal(size=(400, 2)) + 8 * (np.arange(400) % 2)[:, None]
+    >>> model = ga.BayesianGaussianMixture(5, max_iter=500, random_state=0).fit(X)
+    >>> int((model.weights_ > 0.05).sum())
+    2
     """
+
+    _saved_as = "BayesianGaussianMixture"
 
     weight_concentration_prior_: float
     weight_concentration_: Array | tuple[Array, Array]
@@ -90,29 +113,43 @@ class BayesianGaussianMixture(MixtureEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit rows (N, D): any array, a data frame, a Dask array, batches or shards."""
-        with self._posed(as_source(X, sample_weight, self._target)) as problem:
-            weight = float(problem.census.weight[0])
-            rule = Variational(problem.kind, float(self.reg_covar), self._prior(problem), weight)
-            run = self._run(problem, rule)
+        """Fit the mixture. If that fails, an earlier fit stays whole.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `GaussianMixture.fit`.
+
+        Returns
+        -------
+        self
+        """
+        source = as_source(Block(rows=X, weights=sample_weight), self._target)
+        with self._fitting_context(source) as problem:
+            prior = self._prior(problem)
+            run = self._run(problem, prior)
             diagnosis.check_survived(run, self.reg_covar)
             diagnosis.report_convergence(run, self.max_iter)
-            attributes = self._fitted(problem, run._replace(trace=run.trace * weight))
-            return self._adopt(attributes | _variational_attributes(problem, rule, run), X)
+            fitted = self._fitted(problem, replace(run, trace=run.trace * prior.weight))
+            return self._adopt(fitted | _variational_attributes(problem, prior, run), source)
 
-    def _run(self, problem: Problem, rule: Variational) -> Run:
+    def _run(self, problem: Problem, prior: Variational) -> Run:
         """The loop works per row, whereas `tol` and the lower bound are totals."""
         rounding = float(np.finfo(problem.source.layout.dtype).eps)
-        tol = self.tol and max(float(self.tol) / rule.weight, rounding)
+        tol = self.tol and max(float(self.tol) / prior.weight, rounding)
         with progress(self.verbose, self.verbose_interval) as observe:
-            plan = Plan(tol, self.max_iter, self.n_init, self.init_params, self.accelerate, observe)
-            search = Search(problem, rule, plan)
+            plan = Plan(
+                tol=tol, max_iter=self.max_iter, n_init=self.n_init, init_params=self.init_params,
+                accelerate=self.accelerate, observe=observe,
+            )  # fmt: skip
+            search = Search(problem, Rule(family=problem.family, prior=prior), plan)
             if not self._resumes:
-                return search.from_given(Given)
-            counts = HOST.put(self.mean_precision_, "float64") - rule.prior.mean_precision
-            shares = problem.home.put(np.maximum(counts, 0)[None, :] / rule.weight)
-            before = getattr(self, "lower_bound_", -math.inf) / rule.weight
-            return search.finish(Run.begin(self._current(problem)._replace(weights=shares), before))
+                return search.best(lambda: Parameters(weights=None, means=None))
+            counts = HOST.put(self.mean_precision_, "float64") - prior.mean_precision
+            shares = problem.home.put(np.maximum(counts, 0)[None, :] / prior.weight)
+            before = getattr(self, "lower_bound_", -math.inf) / prior.weight
+            start = self._current(problem).replace(weights=shares)
+            return search.finish(State(Run.begin(start, before)))
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -120,65 +157,61 @@ class BayesianGaussianMixture(MixtureEstimator):
         check_number("reg_covar", self.reg_covar, 0)
         prior_type = self.weight_concentration_prior_type
         check_choice("weight_concentration_prior_type", prior_type, WEIGHT_PRIORS)
+        if self._kind is LOW_RANK or not self._kind.linear:
+            raise ValueError(
+                f"covariance_type={self.covariance_type!r} has no conjugate prior, so "
+                "BayesianGaussianMixture cannot fit it. GaussianMixture can."
+            )
 
-    def _prior(self, problem: Problem) -> Prior:
-        kind, home, n_features = problem.kind, problem.home, problem.source.layout.n_features
-
+    def _prior(self, problem: Problem) -> Variational:
         def number(name: str, default: float, above: float) -> float:
-            if (value := getattr(self, name)) is None:
-                return default
-            check_number(name, value, above)
-            if value == above:
-                raise ValueError(f"{name} must be greater than {above}; got {value!r}.")
-            return float(value)
+            return number_above(name, getattr(self, name), above, default)
 
-        def array(name: str, shape: tuple[int, ...]) -> Array:
-            values = home.put(detached(as_array(getattr(self, name), name)), home.wide)
-            check_shape(values, shape, name)
-            check_finite(values, name)
-            return values[None, ...]
+        d, scale = problem.n_features, (self.covariance_prior, "covariance_prior")
+        return Variational(
+            kind=self._kind,
+            weight=float(problem.census.weight[0]),
+            weight_type=self.weight_concentration_prior_type,
+            weight_concentration=number("weight_concentration_prior", 1 / self.n_components, 0),
+            mean_precision=number("mean_precision_prior", 1.0, 0),
+            degrees_of_freedom=number("degrees_of_freedom_prior", d, d - 1),
+            beliefs=beliefs(problem, (self.mean_prior, "mean_prior"), scale),
+            ridge=float(self.reg_covar),
+        )
 
-        concentration = number("weight_concentration_prior", 1 / self.n_components, 0)
-        precision = number("mean_precision_prior", 1.0, 0)
-        freedom = number("degrees_of_freedom_prior", n_features, n_features - 1)
-        if self.mean_prior is None or self.covariance_prior is None:
-            mean, covariance = data_moments(problem)
-        if self.mean_prior is not None:
-            mean = array("mean_prior", (n_features,))[None, ...]
-        if self.covariance_prior is not None:
-            single = replace(kind, shared=True)
-            given = array("covariance_prior", single.shape(1, n_features))
-            covariance = single.expand(given, n_features)
-            checked_factors(kind.form, covariance, "covariance_prior")
-        prior_type = self.weight_concentration_prior_type
-        return Prior(prior_type, concentration, precision, mean, freedom, covariance)
+    def _log_likelihood(self) -> None:
+        return None
 
     def _components(self) -> Components:
-        means, factors, constants = super()._components()
+        plain = super()._components()
         if not hasattr(self, "weight_concentration_"):  # only the three parameters were assigned
-            return Components(means, factors, constants)
+            return plain
         given = self.weight_concentration_
         concentrations = given if isinstance(given, tuple) else (given,)
         parts = *concentrations, self.mean_precision_, self.degrees_of_freedom_
         *mixing, precision, freedom = (HOST.put(part, "float64").reshape(1, -1) for part in parts)
-        family, home = WEIGHT_PRIORS[self.weight_concentration_prior_type], Place.of(means)
-        posterior = Posterior(family(*mixing), precision, freedom)
-        return gaussians(home.put(posterior.log_priors(means.shape[-1]), home.wide), means, factors)
+        prior, home = WEIGHT_PRIORS[self.weight_concentration_prior_type], Place.of(plain.means)
+        posterior = Posterior(prior(*mixing), precision, freedom)
+        log_priors = posterior.log_priors(plain.means.shape[-1])
+        weights = HOST.put(self._mixture.weights, "float64")
+        if not np.allclose(weights, posterior.mixing.weights()[0], rtol=1e-3, atol=1e-30):
+            with np.errstate(divide="ignore"):  # weights_ was edited
+                log_priors = log_priors - posterior.mixing.expected_log_weights() + np.log(weights)
+        return gaussians(home.put(log_priors, home.wide), plain.means, plain.factors)
 
 
-def _variational_attributes(problem: Problem, rule: Variational, run: Run) -> dict[str, Any]:
-    layout, prior = problem.source.layout, rule.prior
-    posterior, single = rule.posterior(run.parameters.weights), replace(problem.kind, shared=True)
+def _variational_attributes(problem: Problem, prior: Variational, run: Run) -> dict[str, Any]:
+    layout, kind, posterior = problem.source.layout, prior.kind, prior.given(run.parameters.weights)
     concentration = tuple(published(part, layout) for part in posterior.mixing)
-    freedom = posterior.degrees_of_freedom
+    freedom, scale = posterior.degrees_of_freedom, prior.beliefs.scale
     return {
         "weights_": published(posterior.mixing.weights(), layout),
         "weight_concentration_": concentration if len(concentration) > 1 else concentration[0],
         "mean_precision_": published(posterior.mean_precision, layout),
-        "degrees_of_freedom_": published(freedom[:, 0] if problem.kind.shared else freedom, layout),
+        "degrees_of_freedom_": published(freedom[:, 0] if kind.shared else freedom, layout),
         "weight_concentration_prior_": prior.weight_concentration,
         "mean_precision_prior_": prior.mean_precision,
-        "mean_prior_": published(prior.mean[0, ...], layout),
+        "mean_prior_": published(prior.beliefs.mean[0, ...], layout),
         "degrees_of_freedom_prior_": prior.degrees_of_freedom,
-        "covariance_prior_": published(single.squeeze(prior.covariance), layout),
+        "covariance_prior_": published(replace(kind, shared=True).squeeze(scale), layout),
     }

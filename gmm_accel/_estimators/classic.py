@@ -12,27 +12,29 @@ from .._arrays.linalg import transposed
 from .._arrays.place import HOST, Array, Place, backend_of, detached, widened
 from .._arrays.random import generator
 from .._arrays.validation import as_array, check_number, check_shape
+from .._core.block import Block
 from .._core.checks import check_finite
-from .._core.covariance import COVARIANCE_TYPES
+from .._core.families import Family, covariance_type_named
 from .._core.forms import DENSE
 from .._core.parameters import Parameters
 from .._core.statistics import Estimates, estimate
 from .._engines.portable import given_responsibilities
-from .._fitting.floor import collapsed
-from .._fitting.loop import Run, advance
+from .._fitting.iterating.loop import iterate
+from .._fitting.iterating.state import Run, State
+from .._fitting.iterating.step import Step
+from .._fitting.iterating.stopping import small_change
 from .._fitting.problem import Problem
-from .._fitting.rules import Guarded
+from .._fitting.rules.rule import Rule
 from .._fitting.scoring import Scorer
-from .._fitting.step import Move, Step
-from .._fitting.stopping import small_change
 from .._mixture import Mixture
+from .._sources import as_source
 from .._sources.array import ArraySource
-from .._sources.base import Layout, Target
+from .._sources.base import Layout
 from .._sources.census import take_census
 from . import diagnosis
 from .base import published
 
-_FULL = COVARIANCE_TYPES["full"]
+_FULL = Family(covariance_type_named("full"))
 _KEYS = ("mean_vectors", "cov_matrices", "mixing_coeffs")
 
 
@@ -79,7 +81,7 @@ class GaussianMixtureModel:
     ) -> tuple[Array, Array]:
         """Responsibilities (K, N), and each row's density (1, N) under the mixture."""
         scorer = _scorer(_mixture(mean_vectors, cov_matrices, mixing_coeffs))
-        log_density = scorer.each_row(X, "log_density")
+        log_density = scorer.each_row(as_source(Block(rows=X)), "log_density")
         place = Place.of(log_density)
         with place.active():
             return _responsibilities(scorer, X), place.xp.exp(log_density)[None, :]
@@ -109,7 +111,7 @@ class GaussianMixtureModel:
     ) -> tuple[Array, float]:
         """Responsibilities (K, N), and the total log-likelihood."""
         scorer = _scorer(_mixture(mean_vectors, cov_matrices, mixing_coeffs))
-        return _responsibilities(scorer, X), scorer.total(X, None)[0]
+        return _responsibilities(scorer, X), scorer.total(as_source(Block(rows=X)))[0]
 
     def m_step(self, X: Any, responsibility_matrix: Any) -> tuple[Array, Array, Array]:
         """The most likely means, covariances and weights. Only a singular covariance is lifted."""
@@ -129,15 +131,14 @@ class GaussianMixtureModel:
             start = self._start(problem, source)
             history, n_rows = [_triple(start, source.layout)], problem.census.n_rows
 
-            def record(move: Move) -> None:
-                history.append(_triple(move.parameters, source.layout))
-
             step, stop = Step(problem.data, _rule(problem)), partial(small_change, tol / n_rows)
+            state = State(Run.begin(start))
             with problem.solving():
-                run = advance(Run.begin(start), step, stop, self.max_iter, observe=record)
+                for reached in iterate(state, step, stop, self.max_iter):
+                    history.append(_triple(reached.parameters, source.layout))
+            run = state.run()
             diagnosis.check_survived(run, "auto")
-            lost = collapsed(run.parameters, _FULL, problem.floor, 0.0, np.array([n_rows]))
-            diagnosis.report_components(problem, lost[0], run.restarted[0])
+            diagnosis.report_components(problem, step.rule, run, run.restarted[0])
         if run.converged[0]:
             history.pop()  # the textbook loop stops before the last round's M step
         self.likelihoods = (run.trace[0, 1:] * n_rows).tolist()
@@ -165,7 +166,11 @@ class GaussianMixtureModel:
         means = generator(self.seed).uniform(lowest, highest, (k, n_features))
         whole = _estimates(source, np.ones((1, n_rows)))
         covariance = HOST.put(whole.covariances, "float64") * (n_rows / (n_rows - 1))
-        start = Estimates(np.full((1, k), 1 / k), means[None], np.repeat(covariance, k, axis=1))
+        start = Estimates(
+            shares=np.full((1, k), 1 / k),
+            means=means[None],
+            covariances=np.repeat(covariance, k, axis=1),
+        )
         return _maximised(problem, start)
 
     def _problem(self, source: ArraySource) -> Problem:
@@ -187,12 +192,11 @@ def _mixture(means: Any, covariances: Any, weights: Any) -> Mixture:
 
 
 def _scorer(mixture: Mixture) -> Scorer:
-    with mixture._place.active():
-        return Scorer(mixture._components(), "GaussianMixtureModel")
+    return Scorer(mixture._components(), "GaussianMixtureModel")
 
 
 def _source(X: Any) -> ArraySource:
-    return ArraySource.of(X, None, Target()).detached()
+    return ArraySource.of(Block(rows=X)).detached()
 
 
 def _problem(source: ArraySource, n_clusters: int) -> Problem:
@@ -200,8 +204,8 @@ def _problem(source: ArraySource, n_clusters: int) -> Problem:
     return Problem(source, _FULL, n_clusters, random_state=0)
 
 
-def _rule(problem: Problem) -> Guarded:
-    return Guarded(_FULL, 0.0, problem.floor)
+def _rule(problem: Problem) -> Rule:
+    return Rule(family=_FULL, floor=problem.floor)
 
 
 def _stacked(parts: Any, name: str) -> Array:
@@ -212,7 +216,7 @@ def _stacked(parts: Any, name: str) -> Array:
 
 
 def _responsibilities(scorer: Scorer, X: Any) -> Array:
-    return transposed(scorer.each_row(X, "responsibilities"))
+    return transposed(scorer.each_row(as_source(Block(rows=X)), "responsibilities"))
 
 
 def _estimates(source: ArraySource, responsibility_matrix: Any) -> Estimates:
@@ -237,10 +241,12 @@ def _estimates(source: ArraySource, responsibility_matrix: Any) -> Estimates:
 
 
 def _maximised(problem: Problem, estimates: Estimates) -> Parameters:
-    return _rule(problem).mend(records.transfer(estimates, problem.home, problem.home.wide))[0]
+    return _rule(problem).repair(
+        records.transfer(estimates, problem.home, problem.home.wide), None
+    )[0]
 
 
 def _triple(parameters: Parameters, layout: Layout) -> tuple[Array, Array, Array]:
     """Means, covariances and weights, as arrays like the rows."""
-    weights, means, covariances, _ = parameters
+    weights, means, covariances = parameters.weights, parameters.means, parameters.covariances
     return published(means, layout), published(covariances, layout), published(weights, layout)

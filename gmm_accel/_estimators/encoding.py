@@ -6,6 +6,7 @@ import numpy as np
 
 from .._arrays.place import backend_of, detached, to_numpy
 from .._arrays.validation import as_array
+from .priors import Prior
 
 _BIT_GENERATORS = {
     "MT19937": np.random.MT19937,
@@ -24,6 +25,10 @@ def encode(value: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
         return {"float": repr(value)}
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, Prior):
+        return {"prior": encode(vars(value), name, tensors)}
+    if isinstance(value, set | frozenset):
+        value = sorted(value)
     if isinstance(value, list | tuple):
         items = [encode(item, f"{name}.{place}", tensors) for place, item in enumerate(value)]
         return {"tuple": items} if isinstance(value, tuple) else items
@@ -53,6 +58,8 @@ def decode(value: Any, tensors: dict[str, np.ndarray]) -> Any:
             return tuple(decode(items, tensors))
         case {"dict": dict(items)}:
             return {key: decode(item, tensors) for key, item in items.items()}
+        case {"prior": fields}:
+            return Prior(**decode(fields, tensors))
         case {"tensor": str(name)} if name in tensors:
             return tensors[name]
         case {"generator": state}:

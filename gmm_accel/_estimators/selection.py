@@ -9,32 +9,49 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
+from .._arrays.place import to_numpy
 from .._arrays.validation import check_choice
+from .._core.block import Block
+from .._core.families import MCLUST_TYPES
+from .._fitting.searching.soundness import collapsed
 from .._sources import as_source
+from .._sources.base import Source
 from .._sources.census import take_census
-from .diagnosis import DegenerateFitWarning
+from .criteria import CRITERIA, check_counts, criterion
+from .diagnosis import DegenerateFitWarning, point_mass
 from .gaussian import GaussianMixture
-
-CRITERIA = ("bic", "aic", "icl")
+from .likelihood import LikelihoodEstimator
+from .student import StudentMixture
 
 
 @dataclass(frozen=True, repr=False)
 class Selection:
-    """What `select_model` returns. Print it to see the table, best first."""
+    """What `select_model` returns. Print it to see the table, best first.
 
-    best: GaussianMixture
-    table: list[dict[str, Any]]  # one row for each candidate, in the order tried
+    Attributes
+    ----------
+    best : GaussianMixture or StudentMixture
+    table : list of dict
+        One for each candidate, with "n_components", "covariance_type", "log_likelihood",
+        "n_parameters", "bic", "aic", "icl", "converged", "collapsed", and "smallest": the rows in
+        its lightest component.
+    criterion : str
+    """
+
+    best: Any
+    table: list[dict[str, Any]]
     criterion: str
 
     def __repr__(self) -> str:
         names = "".join(f"{name:>14}" for name in ("log-likelihood", *map(str.upper, CRITERIA)))
-        lines = [f"  {'K':>4}  {'covariance':<14}{'parameters':>11} {names}"]
+        lines = [f"  {'K':>4}  {'covariance':<14}{'parameters':>11} {names}{'smallest':>10}"]
         for rank, row in enumerate(sorted(self.table, key=lambda row: _merit(row, self.criterion))):
             figures = "".join(f"{row[key]:>14.2f}" for key in ("log_likelihood", *CRITERIA))
             notes = "  collapsed" * row["collapsed"] + "  not converged" * (not row["converged"])
             lines.append(
                 f"{'*' if rank == 0 else ' '} {row['n_components']:>4}  "
-                f"{row['covariance_type']:<14}{row['n_parameters']:>11} {figures}{notes}"
+                f"{row['covariance_type']:<14}{row['n_parameters']:>11} {figures}"
+                f"{row.get('smallest', math.nan):>10.1f}{notes}"
             )
         return "\n".join([*lines, f"* best by {self.criterion.upper()}; lower is better"])
 
@@ -46,70 +63,112 @@ def select_model(
     covariance_types: str | Iterable[str] = ("full", "tied", "diag", "spherical"),
     criterion: str = "bic",
     sample_weight: Any = None,
+    labels: Any = None,
+    error_covariance: Any = None,
     **settings: Any,
 ) -> Selection:
-    """Fit every combination of K and covariance type, and keep the best by "bic", "aic" or "icl".
+    """Fit every combination of K and covariance type, and keep the best.
 
-    `settings` are those of `GaussianMixture`. A collapsed fit is chosen only if there is no other.
-    A K above the number of rows is left out. Progress shows on a terminal, or with `verbose`.
+    A collapsed fit is chosen only if there is no other. Progress shows on a terminal.
+
+    Parameters
+    ----------
+    X : rows (N, D)
+    n_components : int or iterable of int
+        A K above the number of rows, or too small for the labels, is left out.
+    covariance_types : str or iterable of str
+        "all" stands for mclust's 14.
+    criterion : "bic", "aic" or "icl"
+    sample_weight, labels, error_covariance : arrays, optional
+        As for `GaussianMixture.fit`.
+    **settings
+        As for `GaussianMixture`. With `dof` among them, the models are `StudentMixture`s.
+
+    Returns
+    -------
+    Selection
+
+    Examples
+    --------
+    >>> import gmm_accel as ga
+    >>> from sklearn.datasets import load_iris
+    >>> ga.select_model(load_iris().data, range(1, 4), random_state=0).best.n_components
+    2
     """
     check_choice("criterion", criterion, CRITERIA)
-    if "covariance_type" in settings:
-        covariance_types = settings.pop("covariance_type")
     verbose = settings.pop("verbose", None)
+    models = _candidates(n_components, settings.pop("covariance_type", covariance_types), settings)
+    given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
+    source = as_source(given, models[0]._target)
+    most = max(model.n_components for model in models)
+    census = take_census(source, fitting=True, allow_nan=models[0]._marginalize, n_components=most)
+    check_counts(census)
+    possible = range(census.n_labels, int(census.positive[0]) + 1)
+    models = [model for model in models if model.n_components in possible] or models
+    hidden = None if verbose is None else not verbose
+    bar = tqdm(models, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
+    table, notes = zip(*[_assess(model, source) for model in bar], strict=True)
+    winner = min(range(len(table)), key=lambda index: _merit(table[index], criterion))
+    _report(table[winner], [model.n_components for model in models], max(notes))
+    return Selection(models[winner], list(table), criterion)
+
+
+def _candidates(
+    n_components: int | Iterable[int], types: str | Iterable[str], settings: dict[str, Any]
+) -> list[LikelihoodEstimator]:
     sizes = list(n_components) if isinstance(n_components, Iterable) else [n_components]
-    kinds = [covariance_types] if isinstance(covariance_types, str) else list(covariance_types)
-    models = [GaussianMixture(k, covariance_type=kind, **settings) for kind in kinds for k in sizes]
+    names = [types] if isinstance(types, str) else list(types)
+    kinds = [kind for name in names for kind in (MCLUST_TYPES if name == "all" else [name])]
+    estimator = StudentMixture if "dof" in settings else GaussianMixture
+    models = [estimator(k, covariance_type=kind, **settings) for kind in kinds for k in sizes]
     if not models:
         raise ValueError("select_model needs at least one n_components and one covariance type.")
     for model in models:
         model._check_settings()
-    source = as_source(X, sample_weight, models[0]._target)
-    n_rows = take_census(source, fitting=True, allow_nan=models[0]._marginalize).n_rows
-    models = [model for model in models if model.n_components <= n_rows] or models
-    hidden = None if verbose is None else not verbose
-    bar = tqdm(models, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
-    table = [_assess(model, X, sample_weight) for model in bar]
-    winner = min(range(len(table)), key=lambda index: _merit(table[index], criterion))
-    _report(table[winner], [model.n_components for model in models])
-    return Selection(models[winner], table, criterion)
+    return list(models)
 
 
 def _merit(row: dict[str, Any], criterion: str) -> tuple[bool, float]:
     return row["collapsed"], row[criterion]
 
 
-def _assess(model: GaussianMixture, X: Any, sample_weight: Any) -> dict[str, Any]:
+def _assess(model: LikelihoodEstimator, source: Source) -> tuple[dict[str, Any], str]:
     """Fit the model, and describe it. A fit that fails is a collapsed one of no likelihood."""
-    source = as_source(X, sample_weight, model._target)
-    with model._posed(source) as problem:
+    with model._fitting_context(source) as problem:
         search, run = model._search(problem)
-        collapsed = bool(run.failed[0] or search.collapsed(run.parameters).any())
+        lost = bool(run.failed[0] or collapsed(problem, search.rule, run.parameters).any())
         total = hard = -math.inf
         if not run.failed[0]:
-            scorer = model._adopt(model._described(search, run), X)._scorer(X)
-            total, hard = (scorer.total(X, sample_weight, hard=flag)[0] for flag in (False, True))
-    size = model._kind.n_parameters(model.n_components, source.layout.n_features)
-    penalty = size * math.log(problem.census.weight[0])
-    return {
+            scorer = model._adopt(model._described(search, run), source)._scorer()
+            total, hard = (scorer.total(source, hard=flag)[0] for flag in (False, True))
+        note = point_mass(problem) if lost or search.passed_over else ""
+    size = model._free_parameters(problem.family, model.n_components, problem.n_features)
+    n_rows = float(problem.census.weight[0])
+    row = {
         "n_components": int(model.n_components),
         "covariance_type": model.covariance_type,
         "log_likelihood": total,
-        "n_parameters": int(size),
-        "bic": float(penalty - 2 * total),
-        "aic": float(2 * size - 2 * total),
-        "icl": float(penalty - 2 * hard),
+        "n_parameters": size,
+        **{n: criterion(n, hard if n == "icl" else total, size, n_rows) for n in CRITERIA},
         "converged": bool(run.converged[0]),
-        "collapsed": collapsed,
+        "collapsed": lost,
+        "smallest": float(to_numpy(run.parameters.weights).min()) * n_rows,
     }
+    return row, note
 
 
-def _report(best: dict[str, Any], sizes: list[int]) -> None:
+def _report(best: dict[str, Any], sizes: list[int], mass: str) -> None:
     if math.isinf(best["log_likelihood"]):
         raise ValueError("Every fit met a singular covariance. Leave reg_covar at 'auto'.")
     if best["collapsed"]:
         message = "Every fit collapsed, the chosen one too. Try fewer components or simpler types."
-        warnings.warn(message, DegenerateFitWarning, stacklevel=3)
+        warnings.warn(f"{mass}{message}", DegenerateFitWarning, stacklevel=3)
+    elif mass:
+        message = (
+            "Fits that gave those rows a component without spread were set aside. Model the other "
+            "rows alone, or pass prior=Prior() to keep such fits."
+        )
+        warnings.warn(f"{mass}{message}", DegenerateFitWarning, stacklevel=3)
     if not best["converged"]:
         message = "The chosen fit did not converge. Raise max_iter or tol."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

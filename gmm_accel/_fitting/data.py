@@ -1,16 +1,65 @@
 """A source, checked and joined to the engine that reads it."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from .._arrays.place import Array, Place, widened
+from .._core.block import Block
+from .._core.forms import DENSE, DIAGONAL
 from .._core.parameters import Components
-from .._core.statistics import Block, Estimates, Statistics, estimate
-from .._engines.base import Engine
+from .._core.statistics import Estimates, Request, Statistics, estimate
+from .._engines.base import Engine, Pass, Wanted
+from .._engines.marginal import Marginalising
+from .._engines.noisy import Deconvolving
 from .._sources.base import Source
 from .._sources.census import Census
+
+_USUAL_WEIGHT = 1e3  # weights within this factor of one are used as they are
+
+
+def for_rows(engine: Engine, source: Source, marginalize: bool) -> Engine:
+    """The engine, wrapped to cope with the source's gaps or measurement errors."""
+    common, form = source.common_error, source.layout.error_form
+    if common is not None:
+        form = DENSE if common.ndim == 4 else DIAGONAL
+    if form and marginalize:
+        raise ValueError(
+            'error_covariance does not work with missing="marginalize". Give a missing value any '
+            "number, and a large error."
+        )
+    if form:
+        return Deconvolving(engine, form, common)
+    return Marginalising(engine) if marginalize else engine
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A pass that is prepared on first use, so that it can travel to where the blocks are."""
+
+    engine: Engine
+    components: Components
+    request: Request
+    place: Place
+
+    @cached_property
+    def _prepared(self) -> Pass:
+        return self.engine.prepare(self.components, self.request, self.place)
+
+    def score(self, block: Block, wanted: Wanted) -> Array:
+        return self._prepared.score(block, wanted)
+
+    def accumulate(self, unit: float, block: Block) -> Statistics:
+        """Statistics with the weights divided by `unit`."""
+        place = Place.of(block.rows)
+        if block.n_rows == 0:  # an empty shard still owes its zeros
+            row = block.replace(weights=block.rows[..., 0])
+            block = row.map(lambda field: place.put(np.zeros((1, 1, *field.shape[2:])), place.wide))
+        elif unit != 1:
+            ones = np.ones(block.rows.shape[:2]) if block.weights is None else block.weights
+            block = block.replace(weights=widened(place.put(ones)) / unit)
+        return self._prepared.accumulate(block)
 
 
 @dataclass(frozen=True)
@@ -18,12 +67,13 @@ class Data:
     source: Source
     engine: Engine
     weight: np.ndarray  # (G,) total weight of each data set
-    unit: float  # weights are divided by this, to keep their products within the float range
+    unit: float = 1.0  # weights are divided by this, to keep their products within the float range
 
     @staticmethod
     def of(source: Source, census: Census, engine: Engine) -> "Data":
         unit = float(np.max(census.weight / census.positive))
-        return Data(source, engine, census.weight, 1.0 if 1e-3 < unit < 1e3 else unit)
+        usual = 1 / _USUAL_WEIGHT < unit < _USUAL_WEIGHT
+        return Data(source, engine, census.weight, 1.0 if usual else unit)
 
     def select(self, members: np.ndarray) -> "Data":
         """The data for these members. Member b reads data set b mod G."""
@@ -32,27 +82,25 @@ class Data:
             return self
         return replace(self, source=self.source.select(sets), weight=self.weight[sets])
 
-    def estimates(
-        self, components: Components, centres: Array = None, hard: bool = False
-    ) -> tuple[Estimates, Array]:
+    def reader(self, components: Components, request: Request) -> Reader:
+        return Reader(self.engine, components, request, self.source.layout.place)
+
+    def estimates(self, components: Components, request: Request) -> tuple[Estimates, Array]:
         """One pass: the estimates, and the total log-likelihood in units of `unit`."""
-        total = self.source.total(partial(_read, self.engine, self.unit, components, centres, hard))
-        around = components.means if centres is None else centres
+        total = self.source.total(partial(self.reader(components, request).accumulate, self.unit))
+        around = components.means if request.centres is None else request.centres
         return estimate(total, around), total.log_likelihood
 
-    def mean(self, totals: np.ndarray) -> np.ndarray:
-        """Host totals from a pass, per unit of weight."""
-        return totals * (self.unit / self.weight)
+    def mean(self, totals: Array) -> Array:
+        """Totals from a pass, per unit of weight."""
+        if len(self.weight) == 1:
+            return totals * float(self.unit / self.weight[0])
+        place = Place.of(totals)
+        if (key := str(place)) not in self._scales:
+            self._scales[key] = place.put(self.unit / self.weight)
+        return totals * self._scales[key]
 
-
-def _read(
-    engine: Engine, unit: float, components: Components, centres: Array, hard: bool, block: Block
-) -> Statistics:
-    if block.rows.shape[1] == 0:
-        zeros = widened(0 * components.means)
-        return Statistics(zeros[..., 0], zeros, components.form.outer(zeros, zeros), zeros[:, 0, 0])
-    if unit != 1:
-        ones = np.ones(block.rows.shape[:2]) if block.weights is None else block.weights
-        scaled = widened(Place.of(block.rows).put(ones)) / unit
-        block = Block(block.rows, scaled)
-    return engine.accumulate(block, components, centres, hard)
+    @cached_property
+    def _scales(self) -> dict[str, Array]:
+        """By place, so that no step has to send them to a device again."""
+        return {}

@@ -1,25 +1,24 @@
 """Scoring users' rows under given components, with results that follow the rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
 
 import numpy as np
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, namespace, to_numpy, wants_gradient, widened
 from .._arrays.validation import check_width
+from .._core.block import Block
 from .._core.parameters import Components
-from .._core.statistics import Block
-from .._engines.base import Engine, Wanted
-from .._engines.marginal import Marginalising
-from .._engines.selection import choose_engine
-from .._sources import as_source, is_dask_array
+from .._core.statistics import Request
+from .._engines.base import Wanted
+from .._engines.selection import choose_engine, obstacle
+from .._sources import as_source
 from .._sources.array import ArraySource
 from .._sources.base import Source, Target
-from .._sources.census import take_census
-from .data import Data
+from .._sources.census import Census, take_census
+from .data import Data, Reader, for_rows
 
 _WITH_THE_ROWS = Target()
 
@@ -33,89 +32,114 @@ class Scorer:
     n_jobs: int | None = None
     marginalize: bool = False
 
-    def each_row(self, X: Any, wanted: Wanted | Literal["imputed"]) -> Array:
-        """One mixture's result for each row of an array, of batches, or lazily of a Dask array."""
-        if not is_dask_array(X):
-            return self.batched(as_source(X, None, self.target), wanted)[0, ...]
-        source: Any = as_source(X, None, self.target)
-        _, n_components, n_features = self.components.means.shape
+    def each_row(self, source: Source, wanted: Wanted) -> Array:
+        """One mixture's result for each row: at once, or lazily for a Dask array."""
+        if not source.remote:
+            return records.apply(lambda field: field[0, ...], self.batched(source, wanted))
+        n_features = self.components.means.shape[2]
         check_width(source.layout.n_features, n_features, self.owner)
-        components = records.transfer(self.components, HOST)
-        scorer = Scorer(components, self.owner, self.target, self.engine, 1, self.marginalize)
+        scorer = replace(self, components=records.transfer(self.components, HOST), n_jobs=1)
         dtype = "int64" if wanted == "labels" else source.layout.dtype
-        width = {"responsibilities": n_components, "imputed": n_features}.get(wanted)
-        return source.lazily(partial(_score_dask_block, scorer, wanted), dtype, width)
+        widths: dict[Wanted, int] = {
+            "responsibilities": self.components.n_scores,
+            "expected": n_features,
+        }
+        function = partial(_score_dask_block, scorer, wanted, source.common_error)
+        return source.lazily(function, dtype, widths.get(wanted))
 
-    def batched(self, source: Source, wanted: Wanted | Literal["imputed"]) -> Array:
+    def batched(self, source: Source, wanted: Wanted) -> Array:
         """Results (B, N, ...) for every member. Gradients flow where they are wanted."""
         layout = source.layout
         with layout.place.active():
             source = source.own_rows()
-            checked = source.detached() if isinstance(source, ArraySource) else source
-            n_rows = take_census(checked, fitting=False, allow_nan=self.marginalize).n_rows
-            engine, components = self._prepare(source, n_rows)
+            census, reader = self._reader(source)
 
             def score(_: int, block: Block) -> Array:
-                task: Any = None if wanted == "imputed" else wanted
-                return layout.origin.put(engine.score(block.rows, components, task))
+                return records.apply(layout.origin.put, reader.score(block, wanted))
 
-            return _joined(iter(source.each(score)), n_rows)
+            results = _joined(iter(source.each(score)), census.n_rows)
+            if wanted != "labels" or self.components.background is None:
+                return results
+            return layout.origin.xp.where(results == self.components.means.shape[1], -1, results)
 
-    def total(self, X: Any, sample_weight: Any, *, hard: bool = False) -> tuple[float, float]:
-        """One mixture's total log-likelihood, and the total weight of the rows."""
-        source = as_source(X, sample_weight, self.target)
+    def total(self, source: Source, *, hard: bool = False) -> tuple[float, Census]:
+        """One mixture's total log-likelihood, and the count of the rows."""
         with source.layout.place.active():
-            census = take_census(source, fitting=False, allow_nan=self.marginalize)
-            engine, components = self._prepare(source, census.n_rows)
-            if hard:
-                data = Data.of(source, census, engine)
-                total = data.unit * to_numpy(data.estimates(components, hard=True)[1])
+            census, reader = self._reader(source)
+            if hard or source.layout.labelled:
+                data, shared = (
+                    Data.of(source, census, reader.engine),
+                    self.components.factors.shape[1] == 1,
+                )
+                request = Request(hard=hard, pooled=shared and self.components.form.axes == 2)
+                total = data.unit * to_numpy(data.estimates(reader.components, request)[1])
             else:
-                (total,) = source.total(partial(_log_likelihood, engine, components))
-        return float(total[0]), float(census.weight[0])
+                total = source.total(partial(_log_likelihood, reader))
+        return float(total[0]), census
 
-    def _prepare(self, source: Source, n_rows: int) -> tuple[Engine, Components]:
+    def _reader(self, source: Source) -> tuple[Census, Reader]:
         layout, (batch, n_components, n_features) = source.layout, self.components.means.shape
         check_width(layout.n_features, n_features, self.owner)
-        given = source.whole if isinstance(source, ArraySource) else ()
-        tracked = wants_gradient(*given, *self.components)
-        size = n_rows * batch * n_components * n_features
-        name = "portable" if tracked else self.engine
+        checked, given = source, None
+        if isinstance(source, ArraySource):
+            checked, given = source.detached(), source.whole
+        census = take_census(
+            checked, fitting=False, allow_nan=self.marginalize, n_components=n_components
+        )
+        tracked = wants_gradient(*records.arrays((given, self.components)))
+        # The engine that a model names is for where it was fitted; these rows may lie elsewhere.
+        name = (
+            "portable"
+            if tracked
+            else "auto"
+            if obstacle(self.engine, layout.place)
+            else self.engine
+        )
+        size = census.n_rows * batch * n_components * n_features
         engine = choose_engine(name, layout.place, size, source.n_jobs or self.n_jobs)
-        on_host = source.remote or (layout.place.is_cpu and not tracked)
-        home = HOST if on_host or Place.of(self.components.means) == HOST else layout.place
-        home = layout.place if tracked else home
-        components = records.transfer(self.components, home, layout.dtype)
-        return Marginalising(engine) if self.marginalize else engine, components
+        on_host = source.remote or layout.place.is_cpu or Place.of(self.components.means) == HOST
+        home = HOST if on_host and not tracked else layout.place
+        components = records.transfer(self.components, home).rounded(layout.dtype)
+        request = Request(pooled=components.factors.shape[1] == 1 and components.form.axes == 2)
+        return census, Reader(
+            for_rows(engine, source, self.marginalize), components, request, layout.place
+        )
 
 
-def _log_likelihood(engine: Engine, components: Components, block: Block) -> tuple[np.ndarray]:
-    if block.rows.shape[1] == 0:
-        return (np.zeros(1),)
-    xp, values = namespace(block.rows), widened(engine.score(block.rows, components, "log_density"))
+def _log_likelihood(reader: Reader, block: Block) -> np.ndarray:
+    if block.n_rows == 0:
+        return np.zeros(1)
+    xp, values = namespace(block.rows), widened(reader.score(block, "log_density"))
     if block.weights is not None:
         weights = widened(block.weights)
         values = xp.where(weights > 0, values * weights, 0.0)
-    return (HOST.put(xp.sum(values, axis=1), "float64"),)
+    return HOST.put(xp.sum(values, axis=1), "float64")
 
 
-def _score_dask_block(scorer: Scorer, wanted: Wanted | Literal["imputed"], rows: Array) -> Array:
-    if rows.shape[0] == 0:  # the result still needs its dtype and width
-        one_row = namespace(rows).zeros((1, rows.shape[1]), dtype=rows.dtype)
-        return scorer.each_row(one_row, wanted)[:0]
-    return scorer.each_row(rows, wanted)
+def _score_dask_block(scorer: Scorer, wanted: Wanted, common_error: Array, given: Block) -> Array:
+    n_rows, xp = given.rows.shape[0], namespace(given.rows)
+    if n_rows == 0:  # the result still needs its dtype and width
+        given = given.map(lambda field: xp.zeros((1, *field.shape[1:]), dtype=field.dtype))
+    if common_error is not None:
+        given = given.replace(errors=common_error[0, ...])
+    return scorer.each_row(as_source(given, scorer.target), wanted)[:n_rows]
 
 
 def _joined(parts: Iterator[Array], n_rows: int) -> Array:
     """Parts (B, rows, ...) in one array, without holding them all beside it."""
+
+    def empty(part: Array) -> Array:
+        shape = (part.shape[0], n_rows, *part.shape[2:])
+        return namespace(part).empty(shape, dtype=part.dtype, device=part.device)
+
     whole, start = None, 0
     for part in parts:
-        if part.shape[1] == n_rows:
+        stop = start + records.arrays(part)[0].shape[1]
+        if stop - start == n_rows:
             whole = part
             continue
-        if whole is None:
-            shape = (part.shape[0], n_rows, *part.shape[2:])
-            whole = namespace(part).empty(shape, dtype=part.dtype, device=part.device)
-        whole[:, start : start + part.shape[1], ...] = part
-        start += part.shape[1]
+        whole = records.apply(empty, part) if whole is None else whole
+        for target, values in zip(records.arrays(whole), records.arrays(part), strict=True):
+            target[:, start:stop, ...] = values
+        start = stop
     return whole

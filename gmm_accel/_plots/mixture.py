@@ -9,11 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse
 
 from .._arrays.place import HOST
-from .._arrays.validation import as_rows, as_weights, check_width
+from .._arrays.validation import as_rows, check_width, one_for_each_row
+from .._core.block import Block
 from .._estimators.base import MixtureEstimator
 from .._estimators.classic import GaussianMixtureModel
 from .._fitting.scoring import Scorer
 from .._mixture import Mixture
+from .._sources import as_source
 from . import style
 from .rows import column_names, fetched, shown_rows
 
@@ -40,8 +42,11 @@ def plot_mixture(
         given = as_rows(X)
         check_width(given.shape[1], mixture.n_features, "the mixture")
         if isinstance(model, MixtureEstimator) and hasattr(X, "columns"):
-            model._check_names(X)
-        shown, weights = shown_rows(given.shape[0]), as_weights(sample_weight, given.shape[:1])
+            model._check_source(as_source(Block(rows=X)))
+        shown, weights = (
+            shown_rows(given.shape[0]),
+            one_for_each_row(sample_weight, given.shape[:1], "sample_weight"),
+        )
         rows, weights = fetched(given, shown), None if weights is None else fetched(weights, shown)
     chosen = _chosen(columns, names)
     ax, marginal = style.axes(ax), mixture.marginal(chosen)
@@ -52,7 +57,9 @@ def plot_mixture(
     if len(rows):
         fitted = model if isinstance(model, MixtureEstimator) else mixture
         scorer = Scorer(fitted._components(), "the mixture", marginalize=bool(np.isnan(rows).any()))
-        colours = style.palette(mixture.n_components)[scorer.each_row(rows, "labels")]
+        colours = style.palette(mixture.n_components)[
+            scorer.each_row(as_source(Block(rows=rows)), "labels")
+        ]
         style.draw_points(ax, rows[:, chosen], colours)
     _draw_ellipses(ax, marginal)
     style.label_axes(ax, [names[index] for index in chosen])

@@ -3,24 +3,44 @@
 import sys
 from typing import Any
 
+import numpy as np
+
+from .._core.block import Block
 from .array import ArraySource
-from .base import Source, Target
+from .base import Deferred, Source, Target
+from .census import take_census
+
+_WITH_THE_ROWS = Target()
 
 
-def as_source(X: Any, sample_weight: Any = None, target: Target | None = None) -> Source:
-    """Whatever a user passed as rows, ready to be read at the target."""
-    target = target or Target()
-    if hasattr(X, "open_source"):
-        if sample_weight is not None:
-            raise ValueError("Give the weights to batches() or sharded(), beside their rows.")
+def as_source(given: Block, target: Target = _WITH_THE_ROWS) -> Source:
+    """Whatever a user passed as rows and beside them, ready to be read at the target."""
+    common = given.errors is not None and np.shape(given.errors)[:1] == (1,)
+    source = _opened(given.replace(errors=None) if common else given, target)
+    if common:
+        row = Block(rows=np.zeros((1, source.layout.n_features)), errors=given.errors)
+        alone = ArraySource.of(row).detached()
+        with alone.layout.place.active():
+            take_census(alone, fitting=False)
+        source.common_error = alone.layout.moved(alone.whole).errors
+    return source
+
+
+def _opened(given: Block, target: Target) -> Source:
+    X = given.rows
+    if isinstance(X, Deferred):
+        if any(part is not None for part in (given.weights, given.labels, given.errors)):
+            raise ValueError(
+                "Give the weights, labels or errors to batches() or sharded(), beside their rows."
+            )
         return X.open_source(target)
     if is_dask_array(X):
         from .dask import DaskSource
 
-        return DaskSource(X, sample_weight, target)
-    if hasattr(X, "__next__") or type(X).__name__ == "DataLoader":
+        return DaskSource(given, target)
+    if hasattr(type(X), "__next__") or type(X).__name__ == "DataLoader":
         raise TypeError("X is an iterator, not an array. Wrap it in gmm_accel.batches(...).")
-    return ArraySource.of(X, sample_weight, target).detached()
+    return ArraySource.of(given, target).detached()
 
 
 def is_dask_array(value: Any) -> bool:

@@ -10,9 +10,10 @@ import numpy as np
 from .._arrays import records
 from .._arrays.backends import choose_place
 from .._arrays.place import Array, Place, dtype_of
-from .._arrays.records import Record
+from .._arrays.records import Tree
 from .._arrays.validation import working_dtype
-from .._core.statistics import Block
+from .._core.block import Block
+from .._core.forms import Form, form_of
 
 T = TypeVar("T")
 
@@ -34,45 +35,58 @@ class Layout(NamedTuple):
     origin: Place  # of the rows as given, and so of the results
     place: Place  # of the work
     dtype: str  # of the work and of the results
+    labelled: bool = False
+    error_form: Form | None = None  # of the measurement errors that the blocks hold
 
     @staticmethod
-    def of(rows: Array, target: Target) -> "Layout":
-        origin = Place.of(rows)
+    def of(block: Block, target: Target) -> "Layout":
+        rows, origin = block.rows, Place.of(block.rows)
         place = target.place_for(origin)
         dtype = working_dtype(dtype_of(rows), origin if place.wide == "float64" else place)
-        return Layout(rows.shape[-1], origin, place, dtype)
+        error_form = None if block.errors is None else form_of(block.errors, rows)
+        return Layout(rows.shape[-1], origin, place, dtype, block.labels is not None, error_form)
 
     @property
     def block_elements(self) -> int:
         return 2**26 if self.place.is_gpu else 2**22
 
-    def blocks(self, rows: Array, weights: Array | None) -> Iterator[Block]:
+    def blocks(self, whole: Block) -> Iterator[Block]:
         """Rows (G, N, D) in pieces of bounded size, each moved to the place of the work.
 
         The pieces are equal, because a short last one would leave threads idle.
         """
-        n_sets, n_rows, n_features = rows.shape
-        count = -(-n_rows // max(1, self.block_elements // (n_sets * n_features)))
+        n_sets, n_rows, n_features = whole.rows.shape
+        width = n_features ** (self.error_form.axes if self.error_form else 1)
+        count = -(-n_rows // max(1, self.block_elements // (n_sets * width)))
         for piece in range(count):
             span = slice(n_rows * piece // count, n_rows * (piece + 1) // count)
-            yield self.moved(Block(rows[:, span, :], None if weights is None else weights[:, span]))
+            yield self.moved(whole if count == 1 else whole.span(span))
 
     def moved(self, block: Block) -> Block:
-        weights = None if block.weights is None else self.place.put(block.weights)
-        return Block(self.place.put(block.rows), weights)
+        return block.map(self.place.put)
 
 
 class Source(ABC):
     layout: Layout
     n_jobs: int | None = None  # threads for each block, where something else runs blocks at once
     remote = False  # whether parameters must travel to the blocks
+    first_table: Any = None  # as the user gave it, for its column names
+    common_error: Array = None  # (1, 1, D[, D]): the measurement error of every row
+
+    @property
+    def has_errors(self) -> bool:
+        return self.layout.error_form is not None or self.common_error is not None
 
     @abstractmethod
     def each(self, function: Callable[[int, Block], T]) -> Iterable[T]:
         """The function's result on every block and its position, in order."""
 
-    def total(self, function: Callable[[Block], Record]) -> Record:
+    def total(self, function: Callable[[Block], Tree]) -> Tree:
         return reduce(records.add, self.each(lambda _, block: function(block)))
+
+    def lazily(self, function: Callable[[Block], Array], dtype: str, width: int | None) -> Any:
+        """For a remote source, the function's result on each block: a value a row, or `width`."""
+        raise NotImplementedError
 
     def agree(self, value: T) -> T:
         """The one value that every process which reads this source goes on with."""
@@ -89,3 +103,10 @@ class Source(ABC):
     def settled(self) -> "Source":
         """The source in the form that is quickest to read many times."""
         return self
+
+
+class Deferred(ABC):
+    """What `batches` and `sharded` return: rows that are not looked at until they are used."""
+
+    @abstractmethod
+    def open_source(self, target: Target) -> Source: ...

@@ -2,32 +2,46 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
+from .._arrays import records
 from .._arrays.place import Array, detached
-from .._arrays.validation import as_rows, as_weights
-from .._core.statistics import Block
-from .base import Layout, Source, T, Target
+from .._core.block import Block
+from .base import Deferred, Layout, Source, T, Target
+from .door import admit, column_names
+
+Picker: TypeAlias = Callable[[Any], Any] | None
 
 
 @dataclass(frozen=True)
-class Batches:
+class Batches(Deferred):
     """What `batches` returns."""
 
     _iterable: Any
-    _rows: Callable[[Any], Any] | None
-    _weights: Callable[[Any], Any] | None
+    _rows: Picker
+    _weights: Picker
+    _labels: Picker = None
+    _errors: Picker = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        pickers: dict[str, Any] = {
+            "rows": self._rows,
+            "weights": self._weights,
+            "labels": self._labels,
+        }
+        return partial(batches, **pickers, error_covariance=self._errors), (self._iterable,)
 
     def open_source(self, target: Target) -> Source:
         return _BatchSource(self._read, target)
 
     def _read(self) -> Iterator[Block]:
-        items = self._iterable if _is_iterable(self._iterable) else self._iterable()
-        for item in items:
-            rows = detached(as_rows(self._pick_rows(item), "Each batch"))
-            given = self._weights(item) if self._weights else None
-            weights = as_weights(given, (rows.shape[0],))
-            yield Block(rows, None if weights is None else detached(weights))
+        """Each item's parts, as the user gave them."""
+        pickers = Block(
+            rows=self._pick_rows, weights=self._weights, labels=self._labels, errors=self._errors
+        )
+        for item in self._iterable if _is_iterable(self._iterable) else self._iterable():
+            yield pickers.map(lambda picker: picker(item))  # noqa: B023
 
     def _pick_rows(self, item: Any) -> Any:
         if self._rows:
@@ -44,13 +58,31 @@ class Batches:
 def batches(
     iterable: Iterable[Any] | Callable[[], Iterable[Any]],
     *,
-    rows: Callable[[Any], Any] | None = None,
-    weights: Callable[[Any], Any] | None = None,
+    rows: Picker = None,
+    weights: Picker = None,
+    labels: Picker = None,
+    error_covariance: Picker = None,
 ) -> Batches:
     """Rows for `fit` or `score` that are read batch by batch, and never held at once.
 
-    `iterable` yields the same rows on every pass, in any order, or is a function that returns such
-    an iterator. `rows` and `weights` are functions that pick those from each item.
+    Parameters
+    ----------
+    iterable : iterable or function
+        Yields the same rows on every pass, in any order; or returns an iterator that does.
+    rows, weights, labels, error_covariance : functions, optional
+        Each picks that part from an item. By default an item is the rows alone.
+
+    Returns
+    -------
+    source
+        To pass in the place of `X`.
+
+    Examples
+    --------
+    >>> import numpy as np, gmm_accel as ga
+    >>> files = np.random.default_rng(0).normal(size=(4, 100, 2))
+    >>> ga.GaussianMixture().fit(ga.batches(files)).n_samples_seen_
+    400.0
     """
     if isinstance(iterable, Iterator):
         raise TypeError(
@@ -59,10 +91,16 @@ def batches(
         )
     if not (_is_iterable(iterable) or callable(iterable)):
         raise TypeError(f"batches needs an iterable or a function; got {type(iterable).__name__}.")
-    for name, picker in (("rows", rows), ("weights", weights)):
+    pickers = {
+        "rows": rows,
+        "weights": weights,
+        "labels": labels,
+        "error_covariance": error_covariance,
+    }
+    for name, picker in pickers.items():
         if picker is not None and not callable(picker):
             raise TypeError(f"{name} must be a function, such as lambda item: item[0].")
-    return Batches(iterable, rows, weights)
+    return Batches(iterable, *pickers.values())
 
 
 def _is_iterable(value: Any) -> bool:
@@ -76,12 +114,12 @@ class _BatchSource(Source):
         first = next(read(), None)
         if first is None:
             raise ValueError("The batches are empty: there is not one item.")
-        self.layout = Layout.of(first.rows, target)
+        self.layout, self.first_table = Layout.of(admit(first, "Each batch"), target), first.rows
 
     def each(self, function: Callable[[int, Block], T]) -> Iterator[T]:
         n_rows = 0
         for position, block in enumerate(self._blocks()):
-            n_rows += block.rows.shape[1]
+            n_rows += block.n_rows
             yield function(position, block)
         if self._n_rows not in (None, n_rows):
             raise ValueError(
@@ -92,28 +130,35 @@ class _BatchSource(Source):
 
     def _blocks(self) -> Iterator[Block]:
         """Small batches are copied into one block, since a reader may reuse its buffer."""
-        layout, xp = self.layout, self.layout.place.xp
-        pending: list[tuple[Array, Array]] = []
-        size = 0
-        for index, batch in enumerate(self._read()):
-            if batch.rows.shape[1] != layout.n_features:
-                raise ValueError(
-                    f"Batch {index} has {batch.rows.shape[1]} columns, "
-                    f"but the first has {layout.n_features}."
-                )
-            pending.append(tuple(self._copied(part) for part in batch))
-            size += batch.rows.shape[0] * layout.n_features
+        layout, pending, size = self.layout, [], 0
+        for index, given in enumerate(self._read()):
+            pending.append(self._copied(self._admitted(index, given)))
+            size += pending[-1].n_rows * layout.n_features
             if size >= layout.block_elements // 4:
-                yield from layout.blocks(*_joined(xp, pending))
+                yield from layout.blocks(records.concatenate(pending, axis=1))
                 pending, size = [], 0
         if size:
-            yield from layout.blocks(*_joined(xp, pending))
+            yield from layout.blocks(records.concatenate(pending, axis=1))
 
-    def _copied(self, part: Array | None) -> Array:
-        place, dtype = self.layout.place, self.layout.dtype
-        return None if part is None else place.xp.asarray(place.put(part, dtype), copy=True)
+    def _admitted(self, index: int, given: Block) -> Block:
+        batch, width = admit(given, "Each batch").map(detached), self.layout.n_features
+        if (found := batch.rows.shape[2]) != width:
+            raise ValueError(f"Batch {index} has {found} columns, but the first has {width}.")
+        names, first = column_names(given.rows), column_names(self.first_table)
+        if names and first and names != first:
+            raise ValueError(
+                f"Batch {index} has the columns {names}, but the first has {first}. "
+                "Give every batch the same ones, in the same order."
+            )
+        return batch
 
+    def _copied(self, batch: Block) -> Block:
+        """Rows in the working dtype, and the rest in the widest, since weights may be any size."""
+        place = self.layout.place
 
-def _joined(xp: Any, pending: list[tuple[Array, Array]]) -> Block:
-    fields = zip(*pending, strict=True)
-    return Block(*[None if parts[0] is None else xp.concat(parts)[None, ...] for parts in fields])
+        def copied(part: Array, dtype: str = place.wide) -> Array:
+            return place.xp.asarray(place.put(part, dtype), copy=True)
+
+        return (
+            batch.replace(rows=None).map(copied).replace(rows=copied(batch.rows, self.layout.dtype))
+        )

@@ -7,21 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays.place import Array, cast, dtype_of, namespace, to_numpy, widened
-from .._core.statistics import Block
+from .._core.block import UNKNOWN, Block
+from .._core.forms import DENSE, form_of
 from .base import Source
 
 # Squares of larger values, summed over many rows, would overflow.
 _LARGEST = {"float32": 1e15, "float64": 1e150}
+_ROUNDED = 1e-5  # how far under zero rounding may take an eigenvalue of a matrix of correlations
 
 
 class Census(NamedTuple):
     n_rows: int
     positive: np.ndarray  # (G,) rows with weight
-    block_weights: np.ndarray  # (blocks, G)
-
-    @property
-    def weight(self) -> np.ndarray:
-        return self.block_weights.sum(axis=0)
+    weight: np.ndarray  # (G,)
+    n_labels: int  # one more than the highest label
 
     @property
     def effective_rows(self) -> np.ndarray:
@@ -47,14 +46,17 @@ class _Report(NamedTuple):
     weight: np.ndarray
     observed: np.ndarray | bool  # (G, D): columns that have a value
     fault: _Fault | None
+    n_labels: int
 
 
-def take_census(source: Source, *, fitting: bool, allow_nan: bool = False) -> Census:
+def take_census(
+    source: Source, *, fitting: bool, allow_nan: bool = False, n_components: int = 0
+) -> Census:
     """Count the rows and their weight, or raise for the first value that cannot be used."""
     dtype = source.layout.dtype
     largest = _LARGEST[dtype] if fitting else float(np.finfo(dtype).max)
     reports, n_rows = [], 0
-    for report in source.each(partial(_inspect, dtype, largest, allow_nan)):
+    for report in source.each(partial(_inspect, dtype, largest, allow_nan, n_components)):
         if report.fault:
             raise report.fault.error(n_rows, len(report.weight))
         reports.append(report)
@@ -68,14 +70,17 @@ def take_census(source: Source, *, fitting: bool, allow_nan: bool = False) -> Ce
     observed = np.any(np.broadcast_arrays(*[report.observed for report in reports]), axis=0)
     if fitting and not observed.all():
         raise ValueError(f"Column {np.argwhere(~observed)[0, 1]} has no values, only NaN. Drop it.")
-    return Census(n_rows, positive, np.array([report.weight for report in reports]))
+    weight = np.array([report.weight for report in reports]).sum(axis=0)
+    return Census(n_rows, positive, weight, max(report.n_labels for report in reports))
 
 
-def _inspect(dtype: str, largest: float, allow_nan: bool, _: int, block: Block) -> _Report:
-    rows, weights = block
+def _inspect(
+    dtype: str, largest: float, allow_nan: bool, n_components: int, _: int, block: Block
+) -> _Report:
+    rows, weights = block.rows, block.weights
     xp, (n_sets, n_rows, _width) = namespace(rows), rows.shape
     positive = weight = np.full(n_sets, n_rows)
-    observed, fault = n_rows > 0, None
+    observed, fault, n_labels = n_rows > 0, None, 0
     if n_rows and weights is not None:
         weights = widened(weights)
         positive = to_numpy(xp.count_nonzero(weights, axis=1))
@@ -89,7 +94,12 @@ def _inspect(dtype: str, largest: float, allow_nan: bool, _: int, block: Block) 
         counted = xp.ones_like(rows[..., :1]) > 0 if weights is None else weights[..., None] > 0
         observed = to_numpy(xp.any(counted & ~xp.isnan(rows), axis=1))
         fault = fault or _find_fault(rows, counted, largest, allow_nan)
-    return _Report(n_rows, positive, weight.astype(float), observed, fault)
+    if n_rows and block.labels is not None:
+        fault = fault or _label_fault(widened(block.labels), n_components)
+        n_labels = 0 if fault else int(xp.max(widened(block.labels))) + 1
+    if n_rows and block.errors is not None:
+        fault = fault or _error_fault(block, dtype)
+    return _Report(n_rows, positive, weight.astype(float), observed, fault, n_labels)
 
 
 def _within(rows: Array, largest: float) -> bool:
@@ -112,6 +122,32 @@ def _find_fault(rows: Array, counted: Array, largest: float, allow_nan: bool) ->
         return _Fault("X has infinity", index, "Remove that row, or give it a finite value.")
     advice = f"Its square is too large for {dtype_of(rows)}: rescale to within ±{largest:g}."
     return _Fault(f"X has {value:g}", index, advice)
+
+
+def _label_fault(labels: Array, n_components: int) -> _Fault | None:
+    xp = namespace(labels)
+    bad = ~((labels >= UNKNOWN) & (labels < n_components) & (labels == xp.round(labels)))
+    if not xp.any(bad):
+        return None
+    advice = f"A label is a component from 0 to {n_components - 1}, or -1 where it is not known."
+    return _Fault(f"labels has {float(labels[_first(bad)]):g}", _first(bad), advice)
+
+
+def _error_fault(block: Block, dtype: str) -> _Fault | None:
+    form, errors = form_of(block.errors, block.rows), widened(block.errors)
+    xp, variances = namespace(errors), form.diagonal(errors)
+    if xp.any(bad := ~((variances >= 0) & (variances <= _LARGEST[dtype] ** 2))):
+        what = f"error_covariance has the variance {float(variances[_first(bad)]):g}"
+        return _Fault(what, _first(bad), "Variances must be finite, and not negative.")
+    if form is not DENSE:
+        return None
+    scales = 1 / xp.sqrt(xp.where(variances > 0, variances, 1e-30))
+    correlations = errors * DENSE.outer(scales, scales)
+    skewed = xp.any(~(abs(correlations - DENSE.transpose(correlations)) < 1e-3), axis=(-2, -1))
+    if not xp.any(bad := skewed | DENSE.cholesky(DENSE.with_ridge(correlations, _ROUNDED))[1]):
+        return None
+    advice = "Each must be symmetric and positive semi-definite."
+    return _Fault("error_covariance has a matrix that is no covariance", _first(bad), advice)
 
 
 def _first(mask: Array) -> tuple[int, ...]:

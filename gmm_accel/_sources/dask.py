@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from operator import itemgetter
 from typing import Any
 from uuid import uuid4
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import Array
-from .._arrays.records import Record
-from .._arrays.validation import as_array, check_shape, check_table_shape
-from .._core.statistics import Block
+from .._arrays.records import Tree
+from .._arrays.validation import as_array, check_table_shape
+from .._core.block import Block
 from .base import Layout, Source, T, Target
+from .door import admit
 
 _FAN_IN = 16  # statistics that one task adds up
 
@@ -22,22 +24,34 @@ class DaskSource(Source):
     n_jobs = 1  # Dask already runs a task on each core
     remote = True
 
-    def __init__(self, rows: Any, weights: Any, target: Target) -> None:
+    def __init__(self, given: Block, target: Target) -> None:
+        rows, self._target = given.rows, target
         check_table_shape(rows.shape, "X")
-        self.rows, self._target = rows.rechunk({1: -1}) if rows.numblocks[1] > 1 else rows, target
-        self.layout = Layout.of(as_array(dask.array.utils.meta_from_array(rows), "X"), target)
-        self.layout = self.layout._replace(n_features=rows.shape[1])
-        self._tables = self.rows.to_delayed().ravel()
-        self._weights = [None] * len(self._tables)
-        if weights is not None:
-            weights = dask.array.asarray(weights)
-            check_shape(weights, (rows.shape[0],), "sample_weight")
-            self._weights = weights.rechunk((self.rows.chunks[0],)).to_delayed()
+        self.rows = rows.rechunk({1: -1}) if rows.numblocks[1] > 1 else rows
+        self.arrays = given.replace(rows=None).map(self._aligned).replace(rows=self.rows)
+        meta = dask.array.utils.meta_from_array(rows)
+        one_row = self.arrays.map(lambda field: np.zeros((1, *field.shape[1:])))
+        layout = Layout.of(admit(one_row).replace(rows=as_array(meta, "X")[None, ...]), target)
+        error_form = Layout.of(admit(one_row), Target()).error_form
+        self.layout = layout._replace(n_features=rows.shape[1], error_form=error_form)
+        self._chunks = self.arrays.map(lambda field: field.to_delayed().ravel())
+
+    def _aligned(self, beside: Any) -> Any:
+        """What is given beside the rows, in their chunks."""
+        array, n_rows = dask.array.asarray(beside), self.rows.shape[0]
+        if array.ndim == 0:
+            array = dask.array.broadcast_to(array, (n_rows,))
+        if array.shape[0] != n_rows:
+            raise ValueError(
+                "sample_weight, labels and error_covariance must have an entry for each of the "
+                f"{n_rows} rows; got shape {array.shape}."
+            )
+        return array.rechunk((self.rows.chunks[0], *array.shape[1:]))
 
     def each(self, function: Callable[[int, Block], T]) -> Sequence[T]:
         return self._compute(self._tasks(function))
 
-    def total(self, function: Callable[[Block], Record]) -> Record:
+    def total(self, function: Callable[[Block], Tree]) -> Tree:
         level = self._tasks(partial(_ignoring_position, function))
         while len(level) > _FAN_IN:  # a fixed tree, so the order of sums is the same on every run
             starts = range(0, len(level), _FAN_IN)
@@ -48,29 +62,32 @@ class DaskSource(Source):
         """Each pass is a task group of its own: Dask ignores where a large group's blocks lie."""
         name = f"em-{uuid4().hex}"
         call = dask.delayed(partial(_on_block, function, self._target), name=name)
-        blocks = enumerate(zip(self._tables, self._weights, strict=True))
-        return [call(index, *block, dask_key_name=(name, index)) for index, block in blocks]
+        blocks = (self._chunks.map(itemgetter(index)) for index in range(self.rows.numblocks[0]))
+        return [call(i, **vars(block), dask_key_name=(name, i)) for i, block in enumerate(blocks)]
 
     def _compute(self, tasks: list[Any]) -> Sequence[Any]:
         return dask.compute(*tasks, optimize_graph=False)
 
-    def lazily(self, function: Callable[[Array], Array], dtype: str, width: int | None) -> Any:
-        """A Dask array of the function's result on each block: one value a row, or `width`."""
-        chunks = (self.rows.chunks[0],) if width is None else (self.rows.chunks[0], (width,))
-        meta = self.layout.origin.put(np.empty((0,) * len(chunks), dtype))
-        dropped, name = [1] if width is None else [], f"score-{uuid4().hex}"
-        return self.rows.map_blocks(
-            function, chunks=chunks, drop_axis=dropped, meta=meta, name=name
-        )
+    def lazily(self, function: Callable[[Block], Array], dtype: str, width: int | None) -> Any:
+        meta = self.layout.origin.put(np.empty((0,) if width is None else (0, 0), dtype))
+        errors = self.arrays.errors
+        beside = (None, None) if errors is None else (errors, "nde"[: errors.ndim])
+        return dask.array.blockwise(
+            partial(_of_rows, function), "n" if width is None else "nk", self.rows, "nd", *beside,
+            new_axes={} if width is None else {"k": width}, concatenate=True, meta=meta,
+            name=f"score-{uuid4().hex}",
+        )  # fmt: skip
 
 
-def _on_block(
-    function: Callable[[int, Block], T], target: Target, index: int, rows: Array, weights: Array
-) -> T:
-    layout = Layout.of(rows, target)
+def _on_block(function: Callable[[int, Block], T], target: Target, index: int, **given: Any) -> T:
+    block = admit(Block(**given))
+    layout = Layout.of(block, target)
     with layout.place.active():
-        block = Block(rows[None, ...], None if weights is None else weights[None, :])
         return function(index, layout.moved(block))
+
+
+def _of_rows(function: Callable[[Block], Array], rows: Array, errors: Array) -> Array:
+    return function(Block(rows=rows, errors=errors))
 
 
 def _ignoring_position(function: Callable[[Block], T], _: int, block: Block) -> T:

@@ -1,12 +1,13 @@
-"""Drawing rows for a start, evenly from the whole of a source."""
+"""Drawing rows at random, evenly from the whole of a source."""
 
+import math
 from functools import partial
 
 import numpy as np
 
-from .._arrays.place import Array, Place, cast, namespace, to_numpy, widened
-from .._arrays.records import pick
-from .._core.statistics import Block
+from .._arrays import records
+from .._arrays.place import HOST, Place, cast, namespace, widened
+from .._core.block import Block
 from .array import ArraySource
 from .base import Source
 from .census import Census
@@ -15,62 +16,69 @@ from .census import Census
 def draw(source: Source, census: Census, n_rows: int, rng: np.random.Generator) -> Block:
     """About `n_rows` rows in the working dtype that stand for the source, or all if it has no more.
 
-    The total weight is cut into equal strata and one row is drawn from each, so rows that are
-    sorted by group do no harm and rows without weight have no effect.
+    Each block's weight is cut into equal strata and a random row is drawn from each. So neither
+    the order of the rows nor how they fall into blocks does harm, and rows without weight have no
+    effect. The weights of the result average one.
     """
-    place, dtype = source.layout.place, source.layout.dtype
-    if isinstance(source, ArraySource) and len(census.positive) > 1:
-        return _without_weightless_values(source.layout.moved(source.whole), census, dtype)
-    fractions: list[np.ndarray | None] = [None] * len(census.block_weights)
-    if census.positive[0] > n_rows:
-        edges = np.r_[0, np.cumsum(census.block_weights[:, 0])]
-        marks = (np.arange(n_rows) + rng.random(n_rows)) * (edges[-1] / n_rows)
-        parts = np.split(marks, np.searchsorted(marks, edges[1:-1]))
-        fractions = [(part - edges[i]) / (edges[i + 1] - edges[i]) for i, part in enumerate(parts)]
-    unit = float(census.weight[0] / census.positive[0])
-    local = isinstance(source, ArraySource)
-    drawn = list(source.each(partial(_draw_from_block, fractions, unit, dtype, local)))
-    rows, weights = (
-        place.xp.concat([place.put(part, dtype) for part in parts])[None, ...]
-        for parts in zip(*drawn, strict=True)
-    )
-    return Block(rows, None if place.xp.all(weights == 1) else weights)
-
-
-def _draw_from_block(
-    fractions: list[np.ndarray | None], unit: float, dtype: str, local: bool, at: int, block: Block
-) -> tuple[Array, Array]:
-    place, marks, n_rows = Place.of(block.rows), fractions[at], block.rows.shape[1]
-    xp, rows = place.xp, block.rows[0, ...]
-    weights = np.ones(n_rows if marks is None else len(marks))
-    if block.weights is None:
-        if marks is None:
-            weights /= unit
-        else:
-            rows = pick(rows, np.minimum(marks * n_rows, n_rows - 1).astype(np.int64))
+    layout, whole = source.layout, census.positive.max() <= n_rows
+    if isinstance(source, ArraySource):
+        if len(census.positive) > 1:
+            return _without_weightless_values(layout.moved(source.whole), census, layout.dtype)
+        if whole and source.whole.weights is None:
+            return source.whole.map(lambda field: layout.place.put(field, layout.dtype))
+    if whole:
+        pick = partial(_all_with_weight, float(census.weight[0] / census.positive[0]))
     else:
-        given = widened(block.weights[0, :])
-        (kept,) = xp.nonzero(given > 0)
-        given = pick(given, kept) / unit
-        if marks is None:
-            weights = given
-        else:
-            running = xp.cumulative_sum(given, include_initial=True)
-            chosen = xp.searchsorted(running[1:-1], place.put(marks) * running[-1], side="right")
-            kept = pick(kept, chosen)
-        rows = pick(rows, kept)
-    rows = cast(rows, dtype)
-    return (rows, weights) if local else (to_numpy(rows), to_numpy(weights))
+        pick = partial(_by_strata, n_rows / float(census.weight[0]), int(rng.integers(2**63)))
+    sample = gathered(source, pick)
+    return sample.replace(weights=None) if layout.place.xp.all(sample.weights == 1) else sample
+
+
+def gathered(source: Source, pick: partial[Block]) -> Block:
+    """The rows that a function of a position and a block picks, in the working dtype and place."""
+    place, dtype = source.layout.place, source.layout.dtype
+    to = place if isinstance(source, ArraySource) else HOST
+    parts = list(source.each(partial(_picked, pick, to, dtype)))
+    return records.transfer(records.concatenate(parts, axis=1), place)
+
+
+def _picked(pick: partial[Block], to: Place, dtype: str, position: int, block: Block) -> Block:
+    return pick(position, block).map(lambda field: to.put(field, dtype))
+
+
+def _all_with_weight(unit: float, _: int, block: Block) -> Block:
+    if block.weights is None:
+        return block.replace(weights=np.ones((1, block.n_rows)))
+    weights = widened(block.weights) / unit
+    (kept,) = namespace(weights).nonzero(weights[0, :] > 0)
+    return block.replace(weights=weights).map(lambda field: records.pick(field, kept, axis=1))
+
+
+def _by_strata(rate: float, seed: int, position: int, block: Block) -> Block:
+    """`rate` rows for each unit of weight."""
+    place, rng = Place.of(block.rows), np.random.default_rng([seed, position])
+    total = float(block.n_rows)
+    if block.weights is not None:
+        block = _all_with_weight(1.0, position, block)
+        running = place.xp.cumulative_sum(block.weights[0, :], include_initial=True)
+        total = float(running[-1])
+    count = math.ceil(total * rate)
+    marks = (np.arange(count) + rng.random(count)) / rate
+    marks = marks[marks < total]
+    if block.weights is None:
+        chosen = marks.astype(np.int64)
+    else:
+        chosen = place.xp.searchsorted(running[1:], place.put(marks, place.wide), side="left")
+    drawn = block.replace(weights=None).map(lambda field: records.pick(field, chosen, axis=1))
+    return drawn.replace(weights=np.ones((1, len(marks))))
 
 
 def _without_weightless_values(block: Block, census: Census, dtype: str) -> Block:
     """A stack cannot drop its padding, so padding takes the value of the set's heaviest row."""
     rows = cast(block.rows, dtype)
     if block.weights is None:
-        return Block(rows)
+        return block.replace(rows=rows)
     xp, unit = namespace(rows), Place.of(rows).put(census.weight / census.positive)
     weights = cast(widened(block.weights) / unit[:, None], dtype)
-    firsts = xp.arange(len(census.positive), device=rows.device) * rows.shape[1]
-    heaviest = firsts + xp.argmax(weights, axis=1)
-    stand_in = pick(xp.reshape(rows, (-1, rows.shape[2])), heaviest)[:, None, :]
-    return Block(xp.where(weights[..., None] > 0, rows, stand_in), weights)
+    stand_in = records.gather(rows, xp.argmax(weights, axis=1, keepdims=True))
+    return block.replace(rows=xp.where(weights[..., None] > 0, rows, stand_in), weights=weights)

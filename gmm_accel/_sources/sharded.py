@@ -1,6 +1,7 @@
 """One shard of the rows on each ``torch.distributed`` rank."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,43 +9,67 @@ import torch
 import torch.distributed as dist
 
 from .._arrays import records
+from .._arrays.backends import device_name
 from .._arrays.place import Place
-from .._arrays.records import Record
-from .._core.statistics import Block
+from .._arrays.records import Tree
+from .._core.block import Block
 from .array import ArraySource
-from .base import Source, T, Target
+from .base import Deferred, Source, T, Target
 
 
 @dataclass(frozen=True)
-class Sharded:
+class Sharded(Deferred):
     """What `sharded` returns."""
 
-    _rows: Any
-    _weights: Any
+    _given: Block
     _group: Any
 
     def open_source(self, target: Target) -> Source:
-        return _ShardedSource(self._rows, self._weights, self._group, target)
+        return _ShardedSource(self._given, self._group, target)
 
 
-def sharded(X_local: Any, *, sample_weight: Any = None, group: Any = None) -> Sharded:
+def sharded(
+    X_local: Any,
+    *,
+    sample_weight: Any = None,
+    labels: Any = None,
+    error_covariance: Any = None,
+    group: Any = None,
+) -> Sharded:
     """This rank's rows of a table that is spread over a process group, for `fit` or `score`.
 
-    Every rank of the group makes the same call, and gets the same result. A shard may be empty.
+    Every rank of the group makes the same call, and gets the same result.
+
+    Parameters
+    ----------
+    X_local : array (N, D)
+        This rank's rows. There may be none.
+    sample_weight, labels, error_covariance : arrays, optional
+        As for `GaussianMixture.fit`, of this rank's rows.
+    group : ProcessGroup, optional
+        By default, all ranks.
+
+    Returns
+    -------
+    source
+        To pass in the place of `X`.
     """
     if not (dist.is_available() and dist.is_initialized()):
         raise RuntimeError("sharded needs a process group: call dist.init_process_group() first.")
-    return Sharded(X_local, sample_weight, group)
+    given = Block(rows=X_local, weights=sample_weight, labels=labels, errors=error_covariance)
+    return Sharded(given, group)
 
 
 class _ShardedSource(Source):
-    def __init__(self, rows: Any, weights: Any, group: Any, target: Target) -> None:
-        self._group = group
+    def __init__(self, given: Block, group: Any, target: Target) -> None:
+        self._group, self.first_table = group, given.rows
+        self._wire = wire_device(dist.get_backend_config(group), given.rows)
 
         def open_shard() -> tuple[int, str, int]:
-            self._local = ArraySource.of(rows, weights, target).detached()
-            self.layout = self._local.layout
-            return self.layout.n_features, self.layout.dtype, len(list(self._local.each(_nothing)))
+            self._local = ArraySource.of(given, target).detached()
+            self.layout = layout = self._local.layout
+            extras = " with labels" * layout.labelled + " with errors" * bool(layout.error_form)
+            return layout.n_features, layout.dtype + extras, len(list(self._local.each(_nothing)))
 
         shards = self._gather(open_shard)
         if len({shard[:2] for shard in shards}) > 1:
@@ -58,13 +83,11 @@ class _ShardedSource(Source):
 
         return [result for results in self._gather(local) for result in results]
 
-    def total(self, function: Callable[[Block], Record]) -> Record:
+    def total(self, function: Callable[[Block], Tree]) -> Tree:
         whole = self._local.whole
-        local = self._local.total(function) if whole.rows.shape[1] else function(whole)
+        local = self._local.total(function) if whole.n_rows else function(whole)
         flat = records.flatten(local)
-        on_gpu = dist.get_backend(self._group) == "nccl"
-        wire = Place("torch", torch.device("cuda" if on_gpu else "cpu"))
-        summed = wire.put(flat)
+        summed = Place("torch", self._wire).put(flat)
         dist.all_reduce(summed, group=self._group)
         return records.unflatten(Place.of(flat).put(summed), local)
 
@@ -85,12 +108,23 @@ class _ShardedSource(Source):
         except Exception as error:
             mine = error
         results: list[Any] = [None] * dist.get_world_size(self._group)
-        dist.all_gather_object(results, mine, group=self._group)
+        # Objects travel through the current card, which is the first on every rank unless set.
+        with torch.cuda.device(self._wire) if self._wire.type == "cuda" else nullcontext():
+            dist.all_gather_object(results, mine, group=self._group)
         for rank, result in enumerate(results):
             if isinstance(result, Exception):
                 kind = TypeError if isinstance(result, TypeError) else ValueError
                 raise kind(f"On rank {rank}: {result}") from result
         return results
+
+
+def wire_device(backends: str, rows: Any) -> torch.device:
+    """Where sums must lie for a group with these backends, as in "cpu:gloo,cuda:nccl"."""
+    served = dict(entry.split(":") for entry in backends.split(","))
+    place = Place.of(rows)
+    if served.get("cuda") == "nccl" and place.is_cuda:
+        return torch.device(device_name(place.device))
+    return torch.device("cpu" if "cpu" in served else "cuda")
 
 
 def _nothing(position: int, block: Block) -> None:

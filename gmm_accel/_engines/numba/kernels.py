@@ -1,175 +1,203 @@
-"""The two serial kernels, compiled once for each dtype whatever the shape of the problem.
+"""The two serial kernels of an exact pass, compiled for each dtype whatever the problem's shape.
 
-Both take a batch: rows (G, N, D), constants (B, K), and a model in one of three schemes.
+Both take a batch: rows (G, N, D), constants (B, K), and a model in one of these schemes.
 
     scheme     means               factors
     TRIANGLES  (B, K, padded D)    (B, K or 1, D, D), lower
     DIAGONALS  (B, K, padded D)    (B, 1, K, D)
-    PRODUCTS   (B, 1, padded D)    (B, 1, padded K, 2D), coefficients of z = x − mean and of z²
+    POWERS     (B, 1, padded D)    (B, 1, padded K, 2D or 3D), coefficients of the features
+    WHITENED   (B, 1, padded D)    (B, 1, padded K, D), the same, with `whitening` (B, D, D)
 
-Moments are taken around `centres` (B, K, padded D), or with PRODUCTS around that one mean.
+Moments are taken around `centres` (B, K, padded D), or in the last two around that one mean. One
+more constant is a background's. Arrays that do not apply are empty. A Student's stages and the
+ranking of components are compiled only into the kernels that need them.
 """
 
-import math
-import zlib
 from functools import cache
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numba import types
 
-from . import stages
-from .stages import LABEL, LOG_DENSITY, OPTIONS, SCALE, WEIGHT, Matrix, stage
-from .vectors import DEPTH, REGISTER_BYTES, lanes
+from . import distances, moments, shares, tiles
+from .compiling import SOURCES, compiled, given, scratch_type, written
+from .tiles import LABEL, LOG_DENSITY, NORM, WEIGHT, Matrix, Scratch, stage
+from .vectors import lanes
 
-TRIANGLES, DIAGONALS, PRODUCTS = range(3)
-
-# Numba's cache notices edits to this file alone, but it does key on what a function closes over.
-_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+TRIANGLES, DIAGONALS, POWERS, WHITENED = range(4)
 
 
-def scratch(n_components: int, n_features: int, size: int, dtype: str) -> tuple[Matrix, ...]:
-    """One thread's zeroed working matrices for tiles of `size` rows, each on a cache line.
-
-    They are the tile, a compacted copy, a scaled copy or the powers, the scores, each row's
-    summary, one component's responsibilities, one pack's offsets from a mean, and indices of rows.
-    """
-    register = REGISTER_BYTES // np.dtype(dtype).itemsize
-    pitch, padded = size + register, padded_width(n_features)  # an odd pitch spreads cache sets
-    heights = padded, padded, 2 * padded, padded_width(n_components), 4, 1
-    shapes = [*[(height, pitch) for height in heights], (n_features, DEPTH * register)]
-    flat = np.zeros(sum(map(math.prod, shapes)) + 16, dtype)
-    start, matrices = -flat.ctypes.data % 64 // flat.itemsize, []
-    for shape in shapes:
-        matrices.append(flat[start : (start := start + math.prod(shape))].reshape(shape))
-    return *matrices, np.zeros(pitch, np.uint32)
-
-
-def padded_width(count: int) -> int:
-    return count + -count % math.lcm(4, DEPTH)
+class Model(NamedTuple):
+    means: np.ndarray
+    factors: np.ndarray
+    whitening: np.ndarray
+    constants: Matrix
+    dof: Matrix
 
 
 @stage
-def _distances(work: Any, width: int, means: Matrix, factors: np.ndarray, scheme: int) -> None:
-    tile, _, powers, table, _, _, offsets, _ = work
-    if scheme == TRIANGLES:
-        for k in range(means.shape[0]):
-            lower = factors[min(k, factors.shape[0] - 1)]
-            stages.score_dense(tile, width, means, k, lower, offsets, table)
-    elif scheme == DIAGONALS:
-        stages.score_diagonal(tile, width, means, factors[0], table)
+def _distances(work: Scratch, width: int, model: Model, b: int, scheme: int, count: int) -> None:
+    """Fill the table for member b, which has `count` components beside any background."""
+    means, factors, table, d = model.means[b], model.factors[b], work.table, work.offsets.shape[0]
+    if scheme == DIAGONALS:
+        distances.score_diagonal(work.tile, width, means, factors[0], table)
+    elif scheme == POWERS:
+        distances.load_powers(work.tile, width, d, means, work.features)
+        if factors.shape[2] > 2 * d:
+            distances.mask_powers(width, d, work.features)
     else:
-        stages.load_powers(tile, width, offsets.shape[0], means, powers)
-        stages.score_products(powers, width, factors[0], table)
+        for k in range(means.shape[0]):
+            lower, out, row, white = factors[min(k, factors.shape[0] - 1)], table, k, work.few[:0]
+            if scheme == WHITENED:
+                lower, out, row, white = model.whitening[b], work.summary, NORM, work.features
+            distances.score_dense(work.tile, width, means, k, lower, work.offsets, out, row, white)
+    if scheme >= POWERS:
+        distances.score_products(work.features, width, factors[0], work.summary, table)
+    for k in range(count, model.constants.shape[1]):
+        tiles.fill(table, k, width, 0.0)
 
 
 @stage
 def _dense_moments(
-    work: Any, width: int, d: int, centres: Matrix,
-    counts: Matrix, first: Matrix, second: np.ndarray,
-) -> None:  # fmt: skip
+    work: Scratch, width: int, centres: Matrix, counts: Matrix, first: Matrix, second: np.ndarray
+) -> None:
     """Each component's moments, over the rows alone that it has a share in if those are few."""
-    tile, few, scaled, table, summary, roots, offsets, indices = work
+    d, pack = work.offsets.shape
     for k in range(counts.shape[0]):
-        alive = stages.weigh(table, k, width, summary, roots, counts)
-        if alive == 0:
+        alive = shares.weigh(work.table, k, width, work.summary, work.roots, counts)
+        if alive == 0 or k == centres.shape[0]:
             continue
-        source, used = tile, width
+        source, used, own = work.tile, width, second[min(k, second.shape[0] - 1)]
         # Picking a row out costs about as much as the moments of 64 more columns.
-        if alive * (d + 64) < (width - offsets.shape[1]) * (d - 4):
-            source, used = few, stages.compact(tile, width, d, roots, indices, few)
-        stages.moments_dense(source, used, d, roots, centres, k, scaled, first, second[k])
+        if alive * (d + 64) < (width - pack) * (d - 4):
+            source = work.few
+            used = moments.compact(work.tile, width, d, work.roots, work.indices, source)
+        moments.moments_dense(source, used, d, work.roots, centres, k, work.features, first, own)
 
 
-def _accumulate(sources: int) -> Any:
+def _accumulate(sources: int, student: bool) -> Any:
     def accumulate(
-        rows: np.ndarray, weights: Matrix, means: np.ndarray, factors: np.ndarray,
-        constants: Matrix, centres: np.ndarray, limits: Matrix, scheme: int, hard: bool, work: Any,
+        rows: np.ndarray, weights: Matrix, labels: Matrix, model: Model, centres: np.ndarray,
+        limits: Matrix, scheme: int, hard: bool, work: Scratch,
         counts: np.ndarray, first: np.ndarray, second: np.ndarray, log_likelihood: Matrix,
+        tails: np.ndarray,
     ) -> int:  # fmt: skip
-        (n_sets, n_rows, d), (batch, n_components) = rows.shape, constants.shape
-        tile, _, powers, table, summary, _, offsets, _ = work
-        table = table[:n_components]
-        pack, size = offsets.shape[1], tile.shape[1] - lanes(tile)
+        (n_sets, n_rows, d), (batch, n_scores) = rows.shape, model.constants.shape
+        tile, summary, table, count = (
+            work.tile,
+            work.summary,
+            work.table[:n_scores],
+            centres.shape[1],
+        )
+        pack, size = work.offsets.shape[1], tile.shape[1] - lanes(tile)
         for start in range(0, n_rows, size):
-            count = min(size, n_rows - start)
-            width = -(-count // pack) * pack
+            length = min(size, n_rows - start)
+            width = -(-length // pack) * pack
             for b in range(batch):
                 if b < n_sets:
-                    stages.load_tile(rows[b], start, count, width, tile)
-                    stages.load_weights(weights, b, start, count, width, summary, tile)
-                _distances(work, width, means[b], factors[b], scheme)
-                stages.normalise(table, width, constants[b : b + 1], limits, hard, summary)
-                stages.add_log_likelihood(summary, width, log_likelihood[b : b + 1])
+                    tiles.load_tile(rows[b], start, length, width, tile)
+                    tiles.load_weights(weights, b, start, length, width, summary, tile)
+                    if labels.size:
+                        tiles.load_labels(labels, b, start, length, width, summary)
+                _distances(work, width, model, b, scheme, count)
+                if student:
+                    distances.fatten_tails(
+                        table, width, model.dof[b : b + 1], d, limits, work.spare
+                    )
+                if labels.size:
+                    shares.obey_labels(table, width, summary, limits)
+                shares.normalise(table, width, model.constants[b : b + 1], limits, hard, summary)
+                shares.add_log_likelihood(summary, width, log_likelihood[b : b + 1])
+                if student:
+                    shares.weigh_tails(table, width, summary, work.spare, tails[b])
                 if scheme == TRIANGLES:
-                    _dense_moments(work, width, d, centres[b], counts[b], first[b], second[b])
+                    _dense_moments(work, width, centres[b], counts[b], first[b], second[b])
                     continue
-                stages.weigh_all(table, width, summary, counts[b])
+                shares.weigh_all(table, width, summary, counts[b])
+                own = table[:count]
                 if scheme == DIAGONALS:
-                    sums = first[b], second[b, 0]
-                    stages.moments_diagonal(tile, width, d, table, centres[b], *sums)
-                else:
-                    for k in range(0, n_components, 4):
-                        stages.add_products(table, k, powers, 2 * d, width, second[b, 0])
+                    moments.moments_diagonal(
+                        tile, width, d, own, centres[b], first[b], second[b, 0]
+                    )
+                    continue
+                for k in range(0, count, 4):
+                    moments.add_products(
+                        table, k, work.features, model.factors.shape[3], width, first[b]
+                    )
+                if scheme == WHITENED and second.size:
+                    moments.moments_pooled(work.features, width, d, own, second[b, 0])
         return sources
 
     return accumulate
 
 
-def _score(sources: int) -> Any:
+def _score(sources: int, student: bool, ranking: bool) -> Any:
     def score(
-        rows: np.ndarray, means: np.ndarray, factors: np.ndarray, constants: Matrix, limits: Matrix,
-        scheme: int, work: Any, log_density: Matrix, labels: Matrix, responsibilities: np.ndarray,
+        rows: np.ndarray, model: Model, count: int, limits: Matrix, scheme: int, work: Scratch,
+        best: Matrix, log_density: Matrix, labels: np.ndarray, each: np.ndarray, raw: bool,
     ) -> int:  # fmt: skip
-        (n_sets, n_rows, _), (batch, n_components) = rows.shape, constants.shape
-        tile, _, _, table, summary, _, offsets, _ = work
-        table = table[:n_components]
-        pack, size = offsets.shape[1], tile.shape[1] - lanes(tile)
-        hard = labels.size > 0
-        for n in range(size):
-            summary[WEIGHT, n] = 1
+        """`each` gets responsibilities: if `ranking`, those of the `labels`; if `raw`, scores."""
+        (n_sets, n_rows, d), (batch, n_scores) = rows.shape, model.constants.shape
+        tile, summary, table = work.tile, work.summary, work.table[:n_scores]
+        pack, size = work.offsets.shape[1], tile.shape[1] - lanes(tile)
+        hard = labels.size > 0 and not ranking
+        tiles.fill(summary, WEIGHT, size, 1.0)
         for start in range(0, n_rows, size):
-            count = min(size, n_rows - start)
-            width = -(-count // pack) * pack
+            length = min(size, n_rows - start)
+            width = -(-length // pack) * pack
             for b in range(batch):
+                constants = model.constants[b : b + 1]
                 if b < n_sets:
-                    stages.load_tile(rows[b], start, count, width, tile)
-                _distances(work, width, means[b], factors[b], scheme)
-                stages.normalise(table, width, constants[b : b + 1], limits, hard, summary)
-                for n in range(count if log_density.size else 0):
+                    tiles.load_tile(rows[b], start, length, width, tile)
+                _distances(work, width, model, b, scheme, count)
+                if student:
+                    distances.fatten_tails(
+                        table, width, model.dof[b : b + 1], d, limits, work.spare
+                    )
+                if ranking:
+                    shares.rank(table, width, constants, limits, best)
+                elif each.size:
+                    shares.write_each(
+                        table,
+                        width,
+                        constants,
+                        limits,
+                        raw,
+                        summary,
+                        each[b, start : start + length],
+                    )
+                    continue
+                shares.normalise(table, width, constants, limits, hard, summary)
+                for n in range(length if log_density.size else 0):
                     log_density[b, start + n] = summary[LOG_DENSITY, n]
-                for n in range(count if labels.size else 0):
-                    labels[b, start + n] = summary[LABEL, n]
-                for n in range(count if responsibilities.size else 0):
-                    for k in range(n_components):
-                        root = table[k, n] * summary[SCALE, n]
-                        responsibilities[b, start + n, k] = root * root
+                for n in range(length if hard else 0):
+                    labels[b, start + n, 0] = summary[LABEL, n]
+                if ranking:
+                    span = slice(start, start + length)
+                    shares.write_best(best, summary, labels[b, span], each[b, span])
         return sources
 
     return score
 
 
+def _model_type(dtype: str) -> Any:
+    """Numba converts no member of a tuple, so these must not be read-only."""
+    return types.NamedTuple([written(dtype, ndim) for ndim in (3, 4, 3, 2, 2)], Model)
+
+
 @cache
-def kernel(name: str, dtype: str) -> Any:
-    """The compiled "accumulate" or "score" kernel."""
-    real, flag, wide = getattr(types, dtype), types.boolean, types.float64
+def accumulate_kernel(dtype: str, student: bool) -> Any:
+    block = given(dtype, 3, "A"), given(dtype, 2, "A"), given(dtype, 2, "A")
+    settings = given(dtype, 3), given(dtype, 2), types.intp, types.boolean, scratch_type(dtype)
+    totals = [written("float64", ndim) for ndim in (3, 3, 4, 2, 3)]
+    return compiled(_accumulate(SOURCES, student), *block, _model_type(dtype), *settings, *totals)
 
-    def given(ndim: int, layout: str = "C") -> Any:
-        return types.Array(real, ndim, layout, readonly=True)
 
-    model = given(3), given(4), given(2)
-    work = types.Tuple([*[real[:, ::1]] * 7, types.uint32[::1]])
-    if name == "accumulate":
-        totals = [types.Array(wide, ndim, "C") for ndim in (3, 3, 4, 2)]
-        block = given(3, "A"), given(2, "A")
-        arguments = *block, *model, given(3), given(2), types.intp, flag, work, *totals
-    else:
-        results = real[:, :], types.int64[:, :], real[:, :, :]
-        arguments = given(3, "A"), *model, given(2), types.intp, work, *results
-    function = {"accumulate": _accumulate, "score": _score}[name](_SOURCES)
-    try:
-        return numba.njit(arguments, cache=True, **OPTIONS)(function)
-    except (RuntimeError, OSError):  # no folder is writable
-        return numba.njit(arguments, **OPTIONS)(function)
+@cache
+def score_kernel(dtype: str, student: bool, ranking: bool) -> Any:
+    settings = types.intp, given(dtype, 2), types.intp, scratch_type(dtype), written(dtype, 2)
+    results = written(dtype, 2, "A"), written("int64", 3, "A"), written(dtype, 3, "A")
+    function = _score(SOURCES, student, ranking)
+    return compiled(
+        function, given(dtype, 3, "A"), _model_type(dtype), *settings, *results, types.boolean
+    )

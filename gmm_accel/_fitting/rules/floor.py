@@ -1,26 +1,26 @@
-"""The automatic floor under the covariances, and telling when a component has collapsed."""
+"""The automatic floor under the covariances."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from .._arrays.linalg import at_least
-from .._arrays.place import HOST, Array, namespace, to_numpy, widened
-from .._arrays.records import pick, where
-from .._core.covariance import CovarianceType
-from .._core.forms import DENSE
-from .._core.parameters import Parameters, overall_moments
+from ..._arrays import records
+from ..._arrays.linalg import at_least
+from ..._arrays.place import HOST, Array, namespace, to_numpy
+from ..._core.covariance import CovarianceType
+from ..._core.forms import DENSE
+from ..._core.parameters import Parameters
+from ..._core.statistics import Estimates
 
 _SHARE = 1e-6  # of a column's squared scale
 _SMALLEST = {"float32": 1e-15, "float64": 1e-150}  # spreads whose squares the dtype can hold
-_ON_THE_FLOOR = 2.5  # a repaired variance is under twice the floor
-# Among many rows, a handful lie close to some plane by accident. A component with under this many
-# times its fewest rows counts as flat already at this share of the components' mean variance.
-_HANDFUL, _ACCIDENT = 4, 2e-5
+_TIGHTEST_GAPS = 50  # a group needs one row in this many to set a column's scale
+_TRIES, _GROWTH = 8, 16  # enough to outgrow any rounding that leaves a covariance indefinite
 
 
-class Floor(NamedTuple):
+@dataclass(frozen=True)
+class Floor:
     """A diagonal matrix, which is added to any covariance that dips under it."""
 
     absolute: Array  # (G, 1, D)
@@ -29,12 +29,12 @@ class Floor(NamedTuple):
     @staticmethod
     def of(absolute: Array, dtype: str, kind: CovarianceType) -> "Floor":
         rounding = max(8, 4 * math.sqrt(absolute.shape[-1])) * float(np.finfo(dtype).eps)
-        return Floor(kind.level(absolute), rounding if kind.form is DENSE else 0.0)
+        return Floor(kind.average_columns(absolute), rounding if kind.form is DENSE else 0.0)
 
     def select(self, members: np.ndarray) -> "Floor":
-        if (n_sets := self.absolute.shape[0]) == 1:
+        if self.absolute.shape[0] == 1:
             return self
-        return self._replace(absolute=pick(self.absolute, members % n_sets))
+        return Floor(records.for_members(self.absolute, members), self.relative)
 
     def under(self, parameters: Parameters) -> Array:
         """The floor (B, K or 1, D) under these covariances."""
@@ -48,6 +48,37 @@ class Floor(NamedTuple):
     def depth(self, parameters: Parameters) -> Array:
         """A bound (B, K or 1) on the ratio of floor to variance, in any direction."""
         return namespace(self.absolute).sum(self.ratios(parameters), axis=-1)
+
+    def unsound(self, parameters: Parameters, singular: Array) -> Array:
+        return singular | (self.depth(parameters) > 1)
+
+    def lifted(
+        self, bare: Parameters, unsound: Array, tries: int = _TRIES
+    ) -> tuple[Parameters, Array]:
+        """The parameters with the floor added where `unsound`, and which still are singular.
+
+        Further tries add more, and wait for the device.
+        """
+        form, xp = bare.form, namespace(unsound)
+        lift = form.from_diagonal(self.under(bare))
+        lift = records.where(unsound, lift, xp.zeros_like(lift))
+        for left in reversed(range(tries)):
+            covariances = bare.covariances + lift
+            factors, failed = form.factorise(covariances)
+            if not left or not xp.any(failed):
+                break
+            least = form.from_diagonal(1e-14 * abs(form.diagonal(covariances)))
+            lift = records.where(failed, _GROWTH * lift + least, lift)
+        return bare.replace(covariances=covariances, factors=factors), failed
+
+    def under_own(self, estimates: Estimates) -> Array:
+        """The covariances of estimates, lifted where they are unsound."""
+        factors, singular = estimates.form.factorise(estimates.covariances)
+        own = Parameters(
+            weights=estimates.shares, means=estimates.means, covariances=estimates.covariances,
+            factors=factors,
+        )  # fmt: skip
+        return self.lifted(own, self.unsound(own, singular))[0].covariances
 
 
 def absolute_floor(rows: Array, dtype: str) -> np.ndarray:
@@ -63,7 +94,7 @@ def absolute_floor(rows: Array, dtype: str) -> np.ndarray:
     if rows.shape[1] > 1:
         gaps = xp.sort(ordered[..., 1:] - ordered[..., :-1], axis=-1, stable=False)
         steps = xp.count_nonzero(gaps, axis=-1, keepdims=True)
-        rank = gaps.shape[-1] - at_least(steps - steps // 50, 1)
+        rank = gaps.shape[-1] - at_least(steps - steps // _TIGHTEST_GAPS, 1)
         small = xp.take_along_axis(gaps, rank, axis=-1)
         scale = np.minimum(HOST.put(small, "float64")[..., 0] * to_numpy(steps)[..., 0], half_range)
     varies = half_range > 0
@@ -83,32 +114,3 @@ def absolute_floor(rows: Array, dtype: str) -> np.ndarray:
 def floor_from_variances(parameters: Parameters) -> np.ndarray:
     """A floor (D,) for a mixture whose rows are not known."""
     return _SHARE * to_numpy(parameters.form.diagonal(parameters.covariances))[0].min(axis=0)
-
-
-def collapsed(
-    parameters: Parameters, kind: CovarianceType, floor: Floor, ridge: float, n_rows: np.ndarray
-) -> np.ndarray:
-    """Components (B, K) with too few rows, or flat in a direction in which the data varies."""
-    weights, means, covariances, _ = parameters
-    xp, form, fewest = namespace(means), kind.form, kind.fewest_rows(means.shape[-1])
-    rows = to_numpy(weights) * n_rows[:, None]
-    absolute = floor.absolute + 1e-12 * ridge
-    if not kind.shared:
-        pooled = xp.sum(weights[..., None] * form.diagonal(covariances), axis=1, keepdims=True)
-        absolute = absolute + where(rows < _HANDFUL * fewest, _ACCIDENT * pooled, 0 * means)
-    floor, starved = floor._replace(absolute=absolute), rows < fewest - 0.5
-    if ridge:
-        covariances = covariances - form.from_diagonal(ridge * xp.ones_like(means[:1, :1, :]))
-    elif not xp.any(floor.depth(parameters) * _ON_THE_FLOOR > 1):
-        return starved
-    whole = kind.level(overall_moments(weights, means, covariances)[1][:, None, ...])
-    flat = _flat_directions(parameters._replace(covariances=covariances), floor)
-    return starved | (flat > _flat_directions(parameters._replace(covariances=whole), floor))
-
-
-def _flat_directions(parameters: Parameters, floor: Floor) -> np.ndarray:
-    xp, form = namespace(parameters.means), parameters.form
-    unit = 1 / xp.sqrt(floor.under(parameters))
-    scaled = widened(parameters.covariances) * form.outer(unit, unit)
-    spectrum = xp.linalg.eigvalsh(scaled) if form is DENSE else scaled
-    return to_numpy(xp.count_nonzero(spectrum < _ON_THE_FLOOR, axis=-1))

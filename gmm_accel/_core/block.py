@@ -1,0 +1,20 @@
+"""Some rows, with whatever is known about each."""
+
+from .._arrays.place import Array
+from .._arrays.records import Record
+
+UNKNOWN = -1  # the label of a row whose component is not known
+
+
+class Block(Record):
+    rows: Array  # (G, N, D)
+    weights: Array = None  # (G, N)
+    labels: Array = None  # (G, N): each row's known component
+    errors: Array = None  # (G, N, D[, D]): the covariance of each row's measurement error
+
+    @property
+    def n_rows(self) -> int:
+        return self.rows.shape[1]
+
+    def span(self, rows: slice) -> "Block":
+        return self.map(lambda field: field[:, rows, ...])

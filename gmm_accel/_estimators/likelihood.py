@@ -1,0 +1,324 @@
+"""What the estimators that maximise a likelihood share: fitting, and the criteria."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from .._arrays.place import Array, to_numpy
+from .._arrays.validation import check_choice, check_number
+from .._core.block import Block
+from .._core.families import LOW_RANK, Family
+from .._core.families.background import WithBackground
+from .._fitting.iterating.progress import progress
+from .._fitting.iterating.state import Run, State
+from .._fitting.overview import background_for
+from .._fitting.problem import Problem
+from .._fitting.rules.rule import PARTS, Rule
+from .._fitting.searching.search import Plan, Search
+from .._fitting.searching.shrinking import best_shrinkage
+from .._sources import as_source
+from .._sources.base import Source
+from . import combinations, diagnosis
+from .base import MixtureEstimator
+from .criteria import check_counts, criterion
+from .given import given_start
+from .priors import Prior, conjugate
+from .watching import Progress, Watcher
+
+
+class LikelihoodEstimator(MixtureEstimator):
+    reg_covar: float | str
+    weights_init: Any
+    means_init: Any
+    precisions_init: Any
+    missing: str
+    shrinkage: float | str
+    prior: Prior | None
+    fixed: Collection[str]
+    background: bool | float
+
+    n_samples_seen_: float
+    shrinkage_: float
+    _floor: np.ndarray | None  # (D,) the automatic floor, which partial_fit goes on using
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        labels: Any = None,
+        error_covariance: Any = None,
+        callback: Callable[[Progress], Any] | None = None,
+        validation: Any = None,
+    ) -> Self:
+        """Fit the mixture. If that fails, an earlier fit stays whole.
+
+        Parameters
+        ----------
+        X : rows (N, D)
+            Any array, a data frame, a Dask array, `batches` or `torch.sharded`.
+        y : ignored
+        sample_weight : array (N,), optional
+            Each row counts as so many repeats.
+        labels : array (N,), optional
+            Each row's known component, or -1. They guide the start, and fix the components' order.
+        error_covariance : array, optional
+            Each row's measurement error: variances (N, D) or matrices (N, D, D), or with a leading
+            1 for all rows. The fit is then of the rows without their errors.
+        callback : function, optional
+            Is shown a `Progress` after each pass on all the rows, and stops the fit by returning
+            True.
+        validation : rows, optional
+            The fit keeps the iterate that scores best on these, and stops ten passes after it.
+
+        Returns
+        -------
+        self
+        """
+        given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
+        source, watcher = as_source(given, self._target), None
+        with self._fitting_context(source) as problem:
+            if callback is not None or validation is not None:
+                watcher = Watcher(problem, callback, self._validation(validation, source))
+            search, run = self._search(problem, watcher)
+            diagnosis.check_survived(run, self.reg_covar)
+            if not (watcher and watcher.interrupted):
+                diagnosis.report_convergence(run, self.max_iter)
+            if isinstance(self.reg_covar, str) and self.max_iter:
+                own_start = self.means_init is not None or self._resumes
+                diagnosis.report_components(problem, search.rule, run, run.restarted[0] & own_start)
+            return self._adopt(self._described(search, run), source)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **more: Any) -> Array:
+        """Fit, then label the same rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight, **more
+            As for `fit`.
+
+        Returns
+        -------
+        array (N,)
+        """
+        self.fit(X, sample_weight=sample_weight, **more)
+        return self.predict(X, error_covariance=more.get("error_covariance"))
+
+    def bic(
+        self, X: Any, sample_weight: Any = None, *, labels: Any = None, error_covariance: Any = None
+    ) -> float:
+        """The Bayesian information criterion.
+
+        Parameters
+        ----------
+        X, sample_weight, labels, error_covariance
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            Lower is better.
+        """
+        given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
+        return self._criterion("bic", given)
+
+    def aic(
+        self, X: Any, sample_weight: Any = None, *, labels: Any = None, error_covariance: Any = None
+    ) -> float:
+        """Akaike's information criterion.
+
+        Parameters
+        ----------
+        X, sample_weight, labels, error_covariance
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            Lower is better.
+        """
+        given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
+        return self._criterion("aic", given)
+
+    def icl(
+        self, X: Any, sample_weight: Any = None, *, labels: Any = None, error_covariance: Any = None
+    ) -> float:
+        """The integrated completed likelihood: BIC with each row in its best component only.
+
+        Parameters
+        ----------
+        X, sample_weight, labels, error_covariance
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            Lower is better.
+        """
+        given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
+        return self._criterion("icl", given)
+
+    def __getattr__(self, name: str) -> Array:
+        """Covariances that are not stored are built when they are asked for."""
+        if name != "covariances_" or not vars(self).keys() & {"scales_", "residual_variances_"}:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        covariances = self._mixture.covariances
+        if isinstance(covariances, np.ndarray):
+            covariances.flags.writeable = False  # an edit here would be lost
+        return covariances
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "marginalize"
+        return tags
+
+    @property
+    def _marginalize(self) -> bool:
+        check_choice("missing", self.missing, ("raise", "marginalize"))
+        return self.missing == "marginalize"
+
+    @property
+    def _has_background(self) -> bool:
+        return self.background is not False and self.background is not np.False_
+
+    def _own_family(self, *, fitted: bool) -> Family:
+        """The family without any background."""
+        raise NotImplementedError
+
+    def _family(self) -> Family:
+        own = self._own_family(fitted=False)
+        return WithBackground(own.kind, own) if self._has_background else own
+
+    def _fitted_family(self) -> Family:
+        own = self._own_family(fitted=True)
+        return WithBackground(own.kind, own) if "background_weight_" in vars(self) else own
+
+    def _features(self) -> set[str]:
+        """Those in use that not every other works with."""
+        used = {
+            combinations.LOW_RANK: self._kind is LOW_RANK,
+            combinations.CONSTRAINED: not self._kind.linear,
+            combinations.BACKGROUND: self._has_background,
+            combinations.MISSING: self._marginalize,
+            combinations.PRIOR: self.prior is not None,
+            combinations.SHRINKAGE: self.shrinkage != 0,
+        }
+        return {feature for feature in used if used[feature]}
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_number("reg_covar", self.reg_covar, 0, auto=True)
+        check_number("shrinkage", self.shrinkage, 0, auto=True)
+        if not isinstance(self.shrinkage, str) and self.shrinkage > 1:
+            raise ValueError(f"shrinkage is a share, so at most 1; got {self.shrinkage!r}.")
+        if not isinstance(self.prior, Prior | None):
+            raise ValueError(f"prior must be None or a gmm_accel.Prior; got {self.prior!r}.")
+        if not isinstance(self.background, bool | np.bool_):
+            check_number("background, unless it is True or False,", self.background, -1e300)
+        for part in self._fixed:
+            check_choice("Each part of fixed", part, PARTS)
+        combinations.check_together(self._features())
+
+    def _check_source(self, source: Source) -> None:
+        super()._check_source(source)
+        self._check_features(source)
+
+    def _check_features(self, source: Source) -> None:
+        errors = [combinations.ERRORS] * source.has_errors
+        combinations.check_together({*self._features(), *errors})
+
+    @property
+    def _fixed(self) -> frozenset[str]:
+        many = isinstance(self.fixed, Collection) and not isinstance(self.fixed, str)
+        return frozenset(self.fixed if many else [self.fixed])  # type: ignore[list-item]
+
+    def _validation(self, rows: Any, source: Source) -> Source | None:
+        if rows is None:
+            return None
+        validation = as_source(Block(rows=rows), self._target)
+        if source.layout.error_form and not validation.layout.error_form:
+            raise ValueError(
+                "The validation rows need their errors too. Give them as "
+                "batches([(rows, errors)], rows=..., error_covariance=...)."
+            )
+        validation.common_error = source.common_error
+        return validation
+
+    def _rule(self, problem: Problem) -> Rule:
+        family, guarded = problem.family, isinstance(self.reg_covar, str)
+        self._check_features(problem.source)
+        if isinstance(family, WithBackground):
+            log_density = None if isinstance(self.background, bool | np.bool_) else self.background
+            family = replace(family, first=background_for(problem, log_density))
+        return Rule(
+            family=family,
+            ridge=0.0 if guarded else float(self.reg_covar),
+            floor=problem.floor if guarded else None,
+            prior=conjugate(self.prior, problem) if self.prior else None,
+            shrinkage=0.0 if isinstance(self.shrinkage, str) else float(self.shrinkage),
+            fixed=self._fixed,
+        )
+
+    def _search(self, problem: Problem, watcher: Watcher | None = None) -> tuple[Search, Run]:
+        """The best run for each data set of the problem."""
+        rule, starts = (
+            self._rule(problem),
+            (self.weights_init, self.means_init, self.precisions_init),
+        )
+        given = partial(given_start, problem, *starts)
+        if isinstance(self.shrinkage, str):
+            share = getattr(self, "shrinkage_", None) if self._resumes else None
+            rule = replace(
+                rule, shrinkage=share or best_shrinkage(problem, rule, self.init_params, given())
+            )
+        with progress(self.verbose, self.verbose_interval) as observe:
+            plan = Plan(
+                tol=self.tol, max_iter=self.max_iter, n_init=self.n_init, observe=observe,
+                init_params=self.init_params, accelerate=self.accelerate, watch=watcher,
+            )  # fmt: skip
+            search = Search(problem, rule, plan)
+            if self._resumes:
+                before = getattr(self, "lower_bound_", -math.inf)
+                run = search.finish(State(Run.begin(self._current(problem), before)))
+            else:
+                run = search.best(given)
+        run = watcher.kept(run) if watcher else run
+        return search, replace(run, parameters=search.arranged(run.parameters))
+
+    def _described(self, search: Search, run: Run) -> dict[str, Any]:
+        problem, floor = search.problem, search.rule.floor
+        return self._fitted(problem, run) | {
+            "n_samples_seen_": float(problem.census.weight[0]),
+            "shrinkage_": search.rule.shrinkage,
+            "_floor": floor and to_numpy(floor.absolute[0, 0, :]),
+        }
+
+    def _n_parameters(self) -> int:
+        """Free parameters; fixed parts are not among them."""
+        k, d = np.shape(self.means_)
+        return self._free_parameters(self._fitted_family(), k, d)
+
+    def _free_parameters(self, family: Family, k: int, d: int) -> int:
+        weights = k - 1 + isinstance(family, WithBackground)
+        sizes = {
+            "weights": weights,
+            "means": k * d,
+            "covariances": family.n_spread_parameters(k, d),
+        }
+        return int(family.n_parameters(k, d) - sum(sizes[part] for part in self._fixed))
+
+    def _log_likelihood(self) -> float | None:
+        """Of the rows that were fitted, where the objective was that."""
+        known = self.prior is None and self.converged_ and hasattr(self, "n_samples_seen_")
+        return self.lower_bound_ * self.n_samples_seen_ if known else None
+
+    def _criterion(self, name: str, given: Block) -> float:
+        scorer, source = self._scoring(given)
+        total, census = scorer.total(source, hard=name == "icl")
+        check_counts(census)
+        return criterion(name, total, self._n_parameters(), float(census.weight[0]))

@@ -1,0 +1,140 @@
+"""Opening a saved model, and refusing a file that is damaged."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from .._arrays.backends import choose_place
+from .._arrays.place import Place, dtype_of
+from .._arrays.validation import as_array, check_number, check_shape, working_dtype
+from .._core.checks import check_finite
+from . import attributes
+from .base import MixtureEstimator
+from .bayesian import BayesianGaussianMixture
+from .encoding import decode
+from .gaussian import GaussianMixture
+from .saving import ARRAYS, FORMAT, PLAIN, VERSION, checksum
+from .student import StudentMixture
+
+_CLASSES: dict[str, type[MixtureEstimator]] = {
+    known._saved_as: known for known in (GaussianMixture, BayesianGaussianMixture, StudentMixture)
+}
+
+
+def load(
+    path: str | os.PathLike[str], *, backend: str | None = None, device: Any = None
+) -> MixtureEstimator:
+    """Open a model that `save` wrote.
+
+    Parameters
+    ----------
+    path : path
+    backend, device : optional
+        Where its arrays go, and where it computes. By default it has NumPy arrays. Its `engine`
+        becomes "auto" unless it was "portable", which runs anywhere.
+
+    Returns
+    -------
+    GaussianMixture, StudentMixture or BayesianGaussianMixture
+
+    Raises
+    ------
+    ValueError
+        If the file is no saved model, is damaged, or is of a newer format.
+    """
+    place = choose_place(backend, device)
+    metadata, tensors = _read(path)
+    try:
+        _check_sum(metadata, tensors)
+        model = _restored(metadata, tensors)
+        attributes.remember(model)
+        _check(model)
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: {error} is missing or unknown.") from error
+    except (
+        ArithmeticError,
+        AttributeError,
+        IndexError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+    model.backend, model.device = backend, device
+    model.engine = "portable" if model.engine == "portable" else "auto"
+    for name in vars(model).keys() & ARRAYS:
+        setattr(model, name, _placed(getattr(model, name), name, place))
+    attributes.remember(model)
+    return model
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, np.ndarray]]:
+    open(path, "rb").close()  # Python's errors name the path and the reason; the library's do not
+    try:
+        with safe_open(os.fspath(path), framework="numpy") as file:
+            metadata = file.metadata() or {}
+            _check_format(metadata, path)
+            return metadata, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, AttributeError, TypeError) as error:  # also dtypes that NumPy lacks
+        raise ValueError(
+            f"{path} is not a saved gmm_accel model, or it is truncated ({error})."
+        ) from error
+
+
+def _check_format(metadata: dict[str, str], path: str | os.PathLike[str]) -> None:
+    version = metadata.get("version", "")
+    if metadata.get("format") != FORMAT or not version.isdecimal():
+        raise ValueError(f"{path} is a safetensors file, but not a saved gmm_accel model.")
+    if len(version) > 9 or int(version) > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this gmm_accel reads up to {VERSION}. "
+            "Upgrade it: pip install --upgrade gmm-accel."
+        )
+
+
+def _check_sum(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> None:
+    """Version 1 had none."""
+    expected = metadata["version"] != "1" or "checksum" in metadata
+    if expected and metadata["checksum"] != checksum(metadata, tensors):
+        raise ValueError("its contents do not match its checksum.")
+
+
+def _restored(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> MixtureEstimator:
+    settings, fitted = (
+        decode({"dict": json.loads(metadata[part])}, tensors) for part in ("settings", "fitted")
+    )
+    model = _CLASSES[metadata["class"]](**settings)
+    for name, value in fitted.items():
+        if name not in ARRAYS and not isinstance(value, PLAIN[name]):
+            raise ValueError(f"{name} cannot be {value!r}.")
+        setattr(model, name, value)
+    if (columns := json.loads(metadata["columns"])) is not None:
+        model.feature_names_in_ = np.array(columns, dtype=object)
+    return model
+
+
+def _check(model: Any) -> None:
+    """Refuse now whatever would fail, or mislead, when the model is used."""
+    model._check_settings()
+    mixture = model._mixture
+    if hasattr(model, "feature_names_in_"):
+        check_shape(model.feature_names_in_, (mixture.n_features,), "columns")
+    if getattr(model, "_floor", None) is not None:
+        check_shape(model._floor, (mixture.n_features,), "_floor")
+        check_finite(model._floor, "_floor")
+    check_number("n_samples_seen_", getattr(model, "n_samples_seen_", 0), 0)
+    with np.errstate(all="ignore"):
+        constants = model._components().constants
+    check_shape(constants, (1, mixture.n_components), "The posterior")
+    if np.isnan(constants).any():
+        raise ValueError("The posterior holds NaN.")
+
+
+def _placed(value: Any, name: str, place: Place) -> Any:
+    if isinstance(value, tuple) and name == "weight_concentration_":
+        return tuple(_placed(np.asarray(part), name, place) for part in value)
+    array = as_array(value, name)
+    return place.put(array, working_dtype(dtype_of(array), place))

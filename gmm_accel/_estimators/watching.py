@@ -1,0 +1,88 @@
+"""A user's view of a running fit: `callback=` and `validation=`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._arrays import records
+from .._core.parameters import Parameters
+from .._fitting.iterating.state import Run, State
+from .._fitting.problem import Problem
+from .._fitting.scoring import Scorer
+from .._mixture import Mixture
+from .._sources.base import Source
+
+_PATIENCE = 10  # passes without a new best on the validation rows
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a fit's `callback` is shown after each pass on all the rows.
+
+    Attributes
+    ----------
+    n_iter : int
+        Passes so far.
+    mean_log_likelihood : float
+        Per row, as in `lower_bounds_`: of the parameters that this pass began from.
+    mixture : Mixture
+        The parameters after this pass.
+    validation_score : float or None
+        That mixture's mean log-likelihood on the validation rows.
+    """
+
+    n_iter: int
+    mean_log_likelihood: float
+    mixture: Mixture
+    validation_score: float | None = None
+
+
+class Watcher:
+    def __init__(
+        self,
+        problem: Problem,
+        callback: Callable[[Progress], Any] | None,
+        validation: Source | None,
+    ) -> None:
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function; got {type(callback).__name__}.")
+        self._problem, self._callback, self._validation = problem, callback, validation
+        self._best: tuple[float, Run] | None = None
+        self.interrupted = self._stalled = False
+
+    def __call__(self, state: State, arranged: Callable[[Parameters], Parameters]) -> bool:
+        """Whether the fit should stop here."""
+        if state.failed[0]:
+            return True
+        score = None
+        if self._validation:
+            score = self._score(self._validation, state.parameters)
+            if not self._best or score > self._best[0]:
+                self._best = score, state.run()
+            self._stalled = state.count - self._best[1].passes[0] >= _PATIENCE
+        if self._callback:
+            layout, objective = self._problem.source.layout, float(state.objective[0])
+            stored = records.transfer(arranged(state.parameters), layout.origin, layout.dtype)
+            stored = stored.map(lambda part: layout.origin.xp.asarray(part, copy=True))
+            mixture = Mixture._trusted(self._problem.family.kind, stored, batched=False)
+            answer = self._callback(Progress(state.count, objective, mixture, score))
+            self.interrupted = isinstance(answer, bool | np.bool_) and bool(answer)
+        return self.interrupted or self._stalled
+
+    def kept(self, run: Run) -> Run:
+        """The run up to its best iterate on the validation rows."""
+        if not self._best:
+            return run
+        return replace(self._best[1], converged=run.converged | self._stalled)
+
+    def _score(self, source: Source, parameters: Parameters) -> float:
+        problem = self._problem
+        scorer = Scorer(
+            problem.family.components(parameters), "The fit, for its validation rows,",
+            engine=problem.engine, n_jobs=problem.n_jobs, marginalize=problem.marginalize,
+        )  # fmt: skip
+        total, census = scorer.total(source)
+        return -math.inf if math.isnan(total) else total / float(census.weight[0])

@@ -1,0 +1,94 @@
+"""Rows in memory that stand for a source, for starts, races, moves and the floor."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._arrays import records
+from .._arrays.place import HOST, Array, namespace, widened
+from .._core.block import Block
+from .._engines.base import Engine
+from .._sources.array import ArraySource
+from .._sources.base import Source
+from .._sources.census import Census
+from .._sources.drawing import draw
+from .data import Data, for_rows
+
+_FEWEST_ROWS = 10_000
+_ROWS_PER_COMPONENT = 100  # so that a group of a tenth of the usual size still has a few
+_ROWS_PER_PARAMETER = 40  # of one column, so that covariances are not noise
+_USUAL_ELEMENTS, _MOST_ELEMENTS = 2**22, 2**25
+_THIN_ELEMENTS, _FEWEST_THIN_ROWS = 2**20, 1000
+
+
+@dataclass(frozen=True)
+class Sample:
+    block: Block  # its weights average one
+    n_whole: int  # the rows with weight that it stands for
+    engine: Engine
+    marginalize: bool
+    common_error: Array
+
+    @staticmethod
+    def of(
+        source: Source, census: Census, engine: Engine, marginalize: bool,
+        n_components: int, fewest_rows: int, rng: np.random.Generator,
+    ) -> "Sample":  # fmt: skip
+        width, n_whole = source.layout.n_features, int(census.positive.max())
+        for_spreads = min(
+            _ROWS_PER_PARAMETER * n_components * fewest_rows, _USUAL_ELEMENTS // width
+        )
+        wanted = max(_FEWEST_ROWS, _ROWS_PER_COMPONENT * n_components, for_spreads)
+        wanted = max(min(wanted, _MOST_ELEMENTS // width), 16 * n_components)
+        block = draw(source, census, wanted, rng)
+        return Sample(block, n_whole, engine, marginalize, source.common_error)
+
+    @property
+    def share(self) -> float:
+        """Of the source's rows."""
+        return min(self.block.n_rows / self.n_whole, 1.0)
+
+    def thinned(self, n_rows: int | None = None) -> "Sample":
+        """A random part, by default of about a million numbers. A stack stays whole."""
+        n_sets, count, width = self.block.rows.shape
+        n_rows = n_rows or max(_THIN_ELEMENTS // width, _FEWEST_THIN_ROWS)
+        if n_sets > 1 or count <= n_rows:
+            return self
+        kept = np.sort(np.random.default_rng(0).choice(count, n_rows, replace=False))
+        return replace(self, block=self.block.map(lambda field: records.pick(field, kept, axis=1)))
+
+    @cached_property
+    def filled(self) -> Block:
+        """The rows without their errors, and with each column's mean in its gaps."""
+        rows, block = self.block.rows, self.block.replace(errors=None)
+        if not self.marginalize:
+            return block
+        xp, gaps = namespace(rows), namespace(rows).isnan(rows)
+        highest = xp.max(xp.where(gaps, -math.inf, rows), axis=1, keepdims=True)
+        highest = xp.where(xp.isinf(highest), 0.0, highest)  # from here, constants stay exact
+        sums = xp.sum(widened(xp.where(gaps, 0.0, rows - highest)), axis=1, keepdims=True)
+        counts = xp.sum(widened(~gaps), axis=1, keepdims=True)
+        means = highest + xp.astype(sums / xp.where(counts > 0, counts, 1.0), rows.dtype)
+        return block.replace(rows=xp.where(gaps, means, rows))
+
+    @property
+    def data(self) -> Data:
+        source = ArraySource(self.block)
+        source.common_error = self.common_error
+        return Data(source, for_rows(self.engine, source, self.marginalize), _weight(self.block))
+
+    def plain_data(self, block: Block) -> Data:
+        """Other rows without gaps or errors, read by the same engine."""
+        return Data(ArraySource(block), self.engine, _weight(block))
+
+
+def weights_of(block: Block) -> Array:
+    """The rows' weights (G, N), in the widest dtype."""
+    ones = block.weights is None
+    return widened(namespace(block.rows).ones_like(block.rows[..., 0]) if ones else block.weights)
+
+
+def _weight(block: Block) -> np.ndarray:
+    return HOST.put(namespace(block.rows).sum(weights_of(block), axis=1), "float64")

@@ -1,0 +1,70 @@
+"""What it would cost to merge each component with one of its neighbours, from parameters alone."""
+
+import numpy as np
+from scipy.special import entr
+
+from ..._arrays import records
+from ..._arrays.place import HOST, namespace
+from ..._core.families import Family
+from ..._core.statistics import Estimates
+
+_NEIGHBOURS = 3
+_MOST_NUMBERS = 2**22  # in the distances or the matrices of one batch of pairs
+# The price errs by about this much a row where two components overlap. It is taken off, since a
+# merger that looks too dear is never tried, and one that looks too cheap is only turned down.
+_BENEFIT_OF_DOUBT = 0.01
+
+
+def neighbours(points: np.ndarray) -> np.ndarray:
+    """Different pairs (M, 2) of points (K, D), in which one is among the nearest to the other."""
+    count, norms, found = min(_NEIGHBOURS, len(points) - 1), (points * points).sum(axis=1), []
+    for some in np.array_split(np.arange(len(points)), 1 + len(points) ** 2 // _MOST_NUMBERS):
+        distances = norms - 2 * points[some] @ points.T
+        distances[np.arange(len(some)), some] = np.inf
+        nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
+        found.append(np.column_stack([np.repeat(some, count), nearest.ravel()]))
+    return np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
+
+
+def merged(own: Estimates, pairs: np.ndarray) -> Estimates:
+    """The moments (1, M, ...) of each pair together. A shared covariance stays as it is."""
+    left, right = (own.map(lambda field: _of(field, side)) for side in pairs.T)  # noqa: B023
+    xp, shares, gap = namespace(own.means), left.shares + right.shares, right.means - left.means
+    part = right.shares / xp.where(shares > 0, shares, 1.0)
+    both = left.replace(shares=shares, means=left.means + part[..., None] * gap)
+    if own.is_pooled:
+        return both
+    within = left.covariances + own.form.broadcast(part) * (right.covariances - left.covariances)
+    return both.replace(
+        covariances=both.replace(covariances=within).spread_by(gap, part * (1 - part))
+    )
+
+
+def _of(field: np.ndarray, components: np.ndarray) -> np.ndarray:
+    return records.pick(field, components, axis=1) if field.shape[1] > 1 else field
+
+
+def merge_costs(
+    own: Estimates, points: np.ndarray, pairs: np.ndarray, counts: np.ndarray, family: Family
+) -> np.ndarray:
+    """The log-likelihood that each merger would lose. `points` are the means, whitened."""
+    together, n_features = counts[pairs].sum(axis=1), points.shape[1]
+    parts = counts[pairs] / np.maximum(together, 1e-300)[:, None]
+    if own.is_pooled:
+        distances = ((points[pairs[:, 0]] - points[pairs[:, 1]]) ** 2).sum(axis=1)
+        growth = np.log1p(parts.prod(axis=1) * distances) / 2
+    else:
+        batches = np.array_split(pairs, 1 + len(pairs) * n_features**own.form.axes // _MOST_NUMBERS)
+        volumes = np.concatenate([log_volumes(merged(own, some)) for some in batches])
+        growth = np.maximum(volumes - (parts * log_volumes(own)[pairs]).sum(axis=1), 0)
+    # What a row says of its component is at most the growth, and at most the entropy of the parts.
+    # It comes back in the merger, and is close to this smooth minimum of the two.
+    information = (growth**-4.0 + entr(parts).sum(axis=1) ** -4.0) ** -0.25
+    overfit = (family.n_parameters(2, n_features) - family.n_parameters(1, n_features)) / 2
+    return together * (growth - information - _BENEFIT_OF_DOUBT) - overfit
+
+
+def log_volumes(own: Estimates) -> np.ndarray:
+    """Half the log-determinant (K,) of each covariance."""
+    lower, _ = own.form.cholesky(own.covariances)
+    return HOST.put(own.form.log_determinant(lower))[0]

@@ -1,0 +1,62 @@
+"""Telling when a component has collapsed, which inflates the likelihood."""
+
+import numpy as np
+
+from ..._arrays.place import namespace, to_numpy, widened
+from ..._arrays.records import where
+from ..._core.forms import DENSE
+from ..._core.parameters import Parameters, overall_moments
+from ..problem import Problem
+from ..rules.floor import Floor
+from ..rules.rule import Rule
+from ..rules.variational import Variational
+
+_ON_THE_FLOOR = 2.5  # a repaired variance is under twice the floor
+# Among many rows, a handful lie close to some plane by accident. A component with under this many
+# times its fewest rows counts as flat already at this share of the components' mean variance.
+_HANDFUL, _ACCIDENT = 4, 2e-5
+
+
+def starved(problem: Problem, rule: Rule, parameters: Parameters) -> np.ndarray:
+    """Components (B, K) with one row alone, or too few for a covariance that nothing holds up."""
+    held_up = rule.prior or rule.shrinkage or "covariances" in rule.fixed
+    fewest = 2 if held_up else max(rule.family.fewest_rows(problem.n_features), 2)
+    return _counts(problem, parameters) < fewest - 0.5
+
+
+def collapsed(problem: Problem, rule: Rule, parameters: Parameters) -> np.ndarray:
+    """Components (B, K) that are starved, or flat in a direction in which the data varies."""
+    if isinstance(rule.prior, Variational):  # its components are meant to fade
+        return np.zeros(parameters.weights.shape, bool)
+    family, ridge = rule.family, rule.ridge
+    floor = problem.floor.select(np.arange(parameters.weights.shape[0]))
+    weights, means, covariances = parameters.weights, parameters.means, parameters.covariances
+    xp, kind, form = namespace(means), family.kind, family.form
+    absolute = floor.absolute + 1e-12 * ridge
+    if not kind.shared:
+        few = _counts(problem, parameters) < _HANDFUL * family.fewest_rows(means.shape[-1])
+        pooled = xp.sum(weights[..., None] * form.diagonal(covariances), axis=1, keepdims=True)
+        absolute = absolute + where(few, _ACCIDENT * pooled, xp.zeros_like(means))
+    floor, hungry = Floor(absolute, floor.relative), starved(problem, rule, parameters)
+    if not ridge and not xp.any(floor.depth(parameters) * _ON_THE_FLOOR > 1):
+        return hungry
+    bare = parameters.replace(covariances=form.with_ridge(covariances, -ridge))
+    if bare.loadings is not None:  # a column that the factors explain wholly is not flat
+        bare = bare.replace(covariances=bare.variances, loadings=None)
+    whole = kind.average_columns(overall_moments(weights, means, bare.covariances)[1][:, None, ...])
+    flat = _flat_directions(bare, floor) > _flat_directions(bare.replace(covariances=whole), floor)
+    return hungry | flat
+
+
+def _counts(problem: Problem, parameters: Parameters) -> np.ndarray:
+    weights = to_numpy(parameters.weights)
+    return weights * np.resize(problem.census.effective_rows, len(weights))[:, None]
+
+
+def _flat_directions(parameters: Parameters, floor: Floor) -> np.ndarray:
+    xp, form = namespace(parameters.means), parameters.form
+    unit = 1 / xp.sqrt(floor.under(parameters))
+    scaled = widened(parameters.covariances) * form.outer(unit, unit)
+    scaled = xp.where(xp.isfinite(scaled), scaled, 0.0)
+    spectrum = xp.linalg.eigvalsh(scaled) if form is DENSE else scaled
+    return to_numpy(xp.count_nonzero(spectrum < _ON_THE_FLOOR, axis=-1))

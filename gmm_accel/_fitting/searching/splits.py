@@ -1,0 +1,113 @@
+"""What it would gain to cut each component in two, judged on its own rows of the sample.
+
+The rows are stacked by component, so all components are cut at once. Each is cut in two ways:
+across its longest axis, and between its farthest row and the rest.
+"""
+
+import math
+
+import numpy as np
+
+from ..._arrays import records
+from ..._arrays.linalg import at_least, matmul, transposed
+from ..._arrays.place import Array, Place, cast, dtype_of, namespace, to_numpy
+from ..._arrays.records import Record
+from ..._core.block import Block
+from ..._core.forms import form_of
+from ..sample import weights_of
+
+_POWER_STEPS, _K_MEANS_STEPS, _EM_STEPS = 5, 4, 3
+_MOST_ROWS, _LONGEST = 2048, 2  # of a component, and as a multiple of the mean number
+_THINNEST = 1e-3  # of the whole's variance: a half gains nothing by being thinner
+
+
+class Splits(Record):
+    """For each component, on the host."""
+
+    gains: np.ndarray  # (K,) for each of its rows
+    parts: np.ndarray  # (K, 2) of its weight
+    offsets: np.ndarray  # (K, 2, D) of the halves' means from its own, in whitened columns
+    n_rows: np.ndarray  # (K,) that this rests on
+
+
+def best_splits(block: Block, labels: np.ndarray, means: Array, metric: Array) -> Splits:
+    """`metric` (D[, D]) is a precision factor that whitens a typical component."""
+    place, dtype = Place.of(block.rows), dtype_of(block.rows)
+    xp, (indices, real) = place.xp, _stacked(labels, means.shape[0])
+    rows = xp.reshape(records.pick(block.rows[0, ...], indices.ravel()), (*indices.shape, -1))
+    rows, metric = rows - place.put(means, dtype)[:, None, :], place.put(metric, dtype)
+    rows = matmul(rows, metric) if form_of(metric, means[0, :]).axes == 2 else rows * metric
+    weights = xp.reshape(records.pick(weights_of(block)[0, :], indices.ravel()), indices.shape)
+    weights = cast(weights, dtype) * place.put(real, dtype)
+    shares = (weights / at_least(xp.sum(weights, axis=1, keepdims=True), 1e-30))[:, None, :]
+    centre = matmul(shares, rows)
+    rows, columns = rows - centre, transposed(rows - centre)  # (K, m, D) and (K, D, m)
+
+    distances = xp.sum(rows * rows, axis=-1) * place.put(real, dtype)
+    farthest = records.gather(rows, xp.argmax(distances, axis=1, keepdims=True))
+    axis = matmul(shares * distances[:, None, :], rows) + farthest / _MOST_ROWS
+    for _ in range(_POWER_STEPS):
+        axis = _unit(matmul(matmul(_unit(axis), columns) * shares, rows))
+    along = matmul(xp.concat([axis, farthest], axis=1), columns)  # (K, 2 ways, m)
+    cuts = xp.concat([xp.zeros_like(axis), farthest * farthest / 2], axis=1)
+    side = xp.astype(along > xp.sum(cuts, axis=-1, keepdims=True), rows.dtype)
+    for _ in range(_K_MEANS_STEPS):
+        part, gap = _halves(side, shares, rows)
+        along = matmul(gap, columns)
+        side = xp.astype(
+            along > (0.5 - part) * xp.sum(gap * gap, axis=-1, keepdims=True), rows.dtype
+        )
+
+    gains, side = _on_a_line(along, side, shares)
+    part, gap = _halves(side, shares, rows)
+    best = xp.argmax(gains, axis=1, keepdims=True)
+    gains, part, gap = (
+        to_numpy(records.gather(each, best)).astype(float) for each in (gains, part, gap)
+    )
+    parts = np.concatenate([1 - part[..., 0], part[..., 0]], axis=1)
+    offsets = to_numpy(centre) + np.concatenate([-part * gap, (1 - part) * gap], axis=1)
+    return Splits(gains=gains[:, 0], parts=parts, offsets=offsets, n_rows=real.sum(axis=1))
+
+
+def _stacked(labels: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray]:
+    """Indices (K, m) of each component's rows, a random part of many, and which are real."""
+    counts = np.bincount(labels, minlength=n_components + 1)[:n_components]
+    length = max(1, min(counts.max(), _MOST_ROWS, _LONGEST * math.ceil(counts.mean())))
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    order = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    places = (np.cumsum(counts) - counts)[:, None] + np.arange(length)
+    return order[np.minimum(places, len(order) - 1)], np.arange(length) < counts[:, None]
+
+
+def _halves(side: Array, shares: Array, rows: Array) -> tuple[Array, Array]:
+    """The second half's part (K, ways, 1), and the gap (K, ways, D) to it from the first."""
+    part = namespace(side).sum(side * shares, axis=-1, keepdims=True)
+    return part, matmul(side * shares, rows) / at_least(part * (1 - part), 1e-9)
+
+
+def _on_a_line(along: Array, side: Array, shares: Array) -> tuple[Array, Array]:
+    """EM for two normals on centred values: the gain (K, ways) over one, and the new sides.
+
+    In one column even a few rows cannot overfit, and the price is the same for every family.
+    """
+    xp = namespace(along)
+
+    def mean(values: Array, weights: Array) -> Array:
+        return xp.sum(values * weights, axis=-1, keepdims=True)
+
+    along = along / xp.sqrt(at_least(mean(along * along, shares), 1e-30))
+    for _ in range(_EM_STEPS):
+        weights = xp.stack([1 - side, side]) * shares
+        parts = at_least(xp.sum(weights, axis=-1, keepdims=True), 1e-30)
+        squares = (along - mean(along, weights) / parts) ** 2
+        variances = at_least(mean(squares, weights) / parts, _THINNEST)
+        scores = xp.log(parts) - (xp.log(variances) + squares / variances) / 2
+        log_density = xp.logaddexp(scores[0, ...], scores[1, ...])
+        side = xp.exp(scores[1, ...] - log_density)
+    gains = mean(log_density, shares)[..., 0] + 0.5
+    return xp.where(xp.any(along != 0, axis=-1), gains, 0.0), side
+
+
+def _unit(vectors: Array) -> Array:
+    xp = namespace(vectors)
+    return vectors / at_least(xp.max(abs(vectors), axis=-1, keepdims=True), 1e-30)

@@ -1,0 +1,220 @@
+"""Starts: from seeds to a partition of the rows, and from that to first parameters."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import groupby
+
+import numpy as np
+
+from ..._arrays import records
+from ..._arrays.linalg import at_least
+from ..._arrays.place import Array, cast, namespace
+from ..._core.block import Block
+from ..._core.families import Family, covariance_type_named
+from ..._core.forms import DENSE
+from ..._core.parameters import Components, Parameters
+from ..._core.statistics import Estimates, Request, estimate
+from ..._engines.portable import given_responsibilities
+from ..data import Data
+from ..iterating.loop import advance
+from ..iterating.state import Run, State
+from ..iterating.step import Step
+from ..iterating.stopping import small_change
+from ..problem import Problem
+from ..rules.rule import Rule
+from ..sample import Sample, weights_of
+from .labelled import guided, labelled_means
+from .seeding import at_random, spread_out
+from .views import Views, without_outliers
+
+INIT_METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
+
+# Seeds are chosen among this many numbers of each data set, or so many rows for each component.
+_SEEDING_ELEMENTS, _SEEDING_ROWS = 2**18, 24
+_MOST_K_MEANS_PASSES, _K_MEANS_TOL = 300, 1e-4  # scikit-learn's
+_SETTLING_PASSES = 10
+_WIDE = 32  # past this many columns, rows are all about as far from each other
+
+
+@dataclass(frozen=True)
+class Recipe:
+    seeds: str  # "spread" as by k-means++, "rows" at random, or "mixed": means of random rows
+    view: str
+    passes: int = 0  # of k-means
+
+
+@dataclass
+class Starter:
+    """Start s depends on the seed and s alone. For data set g, it is member s·G + g of a batch."""
+
+    problem: Problem
+    rule: Rule
+    method: str
+    given: Parameters  # the parts that the user gave, with G or 1 members; the rest are None
+
+    def make(self, starts: range) -> Run:
+        members = np.arange(len(starts) * self.problem.n_sets)
+        if self.method == "random" and self.given.means is None:
+            estimates = records.concatenate([self._from_random_responsibilities(s) for s in starts])
+        else:
+            estimates = self._from_seeds(starts)
+        parameters, failed, _ = self.rule.select(members).repair(estimates, None)
+        run = Run.begin(with_given(parameters, self.given, self.rule))
+        return run if self.given.factors is not None else replace(run, failed=failed)
+
+    @property
+    def is_single(self) -> bool:
+        """Whether every start would be much the same."""
+        told = self._known is not None and bool(self._known[0].all())
+        return told or bool(records.arrays(self.given)) or self.problem.n_components == 1
+
+    @cached_property
+    def _recipes(self) -> list[Recipe]:
+        """No one view of the columns suits all data, so "auto" takes turns."""
+        if self.method != "auto":
+            seeds = "rows" if self.method == "random_from_data" else "spread"
+            return [Recipe(seeds, "raw", _MOST_K_MEANS_PASSES * (self.method == "kmeans"))]
+        problem, family = self.problem, self.rule.family
+        size = family.n_parameters(problem.n_components, problem.n_features)
+        # With fewer rows than parameters, EM overfits whatever partition it is given, and hardly
+        # moves a row. A wild start could win and mean nothing, so k-means settles it.
+        scarce = problem.census.positive.min() < size
+        if problem.n_features > _WIDE:
+            recipes = ("mixed", "standardised"), ("spread", "standardised"), ("spread", "raw")
+            return [Recipe(*recipe, _SETTLING_PASSES) for recipe in recipes]
+        views = ["standardised", "raw", *["whitened"] * (family.form is DENSE and not scarce)]
+        return [Recipe("spread", view, _SETTLING_PASSES * int(scarce)) for view in views]
+
+    @cached_property
+    def _sample(self) -> Sample:
+        """Without gaps or errors; and for a family that expects outliers, without those."""
+        sample, block = self.problem.sample, self.problem.sample.filled
+        block = without_outliers(block) if self.rule.family.is_robust else block
+        return replace(sample, block=block, marginalize=False, common_error=None)
+
+    @cached_property
+    def _data(self) -> Data:
+        """The rows to partition. scikit-learn's k-means sees them all, as ours does if it can."""
+        plain = self.problem.data.engine is self.problem.choice and not self.rule.family.is_robust
+        return self.problem.data if self.method == "kmeans" and plain else self._sample.data
+
+    @cached_property
+    def _thinned(self) -> Sample:
+        problem, enough = self.problem, _SEEDING_ELEMENTS // self.problem.n_features
+        if self.method != "auto":
+            return self._sample.thinned(max(16 * enough, _SEEDING_ROWS * problem.n_components))
+        return self._sample.thinned(max(enough, _SEEDING_ROWS * problem.n_components))
+
+    @cached_property
+    def _views(self) -> Views:
+        return Views(self._thinned.block)
+
+    @cached_property
+    def _known(self) -> tuple[np.ndarray, Array] | None:
+        return (
+            labelled_means(self.problem, self._views.mean)
+            if self.problem.source.layout.labelled
+            else None
+        )
+
+    def _from_seeds(self, starts: range) -> Estimates:
+        recipes, n_sets = self._recipes, self.problem.n_sets
+        grouped = sorted(starts, key=lambda start: start % len(recipes))
+        parts = [
+            self._seeded(recipes[index], list(some))
+            for index, some in groupby(grouped, lambda start: start % len(recipes))
+        ]
+        members = (np.argsort(grouped)[:, None] * n_sets + np.arange(n_sets)).ravel()
+        return self._from_partition(*records.take(records.concatenate(parts), members))
+
+    def _seeded(self, recipe: Recipe, starts: list[int]) -> tuple[Array, Array]:
+        """Means (B, K, D), and the factors (B, 1, D[, D]) that measure distance to them."""
+        home, metric = self.problem.home, self._views.metric(recipe.view)
+        sets = np.arange(len(starts) * self.problem.n_sets) % self.problem.n_sets
+        factors = records.pick(home.put(metric, home.wide), sets)[:, None, ...]
+        if self.given.means is not None:
+            means = records.pick(self.given.means, sets % self.given.means.shape[0])
+        else:
+            means = home.put(self._seeds(recipe, metric, starts), home.wide)
+            means = means if self._known is None else guided(means, factors, *self._known)
+            means = self._k_means(means, factors, recipe.passes) if recipe.passes else means
+        return means, factors if metric.ndim == 3 else self.rule.family.form.from_diagonal(factors)
+
+    def _seeds(self, recipe: Recipe, metric: Array, starts: list[int]) -> Array:
+        views, k = self._views, self.problem.n_components
+        xp, (n_sets, n_rows, n_features) = namespace(views.rows), views.rows.shape
+        rngs = [self.problem.rng(start + 1) for start in starts]
+        if recipe.seeds == "mixed":
+            indices = at_random(views.rows, views.shares, n_rows - n_rows % k, rngs)
+        else:
+            choose = at_random if recipe.seeds == "rows" else spread_out
+            indices = choose(views.points(metric), views.shares, k, rngs, self._thinned.share)
+        rows = records.gather(views.rows, xp.reshape(indices, (n_sets, -1)))
+        seeds = xp.mean(xp.reshape(rows, (n_sets, len(starts), -1, k, n_features)), axis=2)
+        return xp.reshape(xp.permute_dims(seeds, (1, 0, 2, 3)), (-1, k, n_features))
+
+    def _k_means(self, seeds: Array, scales: Array, passes: int) -> Array:
+        """Hard EM that moves the means alone."""
+        xp, k = namespace(seeds), seeds.shape[1]
+        scales = xp.where(scales > 0, scales, 1e-30)  # a constant column adds nothing either way
+        even = xp.ones_like(seeds[..., 0]) / k
+        start = Parameters(weights=even, means=seeds, covariances=scales**-2, factors=scales)
+        family = Family(covariance_type_named("tied_diag"))
+        rule = Rule(family=family, fixed=frozenset({"weights", "covariances"}), hard=True)
+        stop = partial(small_change, _K_MEANS_TOL / (2 * k))
+        return advance(
+            State(Run.begin(start)), Step(self._data, rule), stop, passes
+        ).parameters.means
+
+    def _from_partition(self, seeds: Array, factors: Array) -> Estimates:
+        family, home, xp = self.rule.family, self.problem.home, namespace(seeds)
+        data = self._data.select(np.arange(seeds.shape[0]))
+        components = Components(
+            means=seeds, factors=factors, constants=xp.zeros_like(seeds[..., 0])
+        )
+        request = Request(hard=True, pooled=family.request().pooled)
+        estimates, _ = data.estimates(components.rounded(data.source.layout.dtype), request)
+        if estimates.is_pooled:
+            return estimates
+        counts = estimates.shares * home.put(data.weight / data.unit)[:, None]
+        return estimates.replace(covariances=borrowing(estimates, counts, family))
+
+    def _from_random_responsibilities(self, start: int) -> Estimates:
+        block: Block = self._sample.block
+        problem, rows, k = self.problem, block.rows, self.problem.n_components
+        place, dtype = problem.source.layout.place, problem.source.layout.dtype
+        centres = place.xp.broadcast_to(
+            cast(self._views.mean, dtype), (rows.shape[0], k, rows.shape[2])
+        )
+        odds = problem.rng(start + 1).random((1, k, block.n_rows))
+        shares = place.put(odds / odds.sum(axis=1), place.wide) * weights_of(block)[:, None, :]
+        statistics = given_responsibilities(self.rule.family.form, rows, shares, centres)
+        return records.transfer(estimate(statistics, centres), problem.home, problem.home.wide)
+
+
+def borrowing(estimates: Estimates, counts: Array, family: Family) -> Array:
+    """Covariances in which a group too small to have one borrows from the pooled one."""
+    enough = family.fewest_rows(estimates.means.shape[-1]) + 1
+    borrowed = estimates.form.broadcast(at_least(1 - counts / enough, 0.0))
+    return estimates.covariances + borrowed * (
+        estimates.average_covariance() - estimates.covariances
+    )
+
+
+def with_given(parameters: Parameters, given: Parameters, rule: Rule) -> Parameters:
+    """A start with the given parts in the place of its own, within the family's constraint."""
+    members = np.arange(parameters.weights.shape[0])
+    given = given.map(lambda part: records.pick(part, members % part.shape[0]))
+    if given.weights is not None and parameters.background:
+        given = given.replace(weights=given.weights * (1 - parameters.background.weight[:, None]))
+    if given.factors is not None and not (rule.family.kind.linear or "covariances" in rule.fixed):
+        shares = parameters.weights if given.weights is None else given.weights
+        covariances = rule.family.kind.constrain(
+            given.covariances, shares / namespace(shares).sum(shares, axis=1, keepdims=True)
+        )
+        given = given.replace(
+            covariances=covariances, factors=rule.family.form.factorise(covariances)[0]
+        )
+    return parameters.replace(
+        **{name: part for name, part in vars(given).items() if part is not None}
+    )
