@@ -13,7 +13,6 @@ from gmm_accel import GaussianMixture, load
 from gmm_accel._cli import demo, main
 from tests.helpers import blobs
 
-pytest.importorskip("duckdb")
 pytest.importorskip("matplotlib")
 
 X = blobs(n=150, d=2, gap=12)[0]
@@ -86,6 +85,24 @@ def test_predict_matches_columns_by_name(run):
     assert "no column '=1+1'" in run("predict m other.csv", 1)
 
 
+def test_predict_carries_columns_through_as_text(run):
+    run("fit data.csv -k 3 --model m")
+    Path("new.csv").write_text('id,label,$x_1,=1+1\n007,=A1,-1,2\n8,"x, y",3,4\n')
+    header, *rows = run("predict m new.csv --keep id,label --keep $x_1").splitlines()
+    assert header.startswith("id,kept_label,$x_1,label,")
+    assert (rows[0][:12], rows[1][:11]) == ("007,'=A1,-1,", '8,"x, y",3,')
+
+
+def test_advice_on_matrices_leads_to_the_right_rows(run):
+    np.savez("sets.npz", first=X[:100].T, second=X[100:].T)
+    line = "fit sets.npz -k 3 --json"
+    assert "--variable" in run(line, 1)
+    assert "--transpose" in run(f"{line} --variable first", 1)
+    line += " --variable first --transpose --test sets.npz --test-variable second"
+    report = json.loads(run(line))
+    assert (report["n_samples"], report["test"]["n_samples"]) == (100, 50)
+
+
 def test_samples_follow_the_model_and_their_names_stay_text(run):
     run("fit data.csv -k 3 --model m")
     run("sample m -n 4000 --seed 1 -o rows.csv")
@@ -107,6 +124,7 @@ def test_missing_cells_need_the_flag_which_the_model_remembers(run):
     ("line", "status", "cause"),
     [
         ("fit data.csv -k 9-1", 2, "1-9"),
+        ("fit data.csv -k 2 --encoding base64", 2, "codec"),
         ("fit absent.csv -k 2", 1, "absent.csv"),
         ("fit data.csv -k 200", 1, "n_components = 200"),
         ("fit data.csv -k 2 --labels ./data.csv", 1, "is an input"),
@@ -125,10 +143,11 @@ def test_an_error_is_one_line_and_writes_nothing(line, status, cause, run):
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"data.csv": before}
 
 
-@pytest.mark.parametrize(("module", "extra"), [("duckdb", "cli"), ("matplotlib", "plot")])
+@pytest.mark.parametrize(("module", "extra"), [("openpyxl", "cli"), ("matplotlib", "plot")])
 def test_a_missing_extra_is_named_before_the_fit(module, extra, run, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    assert f"gmm-accel[{extra}]" in run("fit data.csv -k 2 --model m --plot p.png", 1)
+    Path("data.csv").rename("data.xlsx")
+    assert f"gmm-accel[{extra}]" in run("fit data.xlsx -k 2 --model m --plot p.png", 1)
     assert not Path("m").exists()
 
 
@@ -154,4 +173,4 @@ def test_the_module_runs_without_importing_optional_libraries():
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     imported = {entry.rpartition("|")[2].strip() for entry in done.stderr.splitlines()}
     assert "gmm_accel._cli" in imported
-    assert not imported & {"torch", "cupy", "numba", "matplotlib", "duckdb", "h5py"}
+    assert not imported & {"torch", "cupy", "numba", "matplotlib", "duckdb", "h5py", "openpyxl"}

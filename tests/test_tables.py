@@ -1,12 +1,14 @@
 """Files as people save them give the clean file's rows, or a message that names the cause."""
 
+import gzip
+import shlex
+
 import numpy as np
 import pytest
 from scipy.io import savemat
 
+from gmm_accel._cli.arguments import parser
 from gmm_accel._cli.reading import Dialect, Wanted, read
-
-duckdb = pytest.importorskip("duckdb")
 
 ROWS = np.array([[1.5, 20.25], [-3.25, 40.5], [5.125, 6.75], [7.5, 0.125]])
 BODY = "".join(f"{a},{b}\n" for a, b in ROWS)
@@ -23,11 +25,33 @@ def reading(tmp_path):
     return from_text
 
 
+def lines(template, head="", first=1):
+    """The rows as `template` writes a row's number and its two values."""
+    return head + "".join(template.format(n, *row) + "\n" for n, row in enumerate(ROWS, first))
+
+
 FORMS = {
     "clean": (CLEAN, {}),
     "semicolons": (CLEAN.replace(",", ";"), {}),
     "tabs": (CLEAN.replace(",", "\t"), {"name": "T [1].TSV"}),
     "spaces": (CLEAN.replace(",", " "), {"sep": " "}),
+    "aligned": (lines("{1:10}{2:8}", "  a \t b\n"), {"name": "t.dat"}),
+    "R's write.table": (lines('"{0}" {1} {2}', '"a" "b"\n', first=7), {}),
+    "R without quotes": (lines("{0}\t{1}\t{2}", "a\tb\n"), {}),
+    "R's named rows": (lines("car{0} {1} {2}", "a b\n"), {}),
+    "savetxt": (lines("{1:.18e} {2:.18e}", "# a b\n"), {}),
+    "savetxt with commas in the header": (lines("{1} {2}", "# made today\n# a,b\n"), {}),
+    "comments": ('# 5" disks\n#none\n' + CLEAN.replace("40.5\n", "40.5\n# 1,2\n"), {}),
+    "title": ("Survey\nof 2020\n\n" + CLEAN, {}),
+    "title with commas": ("Survey, spring, 2020\n" + CLEAN, {}),
+    "title over spaces": ("Old Faithful\n\n" + CLEAN.replace(",", " "), {}),
+    "mixed line ends": (CLEAN.replace("\n", "\r\n", 1).replace("40.5\n", "40.5\r"), {}),
+    "Excel's hint": ("sep=:\n" + CLEAN.replace(",", ":"), {}),
+    "gzip": (gzip.compress(CLEAN.encode()), {"name": "t.csv.GZ"}),
+    "Windows-1252": (("€\n" + CLEAN).encode("cp1252"), {"encoding": "cp1252"}),
+    "numbers within text": (lines("Room 10{0} of 200,{1},{2}", "where,a,b\n"), {}),
+    "names that begin with #": (lines("#{0},{1},{2}", "id,a,b\n"), {}),
+    "spaces and decimal commas": (EUROPEAN.replace(";", " "), {}),
     "padded": (CLEAN.replace(",", " , "), {}),
     "decimal commas": (EUROPEAN, {}),
     "byte-order mark and CRLF": ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
@@ -47,26 +71,32 @@ def test_reads_as_the_clean_file(text, flags, reading):
     assert rows.names == ["a", "b"]
 
 
-def test_without_a_header_the_first_row_is_data(reading):
-    rows = reading(BODY)
+BARE = {
+    "commas": BODY,
+    "MATLAB's save -ascii": lines("  {1: .7e}  {2: .7e}"),
+    "semicolons and decimal commas": EUROPEAN[4:],
+    "title": "Survey\n" + BODY,
+}
+
+
+@pytest.mark.parametrize("text", BARE.values(), ids=BARE)
+def test_without_a_header_the_first_row_is_data(text, reading):
+    rows = reading(text)
     np.testing.assert_array_equal(rows.values, ROWS)
     assert rows.names is None
 
 
 FAULTS = {
     "bad cell": (CLEAN.replace("6.75", "6.7x"), "Row 3 below the header, column 'b', holds '6.7x'"),
-    "bad first cell": (BODY.replace("20.25", "x"), "Row 1, column 2, holds 'x'.*--no-header"),
-    "empty cell": (CLEAN.replace("40.5", ""), "Row 2 .* column 'b', has no value.*--missing"),
-    "#N/A": (CLEAN.replace("-3.25", "#N/A"), "Row 2 .* column 'a', has no value"),
+    "bad first cell": (BODY.replace("20.25", "x"), "Line 1, column 2, holds 'x'.*--no-header"),
+    "#N/A": (CLEAN.replace("-3.25,40.5", "#N/A,#N/A"), "Row 2 .* column 'a', has no value"),
     "infinity": (CLEAN.replace("40.5", "inf"), "Row 2 .* column 'b', is infinite"),
     "long row": (CLEAN.replace("40.5", "40,5"), "Line 3 has 3 cells"),
-    "title": ("Survey\n\n" + CLEAN, "--skip 2"),
-    "thousands or decimals": ("a;b\n1,234;1\n2,345;2\n", "'1,234'.*--decimal ','"),
-    "one number or two": ("a\n1,5\n2,5\n3,5\n", "--decimal ','.*--skip 1"),
-    "two separators": (EUROPEAN[4:], "--sep ';'"),
-    "numbered header": ("0,1\n" + BODY, "--header"),
+    "commas twice over": (CLEAN.replace(".", ","), "Line 2 has 4 cells"),
+    "gap between spaces": (CLEAN.replace("-3.25", "").replace(",", " "), "Line 3 .* Write NA"),
+    "units": ("a,b\ncm,kg\n" + BODY, "Lines 1 and 2"),
     "repeated name": ("a,a\n" + BODY, "'a' occurs twice"),
-    "Latin-1": (CLEAN.replace("a", "é").encode("latin-1"), "--encoding"),
+    "endless quote": (CLEAN + '"' + BODY * 9000, "stray quote"),
     "header alone": ("a,b\n", "no rows"),
     "nothing": ("", "empty"),
 }
@@ -76,6 +106,65 @@ FAULTS = {
 def test_names_the_cause(text, message, reading):
     with pytest.raises(ValueError, match=message):
         reading(text)
+
+
+NUMBERED = np.column_stack([[7, 8, 4, 2], ROWS[:, 0]])
+ADVICE = {
+    "--skip 1": [
+        ("Old Faithful\n" + CLEAN.replace(",", " "), ROWS),
+        ("Survey\n" + "".join(f"{n:g};{a}\n" for n, a in NUMBERED), NUMBERED),
+        ("Survey,spring\n" + lines("{1},{2},{1},{2}"), np.hstack([ROWS, ROWS])),
+    ],
+    "--header": [
+        ("0,1\n" + BODY, ROWS),
+        ("a,2020\n" + BODY, ROWS),
+        ("1999,2020\n" + BODY, ROWS),
+        (lines("{0} {1} {2}", "a b\n", first=7), ROWS),
+    ],
+    "--no-header": [("0,1\n" + BODY, [[0, 1], *ROWS])],
+    "--decimal ','": [
+        ("a;b\n1,234;1\n2,345;2\n", [[1.234, 1], [2.345, 2]]),
+        ("a\n1,5\n2,5\n3,5\n", [[1.5], [2.5], [3.5]]),
+    ],
+    "--encoding cp1252": [(CLEAN.replace("a", "€").encode("cp1252"), ROWS)],
+    "--encoding utf-16": [(CLEAN.encode("utf-16"), ROWS)],
+    "--sep :": [(CLEAN.replace(",", ":"), ROWS)],
+    "--missing": [("a,b\n1,\n3,4\n5\n7,8\n", [[1, np.nan], [3, 4], [5, np.nan], [7, 8]])],
+    "--exclude 1": [(lines("{0},{1},{2}", "n,a,b\n"), ROWS), ("a,b\n1,2\nx,4\n", [[2], [4]])],
+    "--columns 1,3": [(lines("{1},{1},{2}", "a,a,b\n"), ROWS)],
+}
+
+
+@pytest.mark.parametrize(
+    ("flags", "text", "wanted"),
+    [(flags, *case) for flags, cases in ADVICE.items() for case in cases],
+    ids=[flags for flags, cases in ADVICE.items() for _ in cases],
+)
+def test_the_advised_flag_gives_the_right_rows(flags, text, wanted, reading, capsys):
+    try:
+        reading(text)
+        said = capsys.readouterr().err
+    except ValueError as error:
+        said = str(error)
+    is_users_choice = flags.startswith(("--sep", "--exclude", "--columns"))
+    assert (flags.split()[0] if is_users_choice else flags) in said
+    given = parser().parse_args(["fit", "t.csv", "-k", "1", *shlex.split(flags)])
+    choice = Wanted(given.columns, given.exclude, allow_missing=given.missing)
+    rows = reading(text, wanted=choice, **Dialect.of(given)._asdict())
+    np.testing.assert_array_equal(rows.values, wanted)
+
+
+def test_a_cell_that_spans_lines_is_noted(reading, capsys):
+    assert len(reading('a,b\n1,x\n2,"y\n3,z\n4,w"\n5,v\n').values) == 3
+    assert "Lines 3 to 5 are one row" in capsys.readouterr().err
+
+
+def test_columns_are_set_aside_as_written_or_as_numbers(reading):
+    rows = reading("id,a,e\n007,1,0.5\n1e3,2,0\n", wanted=Wanted(texts=["ID"], numbers=["e"]))
+    assert (rows.names, rows.numbers.tolist()) == (["a"], [[0.5], [0]])
+    assert rows.texts["id"].tolist() == ["007", "1e3"]
+    with pytest.raises(ValueError, match="Row 2 below the header, column 'e', holds -1"):
+        reading("a,e\n1,1\n2,-1\n", wanted=Wanted(numbers=["e"]))
 
 
 def test_a_bad_cell_far_down_is_an_error(reading):
@@ -97,11 +186,41 @@ def test_columns_are_chosen_by_name_in_any_case_or_by_number(reading):
 
 
 def test_parquet_keeps_its_names_and_numbers(tmp_path):
+    duckdb = pytest.importorskip("duckdb")
     path = tmp_path / "year=2020" / "t.parquet"
     path.parent.mkdir()
-    duckdb.sql("FROM (VALUES (1, 2.5, 'x'), (3, 4.5, 'y')) t(a, b, c)").write_parquet(str(path))
+    duckdb.sql("FROM (VALUES (1, 2.5, 'x'), (NULL, 4.5, NULL)) t(a, b, c)").write_parquet(str(path))
+    rows = read(path, Dialect(), Wanted(allow_missing=True, texts=["c"]))
+    np.testing.assert_array_equal(rows.values, [[1, 2.5], [np.nan, 4.5]])
+    assert (rows.names, rows.texts["c"].tolist()) == (["a", "b"], ["x", ""])
+
+
+def test_xlsx_gives_its_first_sheet_or_the_named_one(tmp_path, capsys):
+    book, path = pytest.importorskip("openpyxl").Workbook(), tmp_path / "t.xlsx"
+    for sheet, factor in (book.active, 1), (book.create_sheet("twice"), 2):
+        for row in ["Survey"], [], ["a", "b"], *(factor * ROWS).tolist():
+            sheet.append(row)
+    book.save(path)
     rows = read(path, Dialect(), Wanted())
-    assert (rows.values.tolist(), rows.names) == ([[1, 2.5], [3, 4.5]], ["a", "b"])
+    assert (rows.values.tolist(), rows.names) == (ROWS.tolist(), ["a", "b"])
+    assert "--sheet" in capsys.readouterr().err
+    given = parser().parse_args(["fit", "t.xlsx", "-k", "1", "--sheet", "twice"])
+    np.testing.assert_array_equal(read(path, Dialect.of(given), Wanted()).values, 2 * ROWS)
+
+
+def test_a_structured_array_keeps_its_names(tmp_path):
+    records = np.rec.fromarrays([*ROWS.T, list("wxyz")], names="a,b,c")
+    np.save(tmp_path / "t.npy", records)
+    np.savez(tmp_path / "t.npz", table=records, n=4)
+    for name in "t.npy", "t.npz":
+        rows = read(tmp_path / name, Dialect(), Wanted())
+        assert (rows.values.tolist(), rows.names) == (ROWS.tolist(), ["a", "b"])
+
+
+def test_a_row_vector_is_a_column_unless_the_model_is_that_wide(tmp_path):
+    savemat(path := tmp_path / "t.mat", {"x": ROWS[:, 0]})
+    np.testing.assert_array_equal(read(path, Dialect(), Wanted()).values, ROWS[:, :1])
+    assert read(path, Dialect(), Wanted(fitted_width=4)).values.shape == (1, 4)
 
 
 def test_npy_stays_memory_mapped(tmp_path):
@@ -135,7 +254,8 @@ def test_public_mat_files_load_the_right_way_round(name, variable, shape, shared
     assert read(shared / f"{name}.mat", Dialect(variable=variable), Wanted()).values.shape == shape
 
 
-@pytest.mark.parametrize("name", ["t.mat", "t.npy", "t.parquet", "t.xlsx"])
-def test_a_file_of_another_format_is_named(name, reading):
-    with pytest.raises(ValueError, match=f"{name}: (This is not|It cannot be read|The name must)"):
-        reading(CLEAN * 9, name)
+@pytest.mark.parametrize("suffix", ["mat", "npy", "npz", "gz", "parquet", "xlsx", "doc"])
+def test_a_file_of_another_format_is_named(suffix, reading):
+    pytest.importorskip({"parquet": "duckdb", "xlsx": "openpyxl"}.get(suffix, "numpy"))
+    with pytest.raises(ValueError, match=f"t.{suffix}: (This is not a whole|The name must)"):
+        reading(CLEAN * 9, f"t.{suffix}")

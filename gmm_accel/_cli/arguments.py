@@ -11,7 +11,7 @@ from .._engines.selection import ENGINES
 from . import demo, fit, info, predict, sample, values
 from .messages import tell
 
-_DATA = "a .csv, .tsv, .txt, .parquet, .npy or .mat file, with a row for each observation"
+_DATA = "a text, .xlsx, .parquet, .npy, .npz or .mat file, with a row for each observation"
 _MODEL = "a file from fit --model, or from model.save()"
 
 
@@ -54,7 +54,7 @@ def parser() -> ArgumentParser:
     ))  # fmt: skip
     _predict_flags(command(
         predict, "Write each row's label, probabilities and log-density as CSV.",
-        "model.safetensors new.csv -o labels.csv",
+        "model.safetensors new.csv --keep id -o labels.csv",
     ))  # fmt: skip
     _sample_flags(command(
         sample, "Draw new rows from a saved model, as CSV.",
@@ -93,6 +93,10 @@ def _fit_flags(command: ArgumentParser) -> None:
 def _predict_flags(command: ArgumentParser) -> None:
     command.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
     command.add_argument("data", type=Path, metavar="DATA", help=_DATA)
+    command.add_argument(
+        "--keep", type=values.names, action="extend", default=[], metavar="A,B",
+        help="columns, such as an ID, to copy to the output",
+    )  # fmt: skip
     _output_flag(command)
     _reading_flags(command)
     _place_flags(command, engine=False)
@@ -128,12 +132,12 @@ def _reading_flags(command: ArgumentParser) -> None:
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: '.' or ','")
     add("--skip", type=values.count, default=0, metavar="N", help="lines above the table")
     add("--header", action=BooleanOptionalAction, help="whether the first row names the columns")
-    add("--encoding", type=str.lower, choices=("utf-8", "utf-16", "latin-1"), default="utf-8",
-        help="of a text file (default: utf-8)")  # fmt: skip
-    add("--variable", metavar="NAME", help="the matrix in a .mat file (default: X or the only one)")
-    add(
-        "--transpose", action="store_true", help="a .mat or .npy matrix has observations as columns"
-    )
+    add("--encoding", type=values.encoding, default="utf-8",
+        help="of a text file, such as cp1252 or utf-16 (default: utf-8)")  # fmt: skip
+    add("--variable", "--sheet", metavar="NAME",
+        help="the matrix in a .mat or .npz file, or the sheet of an .xlsx file")  # fmt: skip
+    add("--transpose", action="store_true",
+        help="a .mat, .npy or .npz matrix has observations as columns")  # fmt: skip
 
 
 def _place_flags(command: ArgumentParser, *, engine: bool) -> None:

@@ -54,7 +54,7 @@ def _read(arguments: Namespace) -> tuple[Rows, Rows | None]:
     n_rows, width = train.values.shape
     if width > n_rows and not train.names:
         shape = f"{arguments.data}: It has {counted(n_rows, 'row')} of {width:,} columns."
-        advice = "If the observations of a .mat or .npy file are its columns, pass --transpose."
+        advice = "If a .mat, .npy or .npz file has observations as columns, pass --transpose."
         if n_rows < max(2, min(arguments.k)):
             raise ValueError(f"{shape} That is too few rows. {advice}")
         note(f"{shape} {advice}")

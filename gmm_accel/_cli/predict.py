@@ -18,6 +18,7 @@ def run(arguments: Namespace) -> None:
         allow_missing=model._marginalize,
         fitted_names=None if arguments.columns else names,
         fitted_width=model.mixture_.n_features,
+        texts=arguments.keep,
     )
     rows = read(arguments.data, Dialect.of(arguments), wanted)
-    write_labels(arguments.output, model, rows.values)
+    write_labels(arguments.output, model, rows.values, rows.texts)

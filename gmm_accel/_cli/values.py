@@ -50,3 +50,11 @@ def separator(text: str) -> str:
     if len(character) != 1 or character in '"\r\n':
         raise ArgumentTypeError(f"expected one character, tab or space; got {text!r}")
     return character
+
+
+def encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except (LookupError, UnicodeError) as error:
+        raise ArgumentTypeError(f"expected a codec, such as cp1252; got {text!r}") from error
+    return text

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import combinations
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 
 from .._estimators.base import MixtureEstimator
 from .._files import replacing
+from .reading.cells import is_number
 
 ROWS_AT_ONCE = 50_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -49,16 +50,21 @@ def write_csv(
     path: Path | None, names: Sequence[str], blocks: Iterable[Sequence[np.ndarray]]
 ) -> None:
     """Write blocks of columns under a header, to a file or else to standard output."""
-    # A spreadsheet shows a cell that begins with an apostrophe as text, and runs no formula in it.
-    header = ["'" * name.startswith(_FORMULA_STARTS) + name for name in names]
     with replacing(path) if path else nullcontext(sys.stdout.buffer) as stream:
-        stream.write(_lines([header]))
+        stream.write(_lines([map(_as_text, names)]))
         for columns in blocks:
             stream.write(_lines(zip(*map(_shortest, columns), strict=True)))
 
 
+def _as_text(cell: str) -> str:
+    """A spreadsheet runs no formula in a cell that begins with an apostrophe."""
+    return "'" + cell if cell.startswith(_FORMULA_STARTS) and not is_number(cell) else cell
+
+
 def _shortest(column: np.ndarray) -> list[object]:
     """Values that print with no more digits than their dtype holds."""
+    if column.dtype.kind == "T":
+        return list(map(_as_text, column.tolist()))
     return (column.astype(str) if column.dtype == np.float32 else column).tolist()
 
 
@@ -68,14 +74,19 @@ def _lines(rows: Iterable[Iterable[object]]) -> bytes:
     return text.getvalue().encode()
 
 
-def write_labels(path: Path | None, model: MixtureEstimator, rows: np.ndarray) -> None:
-    """Each row's label, its probability under each component, and its log-density."""
+def write_labels(
+    path: Path | None,
+    model: MixtureEstimator,
+    rows: np.ndarray,
+    kept: Mapping[str, np.ndarray] = {},
+) -> None:
+    """Each row's `kept` cells, label, probability under each component, and log-density."""
 
     def blocks() -> Iterator[list[np.ndarray]]:
         for start in range(0, len(rows), ROWS_AT_ONCE):
-            block = rows[start : start + ROWS_AT_ONCE]
-            probabilities = model.predict_proba(block)
-            yield [probabilities.argmax(axis=1), *probabilities.T, model.score_samples(block)]
+            block, *cells = (own[start : start + ROWS_AT_ONCE] for own in (rows, *kept.values()))
+            shares = model.predict_proba(block)
+            yield [*cells, shares.argmax(axis=1), *shares.T, model.score_samples(block)]
 
-    names = [f"probability_{k}" for k in range(len(model.weights_))]
-    write_csv(path, ["label", *names, "log_density"], blocks())
+    names = ["label", *[f"probability_{k}" for k in range(len(model.weights_))], "log_density"]
+    write_csv(path, [f"kept_{own}" if own in names else own for own in kept] + names, blocks())

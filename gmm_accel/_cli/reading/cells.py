@@ -1,120 +1,81 @@
-"""Text and Parquet files, through DuckDB. Every cell is kept, with its number and its kind."""
+"""What a cell holds, and the table that columns of cells make."""
 
-import glob
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ..._extras import require
-from ..messages import note
-from .grid import Grid, Kind, tabulate
-from .layout import layout_fault
-from .table import Dialect, Table
+from .table import TEXT, Table
 
-_NUMERIC_TYPES = ("INT", "INTEGER", "FLOAT", "DOUBLE", "DECIMAL")
-_MISSING = "('na', 'n/a', '#n/a', '<na>', 'null', 'none')"
-_FORMATTED = (
-    r"\(?[-+−]?[$€£]?\pZ?-?"  # sign and currency
-    r"(\d{1,3}([,.'’\pZ]\d{3})+|\d+)([.,]\d+)?([eE][-+−]?\d+)?"  # digits, perhaps in groups
-    r"\pZ?[-%$€£]?\)?"
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
+# With fewer numbers than this share, a column is text in which some codes happen to be digits.
+_NUMERIC_SHARE = 0.1
+_INDEX_NAME = re.compile(r"Unnamed: 0|__index_level_\d+__")  # as pandas writes them
+_NUMBER = re.compile(
+    r"\(?[-+−]?[$€£]?\s?-?"  # sign and currency
+    r"((\d{1,3}([,.'’\s]\d{3})+|\d+)(\.|[.,]\d+)?|[.,]\d+|inf(inity)?)"  # perhaps in groups
+    r"(e[-+−]?\d+)?\s?[-%$€£]?\)?",
+    re.IGNORECASE,
 )
-_COMMA_NUMBER, _POINT_NUMBER = r"[-+]?\d*,\d+([eE][-+]?\d+)?", r"[-+]?\d*\.\d+([eE][-+]?\d+)?"
-_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 
 
-def read_text(path: Path, dialect: Dialect) -> Table:
-    # Left to itself the reader would drop ragged first rows, and take '#N/A' for a comment.
-    options = {
-        "header": False, "all_varchar": True, "skip": dialect.skip, "comment": "",
-        "quote": '"', "escape": '"', "null_padding": True, "parallel": False,
-        "encoding": dialect.encoding,
-    } | ({"delim": dialect.sep} if dialect.sep else {})  # fmt: skip
+def is_number(cell: str) -> bool:
+    """Whether a cell is meant as a number, whatever its decimal mark, groups of digits or unit."""
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def is_text(cell: str) -> bool:
+    return cell.lower() not in _MISSING and not is_number(cell)
+
+
+def is_numeric(cells: Iterable[str]) -> bool:
+    """Whether a column is meant to hold numbers, whatever its worst cells are."""
+    numbers = [is_number(cell) for cell in cells if cell.lower() not in _MISSING]
+    return any(numbers) and sum(numbers) >= _NUMERIC_SHARE * len(numbers)
+
+
+def from_columns(
+    path: Path, names: list[str] | None, columns: Sequence[np.ndarray], decimal: str = "."
+) -> Table:
+    """The table of columns (N,) of any dtype, with the reasons not to use each."""
+    if not len(columns[0]):
+        raise ValueError("It has no rows of data.")
+    table = Table(path, np.empty((len(columns[0]), len(columns))), names, columns)
+    for column, cells in enumerate(columns):
+        if cells.dtype.kind in "iuf":
+            table.values[:, column] = cells
+        else:
+            _parse(table, column, cells.astype(TEXT), decimal)
+        if np.isnan(table.values[:, column]).all() and column not in table.faults:
+            table.unused[column] = "empty"
+        elif names and (_INDEX_NAME.fullmatch(names[column]) or not (column or names[0])):
+            table.unused[column] = "a row index"
+    return table
+
+
+def _parse(table: Table, column: int, cells: np.ndarray, decimal: str) -> None:
+    # float() would take a point whatever the mark is, and would read the code 1_2 as twelve.
+    marks = str.maketrans(",._−", ".xx-") if decimal == "," else str.maketrans("_−", "x-")
+    texts = cells.tolist()
+    plain = "\0".join(texts).translate(marks).split("\0")
+    table.values[:, column] = values = np.fromiter(map(_number, plain), float, len(texts))
+    gaps = np.flatnonzero(np.isnan(values))
+    row = next((row for row in gaps if texts[row].lower() not in _MISSING), None)
+    if row is None:
+        return
+    if not is_numeric(texts):
+        table.unused[column] = "text"
+    other, advice = ".,".replace(decimal, ""), "Correct it, or leave the column out with --exclude."
+    if is_number(texts[row]) and other in texts[row]:
+        advice = f"If {other!r} is the decimal mark, pass --decimal {other!r}. "
+        advice += "Remove thousands separators and units."
+    fault = f"holds {texts[row]!r}, which is not a number. {advice}"
+    table.faults[column] = f"{table.cell(row, column)} {fault}"
+
+
+def _number(text: str) -> float:
     try:
-        with _loaded(path, "read_csv", options) as database:
-            grid = _grid(database, dialect.decimal or _decimal_mark(database))
-            if grid.is_misread(dialect) and (fault := layout_fault(path, dialect)):
-                raise ValueError(fault)
-            if grid.decimal == "," and not dialect.decimal:
-                note(f"{path}: Read commas as decimal marks.")
-            return tabulate(path, grid, dialect.header)
-    except _Unreadable as error:
-        advice = "Check --sep, --skip and --encoding."
-        raise ValueError(layout_fault(path, dialect) or f"{error} {advice}") from error
-
-
-def read_parquet(path: Path, dialect: Dialect) -> Table:
-    with _loaded(path, "read_parquet", {}) as database:
-        names = [name.strip() for name in database.table("cells").columns]
-        return tabulate(path, _grid(database, dialect.decimal or "."), False, names)
-
-
-class _Unreadable(ValueError):
-    """DuckDB could not make a table of the file."""
-
-
-@contextmanager
-def _loaded(path: Path, reader: str, options: dict[str, Any]) -> Iterator[Any]:
-    """A database whose table `cells` holds the file."""
-    duckdb = require("duckdb", "cli", f"Reading a {path.suffix} file")
-    # A path is one file: not a pattern, and not a source of columns through folders named a=b.
-    file, options = glob.escape(str(path.resolve())), options | {"hive_partitioning": False}
-    call = f"{reader}($file, {', '.join(f'{key} = ${key}' for key in options)})"
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-        try:
-            database.execute("SET enable_progress_bar = false")  # it prints among the results
-            database.execute(f"CREATE TABLE cells AS FROM {call}", options | {"file": file})
-        except duckdb.Error as error:
-            reason = str(error).splitlines()[0].partition("Error: ")[2] or str(error)
-            raise _Unreadable(f"It cannot be read as a table: {reason.rstrip('.')}.") from error
-        yield database
-
-
-def _decimal_mark(database: Any) -> str:
-    """A comma only if some number needs it, as 1,234 does not, and no number has a point."""
-
-    def any_cell(mark: str, pattern: str, unless: str = "") -> bool:
-        query = """SELECT bool_or(CASE WHEN contains(COLUMNS(*), $1) THEN
-            regexp_full_match(trim(COLUMNS(*)), $2) AND NOT regexp_full_match(trim(COLUMNS(*)), $3)
-        END) FROM cells"""
-        return any(database.execute(query, [mark, pattern, unless]).fetchall()[0])
-
-    if not any_cell(",", _COMMA_NUMBER, _THOUSANDS) or any_cell(".", _POINT_NUMBER):
-        return "."
-    return ","
-
-
-def _grid(database: Any, decimal: str) -> Grid:
-    cells = database.table("cells")
-    shape = cells.shape
-    values, kinds = np.empty(shape), np.empty(shape, np.int8)
-    for column, dtype in enumerate(cells.types):
-        is_numeric = str(dtype).partition("(")[0].endswith(_NUMERIC_TYPES)
-        query = _parsing(f"#{column + 1}", is_numeric, decimal)
-        values[:, column], kinds[:, column] = database.execute(query).fetchnumpy().values()
-
-    def texts(row: int) -> list[str]:
-        query = "SELECT trim(COLUMNS(*)::VARCHAR) FROM cells LIMIT 1 OFFSET ?"
-        return [text or "" for text in database.execute(query, [int(row)]).fetchall()[0]]
-
-    return Grid(values, kinds, decimal, texts)
-
-
-def _parsing(column: str, is_numeric: bool, decimal: str) -> str:
-    """The query for a column's numbers and kinds."""
-    text = "''" if is_numeric else f"trim({column}::VARCHAR)"
-    # The cast would take a point whatever the mark is, and would read the code 1_2 as twelve.
-    marks = "',._−', '.xx-'" if decimal == "," else "'_−', 'x-'"
-    number = column if is_numeric else f"translate({text}, {marks})"
-    blank = Kind.MISSING if is_numeric else Kind.EMPTY
-    return f"""
-        SELECT coalesce(number, 'NaN') AS value, CASE
-            WHEN isnan(number) THEN {Kind.MISSING}
-            WHEN number IS NOT NULL THEN {Kind.NUMBER}
-            WHEN coalesce(text, '') = '' THEN {blank}
-            WHEN lower(text) IN {_MISSING} THEN {Kind.MISSING}
-            WHEN regexp_full_match(text, $${_FORMATTED}$$) THEN {Kind.FORMATTED}
-            ELSE {Kind.TEXT} END AS kind
-        FROM (SELECT TRY_CAST({number} AS DOUBLE) AS number, {text} AS text FROM cells)"""
+        return float(text)
+    except ValueError:
+        return np.nan

@@ -1,4 +1,4 @@
-"""Choosing a table's features and weights, and checking every cell of them."""
+"""Choosing a table's features and the columns to set aside, and checking their cells."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,26 +20,44 @@ class Wanted(NamedTuple):
     allow_missing: bool = False
     fitted_names: Sequence[str] | None = None  # of the model that these rows are for
     fitted_width: int | None = None
+    texts: Sequence[str] = ()  # set aside as they are written
+    numbers: Sequence[str] = ()  # set aside as numbers, which like weights are 0 or more
 
 
 class Rows(NamedTuple):
     values: np.ndarray  # (N, D)
     names: list[str] | None
     weights: np.ndarray | None
+    texts: dict[str, np.ndarray]  # (N,) each, by the file's own names
+    numbers: np.ndarray  # (N, len(wanted.numbers))
 
 
 def choose(table: Table, wanted: Wanted) -> Rows:
+    if len(table.values) == 1 and wanted.fitted_width in (None, 1):
+        table = table if table.names or table.faults or wanted.columns else _upright(table)
     weights = _weight_column(table, wanted)
-    features = _features(table, wanted, weights)
-    for column in features + weights:
+    texts = [_find(table, name) for name in wanted.texts]
+    numbers = [_find(table, name) for name in wanted.numbers]
+    features = _features(table, wanted, weights + numbers, texts)
+    for column in features + weights + numbers:
         if column in table.faults:
             raise ValueError(table.faults[column])
     whole = features == list(range(table.values.shape[1]))  # a memory map then stays on disk
     values = table.values if whole else table.values[:, features]
     _check_cells(table, values, features, wanted)
     names = table.names and [table.names[column] for column in features]
-    names = names if names and all(names) else None
-    return Rows(values, names, _checked_weights(table, weights[0]) if weights else None)
+    return Rows(
+        values,
+        names if names and all(names) else None,
+        _not_negative(table, weights)[:, 0] if weights else None,
+        {table.name(column): table.texts(column) for column in texts},
+        _not_negative(table, numbers),
+    )
+
+
+def _upright(table: Table) -> Table:
+    """MATLAB makes a row of a vector, and one row is no sample."""
+    return Table(table.path, table.values.T)
 
 
 def _weight_column(table: Table, wanted: Wanted) -> list[int]:
@@ -51,16 +69,16 @@ def _weight_column(table: Table, wanted: Wanted) -> list[int]:
     return [_find(table, wanted.weights)]
 
 
-def _features(table: Table, wanted: Wanted, weights: list[int]) -> list[int]:
+def _features(table: Table, wanted: Wanted, numbers: list[int], texts: list[int]) -> list[int]:
     if wanted.fitted_names and table.names:
         advice = " The model needs it. Rename a column, or choose others with predict --columns."
         return [_find(table, name, advice, by_number=False) for name in wanted.fitted_names]
-    aside = weights + [_find(table, name) for name in wanted.exclude]
+    aside = numbers + [_find(table, name) for name in wanted.exclude]
     if wanted.columns is not None:
         features = [_find(table, name) for name in wanted.columns]
         features = [column for column in features if column not in aside]
     else:
-        features = _numeric_columns(table, aside)
+        features = _numeric_columns(table, aside + texts)
     if not features:
         raise ValueError("It has no column of numbers to use. Check --sep and --decimal.")
     titles = [table.title(column) for column in features]
@@ -86,7 +104,17 @@ def _numeric_columns(table: Table, aside: list[int]) -> list[int]:
     ]
     if left_out and len(left_out) < len(columns):
         note(f"{table.path}: Left out column{'s' * (len(left_out) > 1)} {listed(left_out)}.")
-    return [column for column in columns if column not in table.unused]
+    columns = [column for column in columns if column not in table.unused]
+    for column in columns:
+        if _counts_rows(table.values[:, column]):
+            title = table.title(column)
+            note(f"{table.path}: Column {title} only counts the rows. Leave it out with --exclude.")
+    return columns
+
+
+def _counts_rows(column: np.ndarray) -> bool:
+    """The first rows are looked at first, so that a memory map is not read for nothing."""
+    return len(column) > 3 and all((np.diff(part) == 1).all() for part in (column[:9], column))
 
 
 def _is_trailing_separator(table: Table, column: int) -> bool:
@@ -134,10 +162,9 @@ def _check_cells(table: Table, values: np.ndarray, features: list[int], wanted: 
         raise ValueError(f"{cell} has no value. {flag} to treat such cells as unobserved.")
 
 
-def _checked_weights(table: Table, column: int) -> np.ndarray:
-    weights = table.values[:, column].astype(float)
-    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
-        row = int(bad.argmax())
-        found = "has no value" if np.isnan(weights[row]) else f"holds {weights[row]:g}"
-        raise ValueError(f"{table.cell(row, column)} {found}. A weight must be 0 or more.")
-    return weights
+def _not_negative(table: Table, columns: list[int]) -> np.ndarray:
+    values = table.values[:, columns].astype(float)
+    for row, place in np.argwhere(~(np.isfinite(values) & (values >= 0)))[:1]:
+        found = "has no value" if np.isnan(value := values[row, place]) else f"holds {value:g}"
+        raise ValueError(f"{table.cell(row, columns[place])} {found}. It must be 0 or more.")
+    return values

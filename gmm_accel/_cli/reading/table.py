@@ -1,11 +1,14 @@
 """What every reader is told, and what it returns."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+TEXT = np.dtypes.StringDType()
 
 
 class Dialect(NamedTuple):
@@ -31,8 +34,15 @@ class Table:
     path: Path
     values: np.ndarray  # (N, C), with NaN wherever there is no number
     names: list[str] | None = None
+    written: Sequence[np.ndarray] = ()  # C columns (N,), as the file has them
     unused: dict[int, str] = field(default_factory=dict)  # why a column is no feature by default
     faults: dict[int, str] = field(default_factory=dict)  # the error if a column is used
+
+    def name(self, column: int) -> str:
+        return (self.names and self.names[column]) or f"column_{column + 1}"
+
+    def texts(self, column: int) -> np.ndarray:
+        return (self.written[column] if self.written else self.values[:, column]).astype(TEXT)
 
     def title(self, column: int) -> str:
         """What to call a column in a message."""

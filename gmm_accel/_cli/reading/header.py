@@ -1,0 +1,99 @@
+"""Telling a table's title, its header and its first row of data apart."""
+
+from itertools import dropwhile, zip_longest
+from statistics import mode
+from typing import NamedTuple
+
+from .cells import is_number, is_numeric, is_text
+from .table import Dialect
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Header:
+    """Judges a file's first rows by the columns of those well below any title."""
+
+    def __init__(self, head: list[Row], dialect: Dialect, quoted: bool) -> None:
+        lower = [row.cells for row in head[len(head) // 2 :]]
+        columns = list(zip_longest(*lower, fillvalue=""))
+        self.head, self.dialect, self.quoted = head, dialect, quoted
+        self.numeric = [place for place, cells in enumerate(columns) if is_numeric(cells)]
+        if not self.numeric:
+            raise ValueError("It has no rows of numbers. Check --sep and --encoding.")
+        used = max(place for place, cells in enumerate(columns) if any(cells)) + 1
+        self.width = min(mode(map(len, lower)), used)
+
+    def split(self) -> tuple[list[Row], Row | None, list[Row]]:
+        """The titles, the header and the data."""
+        head, stated = self.head, self.dialect.header
+        start = next((place for place, row in enumerate(head) if self._is_data(row)), 0)
+        if start and stated is not False and self._has_row_names(head[start - 1], head[start:]):
+            line, cells = head[start - 1]
+            return head[: start - 1], Row(line, ["", *cells]), head[start:]
+        named = [place for place in range(start) if self._is_names(head[place], head[place + 1])]
+        if named and stated is not False:
+            line, cells = head[place := named[-1]]
+            above = head[place - 1]
+            if place - 1 in named and (above.line + 1, len(above.cells)) == (line, len(cells)):
+                raise ValueError(
+                    f"Lines {line - 1} and {line} both have text above the numbers. If the names "
+                    f"are in line {line}, pass --skip {line - 1}. If not, correct or remove it."
+                )
+            return head[:place], head[place], head[place + 1 :]
+        rest = [*dropwhile(self._is_title, head[:start]), *head[start:]]
+        titles = head[: len(head) - len(rest)]
+        if stated is None:
+            self._check_is_data(rest[0])
+        return (titles, rest[0], rest[1:]) if stated else (titles, None, rest)
+
+    def _above_numbers(self, row: Row) -> list[str]:
+        return [row.cells[place] for place in self.numeric if place < len(row.cells)]
+
+    def _is_data(self, row: Row) -> bool:
+        cells = self._above_numbers(row)
+        return 2 * sum(map(is_number, cells)) > len(self.numeric) and not any(map(is_text, cells))
+
+    def _is_title(self, row: Row) -> bool:
+        """Text with nothing beside it, or with too few or too many words."""
+        is_alone = self.width > 1 and not any(row.cells[1:])
+        misfits = self.dialect.sep == " " and len(row.cells) != self.width
+        return is_text(row.cells[0]) and (is_alone or misfits)
+
+    def _is_names(self, row: Row, below: Row) -> bool:
+        cells = self._above_numbers(row)
+        stands_apart = len(row.cells) < self.width and below.line > row.line + 1
+        is_textual = any(map(is_text, cells)) and not any(map(is_number, cells))
+        return is_textual and not stands_apart and not self._is_title(row)
+
+    def _has_row_names(self, row: Row, data: list[Row]) -> bool:
+        """R writes each row's name before it, and nothing above those names."""
+        if len(row.cells) != self.width - 1 or not any(map(is_text, row.cells)):
+            return False
+        if data[0].line > row.line + 1 or any(map(is_number, row.cells)):
+            return False
+        firsts = [cells[0] for _, cells in data]
+        may_be_one = self.dialect.sep == "," and self.width == 2  # as 1,5 may be
+        counts = firsts == [str(number + 1) for number in range(len(data))] and not may_be_one
+        if self.quoted or counts or self.dialect.header or not is_numeric(firsts):
+            return True
+        if not all(map(str.isdecimal, firsts)):
+            return False
+        raise ValueError(
+            f"Line {row.line} has one cell fewer than the rows. If it is a title, pass --skip "
+            f"{row.line}. If the rows begin with their names, pass --header."
+            + " If its commas are decimal marks, pass --decimal ','."
+            * may_be_one
+        )
+
+    def _check_is_data(self, row: Row) -> None:
+        cells = [cell for cell in self._above_numbers(row) if cell]
+        counts = len(cells) > 1 and cells == list(map(str, range(len(cells))))  # pandas's names
+        if counts or any(map(is_text, cells)):
+            cell = next(filter(is_text, cells), cells[0])
+            raise ValueError(
+                f"Line {row.line}, column {row.cells.index(cell) + 1}, holds {cell!r} in a row "
+                "that could be data or column names. Pass --header or --no-header."
+            )

@@ -1,0 +1,89 @@
+"""Splitting a text file into rows of cells."""
+
+import csv
+import gzip
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from ..messages import note
+from .cells import is_number
+from .grid import HEAD, tabulate
+from .header import Row
+from .table import Dialect, Table
+
+# "# text" is a comment, and so is "#text" without a digit. "#N/A" and "#12" are cells.
+_COMMENT = re.compile(r"\s*#([ #]|(?!N/A|[A-Z]+[!?])\D*$)")
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+
+
+def read_text(path: Path, dialect: Dialect) -> Table:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=dialect.encoding) as file:
+            return _table(path, chain([file.readline().removeprefix("\ufeff")], file), dialect)
+    except UnicodeError as error:
+        advice = "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        raise ValueError(f"It is not {dialect.encoding} text. {advice}") from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"This is not a whole .gz file ({error}).") from error
+    except csv.Error as error:
+        raise ValueError(f"A cell is too long: look for a stray quote ({error}).") from error
+
+
+def _table(path: Path, lines: Iterator[str], dialect: Dialect) -> Table:
+    head = list(islice(lines, dialect.skip, dialect.skip + HEAD))
+    if head and (hint := _EXCEL_HINT.fullmatch(head[0])):
+        head[0], dialect = "\n", dialect._replace(sep=dialect.sep or hint[1])
+    filled = [line for line in head if line.strip() and not _COMMENT.match(line)]
+    if not filled:
+        raise ValueError("It has no rows of data.")
+    sep = dialect.sep or _separator(filled, dialect.decimal)
+    if dialect.header is not False:
+        _uncomment_header(head, head.index(filled[0]), sep)
+    rows = _rows(path, chain(head, lines), sep, dialect.skip)
+    return tabulate(path, rows, dialect._replace(sep=sep), quoted=filled[-1].startswith('"'))
+
+
+def _split(line: str, sep: str) -> list[str]:
+    return next(_rows(Path(), [line], sep)).cells
+
+
+def _rows(path: Path, lines: Iterable[str], sep: str, skipped: int = 0) -> Iterator[Row]:
+    lines = ("" if "#" in line and _COMMENT.match(line) else line for line in lines)
+    if sep == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader, first = csv.reader(lines, delimiter=sep, skipinitialspace=True), skipped + 1
+    for cells in reader:
+        if (last := skipped + reader.line_num) > first:
+            span = f"Lines {first} to {last} are one row, because a quoted cell spans them."
+            note(f"{path}: {span} If they are not, remove the stray quote.")
+        yield Row(first, list(map(str.strip, cells)))
+        first = last + 1
+
+
+def _separator(lines: list[str], decimal: str | None) -> str:
+    """The separator that sets the most digits apart as numbers. Ties go to the rarest in cells."""
+    body = lines[len(lines) // 2 :][:50]  # below any title
+
+    def digits(sep: str) -> int:
+        rows = [cells for line in body if len(cells := _split(line, sep)) > 1]
+        return sum(map(len, filter(is_number, chain(*rows)))) * (2 * len(rows) > len(body))
+
+    commas_part = decimal != "," or '"' in body[-1]
+    if commas_part and digits(",") and any(re.search(r"\D,|,\D", line) for line in lines):
+        return max("\t;|,", key=digits)  # the spaces lie within its cells
+    return max("\t;|, " if commas_part else "\t;| ", key=digits)
+
+
+def _uncomment_header(head: list[str], first: int, sep: str) -> None:
+    """NumPy writes the names as a comment just above the numbers."""
+    comment, cells = head[max(first - 1, 0)].strip(), _split(head[first], sep)
+    if _COMMENT.match(comment) and any(map(is_number, cells)):
+        for own in (sep, ",", " "):
+            names = _split(comment.lstrip("# "), own)
+            if len(names) == len(cells) and not any(map(is_number, names)):
+                head[first - 1] = sep.join(f'"{name}"' for name in names) + "\n"
+                return
