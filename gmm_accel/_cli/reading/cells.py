@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,7 @@ def _parse(table: Table, column: int, cells: np.ndarray, decimal: str) -> None:
     marks = str.maketrans(",._−", ".xx-") if decimal == "," else str.maketrans("_−", "x-")
     texts = cells.tolist()
     plain = "\0".join(texts).translate(marks).split("\0")
-    table.values[:, column] = values = np.fromiter(map(_number, plain), float, len(texts))
+    table.values[:, column] = values = _numbers(plain)
     gaps = np.flatnonzero(np.isnan(values))
     row = next((row for row in gaps if texts[row].lower() not in _MISSING), None)
     if row is None:
@@ -74,8 +75,11 @@ def _parse(table: Table, column: int, cells: np.ndarray, decimal: str) -> None:
     table.faults[column] = f"{table.cell(row, column)} {fault}"
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
+def _numbers(texts: list[str]) -> np.ndarray:
+    with suppress(ValueError):
+        return np.array(texts, float)
+    values = np.full(len(texts), np.nan)
+    for row, text in enumerate(texts):
+        with suppress(ValueError):
+            values[row] = float(text)
+    return values

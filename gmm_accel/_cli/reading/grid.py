@@ -46,7 +46,7 @@ def _filled(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
         else:
             n_waiting += 1
     if n_skipped:
-        note(f"{path}: Skipped {counted(n_skipped, 'empty row')}.")
+        note(f"{path}: Skipped {counted(n_skipped, 'empty or comment row')}.")
 
 
 def _evened(

@@ -17,7 +17,7 @@ class Header:
     """Judges a file's first rows by the columns of those well below any title."""
 
     def __init__(self, head: list[Row], dialect: Dialect, quoted: bool) -> None:
-        lower = [row.cells for row in head[len(head) // 2 :]]
+        lower = [row.cells for row in head[len(head) // 2 :][:100]]
         columns = list(zip_longest(*lower, fillvalue=""))
         self.head, self.dialect, self.quoted = head, dialect, quoted
         self.numeric = [place for place, cells in enumerate(columns) if is_numeric(cells)]
@@ -76,8 +76,8 @@ class Header:
             return False
         firsts = [cells[0] for _, cells in data]
         may_be_one = self.dialect.sep == "," and self.width == 2  # as 1,5 may be
-        counts = firsts == [str(number + 1) for number in range(len(data))] and not may_be_one
-        if self.quoted or counts or self.dialect.header or not is_numeric(firsts):
+        counts = _counts_up(firsts, 0) or _counts_up(firsts, 1)
+        if self.quoted or (counts and not may_be_one) or self.dialect.header or not is_numeric(firsts):
             return True
         if not all(map(str.isdecimal, firsts)):
             return False
@@ -90,10 +90,13 @@ class Header:
 
     def _check_is_data(self, row: Row) -> None:
         cells = [cell for cell in self._above_numbers(row) if cell]
-        counts = len(cells) > 1 and cells == list(map(str, range(len(cells))))  # pandas's names
-        if counts or any(map(is_text, cells)):
+        if any(map(is_text, cells)) or _counts_up(cells, 0):  # pandas names columns 0, 1, 2
             cell = next(filter(is_text, cells), cells[0])
             raise ValueError(
                 f"Line {row.line}, column {row.cells.index(cell) + 1}, holds {cell!r} in a row "
                 "that could be data or column names. Pass --header or --no-header."
             )
+
+
+def _counts_up(cells: list[str], first: int) -> bool:
+    return len(cells) > 1 and cells == list(map(str, range(first, first + len(cells))))
