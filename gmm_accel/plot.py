@@ -1,6 +1,7 @@
 """Plots of data and of fitted mixtures. They take arrays of any backend, and need matplotlib.
 
-Each draws on `ax`, or on the current axes, and returns them; the overview returns its figure.
+Each draws on `ax`, or on the current axes, and returns them; the overview and the pairs plot
+return their figure.
 """
 
 from ._extras import require
@@ -15,6 +16,8 @@ from ._plots.classic import (  # noqa: E402
 )
 from ._plots.curves import plot_convergence, plot_selection  # noqa: E402
 from ._plots.mixture import plot_mixture  # noqa: E402
+from ._plots.pairs import plot_pairs  # noqa: E402
+from ._plots.projection import plot_projection  # noqa: E402
 
 __all__ = [
     "plot_convergence",
@@ -23,5 +26,7 @@ __all__ = [
     "plot_data_neutral",
     "plot_data_overview",
     "plot_mixture",
+    "plot_pairs",
+    "plot_projection",
     "plot_selection",
 ]

@@ -1,28 +1,33 @@
 """The four plots of the classic interface. Each shows the first two columns."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._arrays.place import HOST, to_numpy
+from .._arrays.place import HOST, detached, namespace, to_numpy
 from .._arrays.validation import as_array, as_rows, check_shape
 from . import style
-from .rows import column_names, fetched, shown_rows
+from .rows import column_names, fetched, shown_groups, shown_rows
+
+
+class _Marks(NamedTuple):
+    shown: np.ndarray  # indices of rows
+    colours: Any
+    labels: np.ndarray | None = None
 
 
 def plot_data_neutral(X: Any, is_train: bool = True, *, ax: Axes | None = None) -> Axes:
     """The rows in one colour."""
-    return _draw(X, style.NEUTRAL, None, _title(is_train), ax)
+    return _draw(X, _plain(X), None, _title(is_train), ax)
 
 
 def plot_data_colored_by_labels(
     X: Any, labels: Any, centers: Any = None, is_train: bool = True, *, ax: Axes | None = None
 ) -> Axes:
     """The rows in the colours of their labels (N,), with crosses at `centers` (K, D)."""
-    colours = _label_colours(X, labels, 0 if centers is None else len(_centres(centers)))
-    return _draw(X, colours, centers, f"{_title(is_train)} by label", ax)
+    return _draw(X, _label_colours(X, labels, _count(centers)), centers, f"{_title(is_train)} by label", ax)
 
 
 def plot_data_colored_by_responsibilities(
@@ -34,7 +39,7 @@ def plot_data_colored_by_responsibilities(
     ax: Axes | None = None,
 ) -> Axes:
     """The rows, each in a blend of its components' colours by its responsibilities (K, N)."""
-    colours = _blended_colours(X, responsibility_matrix)
+    colours = _blended_colours(X, responsibility_matrix, centers)
     return _draw(X, colours, centers, f"{_title(is_train)} by responsibility", ax)
 
 
@@ -48,8 +53,8 @@ def plot_data_overview(
     ax: Any = None,
 ) -> Figure:
     """Labels, the bare rows and responsibilities side by side, in a new figure or on three `ax`."""
-    blended = _blended_colours(X, responsibility_matrix)
-    labelled = _label_colours(X, labels, np.shape(responsibility_matrix)[0])
+    blended = _blended_colours(X, responsibility_matrix, centers)
+    labelled = _label_colours(X, labels, _count(centers) or np.shape(responsibility_matrix)[0])
     if ax is None:
         from matplotlib import pyplot
 
@@ -58,7 +63,7 @@ def plot_data_overview(
         raise ValueError("ax must hold three axes, as from plt.subplots(1, 3).")
     title = _title(is_train)
     _draw(X, labelled, centers, f"{title} by label", ax[0])
-    _draw(X, style.NEUTRAL, None, title, ax[1])
+    _draw(X, _plain(X), None, title, ax[1])
     _draw(X, blended, centers, f"{title} by responsibility", ax[2])
     return ax[0].figure
 
@@ -67,25 +72,40 @@ def _title(is_train: bool) -> str:
     return "Training data" if is_train else "Testing data"
 
 
-def _label_colours(X: Any, labels: Any, n_components: int) -> np.ndarray:
-    """Component k has the same colour in every plot. Labels of other kinds are ranked."""
-    labels, n_rows = to_numpy(labels), as_rows(X).shape[0]
-    check_shape(labels, (n_rows,), "labels")
-    values, ranks = np.unique(labels[shown_rows(n_rows)], return_inverse=True)
-    numbers = values.dtype.kind in "iuf" and np.isin(values, range(max(n_components, 256))).all()
+def _plain(X: Any) -> _Marks:
+    return _Marks(shown_rows(as_rows(X).shape[0]), style.NEUTRAL)
+
+
+def _label_colours(X: Any, labels: Any, n_components: int) -> _Marks:
+    """Component k has the same colour in every plot, and -1 is grey. Other labels are ranked."""
+    labels = to_numpy(labels)
+    check_shape(labels, (as_rows(X).shape[0],), "labels")
+    shown, _ = shown_groups(labels)
+    values, ranks = np.unique(labels[shown], return_inverse=True)
+    usual = range(-1, max(n_components, 256))
+    numbers = values.dtype.kind in "iuf" and np.isin(values, usual).all()
     codes = values.astype(int)[ranks] if numbers else ranks
-    return style.palette(max(n_components, codes.max(initial=0) + 1))[codes]
+    colours = style.with_background(max(n_components, codes.max(initial=0) + 1))
+    return _Marks(shown, colours[codes], codes)
 
 
-def _blended_colours(X: Any, responsibility_matrix: Any) -> np.ndarray:
+def _blended_colours(X: Any, responsibility_matrix: Any, centers: Any) -> _Marks:
+    """With one more row of responsibilities than there are centres, the last is a background's."""
     shares, n_rows = as_array(responsibility_matrix, "responsibility_matrix"), as_rows(X).shape[0]
     if shares.ndim != 2 or shares.shape[1] != n_rows:
         raise ValueError(
             f"responsibility_matrix must have shape (components, {n_rows}); got "
             f"{tuple(shares.shape)}. Transpose the result of predict_proba."
         )
-    blends = fetched(shares, shown_rows(n_rows), axis=1).T @ style.palette(shares.shape[0])
-    return blends.clip(0, 1)
+    labels, n_shares = to_numpy(namespace(shares).argmax(detached(shares), axis=0)), shares.shape[0]
+    n_components = n_shares - (0 < _count(centers) == n_shares - 1)
+    shown, _ = shown_groups(labels)
+    blends = fetched(shares, shown, axis=1).T @ style.with_background(n_components)[:n_shares]
+    return _Marks(shown, blends.clip(0, 1), np.where(labels < n_components, labels, -1)[shown])
+
+
+def _count(centers: Any) -> int:
+    return 0 if centers is None else len(_centres(centers))
 
 
 def _centres(centers: Any) -> np.ndarray:
@@ -93,13 +113,12 @@ def _centres(centers: Any) -> np.ndarray:
     return HOST.put(as_rows(parts, "centers"), "float64")
 
 
-def _draw(X: Any, colours: Any, centers: Any, title: str, ax: Axes | None) -> Axes:
+def _draw(X: Any, marks: _Marks, centers: Any, title: str, ax: Axes | None) -> Axes:
     rows = as_rows(X)
-    n_rows, n_features = rows.shape
-    if n_features < 2:
+    if (n_features := rows.shape[1]) < 2:
         raise ValueError("X has one column, and this plot shows two. Use plot_mixture.")
     ax = style.axes(ax)
-    style.draw_points(ax, fetched(rows[:, :2], shown_rows(n_rows)), colours)
+    style.draw_points(ax, fetched(rows[:, :2], marks.shown), marks.colours, marks.labels)
     if centers is not None:
         style.draw_centres(ax, _centres(centers)[:, :2])
     style.label_axes(ax, column_names(X, n_features)[:2])

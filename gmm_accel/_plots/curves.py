@@ -13,6 +13,9 @@ from .._estimators.classic import GaussianMixtureModel
 from .._estimators.selection import CRITERIA, Selection
 from . import style
 
+_FEWEST_CONTENDERS = 4
+_DECISIVE = 20.0  # twice the difference in BIC that is usually called very strong evidence
+
 
 def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     """The likelihood at each iteration of a fitted estimator, or a Bayesian one's lower bound."""
@@ -38,7 +41,8 @@ def plot_selection(
 ) -> Axes:
     """The criterion by K from `select_model`, a line for each covariance type. The best is ringed.
 
-    A collapsed fit leaves a gap, because its likelihood is inflated.
+    The axis spans the contenders, so poor fits lie above it. A collapsed fit leaves a gap, because
+    its likelihood is inflated.
     """
     criterion = criterion or selection.criterion
     check_choice("criterion", criterion, CRITERIA)
@@ -54,9 +58,19 @@ def plot_selection(
         ax.plot(sizes, values, color=colour, marker=marker, markersize=5, label=kind)
     best = min(sound, key=lambda row: row[criterion])
     ax.scatter(best["n_components"], best[criterion], 220, facecolors="none", edgecolors="black")
-    ax.legend(title="Covariance", fontsize="small")
+    _scale_to_contenders(ax, sound, criterion)
+    ax.legend(title="Covariance", fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     _finish(ax, "Components", f"{criterion.upper()} (lower is better)")
     return ax
+
+
+def _scale_to_contenders(ax: Axes, rows: list[dict[str, Any]], criterion: str) -> None:
+    """One component is often worse by thousands, which would flatten the differences that matter."""
+    values = np.sort([row[criterion] for row in rows])
+    contenders = values[: max(_FEWEST_CONTENDERS, len(values) // 3)]
+    span = max(contenders[-1] - values[0], _DECISIVE)
+    if values[0] + 1.1 * span < values[-1]:
+        ax.set_ylim(values[0] - 0.07 * span, values[0] + 1.1 * span)
 
 
 def _finish(ax: Axes, count: str, measure: str) -> None:

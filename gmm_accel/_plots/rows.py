@@ -8,6 +8,7 @@ from .._arrays.place import HOST, Array, detached
 from .._arrays.records import pick
 
 _MOST_ROWS = 30_000
+_LEAST_OF_A_GROUP = 100
 
 
 def shown_rows(n_rows: int) -> np.ndarray:
@@ -15,11 +16,21 @@ def shown_rows(n_rows: int) -> np.ndarray:
     return np.random.default_rng(0).choice(n_rows, min(n_rows, _MOST_ROWS), replace=False)
 
 
+def shown_groups(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `shown_rows`, but no group is thinned away; and how many rows each stands for."""
+    _, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    least = min(_LEAST_OF_A_GROUP, _MOST_ROWS / max(len(sizes), 1))
+    chances = np.maximum(_MOST_ROWS / max(len(labels), 1), least / sizes).clip(max=1)[groups]
+    rng = np.random.default_rng(0)
+    shown = rng.permutation(np.flatnonzero(rng.random(len(labels)) < chances))
+    return shown, 1 / chances[shown]
+
+
 def fetched(array: Array, indices: np.ndarray, axis: int = 0) -> np.ndarray:
     return HOST.put(pick(detached(array), indices, axis), "float64")
 
 
 def column_names(X: Any, n_features: int) -> list[str]:
-    """A data frame's own names, or else numbered ones."""
-    numbered = (f"Column {index}" for index in range(n_features))
+    """A data frame's own names, or else numbers from 1, as on the command line."""
+    numbered = (f"Column {index + 1}" for index in range(n_features))
     return [str(name) for name in getattr(X, "columns", numbered)]

@@ -61,7 +61,7 @@ def _parse(table: Table, column: int, cells: np.ndarray, decimal: str) -> None:
     texts = cells.tolist()
     plain = "\0".join(texts).translate(marks).split("\0")
     table.values[:, column] = values = _numbers(plain)
-    gaps = np.flatnonzero(np.isnan(values))
+    gaps = np.flatnonzero(np.isnan(values)).tolist()
     row = next((row for row in gaps if texts[row].lower() not in _MISSING), None)
     if row is None:
         return

@@ -37,7 +37,8 @@ def tabulate(path: Path, rows: Iterable[Row], dialect: Dialect, *, quoted: bool 
 
 def _filled(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
     """The rows that are not empty, with a note of those that lie among the numbers."""
-    n_skipped, n_waiting, above = 0, 0, []
+    n_skipped = n_waiting = 0
+    above: list[str] = []
     for row in rows:
         if any(row.cells):
             n_skipped += n_waiting and n_waiting * any(map(is_number, above))

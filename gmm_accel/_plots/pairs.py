@@ -1,0 +1,86 @@
+"""Every pair of columns in one figure."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from . import style
+from .mixture import draw_density, draw_plane
+from .scene import Model, Scene, scene_of
+
+_USUAL_COLUMNS, _MOST_COLUMNS, _MOST_IN_LEGEND = 5, 13, 40
+_PANEL_INCHES, _PANEL_SCALE = 2.3, 0.6
+
+
+def plot_pairs(
+    model: Model,
+    X: Any = None,
+    *,
+    columns: Sequence[int | str] | None = None,
+    sample_weight: Any = None,
+    error_covariance: Any = None,
+    figure: Figure | None = None,
+) -> Figure:
+    """The mixture in each pair of columns, with each column's density on the diagonal.
+
+    Parameters
+    ----------
+    model, X, sample_weight, error_covariance
+        As for `plot_mixture`.
+    columns : 2 to 13 indices or names
+        By default, the five in which the components lie farthest apart.
+    figure : Figure, optional
+        An empty one to draw on.
+
+    Returns
+    -------
+    Figure
+    """
+    scene = scene_of(model, X, sample_weight, error_covariance)
+    chosen = _most_telling(scene) if columns is None else scene.indices(columns)
+    if not 2 <= (size := len(chosen)) <= _MOST_COLUMNS:
+        raise ValueError(f"A pairs plot shows 2 to {_MOST_COLUMNS} columns; got {size}.")
+    if figure is None:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(figsize=[max(7, _PANEL_INCHES * size)] * 2, layout="constrained")
+    panels = figure.subplots(size, size, sharex="col", squeeze=False)
+    for left, low in combinations(range(size), 2):
+        plane = scene.of_columns([chosen[left], chosen[low]])
+        draw_plane(panels[low, left], plane, scale=_PANEL_SCALE)
+        panels[left, low].remove()
+        if left:
+            panels[low, left].sharey(panels[low, 0])
+    for place, column in enumerate(chosen):
+        draw_density(panels[place, place], scene.of_columns([column]))
+        panels[place, place].set_yticks([])
+    for low, left in zip(*np.tril_indices(size), strict=True):
+        names = scene.names[chosen[left]], scene.names[chosen[low]] if low else "Density"
+        style.label_axes(panels[low, left], names)
+        panels[low, left].label_outer()
+    _legend(figure, scene)
+    return figure
+
+
+def _most_telling(scene: Scene) -> list[int]:
+    """The columns with the most variance between the components for that within them."""
+    centre = np.average(scene.means, axis=0, weights=scene.weights)
+    shares = np.sqrt(scene.weights)  # so that a rare component has its say
+    apart = shares @ (scene.means - centre) ** 2
+    within = np.sum(scene.weights[:, None] * scene.parameters.variances[0], axis=0)
+    return sorted(np.argsort(-apart / within, kind="stable")[:_USUAL_COLUMNS].tolist())
+
+
+def _legend(figure: Figure, scene: Scene) -> None:
+    texts = [f"{k} ({100 * weight:.3g}%)" for k, weight in enumerate(scene.weights)]
+    if uniform := scene.parameters.background:
+        texts.append(f"Background ({100 * uniform.weight[0]:.3g}%)")
+    if len(texts) <= _MOST_IN_LEGEND:
+        colours = style.with_background(len(scene.weights))[: len(texts)]
+        marks = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours]
+        layout = {"loc": "upper right", "ncols": 1 + (len(texts) > 10), "frameon": False}
+        figure.legend(marks, texts, title="Component (weight)", **layout)

@@ -1,0 +1,113 @@
+"""What a picture of a mixture shows: its components, and some rows with their labels."""
+
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._arrays.place import HOST, detached, namespace, to_numpy
+from .._arrays.validation import as_rows, check_width, one_for_each_row
+from .._core.block import Block
+from .._core.conditioning import of_columns
+from .._core.parameters import Parameters
+from .._estimators.base import MixtureEstimator
+from .._estimators.classic import GaussianMixtureModel
+from .._fitting.scoring import Scorer
+from .._mixture import Mixture
+from .._sources import as_source
+from .rows import column_names, fetched, shown_groups
+
+Model = MixtureEstimator | GaussianMixtureModel | Mixture
+
+
+@dataclass(frozen=True)
+class Scene:
+    parameters: Parameters  # a batch of one, on the host
+    names: list[str]
+    rows: np.ndarray  # (N, D), and N may be 0
+    labels: np.ndarray  # (N,), with -1 for a background
+    row_weights: np.ndarray  # (N,), which make up for the thinning
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.parameters.weights[0]
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.parameters.means[0]
+
+    @property
+    def matrices(self) -> np.ndarray:
+        """The covariances (K, D, D), or a Student's scales. Ask only after narrowing the scene."""
+        return np.broadcast_to(self.parameters.matrices[0], (*self.means.shape, len(self.names)))
+
+    def indices(self, columns: Any) -> list[int]:
+        """Of columns that are given by index or by name."""
+        wanted = [columns] if isinstance(columns, str | numbers.Integral) else list(columns)
+        width = len(self.names)
+        for column in wanted:
+            if column not in self.names and column not in range(-width, width):
+                raise ValueError(f"There is no column {column!r}. The columns are {self.names}.")
+        found = [self.names.index(c) if isinstance(c, str) else int(c) % width for c in wanted]
+        if len(set(found)) < len(found):
+            raise ValueError(f"columns must be different; got {columns!r}.")
+        return found
+
+    def of_columns(self, columns: list[int]) -> "Scene":
+        parameters = of_columns(self.parameters, np.array(columns))
+        names = [self.names[column] for column in columns]
+        return replace(self, parameters=parameters, names=names, rows=self.rows[:, columns])
+
+    def along(self, directions: np.ndarray, names: list[str]) -> "Scene":
+        """The scene in the coordinates ``row @ directions``, for directions (D, M)."""
+        own = self.parameters
+        if own.covariances.ndim == 4:
+            covariances = directions.T @ own.covariances @ directions
+        else:
+            covariances = (directions.T * own.covariances[:, :, None, :]) @ directions
+        parameters = Parameters(
+            weights=own.weights,
+            means=own.means @ directions,
+            covariances=covariances,
+            loadings=None if own.loadings is None else directions.T @ own.loadings,
+            dof=own.dof,
+        )
+        return replace(self, parameters=parameters, names=names, rows=self.rows @ directions)
+
+
+def scene_of(
+    model: Model, X: Any = None, sample_weight: Any = None, error_covariance: Any = None
+) -> Scene:
+    mixture = _mixture_of(model)
+    parameters, width = mixture.to("numpy")._parameters(HOST), mixture.n_features
+    names = list(getattr(model, "feature_names_in_", column_names(X, width)))
+    if X is None:
+        return Scene(parameters, names, np.empty((0, width)), np.empty(0, int), np.empty(0))
+    rows = detached(as_rows(X))
+    check_width(rows.shape[1], width, "the mixture")
+    if isinstance(model, MixtureEstimator) and hasattr(X, "columns"):
+        model._check_source(as_source(Block(rows=X)))
+    xp, fitted = namespace(rows), model if isinstance(model, MixtureEstimator) else mixture
+    scorer = Scorer(fitted._components(), "the mixture", marginalize=bool(xp.any(rows != rows)))
+    given = as_source(Block(rows=rows, errors=error_covariance))
+    labels = to_numpy(scorer.each_row(given, "labels"))
+    shown, row_weights = shown_groups(labels)
+    if sample_weight is not None:
+        weights = one_for_each_row(sample_weight, rows.shape[:1], "sample_weight")
+        row_weights = row_weights * fetched(weights, shown)
+    return Scene(parameters, names, fetched(rows, shown), labels[shown], row_weights)
+
+
+def _mixture_of(model: Any) -> Mixture:
+    if isinstance(model, MixtureEstimator):
+        return model.mixture_
+    if isinstance(model, GaussianMixtureModel):
+        return model._fitted()
+    if not isinstance(model, Mixture):
+        raise TypeError(
+            f"model must be a fitted estimator or a Mixture; got {type(model).__name__}."
+        )
+    if model.means.ndim == 3:
+        raise ValueError("This is a batch of mixtures. Plot one of them, such as mixture[0].")
+    return model
