@@ -159,12 +159,12 @@ def test_a_cell_that_spans_lines_is_noted(reading, capsys):
     assert "Lines 3 to 5 are one row" in capsys.readouterr().err
 
 
-def test_columns_are_set_aside_as_written_or_as_numbers(reading):
-    rows = reading("id,a,e\n007,1,0.5\n1e3,2,0\n", wanted=Wanted(texts=["ID"], numbers=["e"]))
-    assert (rows.names, rows.numbers.tolist()) == (["a"], [[0.5], [0]])
+def test_columns_are_set_aside_as_written_or_as_errors(reading):
+    rows = reading("id,a,e\n007,1,0.5\n1e3,2,0\n", wanted=Wanted(texts=["ID"], errors=["e"]))
+    assert (rows.names, rows.variances.tolist()) == (["a"], [[0.25], [0]])
     assert rows.texts["id"].tolist() == ["007", "1e3"]
     with pytest.raises(ValueError, match="Row 2 below the header, column 'e', holds -1"):
-        reading("a,e\n1,1\n2,-1\n", wanted=Wanted(numbers=["e"]))
+        reading("a,e\n1,1\n2,-1\n", wanted=Wanted(errors=["e"]))
 
 
 def test_a_bad_cell_far_down_is_an_error(reading):

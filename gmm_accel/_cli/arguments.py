@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from .. import __version__
 from .._core.families import PLAIN_TYPES
 from .._engines.selection import ENGINES
-from . import demo, fit, info, predict, sample, values
+from . import demo, describe, fit, info, predict, sample, values
 from .messages import tell
 
 _DATA = "a text, .xlsx, .parquet, .npy, .npz or .mat file, with a row for each observation"
@@ -50,6 +50,7 @@ def parser() -> ArgumentParser:
         "data.csv -k 3 --labels labels.csv",
         "data.csv -k 1-9 --covariance-type all --model best.safetensors",
         "train.mat --test test.mat -k 3 --plot out.png",
+        "cells.csv -k 5 --student --background --known type",
         "big.npy -k 64 --device cuda --json",
     ))  # fmt: skip
     _predict_flags(command(
@@ -60,7 +61,10 @@ def parser() -> ArgumentParser:
         sample, "Draw new rows from a saved model, as CSV.",
         "model.safetensors -n 1000 --seed 1 -o rows.csv",
     ))  # fmt: skip
-    command(info, "List the backends, devices and engines that can run here.", "")
+    _info_flags(command(
+        info, "Describe a saved model, or list the backends, devices and engines that can run here.",
+        "", "model.safetensors",
+    ))  # fmt: skip
     _demo_flags(command(demo, "Fit the colours of a photograph, and draw it.", "", "--device cuda"))
     return root
 
@@ -70,11 +74,16 @@ def _fit_flags(command: ArgumentParser) -> None:
     add = command.add_argument_group("the mixture").add_argument
     add("-k", "--components", dest="k", type=values.sizes, required=True, metavar="K",
         help="the number of components, or several to choose from: 3, 1-9 or 2,4,8")  # fmt: skip
-    add("--covariance-type", type=values.covariance_types, default=["full"], metavar="TYPES",
-        help=f"{', '.join(PLAIN_TYPES)}; several, or all (default: full)")  # fmt: skip
+    add("--covariance-type", type=values.covariance_types, metavar="TYPES",
+        help=f"{', '.join(PLAIN_TYPES)}, low_rank, or mclust's EII to VVV; several, or all "
+        "for mclust's 14 (default: full)")  # fmt: skip
+    add("--rank", type=values.positive, metavar="R", help="fit low_rank covariances of this rank")
+    add("--student", action="store_true", help="fit Student's t components, for heavy tails")
+    add("--background", action="store_true", help="add a uniform component, -1, for outliers")
     add("--criterion", choices=("bic", "aic", "icl"), default="bic",
         help="what chooses among several (default: bic)")  # fmt: skip
     add("--weights", metavar="COLUMN", help="the column that holds each row's weight")
+    add("--known", metavar="COLUMN", help="the column of classes, empty where none is known")
     add("--missing", action="store_true", help="treat empty, NA and NaN cells as unobserved")
     add("--seed", type=values.count, default=0, help="for the starts (default: 0)")
     add("--max-iter", type=values.positive, default=1000, metavar="N", help="(default: 1000)")
@@ -111,6 +120,11 @@ def _sample_flags(command: ArgumentParser) -> None:
     _output_flag(command)
 
 
+def _info_flags(command: ArgumentParser) -> None:
+    command.add_argument("model", type=Path, nargs="?", metavar="MODEL", help=_MODEL)
+    command.set_defaults(run=describe.run)
+
+
 def _demo_flags(command: ArgumentParser) -> None:
     command.add_argument(
         "-o", "--output", type=Path, default="demo.png", metavar="PICTURE",
@@ -128,6 +142,8 @@ def _reading_flags(command: ArgumentParser) -> None:
     add("--columns", type=values.names, metavar="A,B",
         help="the columns to use, by name or by number from 1")  # fmt: skip
     add("--exclude", type=values.names, default=[], metavar="A,B", help="columns to leave out")
+    add("--errors", type=values.names, default=[], metavar="A,B",
+        help="the columns of standard errors, one for each column that is used")  # fmt: skip
     add("--sep", type=values.separator, help="the separator: a character, tab or space")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: '.' or ','")
     add("--skip", type=values.count, default=0, metavar="N", help="lines above the table")

@@ -1,45 +1,55 @@
 """``gmm-accel fit``."""
 
 import json
-import math
 import sys
 from argparse import Namespace
 from copy import copy
-from typing import Any
 
 import numpy as np
 
 from .._arrays.backends import choose_place
 from .._estimators.gaussian import GaussianMixture
+from .._estimators.likelihood import LikelihoodEstimator
 from .._estimators.selection import Selection, select_model
+from .._estimators.student import StudentMixture
 from . import pictures
-from .messages import counted, listed, note
+from .known import known_labels
+from .messages import counted, note
 from .reading import Dialect, Rows, Wanted, read
+from .report import covariances_of, report_of, summary_of
 from .writing import check_outputs, write_labels
-
-_MOST_SHOWN_COLUMNS = 8
 
 
 def run(arguments: Namespace) -> None:
     _check(arguments)
     train, test = _read(arguments)
+    known = {}
+    if arguments.known:
+        (cells,) = train.texts.values()
+        labels, known["classes"] = known_labels(cells, arguments.k)
+        train = train._replace(labels=labels, texts={})
     model, selection = _fit(arguments, train)
-    report = _report(model, selection, train, test)
+    report = report_of(model, selection, train, test) | known
     if arguments.model:
         _named(model, train.names).save(arguments.model)
     if arguments.labels:
-        write_labels(arguments.labels, model, train.values)
+        write_labels(arguments.labels, model, train)
     if arguments.test_labels and test:
-        write_labels(arguments.test_labels, model, test.values)
+        write_labels(arguments.test_labels, model, test._replace(texts={}))
     if arguments.plot:
         pictures.write_picture(arguments.plot, pictures.fit_figure(model, selection, train, test))
-    print(json.dumps(report) if arguments.json else _summary(report, selection))
+    if arguments.json:
+        print(json.dumps(report | {"covariances": covariances_of(model)}))
+    else:
+        print(summary_of(report, selection))
 
 
 def _check(arguments: Namespace) -> None:
     """Find what would fail at the end before the fit begins."""
     if not arguments.test and (arguments.test_labels or arguments.test_variable):
         raise ValueError("--test-labels and --test-variable need --test.")
+    if ("low_rank" in _covariance_types(arguments)) != bool(arguments.rank):
+        raise ValueError("--rank and --covariance-type low_rank go together.")
     outputs = arguments.model, arguments.labels, arguments.test_labels, arguments.plot
     check_outputs(outputs, [arguments.data, arguments.test])
     if arguments.plot:
@@ -49,7 +59,10 @@ def _check(arguments: Namespace) -> None:
 
 def _read(arguments: Namespace) -> tuple[Rows, Rows | None]:
     dialect = Dialect.of(arguments)
-    wanted = Wanted(arguments.columns, arguments.exclude, arguments.weights, arguments.missing)
+    wanted = Wanted(
+        arguments.columns, arguments.exclude, arguments.weights, arguments.missing,
+        texts=[arguments.known] if arguments.known else [], errors=arguments.errors,
+    )  # fmt: skip
     train = read(arguments.data, dialect, wanted)
     n_rows, width = train.values.shape
     if width > n_rows and not train.names:
@@ -62,10 +75,12 @@ def _read(arguments: Namespace) -> tuple[Rows, Rows | None]:
         return train, None
     dialect = dialect._replace(variable=arguments.test_variable or arguments.variable)
     wanted = wanted._replace(fitted_names=train.names, fitted_width=width)
+    if train.names:  # the model's columns are found by name, so the classes may be absent
+        wanted = wanted._replace(texts=[])
     return train, read(arguments.test, dialect, wanted)
 
 
-def _fit(arguments: Namespace, train: Rows) -> tuple[GaussianMixture, Selection | None]:
+def _fit(arguments: Namespace, train: Rows) -> tuple[LikelihoodEstimator, Selection | None]:
     settings = {
         "random_state": arguments.seed,
         "max_iter": arguments.max_iter,
@@ -73,92 +88,28 @@ def _fit(arguments: Namespace, train: Rows) -> tuple[GaussianMixture, Selection 
         "device": arguments.device,
         "engine": arguments.engine,
         "missing": "marginalize" if arguments.missing else "raise",
+        "background": arguments.background,
         "verbose": int(sys.stderr.isatty()),
-    }
-    sizes, kinds = arguments.k, arguments.covariance_type
+    } | ({"dof": "auto"} if arguments.student else {"rank": arguments.rank})
+    sizes, kinds = arguments.k, _covariance_types(arguments)
     if len(sizes) == len(kinds) == 1:
-        model = GaussianMixture(sizes[0], covariance_type=kinds[0], **settings)
-        return model.fit(train.values, sample_weight=train.weights), None
+        estimator = StudentMixture if arguments.student else GaussianMixture
+        model = estimator(sizes[0], covariance_type=kinds[0], **settings)
+        return model.fit(train.values, **train.given), None
     selection = select_model(
         train.values, sizes, covariance_types=kinds, criterion=arguments.criterion,
-        sample_weight=train.weights, **settings,
+        **train.given, **settings,
     )  # fmt: skip
     return selection.best, selection
 
 
-def _named(model: GaussianMixture, names: list[str] | None) -> GaussianMixture:
+def _covariance_types(arguments: Namespace) -> list[str]:
+    return arguments.covariance_type or ["low_rank" if arguments.rank else "full"]
+
+
+def _named(model: LikelihoodEstimator, names: list[str] | None) -> LikelihoodEstimator:
     """The model as if it had been fitted quietly to a data frame."""
     model = copy(model).set_params(verbose=0)
     if names:
         model.feature_names_in_ = np.array(names, dtype=object)
     return model
-
-
-def _report(
-    model: GaussianMixture, selection: Selection | None, train: Rows, test: Rows | None
-) -> dict[str, Any]:
-    report = {
-        **_likelihood(model, train),
-        "n_features": model.n_features_in_,
-        "n_components": model.n_components,
-        "covariance_type": model.covariance_type,
-        "columns": train.names,
-        "bic": model.bic(train.values, train.weights),
-        "aic": model.aic(train.values, train.weights),
-        "converged": model.converged_,
-        "n_iter": model.n_iter_,
-        "engine": model.engine_,
-        "weights": model.weights_.tolist(),
-        "means": model.means_.tolist(),
-    }
-    if test:
-        report["test"] = _likelihood(model, test)
-    if selection:
-        report["selection"] = [
-            {key: None if value in (math.inf, -math.inf) else value for key, value in row.items()}
-            for row in selection.table  # JSON has no infinity
-        ]
-    return report
-
-
-def _likelihood(model: GaussianMixture, rows: Rows) -> dict[str, Any]:
-    mean = model.score(rows.values, sample_weight=rows.weights)
-    weight = len(rows.values) if rows.weights is None else float(rows.weights.sum())
-    return {
-        "n_samples": len(rows.values),
-        "log_likelihood": mean * weight,
-        "mean_log_likelihood": mean,
-    }
-
-
-def _summary(report: dict[str, Any], selection: Selection | None) -> str:
-    def likelihood(part: dict[str, Any]) -> str:
-        return f"{part['log_likelihood']:.3f} ({part['mean_log_likelihood']:.5f} a row)"
-
-    names = report["columns"] or [f"column {n + 1}" for n in range(report["n_features"])]
-    outcome = "converged" if report["converged"] else "not converged"
-    facts = {
-        "Data": f"{counted(report['n_samples'], 'row')} of {listed(names)}",
-        "Mixture": f"{counted(report['n_components'], 'component')}, "
-        f"{report['covariance_type']} covariance, {outcome} at iteration {report['n_iter']}",
-        "Log-likelihood": likelihood(report),
-        "BIC": f"{report['bic']:.3f}",
-    }
-    if test := report.get("test"):
-        facts["Test data"] = (
-            f"{counted(test['n_samples'], 'row')}, log-likelihood {likelihood(test)}"
-        )
-    parts = ["\n".join(f"{name:<16}{fact}" for name, fact in facts.items()), _means(report, names)]
-    return "\n\n".join([str(selection), *parts] if selection else parts)
-
-
-def _means(report: dict[str, Any], names: list[str]) -> str:
-    """Each component's weight and mean, in aligned columns."""
-    rows = [["label", "weight", *names[:_MOST_SHOWN_COLUMNS]]]
-    for label, (weight, mean) in enumerate(zip(report["weights"], report["means"], strict=True)):
-        rows.append(
-            [str(label), f"{weight:.4f}", *[f"{x:.5g}" for x in mean[:_MOST_SHOWN_COLUMNS]]]
-        )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    more = "  ..." * (len(names) > _MOST_SHOWN_COLUMNS)
-    return "\n".join("  ".join(map(str.rjust, row, widths)) + more for row in rows)

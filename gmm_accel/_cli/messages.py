@@ -21,3 +21,7 @@ def listed(items: Sequence[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def numbered(n_columns: int) -> list[str]:
+    return [f"column {number + 1}" for number in range(n_columns)]

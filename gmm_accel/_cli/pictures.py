@@ -1,11 +1,12 @@
 """The pictures that commands draw. They need no display."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._estimators.gaussian import GaussianMixture
+from .._estimators.base import MixtureEstimator
 from .._estimators.selection import Selection
 from .._extras import require
 from .._files import replacing
@@ -13,6 +14,8 @@ from .reading import Rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from .._plots.scene import Scene
 
 _FORMATS = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 
@@ -35,34 +38,47 @@ def write_picture(path: Path, figure: "Figure") -> None:
 
 
 def fit_figure(
-    model: GaussianMixture, selection: Selection | None, train: Rows, test: Rows | None
+    model: MixtureEstimator, selection: Selection | None, train: Rows, test: Rows | None
 ) -> "Figure":
     """The overview of each data set, above the mixture, its convergence and the choice of K."""
     from .. import plot
-    from .._plots.rows import shown_rows
-    from .._plots.style import label_axes
+    from .._plots.mixture import draw
 
     sets = [train, test] if test else [train]
-    names = train.names or [f"Column {number}" for number in (1, 2)]
+    views = [_view(model, rows, train.names) for rows in sets]
     is_plane = train.values.shape[1] > 1
     n_strips = 1 + (len(sets) if is_plane else 0)
     figure = new_figure(14, 4.2 * n_strips)
     *overviews, bottom = figure.subfigures(n_strips, squeeze=False)[:, 0]
-    for strip, rows in zip(overviews, sets, strict=False):
-        shown = rows.values[shown_rows(len(rows.values))]
-        shares, panels = model.predict_proba(shown).T, strip.subplots(1, 3)
-        plot.plot_data_overview(
-            shown, np.argmax(shares, axis=0), shares, model.means_, rows is train, ax=panels
-        )
-        for ax in panels:
-            label_axes(ax, names[:2])
-    under = [train] if is_plane else sets
+    for strip, rows, view in zip(overviews, sets, views, strict=False):
+        _overview(strip.subplots(1, 3), model, rows, view, is_train=rows is train)
+    under = views[:1] if is_plane else views
     remaining = iter(bottom.subplots(1, len(under) + 1 + bool(selection)))
-    for rows in under:
-        ax = plot.plot_mixture(model, rows.values, sample_weight=rows.weights, ax=next(remaining))
-        label_axes(ax, names[:2] if is_plane else [names[0], "Density"])
-        ax.set_title(f"The mixture over the {'training' if rows is train else 'testing'} data")
+    for view, use in zip(under, ("training", "testing"), strict=False):
+        draw(next(remaining), view).set_title(f"The mixture over the {use} data")
     plot.plot_convergence(model, ax=next(remaining)).set_title("Convergence")
     if selection:
         plot.plot_selection(selection, ax=next(remaining)).set_title("Model selection")
     return figure
+
+
+def _view(model: MixtureEstimator, rows: Rows, names: list[str] | None) -> "Scene":
+    """The rows in their own one or two columns, or else in the plane that separates best."""
+    from .._plots.projection import projected
+    from .._plots.scene import scene_of
+
+    scene = scene_of(model, rows.values, rows.weights, rows.variances)
+    return projected(scene) if len(scene.names) > 2 else replace(scene, names=names or scene.names)
+
+
+def _overview(
+    panels: np.ndarray, model: MixtureEstimator, rows: Rows, view: "Scene", *, is_train: bool
+) -> None:
+    from .. import plot
+    from .._plots.style import label_axes
+
+    errors = None if rows.variances is None else rows.variances[view.shown]
+    shares = model.predict_proba(rows.values[view.shown], error_covariance=errors).T
+    plot.plot_data_overview(view.rows, view.labels, shares, view.means, is_train, ax=panels)
+    for ax in panels:
+        label_axes(ax, view.names)

@@ -19,6 +19,7 @@ def run(arguments: Namespace) -> None:
         fitted_names=None if arguments.columns else names,
         fitted_width=model.mixture_.n_features,
         texts=arguments.keep,
+        errors=arguments.errors,
     )
     rows = read(arguments.data, Dialect.of(arguments), wanted)
-    write_labels(arguments.output, model, rows.values, rows.texts)
+    write_labels(arguments.output, model, rows)

@@ -4,7 +4,9 @@ import csv
 import re
 from argparse import ArgumentTypeError
 
-from .._core.families import PLAIN_TYPES
+from .._core.families import COVARIANCE_TYPES, MCLUST_TYPES, PLAIN_TYPES
+
+_ALL_TYPES = [*PLAIN_TYPES, *[name for name in MCLUST_TYPES if not COVARIANCE_TYPES[name].linear]]
 
 
 def count(text: str) -> int:
@@ -39,10 +41,11 @@ def names(text: str) -> list[str]:
 
 
 def covariance_types(text: str) -> list[str]:
-    found = list(PLAIN_TYPES) if text.lower() == "all" else names(text.lower())
-    if not set(found) <= set(PLAIN_TYPES):
-        raise ArgumentTypeError(f"choose from {', '.join(PLAIN_TYPES)} or all; got {text!r}")
-    return list(dict.fromkeys(found))
+    """In any letter case. Six of mclust's 14 have plain names, which "all" uses."""
+    known = {name.lower(): [name] for name in COVARIANCE_TYPES} | {"all": _ALL_TYPES}
+    if not set(found := names(text.lower())) <= known.keys():
+        raise ArgumentTypeError(f"choose from {', '.join(COVARIANCE_TYPES)} or all; got {text!r}")
+    return list(dict.fromkeys(kind for name in found for kind in known[name]))
 
 
 def separator(text: str) -> str:

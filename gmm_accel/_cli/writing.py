@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import combinations
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 
 from .._estimators.base import MixtureEstimator
 from .._files import replacing
+from .reading import Rows
 from .reading.cells import is_number
 
 ROWS_AT_ONCE = 50_000
@@ -74,19 +75,21 @@ def _lines(rows: Iterable[Iterable[object]]) -> bytes:
     return text.getvalue().encode()
 
 
-def write_labels(
-    path: Path | None,
-    model: MixtureEstimator,
-    rows: np.ndarray,
-    kept: Mapping[str, np.ndarray] = {},
-) -> None:
-    """Each row's `kept` cells, label, probability under each component, and log-density."""
+def write_labels(path: Path | None, model: MixtureEstimator, rows: Rows) -> None:
+    """Each row's kept cells, its label, its probability under each component, its log-density."""
+    labels = [*range(len(model.weights_)), *[-1] * hasattr(model, "background_weight_")]
 
     def blocks() -> Iterator[list[np.ndarray]]:
-        for start in range(0, len(rows), ROWS_AT_ONCE):
-            block, *cells = (own[start : start + ROWS_AT_ONCE] for own in (rows, *kept.values()))
-            shares = model.predict_proba(block)
-            yield [*cells, shares.argmax(axis=1), *shares.T, model.score_samples(block)]
+        for start in range(0, len(rows.values), ROWS_AT_ONCE):
+            part = slice(start, start + ROWS_AT_ONCE)
+            errors = None if rows.variances is None else rows.variances[part]
+            shares = model.predict_proba(rows.values[part], error_covariance=errors)
+            densities = model.score_samples(rows.values[part], error_covariance=errors)
+            kept = [cells[part] for cells in rows.texts.values()]
+            yield [*kept, np.take(labels, shares.argmax(axis=1)), *shares.T, densities]
 
-    names = ["label", *[f"probability_{k}" for k in range(len(model.weights_))], "log_density"]
-    write_csv(path, [f"kept_{own}" if own in names else own for own in kept] + names, blocks())
+    names = ["label", *[f"probability_{'background' if k < 0 else k}" for k in labels]]
+    names.append("log_density")
+    write_csv(
+        path, [f"kept_{own}" if own in names else own for own in rows.texts] + names, blocks()
+    )

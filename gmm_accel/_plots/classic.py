@@ -27,7 +27,9 @@ def plot_data_colored_by_labels(
     X: Any, labels: Any, centers: Any = None, is_train: bool = True, *, ax: Axes | None = None
 ) -> Axes:
     """The rows in the colours of their labels (N,), with crosses at `centers` (K, D)."""
-    return _draw(X, _label_colours(X, labels, _count(centers)), centers, f"{_title(is_train)} by label", ax)
+    return _draw(
+        X, _label_colours(X, labels, _count(centers)), centers, f"{_title(is_train)} by label", ax
+    )
 
 
 def plot_data_colored_by_responsibilities(

@@ -26,6 +26,7 @@ class Scene:
     parameters: Parameters  # a batch of one, on the host
     names: list[str]
     rows: np.ndarray  # (N, D), and N may be 0
+    shown: np.ndarray  # (N,), their places among the rows that were given
     labels: np.ndarray  # (N,), with -1 for a background
     row_weights: np.ndarray  # (N,), which make up for the thinning
 
@@ -83,7 +84,8 @@ def scene_of(
     parameters, width = mixture.to("numpy")._parameters(HOST), mixture.n_features
     names = list(getattr(model, "feature_names_in_", column_names(X, width)))
     if X is None:
-        return Scene(parameters, names, np.empty((0, width)), np.empty(0, int), np.empty(0))
+        none = np.empty(0, int)
+        return Scene(parameters, names, np.empty((0, width)), none, none, none)
     rows = detached(as_rows(X))
     check_width(rows.shape[1], width, "the mixture")
     if isinstance(model, MixtureEstimator) and hasattr(X, "columns"):
@@ -96,7 +98,7 @@ def scene_of(
     if sample_weight is not None:
         weights = one_for_each_row(sample_weight, rows.shape[:1], "sample_weight")
         row_weights = row_weights * fetched(weights, shown)
-    return Scene(parameters, names, fetched(rows, shown), labels[shown], row_weights)
+    return Scene(parameters, names, fetched(rows, shown), shown, labels[shown], row_weights)
 
 
 def _mixture_of(model: Any) -> Mixture:

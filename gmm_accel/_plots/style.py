@@ -61,7 +61,9 @@ def draw_points(
         points, colours, rare = points[order], colours[order], rare[order]
         size, alpha = np.where(rare, max(size, 14), size), np.where(rare, 1, alpha)
     x, y = points.T
-    ax.scatter(x, y, size * scale, color=colours, alpha=alpha, linewidths=0, rasterized=crowding > 5)
+    ax.scatter(
+        x, y, size * scale, color=colours, alpha=alpha, linewidths=0, rasterized=crowding > 5
+    )
 
 
 def draw_centres(ax: Axes, centres: np.ndarray, scale: float = 1.0) -> None:

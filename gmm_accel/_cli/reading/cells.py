@@ -26,13 +26,17 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
+
+
 def is_text(cell: str) -> bool:
-    return cell.lower() not in _MISSING and not is_number(cell)
+    return not is_missing(cell) and not is_number(cell)
 
 
 def is_numeric(cells: Iterable[str]) -> bool:
     """Whether a column is meant to hold numbers, whatever its worst cells are."""
-    numbers = [is_number(cell) for cell in cells if cell.lower() not in _MISSING]
+    numbers = [is_number(cell) for cell in cells if not is_missing(cell)]
     return any(numbers) and sum(numbers) >= _NUMERIC_SHARE * len(numbers)
 
 
@@ -62,7 +66,7 @@ def _parse(table: Table, column: int, cells: np.ndarray, decimal: str) -> None:
     plain = "\0".join(texts).translate(marks).split("\0")
     table.values[:, column] = values = _numbers(plain)
     gaps = np.flatnonzero(np.isnan(values)).tolist()
-    row = next((row for row in gaps if texts[row].lower() not in _MISSING), None)
+    row = next((row for row in gaps if not is_missing(texts[row])), None)
     if row is None:
         return
     if not is_numeric(texts):

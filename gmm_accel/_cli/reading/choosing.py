@@ -1,7 +1,7 @@
 """Choosing a table's features and the columns to set aside, and checking their cells."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Wanted(NamedTuple):
     fitted_names: Sequence[str] | None = None  # of the model that these rows are for
     fitted_width: int | None = None
     texts: Sequence[str] = ()  # set aside as they are written
-    numbers: Sequence[str] = ()  # set aside as numbers, which like weights are 0 or more
+    errors: Sequence[str] = ()  # a standard error for each feature
 
 
 class Rows(NamedTuple):
@@ -29,7 +29,14 @@ class Rows(NamedTuple):
     names: list[str] | None
     weights: np.ndarray | None
     texts: dict[str, np.ndarray]  # (N,) each, by the file's own names
-    numbers: np.ndarray  # (N, len(wanted.numbers))
+    variances: np.ndarray | None  # (N, D), of the measurement errors
+    labels: np.ndarray | None = None  # (N,), the known components
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """What a fit takes beside the values."""
+        names = "sample_weight", "labels", "error_covariance"
+        return dict(zip(names, (self.weights, self.labels, self.variances), strict=True))
 
 
 def choose(table: Table, wanted: Wanted) -> Rows:
@@ -37,9 +44,12 @@ def choose(table: Table, wanted: Wanted) -> Rows:
         table = table if table.names or table.faults or wanted.columns else _upright(table)
     weights = _weight_column(table, wanted)
     texts = [_find(table, name) for name in wanted.texts]
-    numbers = [_find(table, name) for name in wanted.numbers]
-    features = _features(table, wanted, weights + numbers, texts)
-    for column in features + weights + numbers:
+    errors = [_find(table, name) for name in wanted.errors]
+    features = _features(table, wanted, weights + errors, texts)
+    if errors and len(errors) != len(features):
+        titles = listed([table.title(column) for column in features])
+        raise ValueError(f"--errors must name one column for each of {titles}, in that order.")
+    for column in features + weights + errors:
         if column in table.faults:
             raise ValueError(table.faults[column])
     whole = features == list(range(table.values.shape[1]))  # a memory map then stays on disk
@@ -51,7 +61,7 @@ def choose(table: Table, wanted: Wanted) -> Rows:
         names if names and all(names) else None,
         _not_negative(table, weights)[:, 0] if weights else None,
         {table.name(column): table.texts(column) for column in texts},
-        _not_negative(table, numbers),
+        _not_negative(table, errors) ** 2 if errors else None,
     )
 
 

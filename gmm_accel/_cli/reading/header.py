@@ -77,7 +77,12 @@ class Header:
         firsts = [cells[0] for _, cells in data]
         may_be_one = self.dialect.sep == "," and self.width == 2  # as 1,5 may be
         counts = _counts_up(firsts, 0) or _counts_up(firsts, 1)
-        if self.quoted or (counts and not may_be_one) or self.dialect.header or not is_numeric(firsts):
+        if (
+            self.quoted
+            or (counts and not may_be_one)
+            or self.dialect.header
+            or not is_numeric(firsts)
+        ):
             return True
         if not all(map(str.isdecimal, firsts)):
             return False
