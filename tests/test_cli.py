@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from gmm_accel import GaussianMixture, load
+from gmm_accel import GaussianMixture, StudentMixture, load
 from gmm_accel._cli import demo, main
 from tests.helpers import blobs
 
@@ -50,6 +50,7 @@ def test_fit_reports_and_labels_as_the_library_does(run):
     assert [report[key] for key in ("n_samples", "n_features", "n_components")] == [150, 2, 3]
     assert report["log_likelihood"] == pytest.approx(150 * model.score(X))
     assert report["bic"] == pytest.approx(model.bic(X))
+    np.testing.assert_allclose(report["covariances"], model.covariances_)
     wanted = np.column_stack([model.predict(X), model.predict_proba(X), model.score_samples(X)])
     np.testing.assert_allclose(numbers(Path("labels.csv").read_text()), wanted, atol=1e-9)
 
@@ -58,6 +59,61 @@ def test_a_range_selects_by_bic(run):
     report = json.loads(run("fit data.csv -k 1-4 --covariance-type tied,diag --json"))
     assert (report["n_components"], len(report["selection"])) == (3, 8)
     assert report["bic"] == pytest.approx(min(row["bic"] for row in report["selection"]))
+
+
+def test_all_types_are_mclusts_fourteen_and_names_take_any_case(run):
+    report = json.loads(run("fit data.csv -k 1 --covariance-type all --json"))
+    kinds = [row["covariance_type"] for row in report["selection"]]
+    assert len(set(kinds)) == 14
+    assert {"full", "tied_diag", "VVE", "EVI"} < set(kinds)
+    assert "VEV covariance" in run("fit data.csv -k 1 --covariance-type vev")
+
+
+def test_a_rank_gives_loadings_and_wider_rows_are_drawn_in_projection(run):
+    write("wide.csv", blobs(n=90, d=4)[0], "a,b,c,d")
+    report = json.loads(run("fit wide.csv -k 3 --rank 1 --max-iter 20 --json --plot p.svg"))
+    assert (np.shape(report["loadings"]), report["covariances"]) == ((3, 4, 1), None)
+    assert "Separating direction 1" in Path("p.svg").read_text()
+
+
+def test_student_components_and_a_background_are_fitted_saved_and_described(run):
+    rows = np.vstack([X, [[300, -300], [-300, 300]]])
+    write("far.csv", rows, "a,b")
+    printed = run("fit far.csv -k 3 --student --background --model m --labels l.csv")
+    assert "3 Student components and a background" in printed
+    model = StudentMixture(3, background=True, random_state=0).fit(rows)
+    np.testing.assert_allclose(load("m").dof_, model.dof_)
+    assert "probability_2,probability_background," in (text := Path("l.csv").read_text())
+    assert numbers(text)[:, 0].tolist() == [*model.predict(X), -1, -1]
+    assert run("info m") == load("m").summary() + "\n"
+
+
+@pytest.mark.parametrize(
+    ("names", "components"),
+    [("cba", [2, 1, 0]), (["10", "9", "1.0"], [2, 1, 0]), ("201", [2, 0, 1])],
+)
+def test_known_classes_name_the_components(names, components, run):
+    truth = blobs(n=150, d=2, gap=12)[1]
+    cells = [names[k] if row < 30 else ["", "NA", "-1"][k] for row, k in enumerate(truth)]
+    lines = [f"{cell},{a},{b}" for cell, (a, b) in zip(cells, X, strict=True)]
+    Path("some.csv").write_text("\n".join(["kind,a,b", *lines]))
+    report = json.loads(run("fit some.csv -k 1-4 --known kind --labels l.csv --json"))
+    assert (report["columns"], sorted(report["classes"].values())) == (["a", "b"], [0, 1, 2])
+    assert np.mean(numbers(Path("l.csv").read_text())[:, 0] == np.take(components, truth)) > 0.95
+    assert "has 3 classes" in run("fit some.csv -k 2 --known kind", 1)
+
+
+def test_errors_are_standard_errors_of_the_columns_in_order(run):
+    errors = np.random.default_rng(0).uniform(0.1, 0.6, X.shape) * [1, 0.5]
+    write("noisy.csv", np.column_stack([X, errors]), "a,b,ea,eb")
+    line = "fit noisy.csv -k 3 --errors ea,eb --json --model m --labels l.csv --plot p.png"
+    report = json.loads(run(line))
+    model = GaussianMixture(3, random_state=0).fit(X, error_covariance=errors**2)
+    np.testing.assert_allclose(report["covariances"], model.covariances_)
+    densities = model.score_samples(X, error_covariance=errors**2)
+    assert report["log_likelihood"] == pytest.approx(densities.sum())
+    np.testing.assert_allclose(numbers(run("predict m noisy.csv --errors ea,eb"))[:, -1], densities)
+    assert "one column for each of 'a', 'b', 'eb'" in run("fit noisy.csv -k 3 --errors ea", 1)
 
 
 def test_weights_count_as_repeats(run):
@@ -125,6 +181,9 @@ def test_missing_cells_need_the_flag_which_the_model_remembers(run):
     [
         ("fit data.csv -k 9-1", 2, "1-9"),
         ("fit data.csv -k 2 --encoding base64", 2, "codec"),
+        ("fit data.csv -k 2 --covariance-type low_rank", 1, "--rank"),
+        ("fit data.csv -k 2 --rank 1 --student --model m", 1, "does not work with"),
+        ("info data.csv", 1, "not a saved gmm_accel model"),
         ("fit absent.csv -k 2", 1, "absent.csv"),
         ("fit data.csv -k 200", 1, "n_components = 200"),
         ("fit data.csv -k 2 --labels ./data.csv", 1, "is an input"),

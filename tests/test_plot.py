@@ -4,9 +4,18 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.integrate import trapezoid
+from scipy.spatial.distance import pdist
 
-from gmm_accel import GaussianMixture, GaussianMixtureModel, Mixture, select_model
+from gmm_accel import (
+    GaussianMixture,
+    GaussianMixtureModel,
+    Mixture,
+    Selection,
+    StudentMixture,
+    select_model,
+)
 from tests.helpers import KINDS, blobs, start_for
 
 pytest.importorskip("matplotlib").use("Agg")
@@ -105,6 +114,95 @@ def test_selection_shows_each_type_and_rings_the_best():
     assert ax.collections[0].get_offsets().tolist() == [[result.best.n_components, min(values)]]
 
 
+def test_selection_spans_the_contenders():
+    values = [9000, 530, 500, 510, 540, 4000]
+    table = [
+        {"n_components": k, "covariance_type": "full", "bic": value, "collapsed": False}
+        for k, value in enumerate(values, 1)
+    ]
+    low, high = plot.plot_selection(Selection(None, table, "bic")).get_ylim()
+    assert 480 < low < 500
+    assert 540 < high < 560
+
+
+def test_twenty_components_have_colours_far_apart():
+    ax = plot.plot_data_colored_by_labels(X[:21], np.arange(-1, 20))
+    grey, *_ = colours = colours_by_row(ax, X[:21])
+    assert np.ptp(grey) == 0
+    assert pdist(colours).min() > 0.2
+
+
+def test_a_rare_component_keeps_its_rows_on_top_and_its_ellipses():
+    mixture = Mixture([0.9998, 0.0002], [[0.0, 0.0], [9.0, 9.0]], [1.0, 0.1], "spherical")
+    rows, labels = mixture.sample(200_000, 0)
+    _, (plane, line, classic) = pyplot.subplots(1, 3)
+    plot.plot_mixture(mixture, rows, ax=plane)
+    plot.plot_mixture(mixture, rows, columns=0, ax=line)
+    plot.plot_data_colored_by_labels(rows, labels, ax=classic)
+    rare = np.sort(rows[labels == 1, 0])
+    for ax in plane, line, classic:
+        np.testing.assert_array_equal(
+            np.sort(ax.collections[0].get_offsets()[-len(rare) :, 0]), rare
+        )
+    assert len(plane.collections[0].get_offsets()) < 40_000
+    assert [patch.get_alpha() for patch in plane.patches] == [1] * 4
+    share = sum(bar.get_width() * bar.get_height() for bar in line.patches if bar.get_x() > 6)
+    assert share == pytest.approx(labels.mean(), rel=0.05)
+
+
+def test_pairs_show_the_columns_that_tell_components_apart(xp):
+    means = np.outer([0, 1], [0, 5, 4, 0, 3, 2, 1])
+    mixture = Mixture(*map(xp, (np.full(2, 0.5), 1.0 * means, np.ones(2))), "spherical")
+    rows = mixture.to("numpy").sample(40, 0)[0]
+    panels = plot.plot_pairs(mixture, xp(rows)).axes
+    assert len(panels) == 15
+    assert [ax.get_xlabel() for ax in panels[-5:]] == [f"Column {n}" for n in (2, 3, 5, 6, 7)]
+    assert panels[-5].get_ylabel() == "Column 7"
+    drawn = panels[-5].collections[0].get_offsets()
+    assert sorted(drawn.tolist()) == sorted(rows[:, [1, 6]].tolist())
+
+
+@pytest.mark.parametrize("width", [6, 400])
+def test_the_projection_keeps_the_distances_of_three_components_in_any_units(width):
+    rng = np.random.default_rng(0)
+    means, units = rng.normal(size=(3, width)), 10 ** rng.uniform(-3, 3, width)
+    mixture = Mixture([0.6, 0.399, 0.001], means * units, units**2, "tied_diag")
+    centres = plot.plot_projection(mixture).collections[0].get_offsets()
+    np.testing.assert_allclose(pdist(centres), pdist(means), rtol=1e-4)
+
+
+def test_the_projection_turns_to_shapes_where_the_means_agree():
+    mixture = Mixture([0.5, 0.5], np.zeros((2, 4)), [[1.0, 1, 1, 1], [1, 1, 9, 1]], "diag")
+    narrow, wide = plot.plot_projection(mixture).patches[:2]
+    assert wide.width * wide.height == pytest.approx(3 * narrow.width * narrow.height)
+
+
+MODELS = {
+    "low rank": GaussianMixture(3, covariance_type="low_rank", rank=1),
+    "mclust": GaussianMixture(3, covariance_type="VEV"),
+    "Student": StudentMixture(3, dof=3.0),
+    "background": GaussianMixture(3, background=True),
+}
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_each_family_is_drawn_as_it_scores_and_samples(model):
+    rows = np.vstack([X, np.full(X.shape[1], 40.0)])
+    model.set_params(n_init=1, max_iter=20, random_state=0).fit(rows)
+    _, (line, plane) = pyplot.subplots(1, 2)
+    grid, density = plot.plot_mixture(model, rows, columns=1, ax=line).lines[0].get_data()
+    wanted = np.exp(model.mixture_.marginal([1]).log_prob(grid[:, None]))
+    np.testing.assert_allclose(density, wanted, rtol=1e-4, atol=1e-12)
+    colours = colours_by_row(plot.plot_mixture(model, rows, ax=plane), rows)
+    np.testing.assert_array_equal(np.ptp(colours, axis=1) == 0, model.predict(rows) == -1)
+    drawn, labels = model.sample(30_000)
+    heaviest = model.weights_.argmax()
+    to_circle = plane.patches[3 + heaviest].get_patch_transform().inverted()
+    inside = np.hypot(*to_circle.transform(drawn[labels == heaviest, :2]).T) < 1
+    assert inside.mean() == pytest.approx(stats.chi2.cdf(4, 2), abs=0.015)
+    assert len(plot.plot_projection(model, rows, ax=pyplot.subplots()[1]).patches) == 6
+
+
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
@@ -112,6 +210,9 @@ def test_selection_shows_each_type_and_rings_the_best():
         (lambda: plot.plot_data_colored_by_labels(X, LABELS[1:]), "labels must have shape"),
         (lambda: plot.plot_data_overview(X, LABELS, np.eye(3)[LABELS]), "Transpose"),
         (lambda: plot.plot_mixture(Mixture(*start_for(X, 2)), columns="age"), "no column 'age'"),
+        (lambda: plot.plot_mixture(Mixture(*start_for(X, 2)), columns=[0, 9]), "no column 9"),
+        (lambda: plot.plot_pairs(Mixture(*start_for(X, 2)), columns=[1]), "2 to 13"),
+        (lambda: plot.plot_projection(Mixture(*start_for(X[:, :1], 2))), "one column"),
         (lambda: plot.plot_convergence(GaussianMixture()), "Call fit"),
     ],
 )

@@ -62,7 +62,7 @@ def parser() -> ArgumentParser:
         "model.safetensors -n 1000 --seed 1 -o rows.csv",
     ))  # fmt: skip
     _info_flags(command(
-        info, "Describe a saved model, or list the backends, devices and engines that can run here.",
+        info, "Describe a saved model, or list the backends, devices and engines here.",
         "", "model.safetensors",
     ))  # fmt: skip
     _demo_flags(command(demo, "Fit the colours of a photograph, and draw it.", "", "--device cuda"))

@@ -11,7 +11,8 @@ from .._engines.selection import ENGINES, obstacle
 
 _OPTIONAL = {
     "matplotlib": ("plots", "plot"),
-    "duckdb": ("CSV, TSV and Parquet files", "cli"),
+    "duckdb": ("Parquet files", "cli"),
+    "openpyxl": ("Excel files", "cli"),
     "h5py": ("MATLAB 7.3 files", "cli"),
 }
 

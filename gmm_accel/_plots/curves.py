@@ -23,9 +23,8 @@ def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
         values, name = model.likelihoods, "Log-likelihood"
     else:
         values = getattr(model, "lower_bounds_", [])
-        name = (
-            "Lower bound" if isinstance(model, BayesianGaussianMixture) else "Mean log-likelihood"
-        )
+        name = "Mean log-posterior" if getattr(model, "prior", None) else "Mean log-likelihood"
+        name = "Lower bound" if isinstance(model, BayesianGaussianMixture) else name
     if not len(values):
         raise ValueError(f"This {type(model).__name__} has no iterations to show. Call fit first.")
     ax, marker = style.axes(ax), "o" if len(values) <= 60 else ""
@@ -59,13 +58,13 @@ def plot_selection(
     best = min(sound, key=lambda row: row[criterion])
     ax.scatter(best["n_components"], best[criterion], 220, facecolors="none", edgecolors="black")
     _scale_to_contenders(ax, sound, criterion)
-    ax.legend(title="Covariance", fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    ax.legend(title="Covariance", fontsize="small", ncols=1 + len(kinds) // 8)
     _finish(ax, "Components", f"{criterion.upper()} (lower is better)")
     return ax
 
 
 def _scale_to_contenders(ax: Axes, rows: list[dict[str, Any]], criterion: str) -> None:
-    """One component is often worse by thousands, which would flatten the differences that matter."""
+    """One component is often worse by thousands, which would flatten the rest."""
     values = np.sort([row[criterion] for row in rows])
     contenders = values[: max(_FEWEST_CONTENDERS, len(values) // 3)]
     span = max(contenders[-1] - values[0], _DECISIVE)

@@ -1,7 +1,7 @@
 """Every pair of columns in one figure."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ def plot_pairs(
     for place, column in enumerate(chosen):
         draw_density(panels[place, place], scene.of_columns([column]))
         panels[place, place].set_yticks([])
-    for low, left in zip(*np.tril_indices(size), strict=True):
+    for left, low in combinations_with_replacement(range(size), 2):
         names = scene.names[chosen[left]], scene.names[chosen[low]] if low else "Density"
         style.label_axes(panels[low, left], names)
         panels[low, left].label_outer()
@@ -82,5 +82,5 @@ def _legend(figure: Figure, scene: Scene) -> None:
     if len(texts) <= _MOST_IN_LEGEND:
         colours = style.with_background(len(scene.weights))[: len(texts)]
         marks = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours]
-        layout = {"loc": "upper right", "ncols": 1 + (len(texts) > 10), "frameon": False}
-        figure.legend(marks, texts, title="Component (weight)", **layout)
+        title, n_columns = "Component (weight)", 1 + (len(texts) > 10)
+        figure.legend(marks, texts, loc="upper right", title=title, ncols=n_columns, frameon=False)

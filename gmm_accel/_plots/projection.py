@@ -1,5 +1,6 @@
 """The plane in which a mixture's components are best told apart."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def plot_projection(
     Parameters
     ----------
     model, X, error_covariance, ax
-        As for `plot_mixture`. A row with a missing value is not drawn.
+        As for `plot_mixture`. A missing value is drawn at its component's mean.
 
     Returns
     -------
@@ -42,15 +43,18 @@ def plot_projection(
 def projected(scene: Scene) -> Scene:
     """Discriminant analysis with the pair weights of Loog, Duin and Haeb-Umbach (2001).
 
-    Fisher's own criterion spends both axes on groups that are far apart anyway. These weights favour
+    Fisher's criterion spends both axes on groups that are far apart anyway. These weights favour
     pairs that could be confused, and count a rare component like any other.
     """
+    centre = np.average(scene.means, axis=0, weights=scene.weights)
+    rows = np.where(np.isnan(scene.rows), scene.means[scene.labels], scene.rows) - centre
+    centred = scene.parameters.replace(means=scene.parameters.means - centre)
+    scene = replace(scene, parameters=centred, rows=rows)
     basis = _basis(scene)
-    own = scene.along(basis, [""] * basis.shape[1])
+    own = replace(scene, rows=rows[:0]).along(basis, [""] * basis.shape[1])
     variances, axes = np.linalg.eigh(np.average(own.matrices, axis=0, weights=own.weights))
     whitening = axes / np.sqrt(variances.clip(1e-12 * variances[-1]))
     means, matrices = own.means @ whitening, whitening.T @ own.matrices @ whitening
-    means = means - own.weights @ means
     distances = cdist(means, means).clip(1e-6)
     pairs = erf(distances / np.sqrt(8)) / distances**2 * (distances > 1e-6)
     between = means.T @ (np.diag(pairs.sum(axis=1)) - pairs) @ means
@@ -63,7 +67,7 @@ def projected(scene: Scene) -> Scene:
 
 
 def _basis(scene: Scene) -> np.ndarray:
-    """Directions (D, M) to search: all, or for wide rows those of the means and of a few columns."""
+    """Directions (D, M) to search: all, or for wide rows those of the means and two columns."""
     deviations = np.sqrt(np.sum(scene.weights[:, None] * scene.parameters.variances[0], axis=0))
     if len(deviations) <= _MOST_SEARCHED:
         return np.diag(1 / deviations)

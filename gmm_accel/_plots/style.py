@@ -71,7 +71,11 @@ def draw_centres(ax: Axes, centres: np.ndarray, scale: float = 1.0) -> None:
     x, y = centres.T
     few = len(centres) <= _MOST_NUMBERED
     ax.scatter(x, y, (26 if few else 12) * scale, color="black", marker="+", zorder=3)
-    text = {"textcoords": "offset points", "path_effects": HALO, "size": 5 + 5 * scale}
+    text: dict[str, Any] = {
+        "textcoords": "offset points",
+        "path_effects": HALO,
+        "size": 5 + 5 * scale,
+    }
     for number, centre in enumerate(centres if few else ()):
         ax.annotate(str(number), centre, (5 * scale, 5 * scale), **text)
 
