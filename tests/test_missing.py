@@ -70,6 +70,23 @@ def test_an_iteration_scores_and_imputation_equal_the_textbook(where, kind, dtyp
     assert np.array_equal(imputed[~np.isnan(X)], X[~np.isnan(X)])
 
 
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize("n_sets", [1, 2])
+def test_a_step_from_far_away_equals_the_textbook(where, kind, n_sets):
+    """The moments are taken again around the new means, in columns with gaps and without."""
+    whole, labels = blobs(n=60, k=2, gap=1e3)
+    weights, means, covariances = reference.m_step(whole, np.eye(2)[labels], kind)
+    start, sets = (weights, means + 60, covariances), [punctured(whole, 0.1, s) for s in (0, 1)]
+    rows = np.array(sets[:n_sets], "float32")
+    rows[..., 0] = whole[:, 0]
+    settings = plain_em(start, kind, 1, missing="marginalize", engine=where.engine).get_params()
+    batch = ga.fit_batch(where(rows), **settings).mixture
+    for b in range(n_sets):
+        wanted = textbook(rows[b].astype(float), np.ones(60), start, kind)[0]
+        assert error(batch[b].means, wanted[1]) < 1e-6
+        assert error(batch[b].covariances, wanted[2]) < 1e-4
+
+
 def test_air_quality_equals_lavaan(where, expected, table):
     X, wanted = table("airquality"), expected["missing"]
     model = ga.GaussianMixture(

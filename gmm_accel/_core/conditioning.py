@@ -23,15 +23,21 @@ class Regression(Record):
         """Each component's expectation (B, K, D, rows), given rows' differences from the means."""
         return means[..., None] + form_of(self.gains, means).apply(self.gains, offsets)
 
-    def lift(self, seen: Statistics) -> Statistics:
-        """The expected statistics of the rows themselves, from those of what is seen of them."""
+    def lift(self, seen: Statistics, shift: Array = None) -> Statistics:
+        """The expected statistics of the rows themselves, from those of what is seen of them.
+
+        Both lie around the means, or around centres that are `shift` (B, K, D) further on.
+        """
         xp, form, gains = namespace(seen.first), seen.form, self.gains
         counts = xp.sum(seen.counts, axis=1, keepdims=True) if seen.is_pooled else seen.counts
         second = form.multiply(form.multiply(gains, seen.second), form.transpose(gains))
-        return seen.replace(
+        lifted = seen.replace(
             first=form.apply(gains, seen.first[..., None])[..., 0],
             second=second + form.broadcast(counts) * self.residuals,
         )
+        if shift is None:
+            return lifted
+        return lifted.moved(shift - form.apply(gains, shift[..., None])[..., 0])
 
 
 def regress(means: Array, covariances: Array, observed: Array) -> Regression:

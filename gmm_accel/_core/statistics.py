@@ -28,6 +28,10 @@ class Request:
     noisy: bool = False  # each row comes with its own measurement error
     precision: Precision | None = None  # None lets the engine choose, which may wait for a device
 
+    def shift_from(self, means: Array) -> Array:
+        """How far the centres lie from the means, or None if they are the means."""
+        return None if self.centres is None else widened(self.centres) - widened(means)
+
 
 class Tails(Record):
     """A Student weighs a row by u = (ν + D) / (ν + δ). These are sums, or means, without that."""

@@ -48,8 +48,7 @@ class _Pass:
     place: Place
 
     def accumulate(self, block: Block) -> Statistics:
-        components, request, place = self.components, self.request, self.place
-        dtype = dtype_of(components.means)
+        place, dtype = self.place, dtype_of(self.components.means)
         holes = place.xp.isnan(cast(block.rows, dtype))
         if not place.xp.any(holes):
             return self._complete.accumulate(block)
@@ -62,10 +61,7 @@ class _Pass:
         weights = weights if block.weights is None else weights * place.put(block.weights, dtype)
         total = self._complete.accumulate(block.replace(weights=weights))
         for patterns in group(holes, self._matrix_size, complete=False):
-            part = self._lifted(patterns.gather(block, dtype), patterns)
-            if request.centres is not None:
-                part = part.moved(widened(request.centres) - widened(components.means))
-            total = records.add(total, part)
+            total = records.add(total, self._lifted(patterns.gather(block, dtype), patterns))
         return total
 
     def score(self, block: Block, wanted: Wanted) -> Array:
@@ -126,7 +122,8 @@ class _Pass:
         marginals, regression = records.apply(
             lambda field: xp.reshape(field, (-1, *field.shape[2:])), (marginals, regression)
         )
-        request = replace(self.request, centres=None, precision="centred")
+        centres = _for_each(patterns, self.request.centres)
+        request = replace(self.request, centres=centres, precision="centred")
         rounded = marginals.rounded(dtype_of(self.components.means))
         return self.engine.prepare(rounded, request, self.place), regression
 
@@ -136,7 +133,8 @@ class _Pass:
         marginal, regression = self._marginal(patterns)
         if batch > 1:
             runs = records.take(runs, np.repeat(np.arange(runs.rows.shape[0]), batch))
-        lifted = regression.lift(marginal.accumulate(runs))
+        shift = _for_each(patterns, self.request.shift_from(self.components.means))
+        lifted = regression.lift(marginal.accumulate(runs), shift)
         return lifted.map(
             lambda field: xp.sum(xp.reshape(field, (-1, batch, *field.shape[1:])), axis=0)
         )
@@ -155,6 +153,12 @@ class _Pass:
             filled += patterns.real.size
         in_order = records.take(records.concatenate(parts), slots)
         return records.apply(lambda field: field[None, ...], in_order)
+
+
+def _for_each(patterns: Patterns, values: Array) -> Array:
+    """Values (B, ...) repeated for each pattern: (P·B, ...)."""
+    count = len(patterns.observed)
+    return records.apply(lambda own: namespace(own).concat([own] * count), values)
 
 
 def _expectations(rows: Array, shares: Array, means: Array, regression: Regression) -> Array:

@@ -52,15 +52,13 @@ class _Pass:
         self.regression = regress_on_noisy(wide.means, form.covariances(wide.factors), error)
         change = form.log_determinant(self.regression.factors) - form.log_determinant(wide.factors)
         seen = wide.replace(factors=self.regression.factors, constants=wide.constants + change)
-        request = replace(request, centres=None, precision=None)
+        request = replace(request, precision=None)
         self.inner = errors.engine.prepare(seen.rounded(dtype_of(components.means)), request, place)
 
     def accumulate(self, block: Block) -> Statistics:
         sums = self.inner.accumulate(block)
         if self.errors.common is not None:
-            sums = self.regression.lift(sums)
-            if self.request.centres is not None:
-                sums = sums.moved(widened(self.request.centres) - widened(self.components.means))
+            sums = self.regression.lift(sums, self.request.shift_from(self.components.means))
         if self.asked_form is DIAGONAL:
             return sums.replace(second=sums.form.diagonal(sums.second))
         return sums
