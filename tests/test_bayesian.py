@@ -87,3 +87,17 @@ def test_weights_count_as_repeats_and_batches_equal_the_array(kind):
 def test_a_bad_prior_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         ga.BayesianGaussianMixture(**{name: value}).fit(blobs()[0])
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize(
+    ("dtype", "value"), [("float64", 0.0), ("float64", 1.7e9), ("float32", 0.1)]
+)
+def test_a_constant_column_leaves_the_groups_alone(kind, dtype, value):
+    rows, labels = blobs(n=300, d=2, k=2, gap=12, seed=3)
+    rows = np.column_stack([rows, np.full(300, value)]).astype(dtype)
+    for seed in range(3):
+        model = ga.BayesianGaussianMixture(8, covariance_type=kind, random_state=seed).fit(rows)
+        found = model.predict(rows)
+        assert np.isfinite([model.lower_bound_, model.score(rows)]).all()
+        assert set(found[labels == 0]).isdisjoint(found[labels == 1])

@@ -74,6 +74,14 @@ def test_float32_features_with_more_columns_than_rows_per_component(fit, n, d):
     assert np.isfinite(model.score(X))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_constant_column_leaves_a_tied_covariance_alone(fit, dtype):
+    X, _ = pair()
+    padded = np.column_stack([X, np.full(len(X), 0.1)]).astype(dtype)
+    wanted = spreads(fit(X, kind="tied", n_init=1))
+    assert error(spreads(fit(padded, kind="tied", n_init=3))[:2, :2], wanted) < 1e-3
+
+
 @pytest.mark.filterwarnings("error")
 def test_repeated_and_constant_columns_leave_the_others_alone(fit):
     X, _ = pair()

@@ -173,6 +173,8 @@ class Starter:
             means=seeds, factors=factors, constants=xp.zeros_like(seeds[..., 0])
         )
         request = Request(hard=True, pooled=family.request().pooled)
+        if request.pooled and not xp.all(family.form.diagonal(factors) > 0):
+            request = replace(request, precision="centred")  # a constant column cannot be whitened
         estimates, _ = data.estimates(components.rounded(data.source.layout.dtype), request)
         if estimates.is_pooled:
             return estimates
