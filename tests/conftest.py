@@ -20,8 +20,8 @@ REQUIRED = set(filter(None, os.environ.get("GMM_ACCEL_REQUIRE", "").split(",")))
 BACKENDS = {
     "numpy": ("numpy", "cpu", ["portable", "numba"]),
     "torch": ("torch", "cpu", ["portable", "numba"]),
-    "strict": ("array_api_strict", "CPU_DEVICE", ["portable"]),
-    "strict-device1": ("array_api_strict", "device1", ["portable"]),
+    # Not the default device, so that an array which is made without naming one fails the test.
+    "strict": ("array_api_strict", "device1", ["portable"]),
     "cupy": ("cupy", "cuda", ["portable", "triton"]),
     "torch-cuda": ("torch", "cuda", ["portable", "triton"]),
 }

@@ -72,6 +72,13 @@ def test_halves_compute_in_float32():
     assert_same_fit(half, single, 0)
 
 
+def test_the_default_strict_device_works_as_the_other_does():
+    strict, X = pytest.importorskip("array_api_strict"), blobs(n=90, gap=9)[0]
+    model = ga.GaussianMixture(3, n_init=2, random_state=0).fit(strict.asarray(X))
+    assert model.predict(strict.asarray(X)).device == strict.Device("CPU_DEVICE")
+    assert_same_fit(model, ga.GaussianMixture(3, n_init=2, random_state=0).fit(X), 1e-7)
+
+
 def test_a_device_without_float64_works_in_float32():
     strict = pytest.importorskip("array_api_strict")
     X, labels = blobs(gap=12)
