@@ -10,12 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
+import numba
 import numpy as np
 import pytest
 from llvmlite import binding
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gmm_accel as ga
+from gmm_accel._engines.numba.compiling import compiled
 from gmm_accel._engines.threads import thread_count
 from tests.helpers import blobs, plain_em, start_for
 
@@ -73,6 +75,20 @@ def test_it_compiles_where_no_folder_is_writable(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | homes, text=True
     )
     assert output.strip() == f"{copy / '__init__.py'} [[2.]]"
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[: len(old) // 2], reversed])
+def test_a_damaged_compile_cache_is_rebuilt(suffix, damage, tmp_path, monkeypatch):
+    def double(x):
+        return 2 * x
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    compiled(double, numba.int64)
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    path.write_bytes(bytes(damage(path.read_bytes())))
+    assert compiled(double, numba.int64)(4) == 8
+    assert compiled(double, numba.int64).stats.cache_hits
 
 
 @pytest.mark.skipif(not binding.get_host_cpu_features().get("avx2"), reason="needs AVX2")

@@ -1,5 +1,6 @@
 """Saved models come back whole, on any backend, and bad files are refused with the reason."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors import safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from sklearn.exceptions import NotFittedError
 
 from gmm_accel import BayesianGaussianMixture, GaussianMixture, load
@@ -108,12 +109,51 @@ def test_assigned_parameters_column_names_and_infinity_return(path):
     np.testing.assert_array_equal(loaded.score_samples(X), scores)
 
 
-def test_version_1_files_still_load():
-    stored = json.loads((DATA / "version_1.json").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_files_of_every_format_version_load(version):
+    stored = json.loads((DATA / f"version_{version}.json").read_text())
     for name, scores in stored["log_densities"].items():
         model = load(DATA / name)
         assert vars(model).pop("feature_names_in_").tolist() == ["x", "y"]
         np.testing.assert_allclose(model.score_samples(stored["rows"]), scores, rtol=1e-9)
+
+
+def flipped(name, stride):
+    """The file's bytes, each time with another bit changed."""
+    whole = (DATA / name).read_bytes()
+    for place in range(0, len(whole), stride):
+        yield whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :]
+
+
+def test_no_flipped_bit_loads(path):
+    for spoiled in flipped("version_2_student.safetensors", 3):
+        path.write_bytes(spoiled)
+        with pytest.raises(ValueError, match=path.name):
+            load(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_flipped_bit_in_a_file_without_a_checksum_raises_nothing_but_value_errors(path):
+    refused = []
+    for spoiled in flipped("version_1_bayesian.safetensors", 5):
+        path.write_bytes(spoiled)
+        try:
+            load(path)
+        except ValueError as refusal:
+            refused.append(path.name in str(refusal))
+    assert len(refused) > 300
+    assert all(refused)
+
+
+def test_the_checksum_is_the_documented_one(path):
+    quick().fit(X).save(path)
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    stated, tensors = metadata.pop("checksum"), load_file(path)
+    outsides = {name: [str(array.dtype), list(array.shape)] for name, array in tensors.items()}
+    text = json.dumps([metadata, outsides], sort_keys=True).encode()
+    contents = b"".join(tensors[name].tobytes() for name in sorted(tensors))
+    assert hashlib.sha256(text + contents).hexdigest() == stated
 
 
 def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):

@@ -72,12 +72,25 @@ def read(model: Any, family: Family) -> Reading:
     return reading
 
 
+def outdated(model: Any) -> list[str]:
+    """The attributes that hold the covariances as they were before an edit to another."""
+    arrays, last = _arrays(model), _readings.get(model) or Reading({})
+    edited = _edited(arrays, last.copies).intersection(SPREADS)
+    return [name for name in SPREADS if name not in edited] if edited else []
+
+
 def _parameters(
     family: Family, arrays: dict[str, Array], spreads: list[str], place: Place, dtype: str
 ) -> Parameters:
     def batch(name: str) -> Array:
         return _copy(place.put(arrays[name], dtype)[None, ...])
 
+    low_rank = "loadings_" in family.extra_shapes(1, 1)
+    for name in spreads:
+        if name != family.spread_name and (low_rank or name not in (_FACTORS, _PRECISIONS)):
+            raise ValueError(
+                f"This model derives {name}. Delete that, and edit {family.spread_name}."
+            )
     names = "weights_", "means_", spreads[0]
     check_shapes(family.kind, [arrays[name] for name in names], names, ndim=(2,))
     weights, means, extras = batch("weights_"), batch("means_"), {}
@@ -108,8 +121,6 @@ def _spread(family: Family, name: str, given: Array, means: Array) -> tuple[Arra
     form, stored = family.form, widened(family.kind.expand(given, means.shape[-1]))
     if name == family.spread_name:
         return stored, checked_factors(form, stored, name)
-    if name not in (_FACTORS, _PRECISIONS) or "loadings_" in family.extra_shapes(1, 1):
-        raise ValueError(f"This model derives {name}. Delete that, and edit {family.spread_name}.")
     if name == _FACTORS:
         return None, upper_factors(form, stored, name)
     return None, form.factorise(form.precisions(checked_factors(form, stored, name)))[0]

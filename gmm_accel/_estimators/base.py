@@ -196,9 +196,13 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         return own >= {"weights_", "means_"} and not own.isdisjoint(attributes.SPREADS)
 
     def __getstate__(self) -> dict[str, Any]:
-        with suppress(ValueError, TypeError):  # an unfitted or half-edited model is kept as it is
+        """Without what an edit has outdated, so that the copy cannot fall back on that."""
+        outdated = []
+        with suppress(ValueError, TypeError):  # a half-edited model is refused when it is used
+            outdated = attributes.outdated(self)
             self._read()
-        return dict(super().__getstate__())
+            outdated = []
+        return {name: v for name, v in super().__getstate__().items() if name not in outdated}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Settings that are newer than a pickle take their defaults."""

@@ -22,6 +22,7 @@ from .._fitting.searching.search import Plan, Search
 from .._fitting.searching.shrinking import best_shrinkage
 from .._sources import as_source
 from .._sources.base import Source
+from .._sources.door import column_names
 from . import combinations, diagnosis
 from .base import MixtureEstimator
 from .criteria import check_counts, criterion
@@ -245,6 +246,12 @@ class LikelihoodEstimator(MixtureEstimator):
             raise ValueError(
                 "The validation rows need their errors too. Give them as "
                 "batches([(rows, errors)], rows=..., error_covariance=...)."
+            )
+        names, fitted = column_names(validation.first_table), column_names(source.first_table)
+        if names and fitted and names != fitted:
+            raise ValueError(
+                f"The validation rows have the columns {names}, but X has {fitted}. "
+                "Give both the same ones, in the same order."
             )
         validation.common_error = source.common_error
         return validation

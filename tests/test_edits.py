@@ -1,0 +1,166 @@
+"""An edit to a model's attributes is followed or refused, and a copy is the same model."""
+
+import pickle
+from copy import copy, deepcopy
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+from scipy.stats import multivariate_t
+
+import gmm_accel as ga
+from gmm_accel import reference
+from tests.helpers import KINDS, blobs, error, host, plain_em, start_for
+
+X = blobs(n=120)[0]
+CLONES = {"copy": copy, "deepcopy": deepcopy, "pickle": lambda x: pickle.loads(pickle.dumps(x))}
+
+
+def fitted(kind="full", rows=X, **settings):
+    return plain_em(start_for(X, 3, kind), kind, **settings).fit(rows)
+
+
+def parts(model):
+    return [host(part).copy() for part in (model.weights_, model.means_, model.covariances_)]
+
+
+def assert_scores_as(model, weights, means, covariances):
+    wanted = reference.e_step(X, weights, means, covariances, model.covariance_type)[1]
+    assert error(model.score_samples(X), wanted) < 1e-9
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("name", "factor"), [("covariances_", 4), ("precisions_", 0.25), ("precisions_cholesky_", 0.5)]
+)
+def test_the_model_and_its_other_attributes_follow_the_edited_spread(xp, kind, name, factor):
+    model = fitted(kind, xp(X))
+    (weights, means, covariances), factors = parts(model), host(model.precisions_cholesky_).copy()
+    getattr(model, name)[...] *= factor
+    assert_scores_as(model, weights, means, 4 * covariances)
+    assert error(model.covariances_, 4 * covariances) < 1e-9
+    assert error(model.precisions_cholesky_, factors / 2) < 1e-9
+    assert xp.owns(model.precisions_)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_unfitted_estimator_follows_assigned_covariances_again_and_again(kind):
+    model, (weights, means, covariances) = ga.GaussianMixture(3), start_for(X, 3, kind)
+    model.covariance_type, model.weights_, model.means_ = kind, weights, means
+    for scale in (1, 9):
+        model.covariances_ = np.multiply(scale, covariances).tolist()
+        assert_scores_as(model, weights, means, scale * covariances)
+
+
+@pytest.mark.parametrize("how", [*CLONES, "save"])
+def test_an_edit_that_was_never_used_survives_a_copy(how, tmp_path):
+    model = fitted()
+    weights, means, covariances = parts(model)
+    model.covariances_[1] = covariances[1] = np.diag([1.0, 2, 3])
+    if how == "save":
+        model.save(tmp_path / "model")
+    twin = ga.load(tmp_path / "model") if how == "save" else CLONES[how](model)
+    assert_scores_as(twin, weights, means, covariances)
+    twin.covariances_ = 2 * covariances
+    assert_scores_as(twin, weights, means, 2 * covariances)
+
+
+def test_a_warm_start_begins_from_the_edit():
+    model = fitted(passes=1, warm_start=True)
+    model.covariances_ *= 5
+    wanted = reference.fit(X, *parts(model), max_iter=1)
+    assert error(model.fit(X).covariances_, wanted.covariances) < 1e-9
+
+
+def test_edited_weights_are_scaled_to_a_density():
+    model = fitted()
+    model.weights_ = [1, 0, 3]
+    assert error(model.mixture_.weights, [0.25, 0, 0.75]) < 1e-12
+
+
+def test_assigned_spreads_that_disagree_are_named():
+    model = fitted()
+    weights, means, covariances = parts(model)
+    model.covariances_, model.precisions_cholesky_ = 9 * covariances, model.precisions_cholesky_ / 2
+    with pytest.warns(UserWarning, match="disagree. precisions_cholesky_ is followed"):
+        assert_scores_as(model, weights, means, 4 * covariances)
+
+
+@pytest.mark.parametrize("how", [None, *CLONES])
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("covariances_", np.negative),
+        ("covariances_", lambda old: old[:2]),
+        ("covariances_", lambda old: old * np.nan),
+        ("precisions_", np.zeros_like),
+        ("weights_", lambda old: old - 0.5),
+        ("means_", lambda old: old + np.inf),
+    ],
+)
+def test_an_impossible_edit_is_refused_until_it_is_undone(name, spoil, how):
+    model = fitted()
+    before, old = parts(model), getattr(model, name)
+    setattr(model, name, spoil(old))
+    model = CLONES[how](model) if how else model
+    for _ in range(2):
+        with pytest.raises(ValueError, match=name):
+            model.predict(X)
+    setattr(model, name, old)
+    assert_scores_as(model, *before)
+
+
+def test_a_student_model_follows_its_scales_and_degrees_of_freedom():
+    model = ga.StudentMixture(2, n_init=1, max_iter=3, random_state=0).fit(X)
+    model.scales_ *= 2
+    model.dof_ = [3, 7]
+    each = [
+        multivariate_t(*one).logpdf(X)
+        for one in zip(model.means_, model.scales_, (3, 7), strict=True)
+    ]
+    wanted = logsumexp(each, axis=0, b=model.weights_[:, None])
+    assert error(model.score_samples(X), wanted) < 1e-9
+
+
+def test_a_low_rank_model_follows_its_loadings_and_refuses_covariances():
+    settings = {"covariance_type": "low_rank", "rank": 1, "n_init": 1, "max_iter": 3}
+    model = ga.GaussianMixture(2, random_state=0, **settings).fit(X)
+    model.loadings_[...] = 0
+    wanted = reference.e_step(X, model.weights_, model.means_, model.residual_variances_, "diag")
+    assert error(model.score_samples(X), wanted[1]) < 1e-9
+    with pytest.raises(ValueError, match="read-only"):
+        model.covariances_[0] *= 2
+    model.covariances_ = 2 * model.covariances_
+    with pytest.raises(ValueError, match=r"derives covariances_.*residual_variances_"):
+        model.predict(X)
+
+
+def test_a_bayesian_model_follows_edited_weights_and_covariances():
+    model = ga.BayesianGaussianMixture(3, max_iter=5, random_state=0).fit(X)
+    model.weights_ = np.array([0, 1.0, 0])
+    assert set(model.predict(X)) == {1}
+    spread = model.sample(500, 0)[0].std(axis=0)
+    model.covariances_ *= 100
+    assert error(model.sample(500, 0)[0].std(axis=0), 10 * spread) < 1e-9
+
+
+def test_a_mixture_that_was_handed_out_is_apart_from_the_model():
+    model = fitted()
+    mixture, before = model.mixture_, parts(model)
+    model.means_ += 1
+    assert error(mixture.log_prob(X), reference.e_step(X, *before)[1]) < 1e-9
+
+
+@pytest.mark.parametrize("how", CLONES)
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+def test_a_copied_mixture_is_the_same_in_every_use(kind, how):
+    torch = pytest.importorskip("torch")
+    from gmm_accel.torch import GaussianMixtureLayer
+
+    start = start_for(X, 3, kind)
+    twin, wanted = CLONES[how](ga.Mixture(*start, kind)), reference.e_step(X, *start, kind)[1]
+    layer = CLONES[how](GaussianMixtureLayer.from_mixture(twin))
+    assert error(layer(torch.tensor(X)), wanted) < 1e-9
+    assert error(layer.distribution().log_prob(torch.tensor(X)), wanted) < 1e-9
+    stepped = reference.fit(X, *start, kind, max_iter=1)
+    assert error(ga.em_step(X, twin)[0].covariances, stepped.covariances) < 1e-9
