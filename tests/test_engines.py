@@ -156,3 +156,28 @@ def test_rows_that_span_many_chunks(where, d, kind, monkeypatch):
         monkeypatch.setattr("gmm_accel._engines.triton.sweep._SCRATCH_BYTES", 2**15)
     X, _ = blobs(n=1700 if where.engine == "triton" else 70_001, d=d)
     check(where, [X], [start_for(X, 4, kind)], kind, "float32")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("kind", "d"), [("full", 2), ("full", 13), ("diag", 1), ("diag", 37)])
+def test_a_sparse_pass_meets_only_the_candidates(where, kind, d, dtype):
+    rng, (X, _) = np.random.default_rng(0), blobs(n=300 if where.engine == "triton" else 2500, d=d)
+    start, weights = start_for(X, 7, kind), rng.integers(0, 4, len(X)) / 2
+    candidates = rng.permuted(np.tile(np.arange(6, dtype="int32"), (len(X), 1)), axis=1)[:, :4]
+    candidates[np.arange(4) > rng.integers(4, size=(len(X), 1))] = -1
+    rows, components = where(X[None].astype(dtype)), components_of([start], kind, dtype)
+    block = Block(rows=rows, weights=where(weights[None]), candidates=where(candidates[None]))
+    engine, request = choose_engine(where.engine, Place.of(rows), 0), Request(sparse=True)
+    with Place.of(rows).active():
+        sums = engine.prepare(components, request, Place.of(rows)).accumulate(block)
+
+    shares, log_density = reference.e_step(X, *start, kind)
+    shares *= (candidates[..., None] == np.arange(7)).any(axis=1)
+    log_density += np.log(shares.sum(axis=1))
+    shares, offsets = shares.T * weights / shares.sum(axis=1), X - start[1][:, None, :]
+    second = (offsets * shares[..., None]).mT @ offsets
+    second = second if kind == "full" else np.diagonal(second, axis1=1, axis2=2)
+    assert error(sums.counts[0], shares.sum(axis=1)) < TOLERANCE[dtype]
+    assert error(sums.first[0], np.einsum("kn,kni->ki", shares, offsets)) < 10 * TOLERANCE[dtype]
+    assert error(sums.second[0], second) < TOLERANCE[dtype]
+    assert error(sums.log_likelihood[0], weights @ log_density) < TOLERANCE[dtype]

@@ -4,6 +4,7 @@ from .._arrays.place import Array
 from .._arrays.records import Record
 
 UNKNOWN = -1  # the label of a row whose component is not known
+NO_CANDIDATE = -1  # fills a row's last places, where it has fewer candidates than another
 
 
 class Block(Record):
@@ -11,6 +12,7 @@ class Block(Record):
     weights: Array = None  # (G, N)
     labels: Array = None  # (G, N): each row's known component
     errors: Array = None  # (G, N, D[, D]): the covariance of each row's measurement error
+    candidates: Array = None  # (1, N, C) int32: in a sparse pass, a row's only components
 
     @property
     def n_rows(self) -> int:

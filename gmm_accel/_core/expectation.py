@@ -57,6 +57,13 @@ def completed(scores: Array, background: Array, labels: Array) -> Array:
     return xp.where((labels == UNKNOWN) | (labels == each), scores, -math.inf)
 
 
+def among(scores: Array, candidates: Array) -> Array:
+    """The scores with none but those of each row's candidates (G, rows, C)."""
+    xp = namespace(scores)
+    each = xp.arange(scores.shape[-2], dtype=candidates.dtype, device=scores.device)[:, None, None]
+    return xp.where(xp.any(candidates[..., None, :, :] == each, axis=-1), scores, -math.inf)
+
+
 def normalise(scores: Array, cut: float) -> tuple[Array, Array]:
     """Responsibilities (B, K, rows) and log-densities (B, rows)."""
     xp = namespace(scores)

@@ -26,6 +26,7 @@ class Request:
     rough: bool = False  # only counts and first moments will be read
     gaps: bool = False  # rows hold NaN, which diagonal products can leave out
     noisy: bool = False  # each row comes with its own measurement error
+    sparse: bool = False  # each row comes with its candidates, and meets no other component
     precision: Precision | None = None  # None lets the engine choose, which may wait for a device
 
     def shift_from(self, means: Array) -> Array:

@@ -132,6 +132,8 @@ def _score(tiles: Block, model: Model) -> _Scored:
             distances = (model.dof + model.means.shape[-1])[..., None] * logs
         scores = expectation.scores_from(distances, model.constants)
         scored = _Scored(scores=scores, features=offsets, logs=logs)
+    if tiles.candidates is not None:
+        scored = scored.replace(scores=expectation.among(scored.scores, tiles.candidates))
     if model.background is None and tiles.labels is None:
         return scored
     return scored.replace(

@@ -68,6 +68,7 @@ class Data:
     engine: Engine
     weight: np.ndarray  # (G,) total weight of each data set
     unit: float = 1.0  # weights are divided by this, to keep their products within the float range
+    sparse: bool = False  # whether the blocks hold candidates
 
     @staticmethod
     def of(source: Source, census: Census, engine: Engine) -> "Data":
@@ -83,6 +84,7 @@ class Data:
         return replace(self, source=self.source.select(sets), weight=self.weight[sets])
 
     def reader(self, components: Components, request: Request) -> Reader:
+        request = replace(request, sparse=True) if self.sparse else request
         return Reader(self.engine, components, request, self.source.layout.place)
 
     def estimates(self, components: Components, request: Request) -> tuple[Estimates, Array]:

@@ -8,9 +8,10 @@ from ..._core.block import Block
 from ..._core.expectation import FARTHEST, FITTING_CUT, SCORING_CUT
 from ..._core.parameters import Components
 from ..._core.statistics import Request, Statistics
-from ..base import Top, Wanted
+from ..base import Pass, Top, Wanted
 from .arrangement import Arrangement, Sums
 from .kernels import TRIANGLES, accumulate_kernel, score_kernel
+from .sparse import SparsePass
 from .tasks import Task, Workers, cut
 from .tiles import Scratch
 
@@ -22,9 +23,15 @@ class Numba:
         self.workers = Workers(n_jobs)
 
     def supports(self, components: Components, request: Request) -> bool:
+        if request.sparse:
+            extras = components.projections, components.dof, components.background
+            plain = all(part is None for part in extras) and components.means.shape[0] == 1
+            return plain and not (request.pooled or request.noisy or request.gaps or request.hard)
         return components.projections is None and not request.noisy
 
-    def prepare(self, components: Components, request: Request, place: Place) -> "_Pass":
+    def prepare(self, components: Components, request: Request, place: Place) -> Pass:
+        if request.sparse:
+            return SparsePass(components, request, self.workers)
         return _Pass(components, request, place, self.workers)
 
 

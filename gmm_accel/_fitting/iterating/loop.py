@@ -1,12 +1,13 @@
 """The one loop. It advances a batch of fits, and sets each aside when it is done."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import numpy as np
 
 from .acceleration import leap
 from .ahead import Ahead
+from .sparse import Sparse
 from .state import Run, State
 from .step import Move, Step
 from .stopping import Stop
@@ -21,11 +22,14 @@ def iterate(
     """The state after each pass, until every member is done or has made `max_passes` in all."""
     step = step.select(state.active)
     ahead = Ahead.where_it_pays(step, state.parameters, accelerate)
+    possible = accelerate and not step.data.sparse and Sparse.is_possible(step, state.parameters)
+    sparse = Sparse(advance, stop, max_passes) if possible else None
     while state.count < max_passes and state.live.any():
         # A batch of another size must be captured anew, so on a device it shrinks by halves.
         if np.mean(state.live) <= 0.5 if ahead else not state.live.all():
             step = step.select(state.compact())
-        moves: Iterable[Move] = ahead.moves(step, state) if ahead else ()
+        moves = sparse.moves(step, state) if sparse else []
+        moves = moves or (ahead.moves(step, state) if ahead else [])
         for move in moves or [_next_move(step, state)]:
             state.record(move, stop, accelerate)
             yield state

@@ -12,9 +12,11 @@ import numpy as np
 
 Stop: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
-# Gain per row still to come. Each parameter of a component adds its squared error to that, so this
-# is for every `_PARAMETERS` of them: each is then within about a thousandth of a deviation.
-_REMAINING, _PARAMETERS = 1e-6, 20
+# The gain per row that may be left, at least and at most.
+_LEAST_REMAINING, _MOST_REMAINING = 1e-6, 3e-3
+# P parameters gain P / 2 on any rows by chance. A large model's last gains are a crawl that no
+# held-out row notices, so it may leave this share of that. A small one is cheap to finish.
+_OF_CHANCE, _SMALL_MODEL = 0.005, 2000
 _NOTHING = 1e-12
 
 _CYCLE = 3  # windows span whole cycles of acceleration
@@ -26,15 +28,16 @@ _RECENT, _EARLIER, _LAST, _FALLING = 10, 100, 1 / 30, 0.7
 _HEADWAY, _WANDERING_STEP = 1 / 3, 0.05
 
 
-def tolerance(n_parameters: float) -> float:
-    """The gain per row that is not worth more passes, for components of this many parameters."""
-    return _REMAINING * max(1.0, n_parameters / _PARAMETERS)
+def tolerance(n_parameters: int, n_rows: float) -> float:
+    """The gain per row that is not worth more passes."""
+    by_chance = (n_parameters - _SMALL_MODEL) / (2 * n_rows)
+    return min(max(_OF_CHANCE * by_chance, _LEAST_REMAINING), _MOST_REMAINING)
 
 
-def stopping_rule(tol: float | str, dtype: str, n_features: int, n_parameters: float) -> Stop:
+def stopping_rule(tol: float | str, dtype: str, n_features: int, negligible: float) -> Stop:
     if isinstance(tol, str):
         noise = float(np.finfo(dtype).eps) * (1 + math.sqrt(n_features))
-        return partial(little_remains, tolerance(n_parameters), max(noise, _NOTHING))
+        return partial(little_remains, negligible, max(noise, _NOTHING))
     return partial(small_change, tol)
 
 

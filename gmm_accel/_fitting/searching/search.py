@@ -170,7 +170,14 @@ class Search:
         run = settled(run, SETTLING_PASSES)
         if run.failed[0]:
             return run
-        return repaired(self.problem, self.rule, run, settled, is_sound, tolerance(self._size))
+        return repaired(
+            self.problem,
+            self.rule,
+            run,
+            settled,
+            is_sound,
+            self._negligible / self.problem.n_components,
+        )
 
     def _begun(self, run: Run) -> Run:
         """A watcher is shown the winner from its start, once that is known."""
@@ -191,12 +198,12 @@ class Search:
         )
 
     @property
-    def _size(self) -> float:
-        """Parameters for each component."""
-        k = self.problem.n_components
-        return self.rule.family.n_parameters(k, self.problem.n_features) / k
+    def _negligible(self) -> float:
+        problem = self.problem
+        size = self.rule.family.n_parameters(problem.n_components, problem.n_features)
+        return tolerance(size, float(problem.census.effective_rows.max()))
 
     @cached_property
     def _stop(self) -> Stop:
         layout = self.problem.source.layout
-        return stopping_rule(self.plan.tol, layout.dtype, layout.n_features, self._size)
+        return stopping_rule(self.plan.tol, layout.dtype, layout.n_features, self._negligible)
