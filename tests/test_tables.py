@@ -76,6 +76,7 @@ BARE = {
     "MATLAB's save -ascii": lines("  {1: .7e}  {2: .7e}"),
     "semicolons and decimal commas": EUROPEAN[4:],
     "title": "Survey\n" + BODY,
+    "numbers within text": lines("Sample {0},{1},{2}"),
 }
 
 
@@ -93,7 +94,8 @@ FAULTS = {
     "infinity": (CLEAN.replace("40.5", "inf"), "Row 2 .* column 'b', is infinite"),
     "long row": (CLEAN.replace("40.5", "40,5"), "Line 3 has 3 cells"),
     "commas twice over": (CLEAN.replace(".", ","), "Line 2 has 4 cells"),
-    "gap between spaces": (CLEAN.replace("-3.25", "").replace(",", " "), "Line 3 .* Write NA"),
+    "gap between spaces": ("   a    b\n 1.5 20.5\n     40.5\n 5.5  6.5\n", "Line 3 .* Write NA"),
+    "Fortran's exponent": ("1.0D+01 2\n3.0D+00 4\n", "holds '1.0D.01'"),
     "units": ("a,b\ncm,kg\n" + BODY, "Lines 1 and 2"),
     "repeated name": ("a,a\n" + BODY, "'a' occurs twice"),
     "endless quote": (CLEAN + '"' + BODY * 9000, "stray quote"),
@@ -129,7 +131,10 @@ ADVICE = {
     "--encoding cp1252": [(CLEAN.replace("a", "€").encode("cp1252"), ROWS)],
     "--encoding utf-16": [(CLEAN.encode("utf-16"), ROWS)],
     "--sep :": [(CLEAN.replace(",", ":"), ROWS)],
-    "--missing": [("a,b\n1,\n3,4\n5\n7,8\n", [[1, np.nan], [3, 4], [5, np.nan], [7, 8]])],
+    "--missing": [
+        ("a b\n1 2\n 4\n5 6\n", [[1, 2], [np.nan, 4], [5, 6]]),
+        ("a,b\n1,\n3,4\n5\n7,8\n", [[1, np.nan], [3, 4], [5, np.nan], [7, 8]]),
+    ],
     "--exclude 1": [(lines("{0},{1},{2}", "n,a,b\n"), ROWS), ("a,b\n1,2\nx,4\n", [[2], [4]])],
     "--columns 1,3": [(lines("{1},{1},{2}", "a,a,b\n"), ROWS)],
 }

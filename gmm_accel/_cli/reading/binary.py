@@ -44,10 +44,10 @@ def read_parquet(path: Path, dialect: Dialect) -> Table:
         # A path is one file: not a pattern, and not a source of columns through folders named a=b.
         table = base.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
         found = table.fetchnumpy()
-    columns = [
-        np.ma.filled(cells.astype(object), "") if np.ma.is_masked(cells) else np.asarray(cells)
-        for cells in found.values()
-    ]
+    columns = list(map(np.asarray, found.values()))
+    for place, cells in enumerate(found.values()):
+        if np.ma.is_masked(cells) or cells.dtype.kind not in "iuf":
+            columns[place] = np.ma.filled(cells.astype(object), "")
     return from_columns(path, [name.strip() for name in found], columns, dialect.decimal or ".")
 
 
@@ -59,7 +59,8 @@ def read_npy(path: Path, dialect: Dialect) -> Table:
 
 def read_npz(path: Path, dialect: Dialect) -> Table:
     with _decoding(path), path.open("rb") as file:
-        arrays = dict(np.lib.npyio.NpzFile(file))
+        archive, name = np.lib.npyio.NpzFile(file), dialect.variable or "X"
+        arrays = {name: archive[name]} if name in archive else dict(archive)
     shapes = {name: own.shape for name, own in arrays.items() if own.dtype.kind in "biufV"}
     return _table(path, arrays[_chosen(shapes, dialect.variable)], dialect)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ _INDEX_NAME = re.compile(r"Unnamed: 0|__index_level_\d+__")  # as pandas writes 
 _NUMBER = re.compile(
     r"\(?[-+−]?[$€£]?\s?-?"  # sign and currency
     r"((\d{1,3}([,.'’\s]\d{3})+|\d+)(\.|[.,]\d+)?|[.,]\d+|inf(inity)?)"  # perhaps in groups
-    r"(e[-+−]?\d+)?\s?[-%$€£]?\)?",
+    r"(e[-+−]?\d+|d[-+]\d+)?\s?[-%$€£]?\)?",
     re.IGNORECASE,
 )
 
@@ -62,10 +61,15 @@ def from_columns(
 def _parse(table: Table, column: int, cells: np.ndarray, decimal: str) -> None:
     # float() would take a point whatever the mark is, and would read the code 1_2 as twelve.
     marks = str.maketrans(",._−", ".xx-") if decimal == "," else str.maketrans("_−", "x-")
-    texts = cells.tolist()
-    plain = "\0".join(texts).translate(marks).split("\0")
-    table.values[:, column] = values = _numbers(plain)
-    gaps = np.flatnonzero(np.isnan(values)).tolist()
+    plain = texts = cells.tolist()
+    joined = "".join(texts)
+    if any(chr(mark) in joined for mark in marks):
+        plain = [text.translate(marks) for text in texts]
+    try:
+        table.values[:, column] = np.array(plain, float)
+    except ValueError:
+        table.values[:, column] = list(map(_number, plain))
+    gaps = np.flatnonzero(np.isnan(table.values[:, column])).tolist()
     row = next((row for row in gaps if not is_missing(texts[row])), None)
     if row is None:
         return
@@ -79,11 +83,8 @@ def _parse(table: Table, column: int, cells: np.ndarray, decimal: str) -> None:
     table.faults[column] = f"{table.cell(row, column)} {fault}"
 
 
-def _numbers(texts: list[str]) -> np.ndarray:
-    with suppress(ValueError):
-        return np.array(texts, float)
-    values = np.full(len(texts), np.nan)
-    for row, text in enumerate(texts):
-        with suppress(ValueError):
-            values[row] = float(text)
-    return values
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan

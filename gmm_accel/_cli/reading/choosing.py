@@ -40,8 +40,9 @@ class Rows(NamedTuple):
 
 
 def choose(table: Table, wanted: Wanted) -> Rows:
-    if len(table.values) == 1 and wanted.fitted_width in (None, 1):
-        table = table if table.names or table.faults or wanted.columns else _upright(table)
+    is_vector = len(table.values) == 1 and not (table.names or table.faults or wanted.columns)
+    if is_vector and wanted.fitted_width in (None, 1):
+        table = Table(table.path, table.values.T)  # MATLAB makes a row of a vector
     weights = _weight_column(table, wanted)
     texts = [_find(table, name) for name in wanted.texts]
     errors = [_find(table, name) for name in wanted.errors]
@@ -63,11 +64,6 @@ def choose(table: Table, wanted: Wanted) -> Rows:
         {table.name(column): table.texts(column) for column in texts},
         _not_negative(table, errors) ** 2 if errors else None,
     )
-
-
-def _upright(table: Table) -> Table:
-    """MATLAB makes a row of a vector, and one row is no sample."""
-    return Table(table.path, table.values.T)
 
 
 def _weight_column(table: Table, wanted: Wanted) -> list[int]:

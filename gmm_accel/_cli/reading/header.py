@@ -76,22 +76,16 @@ class Header:
             return False
         firsts = [cells[0] for _, cells in data]
         may_be_one = self.dialect.sep == "," and self.width == 2  # as 1,5 may be
-        counts = _counts_up(firsts, 0) or _counts_up(firsts, 1)
-        if (
-            self.quoted
-            or (counts and not may_be_one)
-            or self.dialect.header
-            or not is_numeric(firsts)
-        ):
+        counts = (_counts_up(firsts, 0) or _counts_up(firsts, 1)) and not may_be_one
+        if self.quoted or counts or self.dialect.header or not is_numeric(firsts):
             return True
-        if not all(map(str.isdecimal, firsts)):
-            return False
-        raise ValueError(
-            f"Line {row.line} has one cell fewer than the rows. If it is a title, pass --skip "
-            f"{row.line}. If the rows begin with their names, pass --header."
-            + " If its commas are decimal marks, pass --decimal ','."
-            * may_be_one
-        )
+        if all(map(str.isdecimal, firsts)):
+            commas = " If its commas are decimal marks, pass --decimal ','." * may_be_one
+            raise ValueError(
+                f"Line {row.line} has one cell fewer than the rows. If it is a title, pass --skip "
+                f"{row.line}. If the rows begin with their names, pass --header.{commas}"
+            )
+        return False
 
     def _check_is_data(self, row: Row) -> None:
         cells = [cell for cell in self._above_numbers(row) if cell]

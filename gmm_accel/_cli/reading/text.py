@@ -43,7 +43,10 @@ def _table(path: Path, lines: Iterator[str], dialect: Dialect) -> Table:
     sep = dialect.sep or _separator(filled, dialect.decimal)
     if dialect.header is not False:
         _uncomment_header(head, head.index(filled[0]), sep)
-    rows = _rows(path, chain(head, lines), sep, dialect.skip)
+    lines = chain(head, lines)
+    if sep == " " and _has_empty_cells(filled):
+        sep, lines = "\t", (line.replace(" ", "\t") for line in lines)
+    rows = _rows(path, lines, sep, dialect.skip)
     return tabulate(path, rows, dialect._replace(sep=sep), quoted=filled[-1].startswith('"'))
 
 
@@ -70,12 +73,19 @@ def _separator(lines: list[str], decimal: str | None) -> str:
 
     def digits(sep: str) -> int:
         rows = [cells for line in body if len(cells := _split(line, sep)) > 1]
-        return sum(map(len, filter(is_number, chain(*rows)))) * (2 * len(rows) > len(body))
+        return sum(map(len, filter(is_number, chain(*rows)))) * (2 * len(rows) >= len(body))
 
     commas_part = decimal != "," or '"' in body[-1]
-    if commas_part and digits(",") and any(re.search(r"\D,|,\D", line) for line in lines):
+    is_plain = any(re.search(r"\D,|,\D", line) for line in lines)  # no decimal mark, then
+    is_regular = all("," in line and not re.search(r"\d\s+[-+]?\d", line) for line in lines)
+    if commas_part and digits(",") and (is_plain or is_regular):
         return max("\t;|,", key=digits)  # the spaces lie within its cells
     return max("\t;|, " if commas_part else "\t;| ", key=digits)
+
+
+def _has_empty_cells(lines: list[str]) -> bool:
+    """Whether single spaces part the cells, so that two of them hold an empty one."""
+    return len({line.count(" ") for line in lines}) == 1 < len({len(own.split()) for own in lines})
 
 
 def _uncomment_header(head: list[str], first: int, sep: str) -> None:
