@@ -27,6 +27,10 @@ class WithBackground(Family):
     def is_robust(self) -> bool:
         return True
 
+    @property
+    def is_ordered(self) -> bool:
+        return self.inner.is_ordered
+
     def components(self, parameters: Parameters, log_priors: Array = None) -> Components:
         uniform = _uniform(parameters)
         score = log_weights(uniform.weight) + uniform.log_density

@@ -31,6 +31,11 @@ class Family:
         """Whether it expects outliers, which its starts must then keep away from."""
         return False
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the settings tell the components apart, so that they cannot trade places."""
+        return False
+
     def components(self, parameters: Parameters, log_priors: Array = None) -> Components:
         """What an engine scores rows by. `log_priors` stand in for the logs of the weights."""
         log_priors = log_weights(parameters.weights) if log_priors is None else log_priors

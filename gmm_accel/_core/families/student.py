@@ -34,6 +34,10 @@ class Student(Family):
     def is_robust(self) -> bool:
         return True
 
+    @property
+    def is_ordered(self) -> bool:
+        return len(set(self.first_dof)) > 1
+
     def components(self, parameters: Parameters, log_priors: Array = None) -> Components:
         normal, home = super().components(parameters, log_priors), Place.of(parameters.means)
         half_dof, half_width = (
