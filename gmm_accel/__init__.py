@@ -5,6 +5,7 @@ from ._em_step import em_step
 from ._estimators.batch import BatchFit, fit_batch
 from ._estimators.bayesian import BayesianGaussianMixture
 from ._estimators.classic import GaussianMixtureModel
+from ._estimators.classifier import MixtureClassifier
 from ._estimators.diagnosis import DegenerateFitWarning
 from ._estimators.gaussian import GaussianMixture
 from ._estimators.loading import load
@@ -24,6 +25,7 @@ __all__ = [
     "GaussianMixture",
     "GaussianMixtureModel",
     "Mixture",
+    "MixtureClassifier",
     "Prior",
     "Progress",
     "Selection",

@@ -14,6 +14,7 @@ from .._core.checks import check_finite
 from . import attributes
 from .base import MixtureEstimator
 from .bayesian import BayesianGaussianMixture
+from .classifier import MixtureClassifier
 from .encoding import decode
 from .gaussian import GaussianMixture
 from .saving import ARRAYS, FORMAT, PLAIN, VERSION, checksum
@@ -24,9 +25,7 @@ _CLASSES: dict[str, type[MixtureEstimator]] = {
 }
 
 
-def load(
-    path: str | os.PathLike[str], *, backend: str | None = None, device: Any = None
-) -> MixtureEstimator:
+def load(path: str | os.PathLike[str], *, backend: str | None = None, device: Any = None) -> Any:
     """Open a model that `save` wrote.
 
     Parameters
@@ -38,7 +37,7 @@ def load(
 
     Returns
     -------
-    GaussianMixture, StudentMixture or BayesianGaussianMixture
+    GaussianMixture, StudentMixture, BayesianGaussianMixture or MixtureClassifier
 
     Raises
     ------
@@ -52,6 +51,7 @@ def load(
         model = _restored(metadata, tensors)
         attributes.remember(model)
         _check(model)
+        whole = _classifier(metadata, tensors, model) if "classifier" in metadata else model
     except KeyError as error:
         raise ValueError(f"{path} is damaged: {error} is missing or unknown.") from error
     except (
@@ -63,12 +63,13 @@ def load(
         ValueError,
     ) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
-    model.backend, model.device = backend, device
-    model.engine = "portable" if model.engine == "portable" else "auto"
+    for part in (model, whole):
+        part.backend, part.device = backend, device
+        part.engine = "portable" if part.engine == "portable" else "auto"
     for name in vars(model).keys() & ARRAYS:
         setattr(model, name, _placed(getattr(model, name), name, place))
     attributes.remember(model)
-    return model
+    return whole
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, np.ndarray]]:
@@ -114,6 +115,14 @@ def _restored(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> Mixtu
     if (columns := json.loads(metadata["columns"])) is not None:
         model.feature_names_in_ = np.array(columns, dtype=object)
     return model
+
+
+def _classifier(metadata: dict[str, str], tensors: dict[str, np.ndarray], density: Any) -> Any:
+    saved = decode({"dict": json.loads(metadata["classifier"])}, tensors)
+    classes = np.array(saved["classes"], saved["dtype"])
+    if classes.ndim != 1 or len(density.weights_) % len(classes):
+        raise ValueError("its classes do not share out its components.")
+    return MixtureClassifier(**saved["classifier"])._adopt(density, classes)
 
 
 def _check(model: Any) -> None:

@@ -37,12 +37,12 @@ PLAIN: dict[str, Any] = {
 }
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model. A subclass is saved as the class that it extends."""
+def save(model: Any, path: str | os.PathLike[str], classifier: Any = None) -> None:
+    """Write a fitted model, with any classifier whose density it is.
+
+    A subclass is saved as the class that it extends.
+    """
     model._components()  # raises for a model that could not be used, and so could not be loaded
-    settings = {name: getattr(model, name) for name in default_settings(model)}
-    if settings["device"] is not None:
-        settings["device"] = device_name(settings["device"])
     fitted = {name: vars(model)[name] for name in (*ARRAYS, *PLAIN) if name in vars(model)}
     columns = getattr(model, "feature_names_in_", None)
     tensors: dict[str, np.ndarray] = {}
@@ -54,12 +54,22 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         "format": FORMAT,
         "version": str(VERSION),
         "class": model._saved_as,
-        "settings": as_json(settings),
+        "settings": as_json(_settings(model)),
         "fitted": as_json(fitted),
         "columns": json.dumps(None if columns is None else list(columns)),
     }
+    if classifier is not None:
+        classes = {"classes": classifier.classes_.tolist(), "dtype": classifier.classes_.dtype.str}
+        metadata["classifier"] = as_json({"classifier": _settings(classifier), **classes})
     with replacing(path) as stream:
         stream.write(serialised(tensors, metadata | {"checksum": checksum(metadata, tensors)}))
+
+
+def _settings(model: Any) -> dict[str, Any]:
+    settings = {name: getattr(model, name) for name in default_settings(model)}
+    if settings["device"] is not None:
+        settings["device"] = device_name(settings["device"])
+    return settings
 
 
 def default_settings(model: Any) -> dict[str, Any]:

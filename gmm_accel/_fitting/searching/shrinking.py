@@ -25,7 +25,7 @@ def best_shrinkage(problem: Problem, rule: Rule, init_params: str, given: Parame
     start = Starter(problem, replace(rule, shrinkage=1.0), init_params, given).make(range(1))
     components = rule.components(start.parameters).rounded(problem.source.layout.dtype)
     reader = problem.data.reader(components, rule.request())
-    folds = problem.source.total(partial(_by_fold, reader, problem.data.unit))
+    folds = problem.data.source.total(partial(_by_fold, reader, problem.data.unit))
     pairs = []
     for index, held in enumerate(folds):
         rest = reduce(records.add, folds[:index] + folds[index + 1 :])

@@ -1,0 +1,124 @@
+"""Fitting a mixture to each class of rows, as one batch, and joining those into one."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn import clone
+
+from .._arrays import records
+from .._arrays.place import HOST, Place, to_numpy
+from .._core.block import Block
+from .._core.parameters import Parameters
+from .._engines.by_class import ByClass, together
+from .._fitting.iterating.state import Run
+from .._sources.array import ArraySource
+from . import diagnosis
+from .base import published
+from .likelihood import LikelihoodEstimator
+
+_FIRST_PASSES = 20  # of each class alone, where that only starts a fit of all together
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Rows sorted into classes, of which each has some weight."""
+
+    source: ArraySource  # as the user gave them
+    names: np.ndarray  # (G,)
+    indices: np.ndarray  # (N,) into the names, or -1 for a row without weight
+    weights: np.ndarray  # (N,)
+
+    @staticmethod
+    def of(source: ArraySource, labels: np.ndarray) -> "Classes":
+        given = source.whole.weights
+        weights = np.ones(len(labels)) if given is None else HOST.put(given, "float64")[0]
+        indices = np.full(len(labels), -1)
+        names, indices[weights > 0] = np.unique(labels[weights > 0], return_inverse=True)
+        return Classes(source, names, indices, weights)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.indices + 1)[1:]
+
+    @property
+    def shares(self) -> np.ndarray:
+        return np.bincount(self.indices + 1, self.weights)[1:] / self.weights.sum()
+
+    def stacked(self) -> ArraySource:
+        """A data set for each class. The shorter ones repeat their last row, without weight."""
+        sizes, rows = self.sizes[:, None], self.source.whole.rows
+        order = np.argsort(self.indices, kind="stable")[-sizes.sum() :]
+        places = np.arange(sizes.max())
+        chosen = order[np.cumsum(sizes, axis=0) - sizes + np.minimum(places, sizes - 1)]
+        place, picked = Place.of(rows), records.pick(rows[0, ...], chosen.ravel())
+        weights = place.put(self.weights[chosen] * (places < sizes), place.wide)
+        stack = Block(rows=place.xp.reshape(picked, (*chosen.shape, -1)), weights=weights)
+        return self.source.holding(stack)
+
+
+def fit_classes(model: LikelihoodEstimator, classes: Classes) -> LikelihoodEstimator:
+    """The density of all rows, with the model's components for each class in turn."""
+    if (fewest := classes.sizes.min()) < model.n_components:
+        raise ValueError(
+            f"Class {classes.names[classes.sizes.argmin()]} has {fewest} sample(s), fewer than "
+            f"n_components={model.n_components}. Use fewer components or more rows."
+        )
+    density = clone(model).set_params(n_components=len(classes.names) * model.n_components)
+    if np.ndim(getattr(model, "dof", None)):
+        density.dof = np.tile(to_numpy(density.dof), len(classes.names))
+    fit = _fit_together if model._kind.shared else _fit_apart
+    return density._adopt(fit(model, density, classes), classes.source)
+
+
+def _fit_apart(
+    model: LikelihoodEstimator, density: LikelihoodEstimator, classes: Classes
+) -> dict[str, Any]:
+    with model._fitting_context(classes.stacked()) as problem:
+        search, run = model._search(problem)
+        whole = replace(run, failed=run.failed.any(keepdims=True))
+        diagnosis.check_survived(whole, model.reg_covar)
+        _report(classes, run, model.max_iter, search.collapsed(run.parameters).any(axis=1))
+        arrays = problem.family.to_arrays(_joined(run.parameters, classes))
+    return {name: published(array, classes.source.layout) for name, array in arrays.items()} | {
+        "converged_": bool(run.converged.all()),
+        "n_iter_": int(run.passes.max()),
+        "engine_": problem.data.engine.name,
+        "n_features_in_": problem.n_features,
+        "shrinkage_": search.rule.shrinkage,
+    }
+
+
+def _fit_together(
+    model: LikelihoodEstimator, density: LikelihoodEstimator, classes: Classes
+) -> dict[str, Any]:
+    """One covariance for all, from the means that each class finds alone."""
+    passes, stack = min(model.max_iter, _FIRST_PASSES), classes.stacked()
+    alone = clone(model).set_params(max_iter=passes, reg_covar="auto", shrinkage=0.0, prior=None)
+    with alone._fitting_context(stack) as problem:
+        first = _joined(alone._search(problem)[1].parameters, classes)
+        stack = problem.source
+    joint = clone(density).set_params(weights_init=first.weights, means_init=first.means, n_init=1)
+    with joint._fitting_context(classes.source) as problem:
+        engine = ByClass(problem.data.engine, len(classes.names))
+        problem.data = replace(problem.data, source=stack, engine=engine)
+        search, run = joint._search(problem)
+        diagnosis.check_survived(run, model.reg_covar)
+        diagnosis.report_convergence(run, model.max_iter)
+        return joint._described(search, run)
+
+
+def _joined(each: Parameters, classes: Classes) -> Parameters:
+    home = Place.of(each.means)
+    weights = each.weights * home.put(classes.shares[:, None], home.wide)
+    return each.replace(weights=weights).map(together)
+
+
+def _report(classes: Classes, run: Run, max_iter: int, collapsed: np.ndarray) -> None:
+    diagnosis.report_convergence(replace(run, converged=run.converged.all(keepdims=True)), max_iter)
+    if collapsed.any():
+        diagnosis.warn(
+            f"The fit has collapsed in {diagnosis.listed('label', classes.names[collapsed])}: too "
+            "few rows there, or no spread in some direction. Try shrinkage='auto', a simpler "
+            "covariance_type or fewer components."
+        )

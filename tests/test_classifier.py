@@ -1,0 +1,112 @@
+"""`MixtureClassifier` is a mixture for each class, joined by Bayes' rule."""
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax, logsumexp, softmax
+from sklearn.datasets import load_digits, load_iris, load_wine
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.naive_bayes import GaussianNB
+from sklearn.utils.estimator_checks import check_estimator
+
+import gmm_accel as ga
+from gmm_accel import reference
+from tests import textbook
+from tests.helpers import blobs, error, host
+
+X, Y = load_wine(return_X_y=True)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_it_passes_scikit_learns_checks(kind):
+    check_estimator(ga.MixtureClassifier(covariance_type=kind))
+
+
+def test_one_full_component_is_quadratic_discriminant_analysis(where):
+    model = ga.MixtureClassifier(engine=where.engine).fit(where(X), where(Y))
+    means = np.array([X[c == Y].mean(axis=0) for c in range(3)])
+    matrices = np.array([np.cov(X[c == Y].T, ddof=0) for c in range(3)])
+    joint = textbook.scores(X, np.bincount(Y) / len(Y), means, matrices)
+    assert error(model.predict_log_proba(where(X)), log_softmax(joint, axis=1)) < 1e-9
+    assert error(model.score_samples(where(X)), logsumexp(joint, axis=1)) < 1e-9
+    assert where.owns(model.predict(where(X)))
+    assert model.score(where(X), where(Y)) == np.mean(joint.argmax(axis=1) == Y)
+    assert error(model.class_prior_, np.bincount(Y) / len(Y)) < 1e-12
+    own = host(model.mixture_.log_prob(where(X))).T
+    assert error(own + np.log(host(model.class_prior_)), joint) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("kind", "other"),
+    [("tied", LinearDiscriminantAnalysis(solver="lsqr")), ("diag", GaussianNB(var_smoothing=0))],
+)
+def test_simpler_types_are_scikit_learns_classifiers(where, kind, other):
+    model = ga.MixtureClassifier(covariance_type=kind, engine=where.engine).fit(where(X), Y)
+    assert error(model.predict_proba(where(X)), other.fit(X, Y).predict_proba(X)) < 1e-8
+
+
+def test_a_tied_covariance_of_several_components_is_the_most_likely_one():
+    rows, groups = blobs(n=900, k=6, gap=6)
+    classes = groups // 2
+    model = ga.MixtureClassifier(2, covariance_type="tied", tol=1e-13, random_state=0)
+    fit = model.fit(rows, classes).density_
+    each = textbook.scores(rows, fit.weights_, fit.means_, textbook.dense(fit))
+    shares = softmax(np.where(classes[:, None] == np.arange(6) // 2, each, -np.inf), axis=1)
+    again = reference.m_step(rows, shares, "tied", reg_covar=0)
+    for part, wanted in zip((fit.weights_, fit.means_, fit.covariances_), again, strict=True):
+        assert error(part, wanted) < 1e-5
+
+
+def test_each_class_gets_the_fit_that_it_would_get_alone():
+    rows, groups = blobs(n=900, k=6, gap=8)
+    classes, weights = np.minimum(groups // 2, 1), np.arange(900) % 5
+    model = ga.MixtureClassifier(2, random_state=0).fit(rows, classes, weights)
+    alone = ga.GaussianMixture(2, random_state=0).fit(
+        rows[classes == 0], None, weights[classes == 0]
+    )
+    assert error(model.mixture_[0].means, alone.means_) < 1e-3
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"dof": "auto"},
+        {"dof": [4.0, 9.0], "covariance_type": "tied"},
+        {"covariance_type": "low_rank", "rank": 1},
+        {"covariance_type": "VEV"},
+        {"covariance_type": "tied_diag", "prior": ga.Prior()},
+        {"covariance_type": "tied", "shrinkage": "auto"},
+        {"missing": "marginalize"},
+        {"missing": "marginalize", "covariance_type": "tied"},
+    ],
+    ids=str,
+)
+def test_other_models_classify_and_are_saved(settings, tmp_path):
+    rows, classes = load_iris(return_X_y=True)
+    names = np.array(["setosa", "versicolor", "virginica"])[classes]
+    if "missing" in settings:
+        rows[::9, 1] = np.nan
+    model = ga.MixtureClassifier(2, n_init=2, random_state=0, **settings)
+    assert model.fit(rows.astype("float32"), names).score(rows, names) > 0.94
+    model.save(tmp_path / "model")
+    again = ga.load(tmp_path / "model")
+    assert again.get_params() == model.get_params()
+    assert np.array_equal(again.predict(rows), model.predict(rows))
+    assert np.array_equal(again.predict_proba(rows), model.predict_proba(rows))
+
+
+def test_a_class_that_collapses_is_named():
+    rows, digits = load_digits(return_X_y=True)
+    with pytest.warns(ga.DegenerateFitWarning, match="collapsed in labels 0, 1.*shrinkage"):
+        ga.MixtureClassifier().fit(rows[:200], digits[:200])
+
+
+def test_bad_input_is_named():
+    with pytest.raises(ValueError, match="Class 2 has 1 sample"):
+        ga.MixtureClassifier(2).fit(X[:131], Y[:131])
+    with pytest.raises(ValueError, match="NaN at row 100, column 0"):
+        ga.MixtureClassifier().fit(np.where(np.arange(178)[:, None] == 100, np.nan, X), Y)
+    with pytest.raises(ValueError, match="y has 5 labels, but X has 178 rows"):
+        ga.MixtureClassifier().fit(X, Y[:5])
+    with pytest.raises(TypeError, match="in one array"):
+        ga.MixtureClassifier().fit(ga.batches([X]), Y)
