@@ -54,6 +54,7 @@ def estimator(**settings):
 def _begun(name, kind):
     settings, given = MODELS[name]
     plain = {"n_init": 1, "max_iter": 2, "tol": 0, "reg_covar": 0.0, "accelerate": False}
+    plain |= {"engine": "portable"}
     model = estimator(**{"covariance_type": kind} | plain | settings, random_state=0)
     return model.fit(X, **given).set_params(warm_start=True)
 
@@ -63,11 +64,15 @@ def begun(name, kind="full"):
     return deepcopy(_begun(name, kind))
 
 
+def engine_for(name, where):
+    """The one of `where`, unless that has no kernel for the model."""
+    lacking = {"numba": ("low rank",), "triton": ("low rank", "errors", "variances")}
+    return "auto" if name.startswith(lacking.get(where.engine, ())) else where.engine
+
+
 def continued(name, where, dtype, kind="full"):
     given = {key: where(part) for key, part in MODELS[name][1].items()}
-    model = begun(name, kind).set_params(engine=where.engine)
-    if where.engine != "portable" and name.startswith(("low rank", "errors", "variances")):
-        model.set_params(engine="auto")
+    model = begun(name, kind).set_params(engine=engine_for(name, where))
     return model.fit(where(X.astype(dtype)), sample_weight=where(WEIGHTS), **given)
 
 
@@ -122,13 +127,18 @@ def test_every_backend_engine_and_dtype_agrees(where, name):
         assert_same(model, on_the_host(name), tolerance)
 
 
+@pytest.mark.parametrize("kind", ["tied", "diag"])
+@pytest.mark.parametrize("name", ["student, all", "errors, all", "variances"])
+def test_simpler_types_agree_too(where, name, kind):
+    assert_same(continued(name, where, "float32", kind), on_the_host(name, kind), 1e-4)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_scores_are_the_textbooks(where, name):
     model, given = deepcopy(on_the_host(name)), MODELS[name][1]
     parts, more = in_textbook_terms(model, given)
     wanted = textbook.scores(X, *parts, **more)
-    if not name.startswith(("low rank", "errors", "variances")):
-        model.set_params(engine=where.engine)
+    model.set_params(engine=engine_for(name, where))
     errors = {key: where(given[key]) for key in given.keys() - {"labels"}}
     assert error(model.score_samples(where(X), **errors), logsumexp(wanted, axis=1)) < 1e-9
     assert error(model.predict_proba(where(X), **errors), softmax(wanted, axis=1)) < 1e-9

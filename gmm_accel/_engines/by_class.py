@@ -1,7 +1,7 @@
 """One mixture whose components each belong to a class, on rows that are stacked by class.
 
-Class g owns the g-th run of components, and reads data set g alone. So a pass costs what one class's
-components cost, while the M step sees them all, and can give them one covariance.
+Class g owns the g-th run of components, and reads data set g alone. So a row meets only its own
+class's components, while the M step sees them all, and can give them one covariance.
 """
 
 from dataclasses import dataclass, replace

@@ -11,6 +11,7 @@ from ..._core.statistics import Request, Statistics
 from ..base import Pass, Top, Wanted
 from .arrangement import Arrangement, Sums
 from .kernels import TRIANGLES, accumulate_kernel, score_kernel
+from .noisy import NoisyPass
 from .sparse import SparsePass
 from .tasks import Task, Workers, cut
 from .tiles import Scratch
@@ -27,11 +28,13 @@ class Numba:
             extras = components.projections, components.dof, components.background
             plain = all(part is None for part in extras) and components.means.shape[0] == 1
             return plain and not (request.pooled or request.noisy or request.gaps or request.hard)
-        return components.projections is None and not request.noisy
+        return components.projections is None
 
     def prepare(self, components: Components, request: Request, place: Place) -> Pass:
         if request.sparse:
             return SparsePass(components, request, self.workers)
+        if request.noisy:
+            return NoisyPass(components, request, place, self.workers)
         return _Pass(components, request, place, self.workers)
 
 
