@@ -38,6 +38,16 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def kernels(session: nox.Session) -> None:
+    """Every Triton kernel without a GPU: compiled for several cards, and interpreted at length."""
+    session.install("-q", "--no-compile", TORCH, "triton", "-e", ".[test]")
+    cards = session.posargs or ["sm_80", "sm_89", "sm_90", "gfx90a"]
+    session.run("python", "-m", "tests.compile_kernels", *cards)
+    environment = TEST_ENVIRONMENT | {"GMM_ACCEL_ALL_KERNELS": "1"}
+    session.run("pytest", "-n", "auto", "tests/test_engines.py", "-k", "triton", env=environment)
+
+
+@nox.session
 @nox.parametrize("origin", ["wheel", "git"], ids=["wheel", "git"])
 def bare(session: nox.Session, origin: str) -> None:
     """An install without torch or CuPy runs the demo from outside the checkout."""

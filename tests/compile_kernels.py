@@ -1,79 +1,150 @@
-"""Compile every variant of the Triton kernels with no GPU, and print what each needs.
+"""Compile the Triton kernels with no GPU, and fail on any that a card could not run well.
 
-Usage: python -m tests.compile_kernels 80 90
+    python -m tests.compile_kernels sm_80 sm_89 sm_90 gfx90a [--few] [-k KERNEL]
+
+The variants are those that the engine launches for a range of models and requests.
 """
 
-import json
-import sys
+import argparse
+import itertools
+import re
+import subprocess
+import tempfile
+from unittest.mock import patch
 
 import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import JITFunction, create_function_from_signature
 
+from gmm_accel._arrays.place import Place
+from gmm_accel._core.block import Block
 from gmm_accel._core.parameters import Components
-from gmm_accel._core.statistics import Block
-from gmm_accel._engines.triton import Triton, moments, scores, staging
+from gmm_accel._core.statistics import Request
+from gmm_accel._engines.triton import Triton
 
-POINTERS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
-
-
-class Launches:
-    """Takes a kernel's place, and keeps the distinct ways in which the engine launches it."""
-
-    def __init__(self, kernel):
-        self.kernel, self.variants = kernel, {}
-
-    def __getitem__(self, grid):
-        return self.record
-
-    def record(self, *arguments, **constants):
-        options = {name: constants.pop(name) for name in list(constants) if name.startswith("num_")}
-        signature, aligned = dict.fromkeys(self.kernel.arg_names, "constexpr"), {}
-        for index, (name, value) in enumerate(zip(signature, arguments, strict=False)):
-            if value is None:
-                constants[name] = None
-            elif isinstance(value, torch.Tensor):
-                signature[name] = "*" + POINTERS[str(value.dtype).removeprefix("torch.")]
-                aligned[(index,)] = [["tt.divisibility", 16]]
-            else:
-                signature[name] = "i32"
-        source = ASTSource(self.kernel, signature, constants, aligned)
-        label = f"{self.kernel.__name__} {next(iter(signature.values()))} {constants}"
-        self.variants[label] = source, options
+# The shared memory that one program may have, in kB.
+SHARED = {"sm_80": 163, "sm_89": 99, "sm_90": 227, "gfx90a": 64, "gfx942": 64, "gfx1100": 64}
 
 
-def launch(dtype, d, k, dense, hard, spread=0.0, given=None):
-    means = spread * np.arange(k)[None, :, None] + np.zeros((1, k, d))
-    factors = np.broadcast_to(np.eye(d), (1, k, d, d)) if dense else np.ones((1, k, d))
-    components = Components(means, factors, np.zeros((1, k))).rounded(dtype)
+def use(dtype, d, k, kind, precision=None, given=None, weighted=False, robust=False, gaps=False):
+    """Sum and score rows under one model, as a fit and `predict` do."""
+    factors = np.ones((1, k, d)) if kind == "diag" else np.eye(d) * np.ones((1, k, 1, 1))
+    components = Components(
+        means=np.zeros((1, k, d)),
+        factors=factors[:, :1] if kind == "tied" else factors,
+        constants=np.zeros((1, k)),
+        dof=np.ones((1, k)) if robust else None,
+        background=np.zeros(1) if robust else None,
+    ).rounded(dtype)
     rows = torch.zeros(1, 8, d, dtype=getattr(torch, given or dtype))
-    Triton().accumulate(Block(rows, rows[..., 0] if hard else None), components, None, hard)
+    weights = rows[..., 0] if weighted else None
+    block = Block(rows=rows, weights=weights, labels=rows[..., 0].long() if robust else None)
+    request = Request(pooled=kind == "tied", precision=precision, gaps=gaps)
+    for screened_work in (0, np.inf):
+        ready = Triton(screened_work).prepare(components, request, Place.of(rows))
+        ready.accumulate(block)
+        ready.score(block, "labels")
+    ready.score(block, 1)
 
 
-def main(capabilities):
-    kernels = staging.stage, scores.score, moments.accumulate = [
-        Launches(kernel) for kernel in (staging.stage, scores.score, moments.accumulate)
-    ]
+def few():
+    use("float32", 2, 2, "full")
+    use("float32", 32, 16, "full")
+    use("float32", 16, 16, "diag")
+
+
+def every():
     for dtype in ("float32", "float64"):
-        for d in (2, 8, 16, 32, 64, 128, 300):
-            launch(dtype, d, 2, True, hard=False)
-        for d, k in ((8, 2), (16, 32), (40, 256)):
-            launch(dtype, d, k, False, hard=False)
-        launch(dtype, 40, 2, False, hard=False, spread=1e9)
-    for d, dense in ((2, True), (16, True), (2, False), (40, False)):
-        launch("float32", d, 2, dense, hard=True)
-    for half in ("float16", "bfloat16"):
-        launch("float32", 2, 2, True, hard=False, given=half)
-    for launches in kernels:
-        for label, (source, options) in launches.variants.items():
-            for capability in capabilities:
-                compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options)
-                report = {"kernel": label, "sm": capability, "shared": compiled.metadata.shared}
-                report["atomics"] = "atomic" in compiled.asm["ttir"]
-                print(json.dumps(report), flush=True)
+        for d, kind in itertools.product(range(1, 9), ("full", "diag")):
+            moments = 1 + d + (d * (d + 1) // 2 if kind == "full" else d)
+            most_in_place = 256 // np.dtype(dtype).itemsize // moments
+            for k in range(1, most_in_place + 2):
+                use(dtype, d, k, kind)
+            use(dtype, d, max(most_in_place, 1), kind, weighted=True)
+        for d in (16, 32, 64, 128, 192, 768):
+            use(dtype, d, 16, "full")
+            use(dtype, d, 16, "diag", "centred")
+        for d, k, kind in itertools.product((9, 32, 40, 768), (16, 17), ("diag", "tied")):
+            use(dtype, d, k, kind)
+        for d in (2, 16):
+            use(dtype, d, 2, "full", weighted=True, robust=True)
+            use(dtype, d, 2, "diag", dtype, gaps=True)
+    for given, d in itertools.product(("float16", "bfloat16"), (2, 16)):
+        use("float32", d, 2, "full", given=given)
+    use("float32", 40, 17, "diag", "float64")
+    use("float64", 2, 2, "full", given="int64")
+
+
+def variants(uses, name):
+    """What Triton would compile for the launches that `uses` makes, with none of them run."""
+    nvidia, found = name.startswith("sm_"), {}
+    lanes = 64 if name.startswith("gfx9") else 32
+    target = GPUTarget("cuda", int(name[3:]), 32) if nvidia else GPUTarget("hip", name, lanes)
+    backend = make_backend(target)
+
+    def record(kernel, *arguments, grid, warmup, **given):
+        bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+        bound, specialisation, rest = bind(*arguments, **given)
+        options, *source = kernel._pack_args(backend, given, bound, specialisation, rest)
+        tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
+        wide = all(tensor.dtype != torch.float32 for tensor in tensors)
+        wide |= kernel.__name__ == "stage" and bound["rows"].dtype == torch.float64
+        shown = {key: value for key, value in given.items() if key.startswith(("W", "K", "BL"))}
+        label = f"{kernel.module.rpartition('.')[2]}.{kernel.__name__} {64 if wide else 32} {shown}"
+        found[label, str(specialisation)] = label, wide, ASTSource(kernel, *source), options
+
+    shared = patch("gmm_accel._engines.triton.methods.held.shared_bytes", lambda _: SHARED[name] << 10)
+    zeros = patch.object(torch, "empty", torch.zeros)  # no kernel will fill the scratch
+    with patch.object(JITFunction, "run", record), shared, zeros, np.errstate(all="ignore"):
+        uses()
+    return target, list(found.values())
+
+
+def registers_and_spills(compiled):
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        usage = subprocess.check_output(command, text=True)
+    return map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+
+
+def faults_of(name, compiled, options, wide):
+    """A description of the compiled kernel, and what is wrong with it."""
+    faults = {
+        "too much shared memory": compiled.metadata.shared > SHARED[name] << 10,
+        "atomics": "atomic" in compiled.asm["ttir"],
+        "no fused multiply-adds": not options.enable_fp_fusion,
+        "TF32 products": ".tf32" in compiled.asm.get("ptx", ""),
+    }
+    description = f"{compiled.metadata.shared} B shared"
+    if "cubin" in compiled.asm:
+        registers, spilled = registers_and_spills(compiled)
+        faults[f"spills {spilled} B"] = spilled and not wide
+        description += f", {registers} registers"
+    return description, [fault for fault, present in faults.items() if present]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("targets", nargs="+", choices=SHARED)
+    parser.add_argument("--few", action="store_true", help="only those of three small models")
+    parser.add_argument("-k", default="", help="only the variants that this expression matches")
+    arguments, n_faulty = parser.parse_args(), 0
+    triton.knobs.language.default_fp_fusion = False  # as it is from Triton 3.10 on
+    for name in arguments.targets:
+        target, found = variants(few if arguments.few else every, name)
+        for label, wide, source, options in found:
+            if re.search(arguments.k, label):
+                compiled = triton.compile(source, target, options.__dict__)
+                description, faults = faults_of(name, compiled, options, wide)
+                n_faulty += bool(faults)
+                print(name, label, description, *[f"FAULT: {f}" for f in faults], flush=True)
+    raise SystemExit(f"{n_faulty} variants have faults." if n_faulty else None)
 
 
 if __name__ == "__main__":
-    main([int(argument) for argument in sys.argv[1:]])
+    main()

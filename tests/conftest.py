@@ -5,6 +5,7 @@ GMM_ACCEL_REQUIRE names backends that must not be skipped, such as "cupy,torch-c
 
 import json
 import os
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -60,6 +61,38 @@ def where(request):
     """A backend with each engine that runs on it, as `where.engine`."""
     name, engine = request.param
     return Backend(*BACKENDS[name][:2], engine)
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The device on which Triton runs: a card, or else the CPU, in the interpreter.
+
+    The interpreter spends most of its time on overflow checks that it then ignores, and on patching
+    the language anew for each nested call. Both are cut out.
+    """
+    pytest.importorskip("torch")
+    pytest.importorskip("triton")
+    if os.environ.get("TRITON_INTERPRET") != "1":
+        return "cuda"
+    interpreter = import_module("triton.runtime.interpreter")
+    builder, function = interpreter.interpreter_builder, interpreter.InterpretedFunction
+    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
+    run, call, patched = function.run, function.__call__, set()
+
+    def launch(kernel, *arguments, **options):
+        patched.clear()
+        return run(kernel, *arguments, **options)
+
+    def nested(kernel, *arguments, **options):
+        library = kernel.fn.__module__.partition(".")[0]
+        if library in patched:
+            return kernel.rewrite()(*arguments, **options)
+        patched.add(library)
+        return call(kernel, *arguments, **options)
+
+    monkeypatch.setattr(function, "run", launch)
+    monkeypatch.setattr(function, "__call__", nested)
+    return "cpu"
 
 
 @pytest.fixture(scope="session")

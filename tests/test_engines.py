@@ -16,7 +16,8 @@ from tests.conftest import BACKENDS, PRESENT
 from tests.helpers import KINDS, TOLERANCE, Backend, blobs, error, host, start_for
 
 CASES = [(name, engine) for name in PRESENT for engine in BACKENDS[name][2]]
-if os.environ.get("TRITON_INTERPRET") == "1":
+# In the interpreter this takes minutes, so by default test_triton.py holds smaller cases.
+if os.environ.get("TRITON_INTERPRET") == os.environ.get("GMM_ACCEL_ALL_KERNELS") == "1":
     CASES.append(("torch", "triton"))
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
 def where(request):
     name, engine = request.param
     if engine == "triton":
-        pytest.importorskip("triton")
+        request.getfixturevalue("kernels")
     return Backend(*BACKENDS[name][:2], engine)
 
 
@@ -153,7 +154,7 @@ def test_strided_and_integer_rows_are_read_as_they_are(where):
 @pytest.mark.parametrize(("d", "kind"), [(2, "full"), (13, "full"), (13, "diag")])
 def test_rows_that_span_many_chunks(where, d, kind, monkeypatch):
     if where.engine == "triton":
-        monkeypatch.setattr("gmm_accel._engines.triton.sweep._SCRATCH_BYTES", 2**15)
+        monkeypatch.setattr("gmm_accel._engines.triton.chunk._SCRATCH_BYTES", 2**15)
     X, _ = blobs(n=1700 if where.engine == "triton" else 70_001, d=d)
     check(where, [X], [start_for(X, 4, kind)], kind, "float32")
 

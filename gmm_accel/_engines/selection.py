@@ -1,13 +1,12 @@
 """Choosing an engine, from the place and the size of the work alone."""
 
-import os
-from importlib.util import find_spec
-
 from .._arrays.place import Place
 from .._arrays.validation import check_choice
 from .._core.parameters import Components
 from .._core.statistics import Request
+from . import cards
 from .base import Engine, Pass
+from .guarded import Guarded, failure
 from .portable import Portable
 
 ENGINES = ("portable", "numba", "triton")
@@ -20,21 +19,25 @@ def obstacle(name: str, place: Place) -> str | None:
     """Why the named engine cannot run at a place, or None if it can."""
     if name == "numba" and not place.is_cpu:
         return "it needs NumPy arrays or CPU tensors"
-    if name == "triton":
-        if not (find_spec("torch") and find_spec("triton")):
-            return "it needs torch and Triton, which come together in torch's CUDA builds"
-        if not (place.is_cuda or (place.is_cpu and os.environ.get("TRITON_INTERPRET") == "1")):
-            return "it needs CuPy arrays or CUDA tensors"
-    return None
+    return cards.cannot_run(place) if name == "triton" else None
+
+
+def why_not_triton(place: Place) -> str | None:
+    """Why "auto" does not take Triton on a device, or None if it does."""
+    if reason := cards.cannot_run(place) or cards.would_fail(place):
+        return reason
+    return (cause := failure(place)) and f"it failed earlier ({cause})"
 
 
 def choose_engine(name: str, place: Place, size: float, n_jobs: int | None = None) -> "Choice":
     """The named engine, or for "auto" the fastest on `size` = rows × columns × components."""
     check_choice("engine", name, ("auto", *ENGINES))
     if name == "auto":
-        fused = "numba" if place.is_cpu else "triton"
-        suits = size >= _TINY if place.is_cpu else not obstacle(fused, place)
-        return Choice(_engine(fused if suits else "portable", n_jobs), Portable(n_jobs))
+        portable = Portable(n_jobs)
+        if place.is_cuda and not why_not_triton(place):
+            return Choice(Guarded(place, portable), portable)
+        fused = place.is_cpu and size >= _TINY
+        return Choice(_engine("numba", n_jobs) if fused else portable, portable)
     if reason := obstacle(name, place):
         raise ValueError(f"engine={name!r} cannot run on {place}: {reason}. Use engine='auto'.")
     return Choice(_engine(name, n_jobs), None)

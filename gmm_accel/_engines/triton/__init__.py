@@ -1,74 +1,113 @@
-"""The triton engine: three kernels on each chunk of rows, with scratch memory of a fixed size."""
+"""The triton engine: fused kernels on chunks of rows, with scratch memory of a fixed size."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Hashable
 
-import torch
-
-from ..._arrays import cupy_only, records
+from ..._arrays import records
 from ..._arrays.place import Array, Place, dtype_of
+from ..._core.block import Block
+from ..._core.expectation import FITTING_CUT, SCORING_CUT
 from ..._core.parameters import Components
-from ..._core.products import around_means
-from ..._core.statistics import Block, Statistics
-from ..base import Wanted
-from .sweep import Sweep, arrange
+from ..._core.statistics import Precision, Request, Statistics
+from ..base import Top, Wanted
+from .device import Scratch, current
+from .methods import choose_method
+from .methods.dense import Dense
+from .methods.narrow import Narrow
+from .methods.products import ByProducts
+from .sweep import Sweep
+
+# Rows × components × columns², at which a pass takes an H100 a millisecond or so. A shorter one
+# would not repay the launches of the screen.
+_SCREENED_WORK = 2.0**34
 
 
 class Triton:
     name = "triton"
 
-    def accumulate(
-        self, block: Block, components: Components, centres: Array = None, hard: bool = False
-    ) -> Statistics:
-        home, (_, n_components, d) = Place.of(components.means), components.means.shape
-        with _as_torch(block.rows) as place:
-            model, shapes, products = arrange(components, centres, place, hard)
-            block = Block(*[None if part is None else place.put(part) for part in block])
-            sweep = Sweep(block, model, shapes, hard)
-            sums, log_likelihood = records.transfer(sweep.accumulate(), home)
-        if products is None:
-            sums = sums[..., :d]
-            second = sums[:, :, 0, :] if shapes.method == "diagonal" else sums[:, :, :d, :]
-            return Statistics(sums[:, :, -1, 0], sums[:, :, -2, :], second, log_likelihood)
-        sums = sums[:, :n_components, 0, :]
-        shared = Statistics(sums[..., 2 * d], sums[..., :d], sums[..., d : 2 * d], log_likelihood)
-        return around_means(shared, products, components.means)
+    def __init__(self, screened_work: float = _SCREENED_WORK) -> None:
+        self.screened_work, self.scratch = screened_work, Scratch()
 
-    def score(self, rows: Array, components: Components, wanted: Wanted) -> Array:
-        (batch, n_components), dtype = components.constants.shape, dtype_of(components.means)
-        origin, shape = Place.of(rows), (batch, rows.shape[1], n_components)
-        kind = getattr(origin.xp, "int64" if wanted == "labels" else dtype)
-        result = origin.xp.empty(
-            shape if wanted == "responsibilities" else shape[:2], dtype=kind, device=rows.device
-        )
-        with _as_torch(rows) as place:
-            model, shapes, _ = arrange(components, None, place, hard=False)
-            sweep = Sweep(Block(place.put(rows)), model, shapes, wanted == "labels")
-            target = place.put(result)
-            for span in sweep.chunks():
-                top, scale, log_density = sweep.summary[..., : span.stop - span.start].unbind(1)
-                if wanted == "responsibilities":
-                    scores = sweep.table[:, :n_components, : span.stop - span.start]
-                    target[:, span] = scores.sub_(top[:, None]).exp_().mul_(scale[:, None]).mT
-                else:
-                    target[:, span] = top if wanted == "labels" else log_density
+    def supports(self, components: Components, request: Request) -> bool:
+        return components.projections is None and not request.noisy
+
+    def prepare(self, components: Components, request: Request, place: Place) -> "TritonPass":
+        return TritonPass(self, components, request, place)
+
+
+class TritonPass:
+    def __init__(
+        self, engine: Triton, components: Components, request: Request, place: Place
+    ) -> None:
+        self.engine, self.place, self.hard = engine, place, request.hard
+        self.home, self.dtype = Place.of(components.means), dtype_of(components.means)
+        with current(place):
+            self.method = choose_method(components, request, place)
+
+    def accumulate(self, block: Block) -> Statistics:
+        method, cut = self.method, FITTING_CUT[self.dtype]
+        with current(self.place):
+            block = block.map(method.place.put)
+            if isinstance(method, Narrow) and method.fits_one_kernel(block):
+                sums = method.in_one_kernel(block, cut)
+            else:
+                margin = self._margin(block, None)
+                sums = Sweep(method, block, self.engine.scratch, self.hard, cut, margin).accumulate()
+            return method.finished(records.transfer(sums, self.home))
+
+    def score(self, block: Block, wanted: Wanted) -> Array:
+        result, method = self._empty_result(block.n_rows, wanted), self.method
+        with current(self.place):
+            block, target = records.apply(method.place.put, (block.replace(weights=None), result))
+            cut, margin = SCORING_CUT[self.dtype], self._margin(block, wanted)
+            sweep = Sweep(method, block, self.engine.scratch, wanted == "labels", cut, margin)
+            if isinstance(wanted, str):
+                sweep.score(wanted, target)
+            else:
+                sweep.rank(target.indices, target.responsibilities, target.log_density)
         return result
 
+    @property
+    def precision(self) -> Precision:
+        return self.method.dtype if isinstance(self.method, ByProducts) else "centred"
 
-@contextmanager
-def _as_torch(rows: Array) -> Iterator[Place]:
-    """Make the rows' device and their library's stream current in torch, and give that place."""
-    place = Place.of(rows)
-    with ExitStack() as stack:
-        if place.backend == "cupy":
-            device = torch.device("cuda", place.device.id)
-            pointer = cupy_only.current_stream(place.device)
-            stream = torch.cuda.default_stream(device)
-            if pointer:
-                stream = torch.cuda.ExternalStream(pointer, device)
-            stack.enter_context(torch.cuda.stream(stream))
-        else:
-            device = torch.device(place.device)
-        if place.is_cuda:
-            stack.enter_context(torch.cuda.device(device))
-        yield Place("torch", device)
+    def screens(self, block: Block, wanted: Wanted | None) -> bool:
+        return self._margin(block, wanted) is not None
+
+    def variant(self, block: Block, wanted: Wanted | None) -> Hashable:
+        """What decides which kernels are compiled to score this block, or with None, to sum it."""
+        method, components = self.method, self.method.components
+        alone = wanted is None and isinstance(method, Narrow) and method.fits_one_kernel(block)
+        given = block.rows, block.weights, block.labels, components.dof, components.background
+        return (
+            type(method), components.form.axes, self.dtype, self.precision,
+            method.tiles, method.staging.parts, method.staging.multiple,
+            method.n_components * alone, isinstance(method, Dense) and method.holds,
+            self.screens(block, wanted), type(wanted), *[a is None or dtype_of(a) for a in given],
+        )  # fmt: skip
+
+    def _margin(self, block: Block, wanted: Wanted | None) -> float | None:
+        """How far under a row's best a score may be rough, or None if there is no screen."""
+        method = self.method
+        work = block.n_rows * method.batch * method.n_components * method.tiles.width**2
+        if not (isinstance(method, Dense) and method.can_screen) or work < self.engine.screened_work:
+            return None
+        if wanted == "labels" or (wanted is None and self.hard):
+            return 0.0
+        if wanted in (None, "log_density"):
+            return -FITTING_CUT[self.dtype]
+        return -SCORING_CUT[self.dtype] if wanted == "responsibilities" else None
+
+    def _empty_result(self, n_rows: int, wanted: Wanted) -> Array:
+        """In the rows' own library, whose allocator must own what its user gets."""
+        xp, method = self.place.xp, self.method
+
+        def empty(dtype: str, *last: int) -> Array:
+            shape = method.batch, n_rows, *last
+            return xp.empty(shape, dtype=getattr(xp, dtype), device=self.place.device)
+
+        if not isinstance(wanted, str):
+            indices, shares = empty("int64", wanted), empty(self.dtype, wanted)
+            return Top(indices=indices, responsibilities=shares, log_density=empty(self.dtype))
+        if wanted in ("responsibilities", "scores"):
+            return empty(self.dtype, method.components.n_scores)
+        return empty("int64" if wanted == "labels" else self.dtype)

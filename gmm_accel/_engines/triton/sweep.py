@@ -1,150 +1,122 @@
-"""One pass of the kernels over a block: their arguments, scratch memory and launches."""
+"""One pass over a block, a chunk at a time: stage, score, summarise, and then use the scores."""
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._arrays import records
-from ..._arrays.linalg import transposed
-from ..._arrays.place import Array, Place, dtype_of, namespace
-from ..._core.expectation import FARTHEST
-from ..._core.forms import DENSE
-from ..._core.parameters import Components
-from ..._core.products import Products, as_products
-from ..._core.statistics import Block
-from . import moments, scores, staging
-from .shapes import (
-    ROW_MULTIPLE,
-    Shapes,
-    cdiv,
-    dense_shapes,
-    diagonal_shapes,
-    next_power_of_2,
-    product_shapes,
-    round_up,
-)
+from ..._core.block import Block
+from ..._core.statistics import Statistics, Tails
+from . import tiles
+from .chunk import Chunk
+from .device import Scratch, launch
+from .kernels import shares, student
+from .methods.base import Method
+from .methods.dense import Dense
 
-_SCRATCH_BYTES = 2**28
-_WARPS = 4224  # enough to fill any card, and fixed, so that the order of sums is too
-_FEWEST_PRODUCT_COLUMNS = 5
-
-
-class Model(NamedTuple):
-    """Padded components. With products, `means` holds the coefficients and `centres` the origin."""
-
-    means: Tensor
-    factors: Tensor
-    constants: Tensor
-    centres: Tensor
-
-
-def arrange(
-    components: Components, centres: Array, place: Place, hard: bool
-) -> tuple[Model, Shapes, Products | None]:
-    """The components as the kernels take them, and the shapes that suit them."""
-    (batch, n_components, n_features), products = components.means.shape, None
-    if n_features >= _FEWEST_PRODUCT_COLUMNS:
-        products = as_products(components, "float64", centres, hard)
-    if products is not None:
-        shapes = product_shapes(n_components, n_features, dtype_of(products.origin))
-        padded = round_up(n_components, shapes.component_multiple)
-        coefficients = _padded(products.coefficients, (batch, padded, shapes.height))
-        constants = _padded(products.constants, (batch, padded), -math.inf)
-        model = Model(coefficients, products.origin, constants, products.origin)
-    else:
-        dense, dtype = components.form is DENSE, dtype_of(components.means)
-        shapes = dense_shapes(n_features, dtype) if dense else diagonal_shapes(n_features)
-        factors = transposed(components.factors) if dense else components.factors
-        factors = _padded(factors, (*factors.shape[:2], *[shapes.height] * components.form.axes))
-        means = _padded(components.means, (batch, n_components, shapes.height))
-        centres = means if centres is None else _padded(centres, means.shape)
-        model = Model(means, factors, components.constants, centres)
-    return Model(*[part.contiguous() for part in records.transfer(model, place)]), shapes, products
-
-
-def _padded(array: Array, shape: tuple[int, ...], value: float = 0.0) -> Array:
-    if tuple(array.shape) == tuple(shape):
-        return array
-    padded = namespace(array).full(tuple(shape), value, dtype=array.dtype, device=array.device)
-    padded[tuple(map(slice, array.shape))] = array
-    return padded
+_PROBED_ROWS = 512  # spread over the block, to tell whether few of its pairs count
 
 
 class Sweep:
-    def __init__(self, block: Block, model: Model, shapes: Shapes, hard: bool) -> None:
-        self.block, self.model, self.shapes, self.hard = block, model, shapes, hard
-        n_sets, n_rows, _ = block.rows.shape
-        self.batch, self.n_components = model.constants.shape
-        self.n_sets = self.batch if shapes.method == "products" else n_sets
-        row_size = self.batch * (self.n_components + 3) + self.n_sets * (shapes.height + 1)
-        n_chunks = cdiv(n_rows * row_size * model.means.element_size(), _SCRATCH_BYTES)
-        self.pitch = round_up(cdiv(n_rows, n_chunks), ROW_MULTIPLE)
-        empty = model.means.new_empty
-        self.columns = empty(self.n_sets, shapes.height, self.pitch)
-        self.row_weights = empty(self.n_sets, self.pitch)
-        self.table = empty(self.batch, self.n_components, self.pitch)
-        self.summary = empty(self.batch, 3, self.pitch)
-        self.log_likelihoods = self._sums(self.batch, self.pitch // shapes.scores.BLOCK_N)
+    def __init__(
+        self, method: Method, block: Block, scratch: Scratch, hard: bool, cut: float,
+        margin: float | None,
+    ) -> None:  # fmt: skip
+        """Scores further than `margin` under a row's best may be rough. With None, none is."""
+        self.method, self.block, self.hard, self.cut = method, block, hard, cut
+        depth = method.components.n_scores
+        self.chunk = chunk = Chunk(block, method.staging, method.constants, depth, scratch)
+        self.tile = tiles.for_summaries(method.staging.multiple)
+        self.totals = chunk.zeros("totals", chunk.batch, chunk.pitch // self.tile.BLOCK_N, 2)
+        if margin is not None:
+            assert isinstance(method, Dense)
+            step = tiles.cdiv(block.n_rows, min(_PROBED_ROWS, chunk.pitch))
+            chunk.stage(block.span(slice(None, None, step)))
+            chunk.screening = method.probe(chunk, margin)
 
-    def chunks(self) -> Iterator[slice]:
-        """Stage and score each chunk in turn, and yield its span of rows."""
-        n_rows = self.block.rows.shape[1]
-        for start in range(0, n_rows, self.pitch):
-            span = slice(start, min(start + self.pitch, n_rows))
-            self._stage(span)
-            self._score(span)
+    def accumulate(self) -> Statistics:
+        method, chunk, tails = self.method, self.chunk, None
+        sums = method.no_sums(chunk)
+        if method.dof is not None:
+            n_tiles = chunk.pitch // self.tile.BLOCK_N
+            tails = chunk.zeros("tails", *method.dof.shape, n_tiles, 2)
+        for _ in self._chunks():
+            if tails is not None:
+                self._weigh(tails)
+            method.accumulate(chunk, sums, self.cut if tails is None else -math.inf)
+        log_likelihood, background = self.totals.sum(1).unbind(1)
+        total = method.statistics(sums.sum(0), log_likelihood)
+        if tails is not None:
+            counts, logs = tails.sum(2).unbind(2)
+            total = total.replace(tails=Tails(counts=counts, logs=logs))
+        return total if method.background is None else total.replace(background=background)
+
+    def score(self, wanted: str, result: Tensor) -> None:
+        """Write (B, N) or (B, N, K) results."""
+        for span in self._chunks():
+            scores = self.chunk.table[..., : span.stop - span.start]
+            if wanted in ("labels", "log_density"):
+                line = shares.OWNER if wanted == "labels" else shares.LOG_DENSITY
+                result[:, span] = self._summary(line.value, span)
+            else:
+                result[:, span] = (scores if wanted == "scores" else self._shares(scores, span)).mT
+
+    def rank(self, indices: Tensor, responsibilities: Tensor, log_density: Tensor) -> None:
+        """Write the fields of a `Top`."""
+        chunk, n_best = self.chunk, indices.shape[2]
+        lines = chunk.take("lines", chunk.batch, n_best, chunk.pitch, dtype=torch.int64)
+        for span in self._chunks():
+            launch(
+                shares.rank, chunk.n_tiles(self.tile), self.tile,
+                chunk.table, lines, chunk.depth, n_best, chunk.length, chunk.pitch,
+            )  # fmt: skip
+            best = lines[..., : span.stop - span.start]
+            indices[:, span] = best.mT
+            responsibilities[:, span] = self._shares(chunk.table.gather(1, best), span).mT
+            log_density[:, span] = self._summary(shares.LOG_DENSITY.value, span)
+
+    def _chunks(self) -> Iterator[slice]:
+        """Stage, score and summarise each chunk in turn, and yield its span of rows."""
+        n_rows, chunk = self.block.n_rows, self.chunk
+        for start in range(0, n_rows, chunk.pitch):
+            span = slice(start, min(start + chunk.pitch, n_rows))
+            chunk.stage(self.block if n_rows <= chunk.pitch else self.block.span(span))
+            self.method.score(chunk)
+            if self.method.dof is not None:
+                self._lengthen_tails()
+            self._summarise()
             yield span
 
-    def accumulate(self) -> tuple[Tensor, Tensor]:
-        """The sums (B, K, rows, height) of the moments kernel, and the log-likelihood."""
-        shapes, tile = self.shapes, self.shapes.moments
-        each = self.batch * self.n_components // tile.BLOCK_K * shapes.pieces
-        pitch_tiles = self.pitch // tile.BLOCK_N
-        most_runs = max(_WARPS // (each * tile.num_warps), 1)
-        length = max(cdiv(pitch_tiles, most_runs), ROW_MULTIPLE // tile.BLOCK_N)
-        n_runs = cdiv(pitch_tiles, length)
-        sums = self._sums(n_runs, self.batch, self.n_components, shapes.sum_rows, shapes.height)
-        for span in self.chunks():
-            n_tiles = cdiv(span.stop - span.start, tile.BLOCK_N)
-            moments.accumulate[(cdiv(n_tiles, length) * each,)](
-                self.columns, self.table, self.summary, self.model.centres, sums,
-                self.batch, self.n_components, n_tiles, pitch_tiles, length, int(self.n_sets > 1),
-                METHOD=shapes.method, HEIGHT=shapes.height, HARD=self.hard,
-                PIECES=shapes.pieces, SUM_ROWS=shapes.sum_rows, **tile._asdict(),
-            )  # fmt: skip
-        return sums[0] if len(sums) == 1 else sums.sum(0), self.log_likelihoods.sum(1)
-
-    def _stage(self, span: slice) -> None:
-        (rows, weights), height = self.block, self.shapes.height
-        side = min(next_power_of_2(height), 32)
-        size = min(2048 // side, ROW_MULTIPLE)
-        rows = rows.expand(self.n_sets, -1, -1)
-        weights = None if weights is None else weights.expand(self.n_sets, -1)
-        staging.stage[(self.n_sets * self._width(span) // size,)](
-            rows, weights, self.model.centres, self.columns, self.row_weights,
-            *rows.stride(), *((0, 0) if weights is None else weights.stride()),
-            span.start, span.stop, rows.shape[2], self._width(span) // size, self.pitch // size,
-            HEIGHT=height, BLOCK_D=side, BLOCK_N=size, PRODUCTS=self.shapes.method == "products",
+    def _summarise(self) -> None:
+        chunk = self.chunk
+        launch(
+            shares.summarise, chunk.n_tiles(self.tile), self.tile,
+            chunk.table, chunk.weights, chunk.labels, self.method.background, chunk.summary,
+            self.totals, *chunk.sizes, int(self.hard), self.cut, FARTHEST=self.method.farthest,
         )  # fmt: skip
 
-    def _score(self, span: slice) -> None:
-        (means, factors, constants, _), tile = self.model, self.shapes.scores
-        n_tiles = self._width(span) // tile.BLOCK_N
-        scores.score[(self.batch * n_tiles,)](
-            self.columns, self.row_weights, means, factors, constants,
-            self.table, self.summary, self.log_likelihoods,
-            self.n_components, n_tiles, self.pitch // tile.BLOCK_N,
-            int(self.n_sets > 1), int(factors.shape[1] > 1),
-            METHOD=self.shapes.method, HEIGHT=self.shapes.height, HARD=self.hard,
-            FARTHEST=FARTHEST[dtype_of(means)], **tile._asdict(),
+    def _lengthen_tails(self) -> None:
+        method, chunk, tile = self.method, self.chunk, self.tile._replace(BLOCK_K=0)
+        launch(
+            student.lengthen_tails, chunk.n_tiles(tile) * method.n_components, tile,
+            chunk.table, method.constants, method.dof, method.n_components, method.n_features,
+            *chunk.sizes[:3], FARTHEST=method.farthest,
         )  # fmt: skip
 
-    @staticmethod
-    def _width(span: slice) -> int:
-        return round_up(span.stop - span.start, ROW_MULTIPLE)
+    def _weigh(self, tails: Tensor) -> None:
+        method, chunk, tile = self.method, self.chunk, self.tile._replace(BLOCK_K=0)
+        launch(
+            student.weigh, chunk.n_tiles(tile) * method.n_components, tile,
+            chunk.table, chunk.summary, method.constants, method.dof, tails,
+            method.n_components, method.n_features, *chunk.sizes[:3], self.cut,
+        )  # fmt: skip
 
-    def _sums(self, *shape: int) -> Tensor:
-        return self.table.new_zeros(shape, dtype=torch.float64)
+    def _summary(self, line: int, span: slice) -> Tensor:
+        return self.chunk.summary[:, line, : span.stop - span.start]
+
+    def _shares(self, scores: Tensor, span: slice) -> Tensor:
+        """Overwrite scores (B, lines, rows) with their responsibilities."""
+        top, scale = (self._summary(line.value, span)[:, None] for line in (shares.TOP, shares.SCALE))
+        relative = scores.sub_(top)
+        return relative.masked_fill_(relative < self.cut, -math.inf).exp_().mul_(scale)

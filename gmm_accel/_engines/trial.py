@@ -1,0 +1,115 @@
+"""A small made-up pass that takes the same kernels as a real one, to check them on this card.
+
+The user's own rows would not do: they may be so ill-conditioned that two sound engines differ, and
+they need not reach every branch.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._arrays import records
+from .._arrays.place import HOST, dtype_of
+from .._core.block import UNKNOWN, Block
+from .._core.forms import DENSE
+from .._core.parameters import Components, gaussians
+from .._core.statistics import Request, Statistics
+from .base import Top, Wanted
+from .portable import Portable
+from .triton import Triton, TritonPass
+
+_ROWS = 200
+_MOST_COMPONENTS = 17  # more take no other kernel
+_OVERLAPPING, _APART = 2.0, 40.0  # the means' distances from the origin, in deviations
+_TIE = 0.01
+# Well over the rounding of sound kernels, and under what a lost low half or a lost row would do.
+_TOLERANCE = {"float32": 5e-5, "float64": 1e-10}
+
+
+class WrongResultError(Exception):
+    """A kernel ran, and its result is not the portable engine's."""
+
+
+def check(real: TritonPass, block: Block, wanted: Wanted | None) -> None:
+    """Raise unless the kernels that `real` takes for this block agree with the portable engine."""
+    screens, place = real.screens(block, wanted), real.place
+    engine = Triton(screened_work=0 if screens else np.inf)
+    for gap in (_OVERLAPPING, _APART) if screens else (_OVERLAPPING,):
+        components, request, rows = _like(real, block, gap)
+        ours = engine.prepare(components, request, place)
+        exact = replace(request, centres=records.apply(np.float64, request.centres))
+        exact = replace(exact, precision="float64" if request.gaps else "centred")
+        theirs = Portable(1).prepare(components.rounded("float64"), exact, HOST)
+        scores = theirs.score(rows.map(HOST.put), "scores")
+        if wanted is None:
+            rows = rows.map(partial(records.pick, indices=_clear_winners(scores), axis=1))
+            pairs = _of_sums(ours.accumulate(rows), theirs.accumulate(rows.map(HOST.put)))
+        else:
+            asked = wanted if isinstance(wanted, str) else min(wanted, components.n_scores)
+            found = records.apply(HOST.put, ours.score(rows, asked))
+            pairs = _of_scores(found, theirs.score(rows.map(HOST.put), asked), scores)
+        for found, right in pairs:
+            error = np.abs(found - right).max() / max(np.abs(right).max(), 1.0)
+            if not error <= _TOLERANCE[real.dtype] * _ill_conditioning(real):
+                raise WrongResultError(f"a trial differs from the portable engine by {error:.1e}")
+
+
+def _ill_conditioning(real: TritonPass) -> float:
+    """A score is a sum over the columns, and its rounding goes into the responsibilities."""
+    return max(1.0, real.method.n_features / 32)
+
+
+def _clear_winners(scores: np.ndarray) -> np.ndarray:
+    """The rows that rounding could not give to another component, in a hard pass."""
+    return np.flatnonzero(np.sum(scores > scores.max(axis=2, keepdims=True) - _TIE, axis=2) == 1)
+
+
+def _of_sums(found: Statistics, right: Statistics) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    return zip(records.arrays(found), records.arrays(right), strict=True)
+
+
+def _of_scores(
+    found: np.ndarray | Top, right: np.ndarray | Top, scores: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Components that nearly tie may come in either order, so their scores stand for them."""
+    for pair in zip(records.arrays(found), records.arrays(right), strict=True):
+        if pair[1].dtype.kind == "i":
+            pair = [np.take_along_axis(scores, np.atleast_3d(part), axis=2) for part in pair]
+        yield pair[0], pair[1]
+
+
+def _like(real: TritonPass, block: Block, gap: float) -> tuple[Components, Request, Block]:
+    rng, method = np.random.default_rng(0), real.method
+    components = _components_like(method.components, gap, rng)
+    if real.precision == "centred":  # one component lies too far out to share an origin
+        components.means[0, -1] += _APART * (components.means.shape[1] > 1)
+    centres = None if method.request.centres is None else components.means + 0.5
+    request = replace(method.request, centres=centres, precision=real.precision)
+    _, k, d = components.means.shape
+    owners = np.arange(_ROWS) % k
+    rows = components.means[:, owners] + rng.normal(size=(1, _ROWS, d))
+    if request.gaps:
+        rows[rng.random(rows.shape) < 0.1] = np.nan
+    weights = None if block.weights is None else rng.integers(3, size=(1, _ROWS))
+    labels = None if block.labels is None else np.where(rng.random((1, _ROWS)) < 0.5, owners, UNKNOWN)
+    made = Block(rows=rows, weights=weights, labels=labels)
+    place = real.place
+    made = records.apply(lambda own, given: place.xp.astype(place.put(own), given.dtype), made, block)
+    return components, request, made
+
+
+def _components_like(given: Components, gap: float, rng: np.random.Generator) -> Components:
+    k, d = min(given.means.shape[1], _MOST_COMPONENTS), given.means.shape[2]
+    factors = rng.uniform(0.9, 1.1, (1, min(given.factors.shape[1], k), d))
+    if given.form is DENSE:
+        mixing = np.triu(rng.normal(size=(*factors.shape, d)), 1) * 0.2 / np.sqrt(d)
+        factors = DENSE.from_diagonal(factors) + mixing
+    made = gaussians(np.zeros((1, k)), rng.normal(size=(1, k, d)) * gap / np.sqrt(d), factors)
+    made = made.lowered(made.constants.max(axis=1))
+    if given.dof is not None:
+        made = made.replace(dof=rng.uniform(3, 9, (1, k)))
+    if given.background is not None:
+        made = made.replace(background=np.array([-d / 2]))
+    return made.rounded(dtype_of(given.means))

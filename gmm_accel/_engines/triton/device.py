@@ -1,0 +1,73 @@
+"""Where and how kernels run: the caller's device and stream, launches, and scratch memory."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from ..._arrays import cupy_only
+from ..._arrays.place import Place
+from .tiles import ROOMY, Tile
+
+
+def torch_place(place: Place) -> Place:
+    if place.backend == "cupy":
+        return Place("torch", torch.device("cuda", place.device.id))
+    return Place("torch", torch.device(place.device))
+
+
+@contextmanager
+def current(place: Place) -> Iterator[None]:
+    """Make a place's device, and its own library's stream, the current ones in torch."""
+    device = torch_place(place).device
+    with ExitStack() as stack:
+        if place.backend == "cupy":
+            pointer, stream = cupy_only.current_stream(place.device), torch.cuda.default_stream(device)
+            if pointer:
+                stream = torch.cuda.ExternalStream(pointer, device)
+            stack.enter_context(torch.cuda.stream(stream))
+        if place.is_cuda:
+            stack.enter_context(torch.cuda.device(device))
+        yield
+
+
+@cache
+def shared_bytes(device: torch.device) -> int:
+    """The shared memory that one program may have. The interpreter has no limit."""
+    if device.type != "cuda":
+        return ROOMY
+    properties = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    return properties["max_shared_mem"]
+
+
+def launch(kernel: Any, programs: int, tile: Tile, *arguments: Any, **constants: Any) -> None:
+    """From Triton 3.10 on, multiply-adds are fused only on request."""
+    kernel[(programs,)](*arguments, **constants, **tile.options, enable_fp_fusion=True)
+
+
+class Scratch(threading.local):
+    """Memory that lasts from pass to pass. Each thread has its own, for each stream."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple, Tensor] = {}
+
+    def __reduce__(self) -> tuple:
+        return Scratch, ()
+
+    def take(self, name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+        """A tensor that holds anything, and is valid until its name is next asked for."""
+        on_card = device.type == "cuda"
+        if on_card and torch.cuda.is_current_stream_capturing():  # a graph must own its memory
+            return torch.empty(shape, dtype=dtype, device=device)
+        key = name, device, torch.cuda.current_stream(device).cuda_stream if on_card else None
+        size = math.prod(shape) * dtype.itemsize
+        if key not in self._kept or len(self._kept[key]) < size:
+            self._kept.pop(key, None)  # so that the two are never held at once
+            self._kept[key] = torch.empty(size, dtype=torch.uint8, device=device)
+        return self._kept[key][:size].view(dtype).view(shape)

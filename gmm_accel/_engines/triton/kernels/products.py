@@ -1,0 +1,151 @@
+"""Scores and moments as products with the rows' features, for diagonal and tied components.
+
+In float32, each feature is multiplied by a unit in which the narrowest component keeps its digits
+as halves. A feature that is then too large for float16 is *wild*. Those few bypass the tensor
+cores and are added in plain arithmetic, so that an outlier costs its neighbours no accuracy.
+"""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+from . import halves
+from .pairs import assignment
+from .shares import LINES, add_to, bounded, shares_of
+
+
+@triton.jit
+def _is_wild(features: tensor, units: tensor) -> tensor:
+    return tl.abs(features * units) >= halves.LIMIT
+
+
+@triton.jit
+def measure(
+    rows: tensor, units: tensor, wild: tensor, squares: tensor, length: tensor, pitch: tensor,
+    WIDTH: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr,
+) -> None:  # fmt: skip
+    """Write to (B, pitch) whether a row has a wild feature, and its squared length, as asked."""
+    program, n_tiles = tl.program_id(0).to(tl.int64), length // BLOCK_N
+    member, n = program // n_tiles, program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)
+    rows += (member * pitch + n[:, None]) * WIDTH
+    total = tl.zeros((BLOCK_N, BLOCK_D), rows.dtype.element_ty)
+    found = tl.zeros(total.shape, tl.int32)
+    for first in range(0, WIDTH, BLOCK_D):
+        d = first + tl.arange(0, BLOCK_D)[None, :]
+        features = tl.load(rows + d)
+        total += features * features
+        if wild is not None:
+            found |= _is_wild(features, tl.load(units + member * WIDTH + d)).to(tl.int32)
+    if wild is not None:
+        tl.store(wild + member * pitch + n, tl.max(found, axis=1))
+    if squares is not None:
+        tl.store(squares + member * pitch + n, tl.sum(total, axis=1))
+
+
+@triton.jit
+def _tame_terms(
+    rows: tensor, units: tensor, highs: tensor, lows: tensor, WIDTH: constexpr, BLOCK_D: constexpr
+) -> tensor:
+    terms = tl.zeros((rows.shape[0], highs.shape[0]), tl.float32)
+    for first in range(0, WIDTH, BLOCK_D):
+        d = first + tl.arange(0, BLOCK_D)
+        features, unit = tl.load(rows[:, None] + d[None, :]), tl.load(units + d)[None, :]
+        high, low = halves.split(tl.where(_is_wild(features, unit), 0, features * unit))
+        others = tl.load(highs[None, :] + d[:, None]), tl.load(lows[None, :] + d[:, None])
+        terms += halves.dot(high, low, others[0], others[1])
+    return terms
+
+
+@triton.jit
+def _with_wild_terms(
+    terms: tensor, rows: tensor, units: tensor, coefficients: tensor, WIDTH: constexpr
+) -> tensor:
+    for d in range(WIDTH):
+        feature = tl.load(rows + d)
+        feature = tl.where(_is_wild(feature, tl.load(units + d)), feature, 0)
+        terms += feature[:, None] * tl.load(coefficients + d)[None, :]
+    return terms
+
+
+@triton.jit
+def _wide_terms(rows: tensor, coefficients: tensor, WIDTH: constexpr, BLOCK_D: constexpr) -> tensor:
+    terms = tl.zeros((rows.shape[0], coefficients.shape[0]), tl.float64)
+    for first in range(0, WIDTH, BLOCK_D):
+        d = first + tl.arange(0, BLOCK_D)
+        features = tl.load(rows[:, None] + d[None, :])
+        terms += halves.wide_dot(features, tl.load(coefficients[None, :] + d[:, None]))
+    return terms
+
+
+@triton.jit(do_not_specialize=["n_components", "depth"])
+def score(
+    rows: tensor, table: tensor, wild: tensor, squares: tensor,
+    coefficients: tensor, constants: tensor, units: tensor, highs: tensor, lows: tensor,
+    scales: tensor, n_components: tensor, depth: tensor, length: tensor, pitch: tensor,
+    WIDTH: constexpr, FARTHEST: constexpr,
+    BLOCK_D: constexpr, BLOCK_K: constexpr, BLOCK_N: constexpr,
+) -> None:  # fmt: skip
+    """A program takes a tile of rows and a group of components."""
+    n_groups, n_tiles = tl.cdiv(n_components, BLOCK_K), length // BLOCK_N
+    program, group = (tl.program_id(0) // n_groups).to(tl.int64), tl.program_id(0) % n_groups
+    member, n = program // n_tiles, program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)
+    k = group * BLOCK_K + tl.arange(0, BLOCK_K)
+    slots = member * n_components + tl.minimum(k, n_components - 1)
+    rows, coefficients = rows + (member * pitch + n) * WIDTH, coefficients + slots * WIDTH
+    if units is None:
+        terms = _wide_terms(rows, coefficients, WIDTH, BLOCK_D)
+    else:
+        units += member * WIDTH
+        terms = _tame_terms(rows, units, highs + slots * WIDTH, lows + slots * WIDTH, WIDTH, BLOCK_D)
+        terms *= tl.load(scales + slots)[None, :]
+        if tl.max(tl.load(wild + member * pitch + n)) != 0:
+            terms = _with_wild_terms(terms, rows, units, coefficients, WIDTH)
+    if squares is not None:
+        terms -= 0.5 * tl.load(squares + member * pitch + n)[:, None]
+    scores = tl.load(constants + slots)[None, :] + bounded(terms, FARTHEST)
+    table += (member * depth + k[None, :]) * pitch + n[:, None]
+    tl.store(table, scores, k[None, :] < n_components)
+
+
+@triton.jit(do_not_specialize=["batch", "n_components", "n_lines", "n_runs", "depth"])
+def accumulate(
+    rows: tensor, table: tensor, summary: tensor, wild: tensor, units: tensor, sums: tensor,
+    batch: tensor, n_components: tensor, n_lines: tensor, n_runs: tensor,
+    depth: tensor, length: tensor, pitch: tensor, cut: tensor,
+    WIDTH: constexpr, PIECES: constexpr,
+    BLOCK_D: constexpr, BLOCK_K: constexpr, BLOCK_N: constexpr,
+) -> None:  # fmt: skip
+    """Add to sums (runs, B, lines, WIDTH + 1) each component's features, and then its count."""
+    program, piece = tl.program_id(0) // PIECES, tl.program_id(0) % PIECES
+    run, member, group = assignment(program, batch, tl.cdiv(n_components, BLOCK_K))
+    k = group.to(tl.int32) * BLOCK_K + tl.arange(0, BLOCK_K)
+    d = piece * BLOCK_D + tl.arange(0, BLOCK_D)
+    lines = tl.minimum(k, n_components - 1)
+    rows, table = rows + member * pitch * WIDTH, table + member * depth * pitch
+    summary += member * LINES * pitch
+    counts = tl.zeros((BLOCK_K,), rows.dtype.element_ty)
+    total = tl.zeros((BLOCK_K, BLOCK_D), counts.dtype)
+    if units is not None:
+        unit, wild = tl.load(units + member * WIDTH + d, d < WIDTH, 0), wild + member * pitch
+
+    for tile in range(run, length // BLOCK_N, n_runs):
+        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
+        shares = shares_of(table, summary, pitch, lines[None, :], n, cut)
+        features = tl.load(rows + n * WIDTH + d[None, :], d[None, :] < WIDTH, 0)
+        if units is not None:
+            features = tl.where(_is_wild(features, unit[None, :]), 0, features)
+        counts, total = counts + tl.sum(shares, axis=0), total + halves.inner(shares, features)
+
+    if units is not None:
+        for tile in range(run, length // BLOCK_N, n_runs):
+            if tl.max(tl.load(wild + tile * BLOCK_N + tl.arange(0, BLOCK_N))) != 0:
+                for row in range(tile * BLOCK_N, (tile + 1) * BLOCK_N):
+                    if tl.load(wild + row) != 0:
+                        own = tl.load(rows + row * WIDTH + d, d < WIDTH, 0)
+                        own = tl.where(_is_wild(own, unit), own, 0)[None, :]
+                        total += shares_of(table, summary, pitch, lines, row, cut)[:, None] * own
+
+    sums += ((run * batch + member) * n_lines + k) * (WIDTH + 1)
+    add_to(sums[:, None] + d[None, :], total, (k < n_components)[:, None] & (d < WIDTH)[None, :])
+    if piece == 0:
+        add_to(sums + WIDTH, counts, k < n_components)

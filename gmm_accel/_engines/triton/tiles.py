@@ -1,0 +1,122 @@
+"""Tile shapes, by rule from the problem's shape and the card's shared memory.
+
+They are fixed, and not tuned at run time, because a tile decides the order of sums. Those marked
+as measured were the fastest for a prototype of their kernel on an H200. The others are the largest
+that compile without spilling registers.
+"""
+
+from typing import NamedTuple
+
+# A chunk is padded to one of these, which all of its kernels' tiles divide.
+LONG, SHORT = 512, 128
+NARROW = 8  # up to this many columns, plain arithmetic beats padding them for tensor cores
+_FEWEST_FOR_DOT = 16  # the shortest side of a product on tensor cores
+_WARPS = 4224  # 32 for each unit of an H100: enough to fill any card
+
+# The shared memory that a program may have on the data-centre cards, from the A100 on. The other
+# tiles fit in the 64 kB of an AMD card.
+ROOMY = 163 * 1024
+
+
+class Tile(NamedTuple):
+    BLOCK_N: int  # rows
+    BLOCK_D: int = 0  # columns, for kernels that take them a tile at a time
+    BLOCK_K: int = 0  # components, likewise
+    num_warps: int = 4
+    num_stages: int = 1
+
+    @property
+    def options(self) -> dict[str, int]:
+        return {name: value for name, value in self._asdict().items() if value}
+
+
+class Tiles(NamedTuple):
+    width: int  # columns or features, with their padding
+    scores: Tile
+    moments: Tile
+
+
+# By dtype, and the most columns that they suit.
+_DENSE = {
+    "float32": {
+        16: (Tile(128, 16), Tile(64, 16, num_warps=1, num_stages=2)),
+        32: (Tile(128, 32), Tile(32, 32, num_warps=1, num_stages=2)),
+        64: (Tile(64, 64), Tile(64, 64, num_stages=2)),
+        128: (Tile(64, 64), Tile(32, 128, num_warps=8)),
+        None: (Tile(64, 64), Tile(32, 64)),
+    },
+    "float64": {
+        16: (Tile(64, 16), Tile(32, 16, num_warps=1, num_stages=2)),
+        None: (Tile(64, 32), Tile(16, 32, num_warps=1, num_stages=2)),
+    },
+}
+_PRODUCTS = {
+    "float32": (Tile(128, 32, 64, 8, 3), Tile(32, 128, 64, 8, 2)),
+    "float64": (Tile(64, 32, 32, 4, 2), Tile(32, 64, 32, 4, 2)),
+}
+WIDEST_HELD = 128  # columns of a tile of rows that fit in registers as halves
+
+
+# Triton has these two as well, at ten microseconds a call.
+def cdiv(size: int, divisor: int) -> int:
+    return -(-size // divisor)
+
+
+def next_power_of_2(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def round_up(size: int, multiple: int) -> int:
+    return cdiv(size, multiple) * multiple
+
+
+def n_runs(programs: int, tile: Tile, n_rows: int) -> int:
+    """Into how many runs the rows are dealt, so that so many programs for each fill a card."""
+    return max(min(_WARPS // (programs * tile.num_warps), n_rows // LONG), 1)
+
+
+def for_staging(width: int, multiple: int) -> Tile:
+    side = min(next_power_of_2(width), 32)
+    return Tile(min(2048 // side, multiple), side)
+
+
+def for_summaries(multiple: int) -> Tile:
+    return Tile(multiple, BLOCK_K=1024 // multiple)
+
+
+def for_in_place(n_moments: int) -> Tile:
+    """Two rows a thread (measured), where that many moments fit its registers twice."""
+    return Tile(256 if n_moments <= 32 else 128)
+
+
+def for_narrow(n_features: int, dtype: str) -> Tiles:
+    rows = 128 if n_features <= 4 else 64 if dtype == "float32" else 32
+    return Tiles(n_features, Tile(LONG), Tile(rows, num_warps=1, num_stages=2))
+
+
+def for_diagonal(n_features: int) -> Tiles:
+    side = min(next_power_of_2(n_features), 16)
+    return Tiles(round_up(n_features, side), Tile(128, side), Tile(32, side, 0, 1, 2))
+
+
+def for_dense(n_features: int, dtype: str) -> Tiles:
+    table = _DENSE[dtype]
+    scores, moments = next(table[most] for most in table if most is None or n_features <= most)
+    return Tiles(round_up(n_features, max(scores.BLOCK_D, moments.BLOCK_D)), scores, moments)
+
+
+def for_held(width: int, shared_bytes: int) -> Tile:
+    """For rows around one origin. With room, those for 32 and 128 columns are measured."""
+    stages = 3 if width < 64 or shared_bytes >= ROOMY else 1
+    return Tile(128, min(width, 64), num_warps=4 if width < 64 else 8, num_stages=stages)
+
+
+def for_products(n_components: int, n_features: int, dtype: str) -> Tiles:
+    scores, moments = _PRODUCTS[dtype]
+    width = round_up(n_features, scores.BLOCK_D)
+
+    def shrunk(tile: Tile) -> Tile:
+        group = tile.BLOCK_K if n_components > _FEWEST_FOR_DOT else _FEWEST_FOR_DOT
+        return tile._replace(BLOCK_D=min(tile.BLOCK_D, next_power_of_2(width)), BLOCK_K=group)
+
+    return Tiles(width, shrunk(scores), shrunk(moments))
