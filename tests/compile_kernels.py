@@ -96,7 +96,9 @@ def variants(uses, name):
         label = f"{kernel.module.rpartition('.')[2]}.{kernel.__name__} {64 if wide else 32} {shown}"
         found[label, str(specialisation)] = label, wide, ASTSource(kernel, *source), options
 
-    shared = patch("gmm_accel._engines.triton.methods.held.shared_bytes", lambda _: SHARED[name] << 10)
+    shared = patch(
+        "gmm_accel._engines.triton.methods.held.shared_bytes", lambda _: SHARED[name] << 10
+    )
     zeros = patch.object(torch, "empty", torch.zeros)  # no kernel will fill the scratch
     with patch.object(JITFunction, "run", record), shared, zeros, np.errstate(all="ignore"):
         uses()

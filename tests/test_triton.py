@@ -64,7 +64,9 @@ class Both:
         tolerance, form = slack * self.tolerance, right.form
         roots = np.sqrt(form.diagonal(right.second))
         assert np.all(abs(found.second - right.second) <= tolerance * form.outer(roots, roots))
-        assert np.all(abs(found.first - right.first) <= tolerance * roots * right.counts[..., None] ** 0.5)
+        assert np.all(
+            abs(found.first - right.first) <= tolerance * roots * right.counts[..., None] ** 0.5
+        )
         others = [sums.replace(first=None, second=None) for sums in (found, right)]
         assert max(records.arrays(records.apply(error, *others))) < tolerance
 
@@ -231,7 +233,9 @@ def test_the_screen_bounds_every_score_and_drops_no_pair_that_counts(kernels, aw
 def test_the_screen_allows_for_roundings_that_all_go_one_way(kernels):
     """Every number lies just under half way between two halves."""
     worst = 1 + 2.0**-11 - 2.0**-20
-    components = gaussians(np.zeros((1, 4)), np.zeros((1, 4, 16)), np.tile(np.eye(16), (1, 4, 1, 1)))
+    components = gaussians(
+        np.zeros((1, 4)), np.zeros((1, 4, 16)), np.tile(np.eye(16), (1, 4, 1, 1))
+    )
     components = components.replace(factors=components.factors * worst)
     both = Both(kernels, components, Block(rows=np.full((1, 1, 16), 8 * worst)))
     method, right = both.ours.method, both.theirs.score(both.block, "scores").max()
@@ -253,7 +257,9 @@ def test_scratch_lasts_from_pass_to_pass_and_does_not_travel(kernels):
 @pytest.mark.parametrize(
     ("d", "kind", "dtype"), [(2, "full", torch.bfloat16), (9, "diag", torch.float16)]
 )
-def test_the_estimator_fits_strided_halves_and_scores_rows_elsewhere(kernels, monkeypatch, d, kind, dtype):
+def test_the_estimator_fits_strided_halves_and_scores_rows_elsewhere(
+    kernels, monkeypatch, d, kind, dtype
+):
     x = torch.tensor(blobs(n=200, d=2 * d)[0], device=kernels).to(dtype)[::2, 1::2]
     X = host(x.double())
     model = plain_em(start_for(X, 2, kind), kind, 2, engine="triton").fit(x)
@@ -269,7 +275,15 @@ def test_the_estimator_fits_strided_halves_and_scores_rows_elsewhere(kernels, mo
 def test_some_variants_compile_for_a_card():
     """``nox -s kernels`` compiles them all, for several cards."""
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.compile_kernels", "sm_89", "--few", "-k", "screen|dense.acc"]
+    command = [
+        sys.executable,
+        "-m",
+        "tests.compile_kernels",
+        "sm_89",
+        "--few",
+        "-k",
+        "screen|dense.acc",
+    ]
     output = subprocess.check_output(
         command, cwd=Path(__file__).parents[1], env=environment, text=True
     )

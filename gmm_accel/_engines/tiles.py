@@ -59,7 +59,9 @@ def finished(scores: Array, wanted: Wanted, dtype: str) -> Array:
     if wanted == 1:
         best = xp.argmax(transposed(scores), axis=-1, keepdims=True)
     else:
-        best = xp.asarray(xp.argsort(-transposed(scores), axis=-1)[..., :wanted], copy=True)
+        best = xp.asarray(
+            xp.argsort(-transposed(scores), axis=-1, stable=True)[..., :wanted], copy=True
+        )
     shares = cast(xp.take_along_axis(transposed(shares), best, axis=-1), dtype)
     return Top(indices=best, responsibilities=shares, log_density=cast(log_density, dtype))
 

@@ -15,13 +15,13 @@ from .._arrays.place import HOST, dtype_of
 from .._core.block import UNKNOWN, Block
 from .._core.forms import DENSE
 from .._core.parameters import Components, gaussians
-from .._core.statistics import Request, Statistics
+from .._core.statistics import Request
 from .base import Top, Wanted
 from .portable import Portable
 from .triton import Triton, TritonPass
 
 _ROWS = 200
-_MOST_COMPONENTS = 17  # more take no other kernel
+_MOST_COMPONENTS = 22  # more take no other kernel
 _OVERLAPPING, _APART = 2.0, 40.0  # the means' distances from the origin, in deviations
 _TIE = 0.01
 # Well over the rounding of sound kernels, and under what a lost low half or a lost row would do.
@@ -45,7 +45,7 @@ def check(real: TritonPass, block: Block, wanted: Wanted | None) -> None:
         scores = theirs.score(rows.map(HOST.put), "scores")
         if wanted is None:
             rows = rows.map(partial(records.pick, indices=_clear_winners(scores), axis=1))
-            pairs = _of_sums(ours.accumulate(rows), theirs.accumulate(rows.map(HOST.put)))
+            pairs = _side_by_side(ours.accumulate(rows), theirs.accumulate(rows.map(HOST.put)))
         else:
             asked = wanted if isinstance(wanted, str) else min(wanted, components.n_scores)
             found = records.apply(HOST.put, ours.score(rows, asked))
@@ -66,7 +66,7 @@ def _clear_winners(scores: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.sum(scores > scores.max(axis=2, keepdims=True) - _TIE, axis=2) == 1)
 
 
-def _of_sums(found: Statistics, right: Statistics) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _side_by_side(found: object, right: object) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     return zip(records.arrays(found), records.arrays(right), strict=True)
 
 
@@ -74,10 +74,12 @@ def _of_scores(
     found: np.ndarray | Top, right: np.ndarray | Top, scores: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Components that nearly tie may come in either order, so their scores stand for them."""
-    for pair in zip(records.arrays(found), records.arrays(right), strict=True):
-        if pair[1].dtype.kind == "i":
-            pair = [np.take_along_axis(scores, np.atleast_3d(part), axis=2) for part in pair]
-        yield pair[0], pair[1]
+
+    def comparable(part: np.ndarray) -> np.ndarray:
+        is_index = part.dtype.kind == "i"
+        return np.take_along_axis(scores, np.atleast_3d(part), axis=2) if is_index else part
+
+    return _side_by_side(*records.apply(comparable, (found, right)))
 
 
 def _like(real: TritonPass, block: Block, gap: float) -> tuple[Components, Request, Block]:
@@ -93,10 +95,14 @@ def _like(real: TritonPass, block: Block, gap: float) -> tuple[Components, Reque
     if request.gaps:
         rows[rng.random(rows.shape) < 0.1] = np.nan
     weights = None if block.weights is None else rng.integers(3, size=(1, _ROWS))
-    labels = None if block.labels is None else np.where(rng.random((1, _ROWS)) < 0.5, owners, UNKNOWN)
+    labels = (
+        None if block.labels is None else np.where(rng.random((1, _ROWS)) < 0.5, owners, UNKNOWN)
+    )
     made = Block(rows=rows, weights=weights, labels=labels)
     place = real.place
-    made = records.apply(lambda own, given: place.xp.astype(place.put(own), given.dtype), made, block)
+    made = records.apply(
+        lambda own, given: place.xp.astype(place.put(own), given.dtype), made, block
+    )
     return components, request, made
 
 

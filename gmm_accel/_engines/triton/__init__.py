@@ -1,7 +1,5 @@
 """The triton engine: fused kernels on chunks of rows, with scratch memory of a fixed size."""
 
-from collections.abc import Hashable
-
 from ..._arrays import records
 from ..._arrays.place import Array, Place, dtype_of
 from ..._core.block import Block
@@ -51,7 +49,9 @@ class TritonPass:
                 sums = method.in_one_kernel(block, cut)
             else:
                 margin = self._margin(block, None)
-                sums = Sweep(method, block, self.engine.scratch, self.hard, cut, margin).accumulate()
+                sums = Sweep(
+                    method, block, self.engine.scratch, self.hard, cut, margin
+                ).accumulate()
             return method.finished(records.transfer(sums, self.home))
 
     def score(self, block: Block, wanted: Wanted) -> Array:
@@ -68,12 +68,14 @@ class TritonPass:
 
     @property
     def precision(self) -> Precision:
-        return self.method.dtype if isinstance(self.method, ByProducts) else "centred"
+        if not isinstance(self.method, ByProducts):
+            return "centred"
+        return "float32" if self.method.dtype == "float32" else "float64"
 
     def screens(self, block: Block, wanted: Wanted | None) -> bool:
         return self._margin(block, wanted) is not None
 
-    def variant(self, block: Block, wanted: Wanted | None) -> Hashable:
+    def variant(self, block: Block, wanted: Wanted | None) -> tuple:
         """What decides which kernels are compiled to score this block, or with None, to sum it."""
         method, components = self.method, self.method.components
         alone = wanted is None and isinstance(method, Narrow) and method.fits_one_kernel(block)
@@ -89,7 +91,10 @@ class TritonPass:
         """How far under a row's best a score may be rough, or None if there is no screen."""
         method = self.method
         work = block.n_rows * method.batch * method.n_components * method.tiles.width**2
-        if not (isinstance(method, Dense) and method.can_screen) or work < self.engine.screened_work:
+        if (
+            not (isinstance(method, Dense) and method.can_screen)
+            or work < self.engine.screened_work
+        ):
             return None
         if wanted == "labels" or (wanted is None and self.hard):
             return 0.0

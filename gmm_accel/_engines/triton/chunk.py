@@ -52,7 +52,9 @@ class Chunk:
 
     screening: Screening | None
 
-    def __init__(self, block: Block, form: Staging, like: Tensor, depth: int, scratch: Scratch) -> None:
+    def __init__(
+        self, block: Block, form: Staging, like: Tensor, depth: int, scratch: Scratch
+    ) -> None:
         """`like` has the batch's length, and the dtype and device to work in."""
         self.form, self.depth, self._like, self._scratch = form, depth, like, scratch
         self._taken: dict[str, Tensor] = {}

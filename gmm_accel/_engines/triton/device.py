@@ -28,7 +28,10 @@ def current(place: Place) -> Iterator[None]:
     device = torch_place(place).device
     with ExitStack() as stack:
         if place.backend == "cupy":
-            pointer, stream = cupy_only.current_stream(place.device), torch.cuda.default_stream(device)
+            pointer, stream = (
+                cupy_only.current_stream(place.device),
+                torch.cuda.default_stream(device),
+            )
             if pointer:
                 stream = torch.cuda.ExternalStream(pointer, device)
             stack.enter_context(torch.cuda.stream(stream))
@@ -60,7 +63,9 @@ class Scratch(threading.local):
     def __reduce__(self) -> tuple:
         return Scratch, ()
 
-    def take(self, name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    def take(
+        self, name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+    ) -> Tensor:
         """A tensor that holds anything, and is valid until its name is next asked for."""
         on_card = device.type == "cuda"
         if on_card and torch.cuda.is_current_stream_capturing():  # a graph must own its memory

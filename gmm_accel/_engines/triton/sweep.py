@@ -117,6 +117,8 @@ class Sweep:
 
     def _shares(self, scores: Tensor, span: slice) -> Tensor:
         """Overwrite scores (B, lines, rows) with their responsibilities."""
-        top, scale = (self._summary(line.value, span)[:, None] for line in (shares.TOP, shares.SCALE))
+        top, scale = (
+            self._summary(line.value, span)[:, None] for line in (shares.TOP, shares.SCALE)
+        )
         relative = scores.sub_(top)
         return relative.masked_fill_(relative < self.cut, -math.inf).exp_().mul_(scale)

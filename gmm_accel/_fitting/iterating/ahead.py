@@ -43,7 +43,8 @@ class Cycle(Record):
 
 def cycle(step: Step, tactics: Tactics, parameters: Parameters, limit: Array) -> Cycle:
     """The passes themselves. They read no value on the host."""
-    xp, path, news = namespace(limit), [parameters], []
+    xp, path = namespace(limit), [parameters]
+    news: list[Array] = []
 
     def attempt(start: Parameters) -> tuple[Parameters, Array]:
         seen = step.e_step(start, tactics.precision)
@@ -106,7 +107,8 @@ class Ahead:
                 Replay(partial(cycle, step, self._tactics)),
                 (step, self._tactics),
             )
-        done, moves, used = self._replay(state.parameters, state.reach), [], self._tactics
+        done, used = self._replay(state.parameters, state.reach), self._tactics
+        moves: list[Move] = []
         nobody = np.zeros(state.parameters.weights.shape, bool)
         for parameters, news in zip(done.iterates, to_numpy(done.news), strict=True):
             if not self._holds(step, used, *news[1:, state.live]):

@@ -31,7 +31,7 @@ def split(x: tensor) -> tl.tuple:
 
 @triton.jit
 def split_along(x: tensor, AXIS: constexpr) -> tl.tuple:
-    """Halves that are scaled alike along the axis that a product sums over, and what undoes that."""
+    """Halves, scaled alike along the axis that a product sums over, and what undoes that."""
     up, down = scales(tl.max(tl.abs(x), axis=AXIS))
     high, low = split(x * tl.expand_dims(up, AXIS))
     return high, low, down

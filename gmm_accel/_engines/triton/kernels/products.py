@@ -96,7 +96,9 @@ def score(
         terms = _wide_terms(rows, coefficients, WIDTH, BLOCK_D)
     else:
         units += member * WIDTH
-        terms = _tame_terms(rows, units, highs + slots * WIDTH, lows + slots * WIDTH, WIDTH, BLOCK_D)
+        terms = _tame_terms(
+            rows, units, highs + slots * WIDTH, lows + slots * WIDTH, WIDTH, BLOCK_D
+        )
         terms *= tl.load(scales + slots)[None, :]
         if tl.max(tl.load(wild + member * pitch + n)) != 0:
             terms = _with_wild_terms(terms, rows, units, coefficients, WIDTH)

@@ -53,7 +53,9 @@ def _distances(
             entries = (j * SIDE + d)[None, :] * WIDTH + (i * SIDE + d)[:, None]
             high = tl.load(factor_high + entries)
             if EXACT:
-                white = tl.dot(highs[i], tl.load(factor_low + entries), tl.dot(lows[i], high, white))
+                white = tl.dot(
+                    highs[i], tl.load(factor_low + entries), tl.dot(lows[i], high, white)
+                )
             white = tl.dot(highs[i], high, white)
         white = white * scale[:, None] - tl.load(shift + j * SIDE + d)[None, :]
         squares += white * white

@@ -86,7 +86,10 @@ class Centred(Method):
 
     def no_sums(self, chunk: Chunk) -> Tensor:
         width, programs = self.tiles.width, self.batch * self.n_components * self.pieces
-        runs, size = n_runs(programs, self.tiles.moments, chunk.pitch), width + 2 if self.dense else 3
+        runs, size = (
+            n_runs(programs, self.tiles.moments, chunk.pitch),
+            width + 2 if self.dense else 3,
+        )
         return chunk.zeros("sums", runs, self.batch, self.n_components, size * width)
 
     def statistics(self, sums: Tensor, log_likelihood: Tensor) -> Statistics:
@@ -102,5 +105,9 @@ class Centred(Method):
 
 def padded(array: Tensor, *sides: int) -> Tensor:
     """A contiguous array whose last axes have these lengths."""
-    margins = [m for side, own in zip(sides[::-1], array.shape[::-1], strict=False) for m in (0, side - own)]
+    margins = [
+        m
+        for side, own in zip(sides[::-1], array.shape[::-1], strict=False)
+        for m in (0, side - own)
+    ]
     return (torch.nn.functional.pad(array, margins) if any(margins) else array).contiguous()

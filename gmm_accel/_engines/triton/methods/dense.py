@@ -25,7 +25,7 @@ from .held import Held
 
 _FEWEST_HELD = 4  # components, for splitting the rows once to repay its arranging
 _FEWEST_SCREENED = 16  # components, for one pair a row to be few
-# In prototypes on an H200 a listed pair cost eight times what any pair does, and the screen a seventh.
+# In prototypes on an H200, a listed pair cost as much as eight others, and the screen a seventh.
 _FEW_PAIRS = 1 / 12
 
 

@@ -49,7 +49,7 @@ class Held:
         )  # fmt: skip
 
     def screen(self, chunk: Chunk, wanted: Tensor, margin: float) -> Pairs:
-        """Fill the table with upper bounds, and list the pairs that may be near their row's best."""
+        """Fill the table with upper bounds, and list the pairs that may be near a row's best."""
         floors, (n_components, _) = chunk.take("floors", chunk.batch, chunk.pitch), self._counts
         cells = chunk.take("cells", *chunk.table.shape, dtype=torch.int32)
         bounds = chunk.take("bounds", chunk.batch, n_components, 2, dtype=torch.int32)

@@ -1,0 +1,120 @@
+"""What "auto" does to keep a card that Triton mistreats from spoiling a fit."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+from gmm_accel._arrays.place import Place
+from gmm_accel._engines import cards, guarded
+from gmm_accel._engines.portable import Portable
+from tests.test_triton import Both, mixture, torch
+
+from gmm_accel._engines import trial  # isort: skip (only if Triton is there)
+from gmm_accel._engines.triton import Triton, tiles  # isort: skip
+from gmm_accel._engines.triton.kernels import halves, screen, staging  # isort: skip
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
+
+
+@pytest.fixture
+def auto(kernels, monkeypatch):
+    """Makes the engine that "auto" gives a card, in a process that has not yet used it."""
+    monkeypatch.setattr(guarded, "_passed", set())
+    monkeypatch.setattr(guarded, "_failures", {})
+    return lambda: guarded.Guarded(Place.of(torch.empty(0, device=kernels)), Portable())
+
+
+@pytest.fixture
+def launched(kernels, monkeypatch):
+    """The variant of each launch so far."""
+    kind, variants = type(staging.stage), []
+    run = kind.run
+
+    def record(kernel, *arguments, grid, **constants):
+        types = tuple(getattr(value, "dtype", value is None) for value in arguments)
+        variants.append((kernel.fn, types, tuple(constants.items())))
+        return run(kernel, *arguments, grid=grid, **constants)
+
+    monkeypatch.setattr(kind, "run", record)
+    return variants
+
+
+def test_sound_kernels_are_checked_once(kernels, auto, launched):
+    counts = []
+    for seed in range(2):
+        engine = auto()
+        Both(kernels, *mixture(2, 2, seed=seed), engine=engine).assert_same_sums()
+        counts.append(len(launched))
+    assert counts == [2, 3]
+    assert engine.name == "triton"
+
+
+@pytest.mark.parametrize(
+    ("d", "k", "kind", "wanted", "asked"),
+    [
+        (9, 16, "full", None, {}),
+        (9, 2, "full", "labels", {}),
+        (9, 30, "diag", None, {"hard": True}),
+        (9, 3, "diag", 2, {"precision": "centred"}),
+        (9, 3, "tied", "responsibilities", {}),
+        (3, 3, "diag", None, {"gaps": True, "precision": "float32"}),
+    ],
+)
+def test_a_trial_takes_every_kernel_of_the_real_pass(kernels, launched, d, k, kind, wanted, asked):
+    both = Both(kernels, *mixture(d, k, kind), engine=Triton(screened_work=0), **asked)
+    trial.check(both.ours, both.on_device, wanted)
+    tried = set(launched)
+    both.ours.score(both.on_device, wanted) if wanted else both.ours.accumulate(both.on_device)
+    assert set(launched) == tried
+
+
+def test_a_kernel_that_is_slightly_wrong_is_caught_and_remembered(kernels, auto, monkeypatch):
+    if kernels != "cpu":
+        pytest.skip("a compiled kernel cannot be changed")
+    exact = halves.split
+    monkeypatch.setattr(halves, "split", lambda x: (exact(x)[0], exact(x * 0)[1]))  # no low halves
+    with pytest.warns(UserWarning, match="differs from the portable engine.*takes over"):
+        Both(kernels, *mixture(9, 2), engine=auto()).assert_same_sums()
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        Both(kernels, *mixture(9, 2), engine=(later := auto())).assert_same("log_density")
+    assert later.name == "portable"
+
+
+def test_a_screen_that_drops_pairs_is_caught(kernels, monkeypatch):
+    if kernels != "cpu":
+        pytest.skip("a compiled kernel cannot be changed")
+    monkeypatch.setattr(screen, "ROUGHNESS", -1.0)
+    both = Both(kernels, *mixture(9, 16), engine=Triton(screened_work=0))
+    with pytest.raises(trial.WrongResultError):
+        trial.check(both.ours, both.on_device, "log_density")
+
+
+def test_a_kernel_that_fails_hands_over_unless_it_was_named(kernels, auto, launched, monkeypatch):
+    monkeypatch.setattr(tiles, "for_staging", lambda *_: tiles.Tile(128, 3))  # no power of two
+    with pytest.warns(UserWarning, match="portable engine takes over") as caught:  # noqa: PT031
+        for _ in range(2):
+            Both(kernels, *mixture(9, 2), engine=auto()).assert_same_sums()
+    assert len(caught) == len(launched) == 1
+    with pytest.raises(Exception, match="power of 2"):
+        Both(kernels, *mixture(9, 2)).assert_same_sums()
+
+
+def test_running_out_of_memory_is_not_held_against_the_kernels(kernels, auto, monkeypatch):
+    monkeypatch.setattr(trial, "check", lambda *_: np.empty(2**60, np.uint8))
+    with pytest.raises(MemoryError):
+        Both(kernels, *mixture(2, 2), engine=(engine := auto())).assert_same_sums()
+    assert engine.name == "triton"
+
+
+def test_old_cards_and_missing_compilers_are_named(monkeypatch, tmp_path):
+    assert "this is sm_75" in cards.too_old(75)
+    assert not cards.too_old(80)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    assert "C compiler" in cards.missing_tools.__wrapped__()
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    monkeypatch.setattr("sysconfig.get_path", lambda *_: tmp_path)
+    assert "headers" in cards.missing_tools.__wrapped__()
+    (tmp_path / "Python.h").touch()
+    assert not cards.missing_tools.__wrapped__()
