@@ -3,9 +3,13 @@
 import sys
 
 import numpy as np
+from scipy.linalg import get_lapack_funcs
 
 from . import cupy_only
 from .place import Array, backend_of, cast, dtype_of, namespace
+
+_LARGE = 64  # past this many columns, a call to LAPACK for each matrix beats NumPy's batched ones
+_IN_PLACE = {"potrf": "overwrite_a", "trtri": "overwrite_c"}
 
 
 def at_least(array: Array, lowest: float) -> Array:
@@ -70,6 +74,8 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
 def _cholesky_or_nan(matrices: Array) -> Array:
     """NumPy raises for a whole stack when one matrix fails. Then factorise column by column."""
     xp = namespace(matrices)
+    if isinstance(matrices, np.ndarray) and matrices.shape[-1] > _LARGE:
+        return _each_by_lapack("potrf", matrices, lower=False)
     try:
         return xp.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
@@ -90,12 +96,23 @@ def invert_upper(upper: Array) -> Array:
         return 1 / upper
     if not isinstance(upper, np.ndarray) or upper.size <= 1024:
         return namespace(upper).linalg.inv(upper)  # LU finds nothing to pivot on
+    if upper.shape[-1] > _LARGE:
+        return _each_by_lapack("trtri", upper, lower=True)
     # NumPy has no triangular inverse, and its general one is several times slower than halving.
     half, inverse = upper.shape[-1] // 2, np.zeros(upper.shape, upper.dtype)
     first = inverse[..., :half, :half] = invert_upper(upper[..., :half, :half])
     last = inverse[..., half:, half:] = invert_upper(upper[..., half:, half:])
     inverse[..., :half, half:] = -first @ upper[..., :half, half:] @ last
     return inverse
+
+
+def _each_by_lapack(name: str, matrices: np.ndarray, *, lower: bool) -> np.ndarray:
+    """NaN where the routine fails. LAPACK sees each matrix transposed, and `lower` is as it sees."""
+    results, routine = np.array(matrices, order="C"), get_lapack_funcs(name, (matrices,))
+    for matrix in results.reshape(-1, *results.shape[-2:]):
+        if routine(matrix.T, lower=lower, **{_IN_PLACE[name]: True})[1]:
+            matrix[...] = np.nan
+    return results
 
 
 def eigh(matrices: Array) -> tuple[Array, Array]:

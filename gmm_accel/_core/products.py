@@ -10,6 +10,8 @@ standard deviations from the origin. `precision_for` therefore picks a dtype tha
     low rank                z and z²; the score also gains ½ |Vᵀz − shifts|²
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from .._arrays.linalg import at_least, matmul, transposed
@@ -37,6 +39,10 @@ class Products(Record):
     @property
     def has_gaps(self) -> bool:
         return self.coefficients.shape[-1] == 3 * self.origin.shape[-1]
+
+    @cached_property
+    def _colouring(self) -> Array:
+        return DENSE.invert(transposed(widened(self.whitening)))
 
     def features(self, columns: Array) -> Array:
         """The features (B, features, rows) of columns (G, D, rows)."""
@@ -74,9 +80,8 @@ class Products(Record):
         centres = components.means if request.centres is None else request.centres
         shift, width = widened(centres) - widened(self.origin)[:, None, :], centres.shape[-1]
         if self.whitening is not None:
-            whitening = widened(self.whitening)
-            white = sums.moved(shift @ transposed(whitening))
-            colouring = DENSE.invert(transposed(whitening))
+            white = sums.moved(shift @ transposed(widened(self.whitening)))
+            colouring = self._colouring
             second = transposed(colouring) @ white.second[:, 0, ...] @ colouring
             return white.replace(first=white.first @ colouring, second=second[:, None, ...])
         first, second = sums.first[..., :width], sums.first[..., width : 2 * width]

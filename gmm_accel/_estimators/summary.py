@@ -15,7 +15,7 @@ def summary(model: Any) -> str:
     mixture = model._mixture
     parameters, k, d = mixture._parameters(HOST), mixture.n_components, mixture.n_features
     n_rows = getattr(model, "n_samples_seen_", None)
-    names = getattr(model, "feature_names_in_", [f"column {index}" for index in range(d)])
+    names = getattr(model, "feature_names_in_", [f"column {index + 1}" for index in range(d)])
     head = [
         "component",
         "weight",

@@ -75,6 +75,21 @@ def _dense_moments(
         moments.moments_dense(source, used, d, work.roots, centres, k, work.features, first, own)
 
 
+@stage
+def _product_moments(
+    work: Scratch, length: int, width: int, alive: int, count: int, n_features: int, first: Matrix
+) -> None:
+    """The sums of the features, over the pairs alone that have a share if those are few."""
+    # In multiply-adds of the whole product: to fetch a feature, to add it alone, to read a share.
+    one_by_one = n_features * (16 * length + 8 * alive) + 24 * length * count
+    if 3 * one_by_one < 2 * n_features * count * width:
+        row = work.row[0, :n_features]
+        moments.add_few_products(work.table[:count], length, work.features, row, first)
+        return
+    for k in range(0, count, 4):
+        moments.add_products(work.table, k, work.features, n_features, width, first)
+
+
 def _accumulate(sources: int, student: bool) -> Any:
     def accumulate(
         rows: np.ndarray, weights: Matrix, labels: Matrix, model: Model, centres: np.ndarray,
@@ -113,17 +128,16 @@ def _accumulate(sources: int, student: bool) -> Any:
                 if scheme == TRIANGLES:
                     _dense_moments(work, width, centres[b], counts[b], first[b], second[b])
                     continue
-                shares.weigh_all(table, width, summary, counts[b])
+                alive = shares.weigh_all(table, width, summary, counts[b])
                 own = table[:count]
                 if scheme == DIAGONALS:
                     moments.moments_diagonal(
                         tile, width, d, own, centres[b], first[b], second[b, 0]
                     )
                     continue
-                for k in range(0, count, 4):
-                    moments.add_products(
-                        table, k, work.features, model.factors.shape[3], width, first[b]
-                    )
+                _product_moments(
+                    work, length, width, alive, count, model.factors.shape[3], first[b]
+                )
                 if scheme == WHITENED and second.size:
                     moments.moments_pooled(work.features, width, d, own, second[b, 0])
         return sources

@@ -1,5 +1,7 @@
 """The stages that add a tile's rows to the components' sums."""
 
+import numpy as np
+
 from .tiles import Matrix, stage
 from .vectors import (
     DEPTH,
@@ -85,6 +87,22 @@ def moments_pooled(
         for d in range(n_features):
             store(white, d, n, load(white, d, n) * root)
     add_gram(white, width, n_features, second)
+
+
+@stage
+def add_few_products(
+    table: Matrix, length: int, features: Matrix, row: np.ndarray, sums: Matrix
+) -> None:
+    """Add ``table @ features.T`` to `sums` a row of the tile at a time, where most shares are zero."""
+    for n in range(length):
+        for d in range(row.shape[0]):
+            row[d] = features[d, n]
+        for k in range(table.shape[0]):
+            share = table[k, n]
+            if share:
+                own = sums[k]
+                for d in range(row.shape[0]):
+                    own[d] += share * row[d]
 
 
 @stage

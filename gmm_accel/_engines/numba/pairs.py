@@ -155,9 +155,9 @@ def _accumulate(sources: int) -> Any:
 def _normalise(sources: int) -> Any:
     def normalise(
         candidates: Matrix, constants: np.ndarray, weights: np.ndarray, limits: Matrix,
-        table: Matrix, total: np.ndarray,
+        table: Matrix, log_density: np.ndarray,
     ) -> int:  # fmt: skip
-        """Turn distances into weighted responsibilities, and add the log-likelihood to `total`."""
+        """Turn distances into weighted responsibilities, and give weighted log-densities."""
         cut, farthest = limits[0, 0], limits[0, 1]
         for n in range(table.shape[0]):
             weight, own, count = weights[n] if weights.size else 1, table[n], 0
@@ -171,7 +171,7 @@ def _normalise(sources: int) -> Any:
                 odds += own[place]
             for place in range(count):
                 own[place] *= weight / odds
-            total[0] += weight * (top + np.log(odds)) if weight else 0
+            log_density[n] = weight * (top + np.log(odds)) if weight else 0
         return sources
 
     return normalise

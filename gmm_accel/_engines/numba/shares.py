@@ -112,15 +112,18 @@ def weigh(table: Matrix, k: int, width: int, summary: Matrix, roots: Matrix, cou
 
 
 @stage
-def weigh_all(table: Matrix, width: int, summary: Matrix, counts: Matrix) -> None:
-    """Turn the table into weighted responsibilities."""
+def weigh_all(table: Matrix, width: int, summary: Matrix, counts: Matrix) -> int:
+    """Turn the table into weighted responsibilities. Returns how many are not zero."""
+    alive = 0
     for k in range(table.shape[0]):
         total = spread(table, 0)
         for n in range(0, width, DEPTH * lanes(table)):
             root = load(table, k, n) * load(summary, SCALE, n)
             store(table, k, n, root * root)
             total = fma(root, root, total)
+            alive += count_nonzero(root)
         add_sums(counts, k, 0, total)
+    return alive
 
 
 @stage

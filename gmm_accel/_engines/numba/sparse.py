@@ -18,7 +18,7 @@ from .pairs import group_kernel, pair_kernels
 from .tasks import Workers
 from .tiles import Scratch
 
-_TASKS = 16  # of about equally many pairs each
+_TASKS_EACH = 3  # for a thread, of about equally many pairs. The bits do not depend on it.
 
 
 class SparsePass:
@@ -38,7 +38,8 @@ class SparsePass:
 
         ends, pairs = np.zeros(n_components + 2, np.int64), np.empty(candidates.size, np.int32)
         group_kernel()(candidates, ends, pairs)
-        marks = np.searchsorted(ends[:-1], np.linspace(0, ends[-1], _TASKS, endpoint=False))
+        parts = self.workers.count * _TASKS_EACH if self.workers.count > 1 else 1
+        marks = np.searchsorted(ends[:-1], np.linspace(0, ends[-1], parts, endpoint=False))
         tasks = list(pairwise([0, *marks[1:].tolist(), n_components]))
         table, sums = np.empty(candidates.shape, dtype), arranged.no_sums(1)
         limits = np.array([[FITTING_CUT[dtype], FARTHEST[dtype]]], dtype)
@@ -47,23 +48,21 @@ class SparsePass:
             own = model.means[0], model.factors[0]
             score(rows, pairs, ends, *task, *own, dense, self._scratch(), table)
 
-        def normalised(part: int) -> float:
-            span, total = slice(*(len(rows) * np.arange(part, part + 2) // _TASKS)), np.zeros(1)
-            normalise(
-                candidates[span], model.constants[0], weights[span], limits, table[span], total
-            )
-            return total[0]
+        def normalised(part: int) -> None:
+            span = slice(len(rows) * part // parts, len(rows) * (part + 1) // parts)
+            given = candidates[span], model.constants[0], weights[span], limits
+            normalise(*given, table[span], log_density[span])
 
         def accumulated(task: tuple[int, int]) -> None:
             work = self._scratch(), np.empty((2, rows.shape[1]), dtype)
             totals = counts, sums.first[0], sums.second[0]
             accumulate(rows, pairs, ends, *task, arranged.centres[0], table, dense, *work, *totals)
 
-        counts = np.zeros(n_components)
+        counts, log_density = np.zeros(n_components), np.empty(len(rows))
         list(self.workers.run(scored, tasks))
-        sums.log_likelihood[0, 0] = sum(self.workers.run(normalised, range(_TASKS)))
+        list(self.workers.run(normalised, range(parts)))
         list(self.workers.run(accumulated, tasks))
-        sums.counts[0, :, 0] = counts
+        sums.counts[0, :, 0], sums.log_likelihood[0, 0] = counts, log_density.sum()
         return records.transfer(arranged.statistics(sums), self.home)
 
     def score(self, block: Block, wanted: Wanted) -> Array:

@@ -36,8 +36,12 @@ class Workers:
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, (self.n_jobs,)
 
+    @property
+    def count(self) -> int:
+        return thread_count(self.n_jobs)
+
     def run(self, work: Callable[[Any], Result], tasks: Sequence[Any]) -> Iterator[Result]:
-        return in_order(work, tasks, thread_count(self.n_jobs))
+        return in_order(work, tasks, self.count)
 
     def scratch(self, use: Any, *sizes: Any) -> Scratch:
         """The calling thread's. Stages rely on its zeros, so each `use` begins with new ones."""

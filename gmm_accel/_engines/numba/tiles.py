@@ -32,6 +32,7 @@ class Scratch(NamedTuple):
     summary: Matrix
     roots: Matrix  # of one component's responsibilities
     offsets: Matrix  # of one pack from a mean
+    row: Matrix  # one row's features, side by side
     indices: np.ndarray
 
 
@@ -46,6 +47,7 @@ def scratch(n_scores: int, n_features: int, n_spare: int, dtype: str) -> Scratch
     pitch, padded = size + register, padded_width(n_features)  # an odd pitch spreads cache sets
     heights = padded, padded, 3 * padded, padded_width(n_scores), n_spare, len(_SUMMARY), 1
     shapes = [*[(height, pitch) for height in heights], (n_features, DEPTH * register)]
+    shapes.append((1, 3 * padded))
     flat = np.zeros(sum(map(math.prod, shapes)) + 16, dtype)
     start, matrices = -flat.ctypes.data % 64 // flat.itemsize, []
     for shape in shapes:

@@ -131,7 +131,7 @@ def _mean_count(candidates: Array) -> float:
 
 
 def _work(parameters: Parameters) -> tuple[float, float]:
-    """Multiply-adds for one pair of a row and a component: in an exact pass, and in a sparse one."""
+    """Multiply-adds for a pair of a row and a component, in an exact pass and in a sparse one."""
     d = parameters.means.shape[-1]
     # An exact pass already leaves out the dense moments of pairs without a share.
     exact, sparse = (d * (d + 3) / 2, d * (d + 3)) if parameters.form is DENSE else (4 * d, 0)

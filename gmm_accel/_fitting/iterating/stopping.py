@@ -12,11 +12,11 @@ import numpy as np
 
 Stop: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
-# The gain per row that may be left, at least and at most.
-_LEAST_REMAINING, _MOST_REMAINING = 1e-6, 3e-3
-# P parameters gain P / 2 on any rows by chance. A large model's last gains are a crawl that no
-# held-out row notices, so it may leave this share of that. A small one is cheap to finish.
-_OF_CHANCE, _SMALL_MODEL = 0.005, 2000
+_REMAINING = 1e-6  # gain per row still to come
+# P parameters gain P / 2 on any rows by chance. A large model ends in a crawl that no held-out row
+# notices, so it also stops once a pass gains under this share of that, or at most so much a row.
+_OF_CHANCE, _FASTEST_CRAWL = 5e-4, 3e-4
+_SMALL_MODEL = 2000  # parameters; up to here, a crawl is cheap and may be a plateau
 _NOTHING = 1e-12
 
 _CYCLE = 3  # windows span whole cycles of acceleration
@@ -28,16 +28,16 @@ _RECENT, _EARLIER, _LAST, _FALLING = 10, 100, 1 / 30, 0.7
 _HEADWAY, _WANDERING_STEP = 1 / 3, 0.05
 
 
-def tolerance(n_parameters: int, n_rows: float) -> float:
-    """The gain per row that is not worth more passes."""
-    by_chance = (n_parameters - _SMALL_MODEL) / (2 * n_rows)
-    return min(max(_OF_CHANCE * by_chance, _LEAST_REMAINING), _MOST_REMAINING)
+def crawl(n_parameters: int, n_rows: float) -> float:
+    """The gain per row that is not worth a pass."""
+    by_chance = max(n_parameters - _SMALL_MODEL, 0) / (2 * n_rows)
+    return min(_OF_CHANCE * by_chance, _FASTEST_CRAWL)
 
 
-def stopping_rule(tol: float | str, dtype: str, n_features: int, negligible: float) -> Stop:
+def stopping_rule(tol: float | str, dtype: str, n_features: int, crawl: float) -> Stop:
     if isinstance(tol, str):
         noise = float(np.finfo(dtype).eps) * (1 + math.sqrt(n_features))
-        return partial(little_remains, negligible, max(noise, _NOTHING))
+        return partial(little_remains, _REMAINING, max(noise, _NOTHING), crawl)
     return partial(small_change, tol)
 
 
@@ -45,15 +45,16 @@ def small_change(tol: float, trace: np.ndarray) -> np.ndarray:
     return abs(trace[:, -1] - trace[:, -2]) < tol
 
 
-def little_remains(tol: float, noise: float, trace: np.ndarray) -> np.ndarray:
+def little_remains(tol: float, noise: float, crawl: float, trace: np.ndarray) -> np.ndarray:
     """Aitken's estimate of the gain still to come, from the gains over the last two windows.
 
     A slow plateau has small gains that do not shrink, so its estimate stays large.
     """
     passes = trace.shape[1] - 1
     window = _CYCLE * max(1, passes // (_CYCLE * _WINDOWS))
+    crawling = abs(np.diff(trace[:, -1 - _CYCLE :], axis=1)).mean(axis=1) < crawl
     if passes <= 2 * window:
-        return small_change(_NOTHING, trace)
+        return small_change(_NOTHING, trace) | crawling
     recent, earlier = abs(trace[:, [-1, -1 - window]] - trace[:, [-1 - window, -1 - 2 * window]]).T
     gains = abs(np.diff(trace[:, -1 - 2 * window :], axis=1))
     shrinking = (recent < _RECENT * tol) & (recent * recent < tol * (earlier - recent))
@@ -61,4 +62,4 @@ def little_remains(tol: float, noise: float, trace: np.ndarray) -> np.ndarray:
     shrinking &= gains[:, -1] <= _FALLING * gains[:, -1 - window]
     path, headway = gains.sum(axis=1), abs(trace[:, -1] - trace[:, -1 - 2 * window])
     wandering = (headway < _HEADWAY * path) & (path < _WANDERING_STEP * 2 * window)
-    return shrinking | wandering | (recent <= noise)
+    return shrinking | wandering | crawling | (recent <= noise)

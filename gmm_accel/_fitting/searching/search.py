@@ -13,7 +13,7 @@ from ..iterating.loop import Watcher, advance
 from ..iterating.progress import Observer
 from ..iterating.state import Run, State
 from ..iterating.step import Step
-from ..iterating.stopping import Stop, stopping_rule, tolerance
+from ..iterating.stopping import Stop, crawl, stopping_rule
 from ..problem import Problem
 from ..rules.rule import Rule
 from ..rules.variational import Variational
@@ -175,7 +175,7 @@ class Search:
             run,
             settled,
             is_sound,
-            self._negligible / self.problem.n_components,
+            self._crawl,
         )
 
     def _begun(self, run: Run) -> Run:
@@ -197,12 +197,12 @@ class Search:
         )
 
     @property
-    def _negligible(self) -> float:
+    def _crawl(self) -> float:
         problem = self.problem
         size = self.rule.family.n_parameters(problem.n_components, problem.n_features)
-        return tolerance(size, float(problem.census.effective_rows.max()))
+        return crawl(size, float(problem.census.effective_rows.max()))
 
     @cached_property
     def _stop(self) -> Stop:
         layout = self.problem.source.layout
-        return stopping_rule(self.plan.tol, layout.dtype, layout.n_features, self._negligible)
+        return stopping_rule(self.plan.tol, layout.dtype, layout.n_features, self._crawl)
