@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from .._arrays.place import to_numpy
 from .._arrays.validation import check_choice
 from .._core.block import Block
 from .._core.families import MCLUST_TYPES
-from .._fitting.searching.soundness import collapsed
+from .._fitting.searching.soundness import collapsed, fluke
 from .._sources import as_source
 from .._sources.base import Source
 from .._sources.census import take_census
@@ -107,7 +107,8 @@ def select_model(
     models = [model for model in models if model.n_components in possible] or models
     hidden = None if verbose is None else not verbose
     bar = tqdm(models, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
-    table, notes = zip(*[_assess(model, source) for model in bar], strict=True)
+    table, notes, flukes = zip(*[_assess(model, source) for model in bar], strict=True)
+    _set_needles_aside(table, flukes, criterion)
     winner = min(range(len(table)), key=lambda index: _merit(table[index], criterion))
     _report(table[winner], [model.n_components for model in models], max(notes))
     return Selection(models[winner], list(table), criterion)
@@ -132,8 +133,22 @@ def _merit(row: dict[str, Any], criterion: str) -> tuple[bool, float]:
     return row["collapsed"], row[criterion]
 
 
-def _assess(model: LikelihoodEstimator, source: Source) -> tuple[dict[str, Any], str]:
-    """Fit the model, and describe it. A fit that fails is a collapsed one of no likelihood."""
+def _set_needles_aside(
+    table: Sequence[dict[str, Any]], flukes: Sequence[float], criterion: str
+) -> None:
+    """A fit that leads only by what a handful of rows can gain by chance counts as collapsed."""
+    sound = [(row, gain) for row, gain in zip(table, flukes, strict=True) if not row["collapsed"]]
+    if sound:
+        winner, _ = min(sound, key=lambda pair: pair[0][criterion] + 2 * pair[1])
+        for row, _ in sound:
+            row["collapsed"] = row[criterion] < winner[criterion]
+
+
+def _assess(model: LikelihoodEstimator, source: Source) -> tuple[dict[str, Any], str, float]:
+    """Fit the model: its row of the table, any point mass it met, and what it may owe to chance.
+
+    A fit that fails is a collapsed one of no likelihood.
+    """
     with model._fitting_context(source) as problem:
         search, run = model._search(problem)
         lost = bool(run.failed[0] or collapsed(problem, search.rule, run.parameters).any())
@@ -154,7 +169,7 @@ def _assess(model: LikelihoodEstimator, source: Source) -> tuple[dict[str, Any],
         "collapsed": lost,
         "smallest": float(to_numpy(run.parameters.weights).min()) * n_rows,
     }
-    return row, note
+    return row, note, fluke(problem, search.rule, run.parameters)
 
 
 def _report(best: dict[str, Any], sizes: list[int], mass: str) -> None:

@@ -1,5 +1,6 @@
 """Moves that might repair a fit: each merges two components, and uses the freed one elsewhere."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from .splits import Splits, best_splits
 from .starts import borrowing
 
 _LEAST_LEFT = 0.02  # of a component's variance, when the gap between its halves is taken out
+_HANDFUL = 4  # rows; with no more, a component is starved whatever its type
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ class Survey:
     rule: Rule
     parameters: Parameters
 
-    def proposals(self, least_gain: float) -> list[Proposal]:
-        """Moves that share no component, best first."""
+    def proposals(self, least_gain: float, barred: Collection[int]) -> list[Proposal]:
+        """Moves that share no component, best first. None has a `barred` use."""
         points = self._whitened(HOST.put(self.parameters.means)[0])
         pairs = neighbours(points - points.mean(axis=0))
         costs = merge_costs(self._own, points, pairs, self._counts, self.rule.family)
@@ -52,7 +54,7 @@ class Survey:
                 for index in cheapest
                 if taken.isdisjoint(pairs[index]) and use not in pairs[index]
             )
-            if use in taken or (index := next(free, None)) is None:
+            if use in taken or use in barred or (index := next(free, None)) is None:
                 continue
             if not gains[use] - max(costs[index], self._least_cost(pairs[index])) > least_gain:
                 continue
@@ -119,8 +121,15 @@ class Survey:
 
     def _least_cost(self, pair: np.ndarray) -> float:
         """Only the loss of a starved component is a gain in itself."""
-        fewest = max(self.rule.family.fewest_rows(self.problem.n_features), 4)
-        return -np.inf if self._counts[pair].min() < fewest + 0.5 else 0.0
+        return -np.inf if self._is_starved[pair].any() else 0.0
+
+    @property
+    def _fewest(self) -> int:
+        return self.rule.family.fewest_rows(self.problem.n_features)
+
+    @cached_property
+    def _is_starved(self) -> np.ndarray:
+        return self._counts < max(self._fewest, _HANDFUL) + 0.5
 
     @cached_property
     def _own(self) -> Estimates:
@@ -128,7 +137,8 @@ class Survey:
         own = self.rule.family.as_estimates(self.parameters).replace(background=None, cross=None)
         if own.is_pooled:
             return own
-        counts = self.problem.home.put(self._counts[None, :])
+        trusted = np.where(self._is_starved, self._counts / 2, self._counts)
+        counts = self.problem.home.put(trusted[None, :])
         return own.replace(covariances=borrowing(own, counts, self.rule.family))
 
     @cached_property
@@ -152,16 +162,14 @@ class Survey:
         labels = to_numpy(reader.score(block, "labels"))[0]
         if sample.marginalize:
             block = block.replace(rows=reader.score(block, "expected"))
-        return best_splits(
-            block, labels, self.parameters.means[0, ...], self._typical[1][0, 0, ...]
-        )
+        means, metric = self.parameters.means[0, ...], self._typical[1][0, 0, ...]
+        least = 2 * max(self._fewest, 2) / np.maximum(self._counts, 1e-9)
+        return best_splits(block, labels, means, metric, least)
 
     def _split_gains(self) -> np.ndarray:
-        splits, fewest = self._splits, self.rule.family.fewest_rows(self.problem.n_features)
-        gains = self._counts * (splits.gains - self._overfit / np.maximum(splits.n_rows, 1))
-        lightest = splits.parts.min(axis=1)
-        sound = (lightest * self._counts > 2 * max(fewest, 2)) & (lightest * splits.n_rows > 2.5)
-        return np.where(sound & np.isfinite(gains), gains, -np.inf)
+        splits = self._splits
+        gains = splits.gains - self._overfit / np.maximum(splits.n_rows, 1)
+        return np.maximum(self._counts, 1e-9) * gains
 
     def _halves(self, parents: np.ndarray) -> list[Estimates]:
         home, form, splits = self.problem.home, self._own.form, records.take(self._splits, parents)

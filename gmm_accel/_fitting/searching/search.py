@@ -163,9 +163,6 @@ class Search:
             run = run if run.passes[0] else self._begun(run)
             return self._advance(State(run), self.problem.data, passes, "Moving components")
 
-        def is_sound(run: Run) -> bool:
-            return not self.collapsed(run.parameters).any()
-
         run = settled(run, SETTLING_PASSES)
         if run.failed[0]:
             return run

@@ -15,6 +15,9 @@ _ON_THE_FLOOR = 2.5  # a repaired variance is under twice the floor
 # Among many rows, a handful lie close to some plane by accident. A component with under this many
 # times its fewest rows counts as flat already at this share of the components' mean variance.
 _HANDFUL, _ACCIDENT = 4, 2e-5
+_FEW_TO_SPARE = (
+    12  # rows beyond those that a covariance needs; past this, the criteria can be trusted
+)
 
 
 def starved(problem: Problem, rule: Rule, parameters: Parameters) -> np.ndarray:
@@ -46,6 +49,20 @@ def collapsed(problem: Problem, rule: Rule, parameters: Parameters) -> np.ndarra
     whole = kind.average_columns(overall_moments(weights, means, bare.covariances)[1][:, None, ...])
     flat = _flat_directions(bare, floor) > _flat_directions(bare.replace(covariances=whole), floor)
     return hungry | flat
+
+
+def fluke(problem: Problem, rule: Rule, parameters: Parameters) -> float:
+    """The log-likelihood that one member's smallest components may owe to chance.
+
+    Among many rows, some handful lies thinner than its number deserves. The criteria count a
+    parameter the same however few rows it has; this is Hurvich and Tsai's (1989) correction to that.
+    """
+    family, d = rule.family, problem.n_features
+    if family.kind.shared or rule.prior or rule.shrinkage or "covariances" in rule.fixed:
+        return 0.0
+    needed, size = family.fewest_rows(d) + 1, family.n_parameters(2, d) - family.n_parameters(1, d)
+    spare = _counts(problem, parameters)[0] - needed
+    return float(np.sum(size * needed / np.maximum(spare[spare < _FEW_TO_SPARE], 1)))
 
 
 def _counts(problem: Problem, parameters: Parameters) -> np.ndarray:

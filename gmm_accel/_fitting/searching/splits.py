@@ -18,6 +18,7 @@ from ..sample import weights_of
 
 _POWER_STEPS, _K_MEANS_STEPS, _EM_STEPS = 5, 4, 3
 _MOST_ROWS, _LONGEST = 2048, 2  # of a component, and as a multiple of the mean number
+_FEWEST_SEEN = 2.5  # rows of the sample in a half
 _THINNEST = 1e-3  # of the whole's variance: a half gains nothing by being thinner
 
 
@@ -30,8 +31,13 @@ class Splits(Record):
     n_rows: np.ndarray  # (K,) that this rests on
 
 
-def best_splits(block: Block, labels: np.ndarray, means: Array, metric: Array) -> Splits:
-    """`metric` (D[, D]) is a precision factor that whitens a typical component."""
+def best_splits(
+    block: Block, labels: np.ndarray, means: Array, metric: Array, least: np.ndarray
+) -> Splits:
+    """Cuts that leave each half at least the part `least` (K,), and gain minus infinity if none.
+
+    `metric` (D[, D]) is a precision factor that whitens a typical component.
+    """
     place, dtype = Place.of(block.rows), dtype_of(block.rows)
     xp, (indices, real) = place.xp, _stacked(labels, means.shape[0])
     rows = xp.reshape(records.pick(block.rows[0, ...], indices.ravel()), (*indices.shape, -1))
@@ -60,6 +66,9 @@ def best_splits(block: Block, labels: np.ndarray, means: Array, metric: Array) -
 
     gains, side = _on_a_line(along, side, shares)
     part, gap = _halves(side, shares, rows)
+    least = np.maximum(least, _FEWEST_SEEN / np.maximum(real.sum(axis=1), 1))
+    sound = xp.minimum(part, 1 - part)[..., 0] > place.put(np.minimum(least, 1), dtype)[:, None]
+    gains = xp.where(sound & xp.isfinite(gains), gains, -math.inf)
     best = xp.argmax(gains, axis=1, keepdims=True)
     gains, part, gap = (
         to_numpy(records.gather(each, best)).astype(float) for each in (gains, part, gap)
