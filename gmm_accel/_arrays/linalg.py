@@ -107,7 +107,7 @@ def invert_upper(upper: Array) -> Array:
 
 
 def _each_by_lapack(name: str, matrices: np.ndarray, *, lower: bool) -> np.ndarray:
-    """NaN where the routine fails. LAPACK sees each matrix transposed, and `lower` is as it sees."""
+    """NaN where the routine fails. `lower` is as LAPACK sees each matrix: transposed."""
     results, routine = np.array(matrices, order="C"), get_lapack_funcs(name, (matrices,))
     for matrix in results.reshape(-1, *results.shape[-2:]):
         if routine(matrix.T, lower=lower, **{_IN_PLACE[name]: True})[1]:

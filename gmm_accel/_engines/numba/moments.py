@@ -93,7 +93,7 @@ def moments_pooled(
 def add_few_products(
     table: Matrix, length: int, features: Matrix, row: np.ndarray, sums: Matrix
 ) -> None:
-    """Add ``table @ features.T`` to `sums` a row of the tile at a time, where most shares are zero."""
+    """Add ``table @ features.T`` to `sums` a row at a time, for when most shares are zero."""
     for n in range(length):
         for d in range(row.shape[0]):
             row[d] = features[d, n]

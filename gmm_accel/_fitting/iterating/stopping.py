@@ -14,8 +14,9 @@ Stop: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 _REMAINING = 1e-6  # gain per row still to come
 # P parameters gain P / 2 on any rows by chance. A large model ends in a crawl that no held-out row
-# notices, so it also stops once a pass gains under this share of that, or at most so much a row.
-_OF_CHANCE, _FASTEST_CRAWL = 5e-4, 3e-4
+# notices, so it also stops once a pass gains under this share of that, and under
+# scikit-learn's default tol.
+_OF_CHANCE, _FASTEST_CRAWL = 5e-4, 1e-3
 _SMALL_MODEL = 2000  # parameters; up to here, a crawl is cheap and may be a plateau
 _NOTHING = 1e-12
 

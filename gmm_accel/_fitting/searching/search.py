@@ -166,14 +166,7 @@ class Search:
         run = settled(run, SETTLING_PASSES)
         if run.failed[0]:
             return run
-        return repaired(
-            self.problem,
-            self.rule,
-            run,
-            settled,
-            is_sound,
-            self._crawl,
-        )
+        return repaired(self.problem, self.rule, run, settled, self._crawl)
 
     def _begun(self, run: Run) -> Run:
         """A watcher is shown the winner from its start, once that is known."""

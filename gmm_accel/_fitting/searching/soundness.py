@@ -55,7 +55,7 @@ def fluke(problem: Problem, rule: Rule, parameters: Parameters) -> float:
     """The log-likelihood that one member's smallest components may owe to chance.
 
     Among many rows, some handful lies thinner than its number deserves. The criteria count a
-    parameter the same however few rows it has; this is Hurvich and Tsai's (1989) correction to that.
+    parameter the same however few rows it has; this is Hurvich and Tsai's (1989) correction.
     """
     family, d = rule.family, problem.n_features
     if family.kind.shared or rule.prior or rule.shrinkage or "covariances" in rule.fixed:
