@@ -182,3 +182,11 @@ def test_a_sparse_pass_meets_only_the_candidates(where, kind, d, dtype):
     assert error(sums.first[0], np.einsum("kn,kni->ki", shares, offsets)) < 10 * TOLERANCE[dtype]
     assert error(sums.second[0], second) < TOLERANCE[dtype]
     assert error(sums.log_likelihood[0], weights @ log_density) < TOLERANCE[dtype]
+
+
+@pytest.mark.parametrize("gap", [4, 1e3])
+def test_many_diagonal_components_of_which_few_have_a_share(where, gap):
+    n = 300 if where.engine == "triton" else 1500
+    X, labels = blobs(n=n, d=60, k=150, gap=4 * gap)
+    means = np.array([X[labels == k].mean(axis=0) for k in range(150)])
+    check(where, [X], [(np.full(150, 1 / 150), means, np.full((150, 60), 1.5))], "diag", "float32")

@@ -76,18 +76,24 @@ def _dense_moments(
 
 
 @stage
-def _product_moments(
-    work: Scratch, length: int, width: int, alive: int, count: int, n_features: int, first: Matrix
-) -> None:
-    """The sums of the features, over the pairs alone that have a share if those are few."""
-    # In multiply-adds of the whole product: to fetch a feature, to add it alone, to read a share.
-    one_by_one = n_features * (16 * length + 8 * alive) + 24 * length * count
-    if 3 * one_by_one < 2 * n_features * count * width:
-        row = work.row[0, :n_features]
-        moments.add_few_products(work.table[:count], length, work.features, row, first)
-        return
-    for k in range(0, count, 4):
-        moments.add_products(work.table, k, work.features, n_features, width, first)
+def _linear_moments(
+    work: Scratch, length: int, width: int, n_features: int, centres: Matrix, counts: Matrix,
+    first: Matrix, second: Matrix,
+) -> None:  # fmt: skip
+    """Diagonal moments around the centres; or, if those are empty, the sums of the features."""
+    alive = shares.weigh_all(work.table[: counts.shape[0]], width, work.summary, counts)
+    table, centred = work.table[: centres.shape[0]], centres.size > 0
+    each = n_features * (3 if centred else 1)  # multiply-adds for a pair
+    # In those units: to fetch a value, to add it alone, and to look at a share.
+    one_by_one = 16 * n_features * length + 8 * each * alive + 24 * table.shape[0] * length
+    if 3 * one_by_one < 2 * each * table.shape[0] * width:
+        columns = work.tile if centred else work.features
+        moments.add_few(table, length, columns, work.row[0, :n_features], centres, first, second)
+    elif centred:
+        moments.moments_diagonal(work.tile, width, n_features, table, centres, first, second)
+    else:
+        for k in range(0, table.shape[0], 4):
+            moments.add_products(work.table, k, work.features, n_features, width, first)
 
 
 def _accumulate(sources: int, student: bool) -> Any:
@@ -128,18 +134,11 @@ def _accumulate(sources: int, student: bool) -> Any:
                 if scheme == TRIANGLES:
                     _dense_moments(work, width, centres[b], counts[b], first[b], second[b])
                     continue
-                alive = shares.weigh_all(table, width, summary, counts[b])
-                own = table[:count]
-                if scheme == DIAGONALS:
-                    moments.moments_diagonal(
-                        tile, width, d, own, centres[b], first[b], second[b, 0]
-                    )
-                    continue
-                _product_moments(
-                    work, length, width, alive, count, model.factors.shape[3], first[b]
-                )
+                own = second[b, 0] if second.size else first[b]
+                sums, n_features = (counts[b], first[b], own), model.factors.shape[3]
+                _linear_moments(work, length, width, n_features, centres[b], *sums)
                 if scheme == WHITENED and second.size:
-                    moments.moments_pooled(work.features, width, d, own, second[b, 0])
+                    moments.moments_pooled(work.features, width, d, table[:count], own)
         return sources
 
     return accumulate

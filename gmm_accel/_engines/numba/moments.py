@@ -90,19 +90,35 @@ def moments_pooled(
 
 
 @stage
-def add_few_products(
-    table: Matrix, length: int, features: Matrix, row: np.ndarray, sums: Matrix
-) -> None:
-    """Add ``table @ features.T`` to `sums` a row at a time, for when most shares are zero."""
+def add_few(
+    table: Matrix, length: int, columns: Matrix, row: np.ndarray, centres: Matrix,
+    first: Matrix, second: Matrix,
+) -> None:  # fmt: skip
+    """Add a row at a time to the components that have a share in it, for when those are few.
+
+    With centres, these are diagonal moments. Without, they are the sums of the columns.
+    """
     for n in range(length):
         for d in range(row.shape[0]):
-            row[d] = features[d, n]
+            row[d] = columns[d, n]
         for k in range(table.shape[0]):
             share = table[k, n]
-            if share:
-                own = sums[k]
+            if share and centres.size:
+                add_row(row, share, centres[k], first[k], second[k])
+            elif share:
+                own = first[k]
                 for d in range(row.shape[0]):
                     own[d] += share * row[d]
+
+
+@stage
+def add_row(
+    row: np.ndarray, share: float, centre: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> None:
+    for d in range(row.shape[0]):
+        offset = row[d] - centre[d]
+        first[d] += share * offset
+        second[d] += share * offset * offset
 
 
 @stage

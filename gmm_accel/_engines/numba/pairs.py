@@ -42,16 +42,6 @@ def _distance(row: np.ndarray, mean: np.ndarray, factors: np.ndarray) -> float:
     return total
 
 
-@along_a_row
-def _add_row(
-    row: np.ndarray, share: float, centre: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> None:
-    for d in range(row.shape[0]):
-        offset = row[d] - centre[d]
-        first[d] += share * offset
-        second[d] += share * offset * offset
-
-
 @stage
 def _diagonal_moments(
     rows: Matrix, chosen: np.ndarray, roots: np.ndarray, centre: np.ndarray, sums: Matrix,
@@ -61,7 +51,7 @@ def _diagonal_moments(
     for d in range(rows.shape[1]):
         sums[0, d] = sums[1, d] = 0
     for n in range(chosen.shape[0]):
-        _add_row(rows[chosen[n]], roots[n] * roots[n], centre, sums[0], sums[1])
+        moments.add_row(rows[chosen[n]], roots[n] * roots[n], centre, sums[0], sums[1])
     for d in range(rows.shape[1]):
         first[d] += sums[0, d]
         second[d] += sums[1, d]

@@ -23,15 +23,16 @@ from .state import Run, State
 from .step import Move, Step
 from .stopping import Stop
 
-# A row keeps its best few components, and up to this many of those that have any say in it.
-_FEWEST_CANDIDATES, _MOST_CANDIDATES, _LEAST_SHARE = 3, 16, 1e-6
+# A row keeps those of its best components that have any say in it. The first few stay even if they
+# are far behind, since they may catch up within a round.
+_FEW_CANDIDATES, _MOST_CANDIDATES, _LEAST_SHARE, _FAR_BEHIND = 3, 16, 1e-6, 1e-30
 _MOST_BYTES = 2**31  # in the table of candidates
 _MOST_LOST = 0.01  # of a row's responsibility, on average, outside its candidates
 _LEAST_SAVING = 2.0  # an exact pass over a sparse one, in work
 _LEAST_WORK = 2**27  # multiply-adds in an exact pass; under this, Python's share rules
 _PROBED_ROWS = 1000
 _FEWEST_PASSES, _MOST_PASSES = 6, 30  # in a round; between them, as many as cost two exact ones
-_EXACT_PASSES = 2  # at least, at the start and at the end
+_EXACT_PASSES, _SHORTEST_RUN = 2, 6  # the fewest passes at the end, and in a run that has rounds
 # Multiply-adds that a pair costs beside its own: in an exact pass, and in a sparse one, where each
 # column must be fetched too.
 _PAIR, _SPARSE_PAIR, _FETCH = 30, 600, 16
@@ -40,7 +41,7 @@ _PAIR, _SPARSE_PAIR, _FETCH = 30, 600, 16
 class Sparse:
     def __init__(self, advance: Callable[..., Run], stop: Stop, max_passes: int) -> None:
         self._advance, self._stop, self._max_passes = advance, stop, max_passes
-        self._next_probe: float = _EXACT_PASSES
+        self._next_probe = 0.0
         self._before: Parameters | None = None  # where the last round began
 
     @staticmethod
@@ -55,7 +56,7 @@ class Sparse:
             return False
         fits = 4 * _MOST_CANDIDATES * n_rows <= _MOST_BYTES and data.engine.name != "portable"
         request = replace(rule.request(), sparse=True)
-        worthwhile = _saving(parameters, _FEWEST_CANDIDATES) >= _LEAST_SAVING
+        worthwhile = _saving(parameters, _FEW_CANDIDATES) >= _LEAST_SAVING
         return fits and worthwhile and data.engine.supports(step.components(parameters)[0], request)
 
     def moves(self, step: Step, state: State) -> list[Move]:
@@ -71,20 +72,27 @@ class Sparse:
         saving = _saving(start, _mean_count(candidates))
         passes = int(np.clip(2 * saving, _FEWEST_PASSES, _MOST_PASSES)) // 3 * 3
         sparse = Step(replace(step.data, source=source, sparse=True), step.rule)
-        run = self._advance(State(Run.begin(start)), sparse, self._stop, passes, True)
+
+        def stop(trace: np.ndarray) -> np.ndarray:
+            """A pass that costs less is worth making for a smaller gain."""
+            return self._stop(saving * trace)
+
+        run = self._advance(State(Run.begin(start)), sparse, stop, passes, True)
         if run.failed[0]:
             return []
-        # It is over when a fresh choice of candidates leaves nothing to gain.
+        # It is over when a fresh choice of candidates leaves too little to gain for the work.
+        cost = 1 + run.passes[0] / saving
         settled = run.converged[0] and run.passes[0] <= _FEWEST_PASSES + 2
+        settled |= self._stop(run.trace[:, [1, run.passes[0]]] / cost)[0]
         if not settled and state.count + 1 + _EXACT_PASSES < self._max_passes:
             self._before = start
         return [Move(run.parameters, objective, run.failed, run.restarted, leapt=True)]
 
     def _pays(self, step: Step, state: State) -> bool:
         """Judged on a few rows, at ever longer intervals, and never again after a round."""
-        if state.count < self._next_probe or state.count + 2 * _EXACT_PASSES > self._max_passes:
+        if state.count < self._next_probe or state.count + _SHORTEST_RUN > self._max_passes:
             return False
-        self._next_probe = 2 * state.count
+        self._next_probe = 2 * state.count + 1
         whole = _whole(step)
         some = np.random.default_rng(0).integers(whole.n_rows, size=_PROBED_ROWS)
         probed = step.data.source.layout.moved(whole.map(lambda f: records.pick(f, some, axis=1)))
@@ -105,7 +113,7 @@ def _whole(step: Step) -> Block:
 def _scorer(step: Step, parameters: Parameters) -> Callable[[Block], Top]:
     """It gives log-densities that lack the components' level."""
     reader = step.data.reader(step.components(parameters)[0], step.rule.request())
-    count = min(_MOST_CANDIDATES, max(parameters.means.shape[1] // 4, _FEWEST_CANDIDATES))
+    count = min(_MOST_CANDIDATES, max(parameters.means.shape[1] // 4, _FEW_CANDIDATES))
     return lambda block: reader.score(block, count)
 
 
@@ -122,8 +130,9 @@ def _candidates(step: Step, parameters: Parameters, whole: Block) -> tuple[Array
 
 def _kept(top: Top) -> Array:
     xp, shares = namespace(top.indices), top.responsibilities
-    first = xp.arange(shares.shape[-1], device=shares.device) < _FEWEST_CANDIDATES
-    return cast(xp.where(first | (shares > _LEAST_SHARE), top.indices, NO_CANDIDATE), "int32")
+    first = xp.arange(shares.shape[-1], device=shares.device) < _FEW_CANDIDATES
+    kept = (first & (shares > _FAR_BEHIND)) | (shares > _LEAST_SHARE) | ~(shares[..., :1] > 0)
+    return cast(xp.where(kept, top.indices, NO_CANDIDATE), "int32")
 
 
 def _mean_count(candidates: Array) -> float:

@@ -53,7 +53,7 @@ def little_remains(tol: float, noise: float, crawl: float, trace: np.ndarray) ->
     """
     passes = trace.shape[1] - 1
     window = _CYCLE * max(1, passes // (_CYCLE * _WINDOWS))
-    crawling = abs(np.diff(trace[:, -1 - _CYCLE :], axis=1)).mean(axis=1) < crawl
+    crawling = small_change(crawl, trace)
     if passes <= 2 * window:
         return small_change(_NOTHING, trace) | crawling
     recent, earlier = abs(trace[:, [-1, -1 - window]] - trace[:, [-1 - window, -1 - 2 * window]]).T
