@@ -18,6 +18,7 @@ from .._fitting.iterating.state import Run, State
 from .._fitting.overview import background_for
 from .._fitting.problem import Problem
 from .._fitting.rules.rule import PARTS, Rule
+from .._fitting.searching.relatives import Relatives
 from .._fitting.searching.search import Plan, Search
 from .._fitting.searching.shrinking import best_shrinkage
 from .._sources import as_source
@@ -271,7 +272,9 @@ class LikelihoodEstimator(MixtureEstimator):
             fixed=self._fixed,
         )
 
-    def _search(self, problem: Problem, watcher: Watcher | None = None) -> tuple[Search, Run]:
+    def _search(
+        self, problem: Problem, watcher: Watcher | None = None, relatives: Relatives | None = None
+    ) -> tuple[Search, Run]:
         """The best run for each data set of the problem."""
         rule, starts = (
             self._rule(problem),
@@ -292,6 +295,8 @@ class LikelihoodEstimator(MixtureEstimator):
             if self._resumes:
                 before = getattr(self, "lower_bound_", -math.inf)
                 run = search.finish(State(Run.begin(self._current(problem), before)))
+            elif relatives and relatives.can_start(search):
+                run = relatives.best(search)
             else:
                 run = search.best(given)
         run = watcher.kept(run) if watcher else run

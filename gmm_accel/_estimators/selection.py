@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
@@ -13,6 +14,8 @@ from .._arrays.place import to_numpy
 from .._arrays.validation import check_choice
 from .._core.block import Block
 from .._core.families import MCLUST_TYPES
+from .._core.forms import DENSE
+from .._fitting.searching.relatives import SEARCHED, Relatives
 from .._fitting.searching.soundness import collapsed, fluke
 from .._sources import as_source
 from .._sources.base import Source
@@ -21,7 +24,7 @@ from .criteria import CRITERIA, check_counts, criterion
 from .diagnosis import DegenerateFitWarning, point_mass
 from .gaussian import GaussianMixture
 from .likelihood import LikelihoodEstimator
-from .student import StudentMixture
+from .student import estimator_for
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,7 +80,8 @@ def select_model(
     n_components : int or iterable of int
         A K above the number of rows, or too small for the labels, is left out.
     covariance_types : str or iterable of str
-        "all" stands for mclust's 14.
+        "all" stands for mclust's 14. Past the fourth, a type starts from the fits that the others
+        found with its K, unless `n_init` or a start is given.
     criterion : "bic", "aic" or "icl"
     sample_weight, labels, error_covariance : arrays, optional
         As for `GaussianMixture.fit`.
@@ -106,8 +110,13 @@ def select_model(
     possible = range(census.n_labels, int(census.positive[0]) + 1)
     models = [model for model in models if model.n_components in possible] or models
     hidden = None if verbose is None else not verbose
-    bar = tqdm(models, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
-    table, notes, flukes = zip(*[_assess(model, source) for model in bar], strict=True)
+    order = sorted(models, key=_turn)
+    bar = tqdm(order, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
+    assessed = {}
+    for _, of_one_size in groupby(bar, lambda model: model.n_components):
+        relatives = _relatives(models)
+        assessed |= {model: _assess(model, source, relatives) for model in of_one_size}
+    table, notes, flukes = zip(*[assessed[model] for model in models], strict=True)
     _set_needles_aside(table, flukes, criterion)
     winner = min(range(len(table)), key=lambda index: _merit(table[index], criterion))
     _report(table[winner], [model.n_components for model in models], max(notes))
@@ -120,8 +129,7 @@ def _candidates(
     sizes = list(n_components) if isinstance(n_components, Iterable) else [n_components]
     names = [types] if isinstance(types, str) else list(types)
     kinds = [kind for name in names for kind in (MCLUST_TYPES if name == "all" else [name])]
-    estimator = StudentMixture if "dof" in settings else GaussianMixture
-    models = [estimator(k, covariance_type=kind, **settings) for kind in kinds for k in sizes]
+    models = [estimator_for(k, covariance_type=kind, **settings) for kind in kinds for k in sizes]
     if not models:
         raise ValueError("select_model needs at least one n_components and one covariance type.")
     for model in models:
@@ -131,6 +139,23 @@ def _candidates(
 
 def _merit(row: dict[str, Any], criterion: str) -> tuple[bool, float]:
     return row["collapsed"], row[criterion]
+
+
+def _turn(model: LikelihoodEstimator) -> tuple[int, int]:
+    """By K. Within one K the most unlike types come first, since the others start from theirs."""
+    kind = model._kind
+    unlike = kind.linear and (kind.form is DENSE or not kind.shared)
+    return model.n_components, not unlike
+
+
+def _relatives(models: list[LikelihoodEstimator]) -> Relatives | None:
+    """None where the types are too few to share a search, or the user has said how to start."""
+    first, kinds = models[0], {model._kind for model in models}
+    starts = first.weights_init, first.means_init, first.precisions_init
+    told = first.n_init != "auto" or first._fixed or any(part is not None for part in starts)
+    if told or len(kinds) <= SEARCHED:
+        return None
+    return Relatives(dense=any(kind.form is DENSE for kind in kinds))
 
 
 def _set_needles_aside(
@@ -144,18 +169,20 @@ def _set_needles_aside(
             row["collapsed"] = row[criterion] < winner[criterion]
 
 
-def _assess(model: LikelihoodEstimator, source: Source) -> tuple[dict[str, Any], str, float]:
+def _assess(model: LikelihoodEstimator, source: Source, relatives: Relatives | None) -> tuple[dict[str, Any], str, float]:
     """Fit the model: its row of the table, any point mass it met, and what it may owe to chance.
 
     A fit that fails is a collapsed one of no likelihood.
     """
     with model._fitting_context(source) as problem:
-        search, run = model._search(problem)
+        search, run = model._search(problem, relatives=relatives)
         lost = bool(run.failed[0] or collapsed(problem, search.rule, run.parameters).any())
         total = hard = -math.inf
         if not run.failed[0]:
             scorer = model._adopt(model._described(search, run), source)._scorer()
             total, hard = (scorer.total(source, hard=flag)[0] for flag in (False, True))
+            if relatives:
+                relatives.add(search, run.parameters)
         note = point_mass(problem) if lost or search.passed_over else ""
     size = model._free_parameters(problem.family, model.n_components, problem.n_features)
     n_rows = float(problem.census.weight[0])

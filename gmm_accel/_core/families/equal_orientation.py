@@ -14,7 +14,8 @@ from ..covariance import CovarianceType
 from ..forms import DENSE, DIAGONAL
 from .equal_volume import EVI
 
-_TURNS, _FIRST_TURNS = 1, 30
+# EM's next step turns on from where this one ends. A start has further to go, from the pooled axes.
+_TURNS, _FIRST_TURNS = 1, 10
 # Pairs that turn together may overshoot, so these parts of the step are tried. None cannot lose.
 _PARTS = (0.0, 1.0, 0.4, 0.1)
 
