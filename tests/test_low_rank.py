@@ -33,7 +33,9 @@ def test_one_component_reaches_scikit_learns_factor_analysis(rank):
     other = FactorAnalysis(rank, tol=1e-9, max_iter=5000, svd_method="lapack").fit(X / X.std(0))
     model = low_rank(1, rank).fit(X)
     assert model.score(X) + np.log(X.std(0)).sum() > other.score(X / X.std(0)) - 1e-4
-    assert error(model.covariances_[0] / np.outer(X.std(0), X.std(0)), other.get_covariance()) < 0.01
+    assert (
+        error(model.covariances_[0] / np.outer(X.std(0), X.std(0)), other.get_covariance()) < 0.01
+    )
 
 
 @pytest.mark.parametrize(("dtype", "shift"), [("float64", 0), ("float32", 0), ("float32", 1e4)])
@@ -78,4 +80,6 @@ def test_the_rank_is_checked(rank):
 
 def test_a_rank_of_all_the_columns_or_more_gives_the_full_model():
     X = planted(300, 3, 1, 2)[0]
-    assert low_rank(1, 5).fit(X).score(X) == pytest.approx(ga.GaussianMixture().fit(X).score(X), 1e-4)
+    assert low_rank(1, 5).fit(X).score(X) == pytest.approx(
+        ga.GaussianMixture().fit(X).score(X), 1e-4
+    )

@@ -20,7 +20,9 @@ def test_planted_degrees_of_freedom_are_recovered():
     model = ga.StudentMixture(3, random_state=0).fit(rows.astype("float32"))
     assert model.dof_ == pytest.approx(planted, rel=0.12)
     assert error(model.scales_, np.stack([np.eye(3)] * 3)) < 0.07
-    assert error(model.covariances_[1], model.scales_[1] * model.dof_[1] / (model.dof_[1] - 2)) < 1e-6
+    assert (
+        error(model.covariances_[1], model.scales_[1] * model.dof_[1] / (model.dof_[1] - 2)) < 1e-6
+    )
 
 
 def test_one_student_is_scipys_most_likely_one():
@@ -127,7 +129,9 @@ def test_denoised_rows_are_the_posterior_means(where, kind, form):
     model.set_params(engine=where.engine.replace("triton", "auto"))
     found = model.denoise(where(X), where(given))
     assert where.owns(found)
-    assert error(host(found), np.einsum("nk,nki->ni", odds / odds.sum(1, keepdims=True), each)) < 1e-9
+    assert (
+        error(host(found), np.einsum("nk,nki->ni", odds / odds.sum(1, keepdims=True), each)) < 1e-9
+    )
 
 
 def test_a_huge_error_makes_a_value_as_good_as_missing(where):
@@ -156,7 +160,7 @@ def spoiled(array, index, value):
         ({"error_covariance": spoiled(ERRORS, (17, 1, 1), np.nan)}, "variance nan at row 17"),
         ({"error_covariance": spoiled(ERRORS, 17, 2 - np.eye(3))}, "no covariance at row 17"),
         ({"error_covariance": spoiled(ERRORS, (17, 0, 1), 9)}, "no covariance at row 17"),
-        ({"error_covariance": -X[:1] ** 2}, "not negative"),
+        ({"error_covariance": -(X[:1] ** 2)}, "not negative"),
         ({"error_covariance": ERRORS[0]}, r"variances \(400, 3\) or matrices"),
     ],
 )

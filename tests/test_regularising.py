@@ -112,7 +112,7 @@ def test_shrunk_gaussians_detect_new_digits_as_well_as_ledoit_wolf(way):
         models = [ga.GaussianMixture(shrinkage="auto").fit(own) for own in classes]
     ours = [model.score_samples(test) for model in models]
     areas = [roc_auc_score(usual, np.max(scores, axis=0)) for scores in (ours, theirs)]
-    assert areas[0] > areas[1] - 0.01, (areas, [m.shrinkage_ for m in models])
+    assert areas[0] > areas[1] - 0.01
 
 
 @pytest.mark.parametrize("kind", ["full", "tied", "diag"])

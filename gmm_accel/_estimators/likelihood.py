@@ -13,6 +13,7 @@ from .._arrays.validation import check_choice, check_number
 from .._core.block import Block
 from .._core.families import LOW_RANK, Family
 from .._core.families.background import WithBackground
+from .._core.parameters import Parameters
 from .._fitting.iterating.progress import progress
 from .._fitting.iterating.state import Run, State
 from .._fitting.overview import background_for
@@ -20,7 +21,7 @@ from .._fitting.problem import Problem
 from .._fitting.rules.rule import PARTS, Rule
 from .._fitting.searching.relatives import Relatives
 from .._fitting.searching.search import Plan, Search
-from .._fitting.searching.shrinking import best_shrinkage
+from .._fitting.searching.shrinking import best_shrunk
 from .._sources import as_source
 from .._sources.base import Source
 from .._sources.door import column_names
@@ -282,10 +283,12 @@ class LikelihoodEstimator(MixtureEstimator):
         )
         given = partial(given_start, problem, *starts)
         if isinstance(self.shrinkage, str):
-            share = getattr(self, "shrinkage_", None) if self._resumes else None
-            rule = replace(
-                rule, shrinkage=share or best_shrinkage(problem, rule, self.init_params, given())
+            known = (
+                Parameters(weights=None, means=self._current(problem).means)
+                if self._resumes
+                else given()
             )
+            rule = best_shrunk(problem, rule, self.init_params, known)
         with progress(self.verbose, self.verbose_interval) as observe:
             plan = Plan(
                 tol=self.tol, max_iter=self.max_iter, n_init=self.n_init, observe=observe,

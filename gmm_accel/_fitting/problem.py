@@ -50,6 +50,11 @@ class Problem:
         """Numbers in the statistics of one member."""
         return self.family.matrix_size(self.n_components, self.source.layout.n_features)
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether labels or settings tell the components apart."""
+        return self.census.n_labels > 0 or self.family.is_ordered
+
     @cached_property
     def home(self) -> Place:
         """Where the parameters live, in float64, and the M step runs."""

@@ -45,6 +45,7 @@ class Rule:
     floor: Floor | None = None  # lifts singular covariances, and restarts empty components
     prior: Prior | None = None
     shrinkage: float = 0.0
+    allowance: Array = None  # (G, 1, D): added to the variances, after any shrinkage
     fixed: frozenset[str] = frozenset()  # of PARTS
     blend: Blend | None = None
     hard: bool = False  # k-means
@@ -59,14 +60,13 @@ class Rule:
         return bool(self.floor) and not (self.prior or self.fixed)
 
     def select(self, members: np.ndarray) -> Self:
-        floor, prior = (
-            self.floor and self.floor.select(members),
-            self.prior and self.prior.select(members),
-        )
+        own = {
+            "floor": self.floor and self.floor.select(members),
+            "prior": self.prior and self.prior.select(members),
+            "allowance": records.for_members(self.allowance, members),
+        }
         return (
-            self
-            if floor is self.floor and prior is self.prior
-            else replace(self, floor=floor, prior=prior)
+            self if all(own[name] is getattr(self, name) for name in own) else replace(self, **own)
         )
 
     def components(self, parameters: Parameters) -> Components:
@@ -138,6 +138,9 @@ class Rule:
             estimates = estimates.around(previous.means)
         if self.shrinkage:
             estimates = shrink(estimates, self.shrinkage, kind.shared)
+        if self.allowance is not None:
+            allowed = estimates.covariances + form.from_diagonal(self.allowance)
+            estimates = estimates.replace(covariances=allowed)
         early, late = (0.0, self.ridge) if kind.linear else (self.ridge, 0.0)
         estimates = estimates.replace(covariances=form.with_ridge(estimates.covariances, early))
         updated = self.family.m_step(estimates, previous)

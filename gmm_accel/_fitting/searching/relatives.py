@@ -68,8 +68,7 @@ class Relatives:
         run = replace(search, plan=brief).finish(State(run))
         if not (run.converged[0] or search.collapsed(run.parameters).any()):
             run = search.finish(State(run))
-        told_apart = problem.source.layout.labelled or problem.family.is_ordered
-        return run if told_apart else replace(run, parameters=in_order(run.parameters))
+        return run if problem.is_ordered else replace(run, parameters=in_order(run.parameters))
 
     def _starts(self, search: Search, first: int, count: int) -> Run:
         problem, family = search.problem, search.rule.family

@@ -78,8 +78,7 @@ class Search:
                 lambda part: records.pick(part, sets % part.shape[0]) if len(sets) > 1 else part
             )
             return Run.begin(start if family.kind.linear else with_given(start, given, self.rule))
-        told_apart = problem.source.layout.labelled or family.is_ordered
-        self._reorders = not (records.arrays(given) or told_apart or self._fades)
+        self._reorders = not (records.arrays(given) or problem.is_ordered or self._fades)
         starter = Starter(problem, self.rule, plan.init_params, given)
         if plan.n_init == 1 or (plan.n_init == "auto" and starter.is_single):
             run = self._begun(starter.make(range(1)))

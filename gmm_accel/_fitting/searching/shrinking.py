@@ -6,7 +6,7 @@ from functools import cache, partial, reduce
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.place import namespace, to_numpy
+from ..._arrays.place import Array, namespace, to_numpy
 from ..._core.block import Block
 from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates, Statistics, estimate
@@ -16,11 +16,12 @@ from ..rules.rule import Rule
 from .starts import Starter
 
 _FOLDS = 5
+_FEWEST_ROWS, _FAR_OUT = 8, 3.0  # the latter in the usual column's deviations
 _SHARES = (0.0, 0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.22, 0.3, 0.4, 0.55, 0.75, 1.0)
 
 
-def best_shrinkage(problem: Problem, rule: Rule, init_params: str, given: Parameters) -> float:
-    """The share under which held-out rows are likeliest. It costs a start and one pass."""
+def best_shrunk(problem: Problem, rule: Rule, init_params: str, given: Parameters) -> Rule:
+    """The rule with the share that makes held-out rows likeliest. It costs a start and one pass."""
     # Wholly shrunk covariances cannot have learnt which rows are their own.
     start = Starter(problem, replace(rule, shrinkage=1.0), init_params, given).make(range(1))
     components = rule.components(start.parameters).rounded(problem.source.layout.dtype)
@@ -30,6 +31,7 @@ def best_shrinkage(problem: Problem, rule: Rule, init_params: str, given: Parame
     for index, held in enumerate(folds):
         rest = reduce(records.add, folds[:index] + folds[index + 1 :])
         pairs.append((estimate(rest, components.means), estimate(held, components.means)))
+    rule = replace(rule, allowance=_allowance(problem, pairs))
 
     @cache
     def score(index: int) -> float:
@@ -40,7 +42,40 @@ def best_shrinkage(problem: Problem, rule: Rule, init_params: str, given: Parame
     while low < high:  # the score has one peak, so its slope says on which side that lies
         middle = (low + high) // 2
         low, high = (low, middle) if score(middle) > score(middle + 1) else (middle + 1, high)
-    return _SHARES[low]
+    return replace(rule, shrinkage=_SHARES[low])
+
+
+def _allowance(problem: Problem, pairs: list[tuple[Estimates, Estimates]]) -> Array:
+    """Variances (G, 1, D) for columns that are nearly always constant, as an image's edges are.
+
+    No share gives those any spread, and a new row that differs there would score as impossible.
+    So once a held-out row does, each counts as having had one more row, far out. Otherwise None.
+    """
+
+    def flat(estimates: Estimates, part: float) -> np.ndarray:
+        """(G, K or 1, D), where there are too many rows for that to be chance."""
+        n_rows = part * problem.census.positive[:, None]
+        n_rows = n_rows if estimates.is_pooled else n_rows * to_numpy(estimates.shares)
+        return (_variances(estimates) < floor) & (n_rows >= _FEWEST_ROWS)[..., None]
+
+    floor, rare, surprised = to_numpy(problem.floor.absolute), False, False
+    for trained, held in pairs:
+        never, differs = (
+            flat(trained, 1 - 1 / _FOLDS),
+            _variances(held.around(trained.means)) > floor,
+        )
+        surprised |= (never & differs).any()
+        rare = rare | (never | flat(held, 1 / _FOLDS)).any(axis=1)
+    if not surprised:
+        return None
+    usual = to_numpy(trained.form.diagonal(trained.average_covariance()))[:, 0]
+    usual = np.ma.median(np.ma.array(usual, mask=usual < floor[:, 0]), axis=1).filled(0)
+    n_rows = problem.census.effective_rows / problem.n_components
+    return problem.home.put((rare * (_FAR_OUT**2 * usual / n_rows)[:, None])[:, None, :])
+
+
+def _variances(estimates: Estimates) -> np.ndarray:
+    return to_numpy(estimates.form.diagonal(estimates.covariances))
 
 
 def _by_fold(reader: Reader, unit: float, block: Block) -> tuple[Statistics, ...]:

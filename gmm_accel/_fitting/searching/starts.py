@@ -112,9 +112,7 @@ class Starter:
     @cached_property
     def _known(self) -> tuple[np.ndarray, Array] | None:
         return (
-            labelled_means(self.problem, self._views.mean)
-            if self.problem.source.layout.labelled
-            else None
+            labelled_means(self.problem, self._views.mean) if self.problem.census.n_labels else None
         )
 
     def _from_seeds(self, starts: range) -> Estimates:
