@@ -1,17 +1,20 @@
 """One contract holds every engine: its statistics and scores are the reference's."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import logsumexp, softmax
 
 from gmm_accel import reference
 from gmm_accel._arrays.place import Place
 from gmm_accel._core.block import Block
-from gmm_accel._core.families import COVARIANCE_TYPES
-from gmm_accel._core.parameters import gaussians, log_weights
-from gmm_accel._core.statistics import Request
+from gmm_accel._core.families import COVARIANCE_TYPES, family_of
+from gmm_accel._core.parameters import Parameters, Uniform, gaussians, log_weights
+from gmm_accel._core.statistics import Request, estimate
 from gmm_accel._engines.selection import choose_engine
+from tests import textbook
 from tests.conftest import BACKENDS, PRESENT
 from tests.helpers import KINDS, TOLERANCE, Backend, blobs, error, host, start_for
 
@@ -190,3 +193,86 @@ def test_many_diagonal_components_of_which_few_have_a_share(where, gap):
     X, labels = blobs(n=n, d=60, k=150, gap=4 * gap)
     means = np.array([X[labels == k].mean(axis=0) for k in range(150)])
     check(where, [X], [(np.full(150, 1 / 150), means, np.full((150, 60), 1.5))], "diag", "float32")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("kind", "d"), [("full", 2), ("full", 13), ("tied", 40), ("diag", 40)])
+@pytest.mark.parametrize("more", ["background", "dof", "labels", "errors", "background dof labels"])
+def test_richer_components_and_blocks(where, more, kind, d, dtype):
+    """Tied normals ask for pooled moments, and at this size tied and diagonal ones are products."""
+    rng, (X, groups) = np.random.default_rng(0), blobs(n=333, d=d, k=7)
+    X, weights = X.astype(dtype).astype(float), rng.integers(0, 4, len(X)) / 2
+    priors, means, covariances = start_for(X, 7, kind)
+    means, matrices = (
+        means.astype(dtype).astype(float),
+        reference._as_matrices(covariances, kind, 7, d),
+    )
+    known = {
+        "background": -1.6 * d,
+        "dof": rng.uniform(2, 30, 7),
+        "labels": np.where(rng.random(len(X)) < 0.3, groups, -1),
+        "errors": textbook.random_errors(len(X), d) * (np.eye(d) if kind == "diag" else 1),
+    }
+    known = {name: known[name] for name in more.split()}
+    priors = priors * (0.9 if "background" in known else 1)
+    each = textbook.scores(X, priors, means, matrices, **known)
+    wanted = textbook.em_step(X, priors, means, matrices, sample_weight=weights, **known)
+
+    own = COVARIANCE_TYPES[kind]
+    factors, _ = own.form.factorise(own.expand(covariances[None], d))
+    parameters = Parameters(weights=priors[None], means=means[None], factors=factors)
+    if "dof" in known:
+        parameters = parameters.replace(dof=known["dof"][None])
+    if "background" in known:
+        uniform = Uniform(weight=np.array([0.1]), log_density=known["background"], bounds=None)
+        parameters = parameters.replace(background=uniform)
+    family, rows = family_of(own, parameters), where(X[None].astype(dtype))
+    components = family.components(parameters).rounded(dtype)
+    block = Block(rows=rows, weights=where(weights[None]))
+    if "labels" in known:
+        block = block.replace(labels=where(known["labels"][None]))
+    if "errors" in known:
+        errors = np.linalg.diagonal(known["errors"]) if kind == "diag" else known["errors"]
+        block = block.replace(errors=where(errors[None]))
+    engine, place = choose_engine(where.engine, Place.of(rows), 0), Place.of(rows)
+    request = replace(family.request(), noisy="errors" in known)
+    if not engine.supports(components, request):
+        pytest.skip("this engine has no kernel for it")
+    with place.active():
+        sums = engine.prepare(components, request, place).accumulate(block)
+        top = engine.prepare(components, request, place).score(block.replace(labels=None), 3)
+
+    found, tolerance = estimate(sums, components.means), TOLERANCE[dtype]
+    outside = 0 if found.background is None else found.background[0]
+    second = np.average(wanted[2], 0, wanted[0])[None] if request.pooled else wanted[2]
+    second = np.linalg.diagonal(second) if kind == "diag" else second
+    assert error(found.shares[0] * (1 - outside), wanted[0]) < tolerance
+    assert error(found.means[0], wanted[1]) < tolerance
+    assert error(found.covariances[0], second) < tolerance
+    assert error(sums.log_likelihood[0], weights @ logsumexp(each, axis=1)) < tolerance
+    free = textbook.scores(X, priors, means, matrices, **known | {"labels": None})
+    shares = softmax(free, axis=1)
+    best = np.take_along_axis(shares, host(top.indices)[0], axis=1)
+    assert error(best, -np.sort(-shares, axis=1)[:, :3]) < tolerance
+    assert error(host(top.responsibilities)[0], best) < tolerance
+    assert error(host(top.log_density)[0], logsumexp(free, axis=1)) < tolerance
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("d", [2, 40])
+def test_diagonal_products_leave_gaps_out(where, d, dtype):
+    X, _ = blobs(n=333, d=d)
+    start, gaps = start_for(X, 5, "diag"), np.random.default_rng(0).random(X.shape) < 0.2
+    (priors, means, variances), components = start, components_of([start], "diag", dtype)
+    rows = where(np.where(gaps, np.nan, X)[None].astype(dtype))
+    engine, request = choose_engine(where.engine, Place.of(rows), 0), Request(gaps=True)
+    with Place.of(rows).active():
+        sums = engine.prepare(components, request, Place.of(rows)).accumulate(Block(rows=rows))
+
+    offsets = np.where(gaps[:, None], 0, X[:, None] - means)
+    logs = offsets**2 / variances + ~gaps[:, None] * np.log(2 * np.pi * variances)
+    each = np.log(priors) - logs.sum(axis=-1) / 2
+    shares, squares = softmax(each, axis=1), offsets**2 + gaps[:, None] * variances
+    assert error(sums.first[0], np.einsum("nk,nki->ki", shares, offsets)) < 10 * TOLERANCE[dtype]
+    assert error(sums.second[0], np.einsum("nk,nki->ki", shares, squares)) < TOLERANCE[dtype]
+    assert error(sums.log_likelihood[0], logsumexp(each, axis=1).sum()) < TOLERANCE[dtype]

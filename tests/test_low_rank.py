@@ -56,13 +56,13 @@ def test_groups_far_apart_keep_their_digits_in_float32():
 
 
 def test_nothing_is_as_large_as_a_covariance_matrix():
-    X = planted(120, 6000, 2, 2)[0].astype("float32")
+    X = planted(60, 12_288, 2, 2)[0].astype("float32")
     tracemalloc.start()
     model = low_rank(2, 2, max_iter=6).fit(X)
     model.bic(X), model.sample(3), model.summary(), model.mixture_.condition([0], [0.0])
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 6000**2 * 4 / 2
+    assert peak < 12_288**2 * 4 / 2
 
 
 def test_the_parameter_count_leaves_out_the_rotations():

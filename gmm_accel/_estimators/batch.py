@@ -15,7 +15,7 @@ from .._fitting.searching.search import Search
 from .._mixture import Mixture
 from .._sources.array import ArraySource
 from .diagnosis import listed, warn
-from .gaussian import GaussianMixture
+from .student import estimator_for
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
     sample_weight : array (B, N), optional
         Pad shorter sets with any finite rows, and give those zero weight.
     **settings
-        As for `GaussianMixture`. A given start may have a leading axis B.
+        As for `GaussianMixture`. A given start may have a leading axis B. With `dof` among them,
+        the components are those of a `StudentMixture`.
 
     Returns
     -------
@@ -60,7 +61,7 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
     >>> ga.fit_batch(sets, 1).mixture.means.shape
     (50, 1, 2)
     """
-    model = GaussianMixture(n_components, **settings)
+    model = estimator_for(n_components, **settings)
     given = Block(rows=X, weights=sample_weight)
     source = ArraySource.of(given, model._target, ndim=(3,)).detached()
     if source.whole.rows.shape[0] == 0:

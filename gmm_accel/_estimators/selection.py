@@ -22,7 +22,6 @@ from .._sources.base import Source
 from .._sources.census import take_census
 from .criteria import CRITERIA, check_counts, criterion
 from .diagnosis import DegenerateFitWarning, point_mass
-from .gaussian import GaussianMixture
 from .likelihood import LikelihoodEstimator
 from .student import estimator_for
 
@@ -169,7 +168,9 @@ def _set_needles_aside(
             row["collapsed"] = row[criterion] < winner[criterion]
 
 
-def _assess(model: LikelihoodEstimator, source: Source, relatives: Relatives | None) -> tuple[dict[str, Any], str, float]:
+def _assess(
+    model: LikelihoodEstimator, source: Source, relatives: Relatives | None
+) -> tuple[dict[str, Any], str, float]:
     """Fit the model: its row of the table, any point mass it met, and what it may owe to chance.
 
     A fit that fails is a collapsed one of no likelihood.

@@ -13,6 +13,7 @@ from .._core.families.student import Student
 from .._core.parameters import Parameters
 from .._fitting.problem import Problem
 from . import combinations
+from .gaussian import GaussianMixture
 from .likelihood import LikelihoodEstimator
 from .priors import Prior
 
@@ -130,3 +131,8 @@ class StudentMixture(LikelihoodEstimator):
             return current
         dof = np.broadcast_to(family.first_dof, (1, self.n_components))
         return current.replace(dof=problem.home.put(dof, problem.home.wide))
+
+
+def estimator_for(n_components: int, **settings: Any) -> LikelihoodEstimator:
+    """A Student mixture if the settings hold `dof`, and else a Gaussian one."""
+    return (StudentMixture if "dof" in settings else GaussianMixture)(n_components, **settings)

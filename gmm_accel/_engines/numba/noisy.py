@@ -69,6 +69,7 @@ class NoisyPass:
             portable = Portable(self.workers.n_jobs)
             return portable.prepare(self.components, self.request, self.place).score(block, wanted)
         model, (batch, k, _) = self.model, self.model.means.shape
+        block = Block(rows=block.rows, errors=block.errors)  # a weightless row is scored too
         no_totals = tuple(np.empty((0,) * ndim) for ndim in (3, 4, 2))
 
         def work(span: slice) -> Array:
