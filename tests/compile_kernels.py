@@ -10,6 +10,7 @@ import itertools
 import re
 import subprocess
 import tempfile
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -48,6 +49,11 @@ def use(dtype, d, k, kind, precision=None, given=None, weighted=False, robust=Fa
         ready.accumulate(block)
         ready.score(block, "labels")
     ready.score(block, 1)
+    if not (robust or gaps or given):
+        listed = block.replace(candidates=torch.zeros(1, 8, 1, dtype=torch.int32))
+        Triton().prepare(components, replace(request, sparse=True), Place.of(rows)).accumulate(
+            listed
+        )
 
 
 def few():

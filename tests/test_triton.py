@@ -13,7 +13,7 @@ import pytest
 from gmm_accel import reference
 from gmm_accel._arrays import records
 from gmm_accel._arrays.place import HOST, Place
-from gmm_accel._core.block import Block
+from gmm_accel._core.block import NO_CANDIDATE, Block
 from gmm_accel._core.forms import DENSE, DIAGONAL
 from gmm_accel._core.parameters import gaussians
 from gmm_accel._core.statistics import Request
@@ -129,6 +129,19 @@ def test_a_background_heavy_tails_and_known_labels(kernels, d, kind, student, ha
     Both(kernels, components, block.replace(labels=labels), hard=hard).assert_same_sums()
     if not hard:
         Both(kernels, components, block).assert_same("labels", "scores", 4)
+
+
+@pytest.mark.parametrize(("d", "kind"), [(3, "tied"), (20, "full"), (20, "diag")])
+def test_a_sparse_pass_meets_only_each_rows_candidates(kernels, monkeypatch, d, kind):
+    monkeypatch.setattr("gmm_accel._engines.triton.chunk._SCRATCH_BYTES", 2**15)
+    components, block = mixture(d, 6, kind, n=150)
+    rng = np.random.default_rng(0)
+    candidates = rng.permuted(np.tile(np.arange(6, dtype="int32"), (1, 150, 1)), axis=2)[..., :3]
+    candidates[0, ::2, 2] = NO_CANDIDATE
+    block = block.replace(candidates=candidates, weights=rng.integers(3, size=(1, 150)) / 2)
+    if kind == "diag":
+        components = components.replace(background=np.array([-d / 2]))
+    Both(kernels, components, block, sparse=True).assert_same_sums()
 
 
 def test_the_best_components_come_in_order_even_when_they_tie(kernels):

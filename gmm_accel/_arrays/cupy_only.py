@@ -4,6 +4,9 @@ import os
 import sys
 from typing import Any
 
+# CUDA's two default streams. Each waits for the other, so the first can stand in for the second.
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+
 
 def device(index: int | None) -> Any:
     """The numbered device, or the current one."""
@@ -33,7 +36,23 @@ def exportable(array: Any) -> Any:
 
 
 def current_stream(device: Any) -> int:
-    return sys.modules["cupy"].cuda.get_current_stream(device.id).ptr
+    """The stream for torch to work on, or zero for its default."""
+    pointer = sys.modules["cupy"].cuda.get_current_stream(device.id).ptr
+    return 0 if pointer in (_LEGACY_STREAM, _PER_THREAD_STREAM) else pointer
+
+
+class Importable:
+    """A tensor that CuPy can import on its per-thread stream too, which torch's DLPack refuses."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._tensor.__dlpack_device__()
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        stream = _LEGACY_STREAM if stream == _PER_THREAD_STREAM else stream
+        return self._tensor.__dlpack__(stream=stream, **options)
 
 
 def normal(shape: tuple[int, ...], dtype: str, seed: int) -> Any:

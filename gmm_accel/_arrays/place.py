@@ -120,7 +120,8 @@ class Place(NamedTuple):
             array = array.detach()
             array = array.float() if dtype_of(array) == "bfloat16" else array
         if origin.is_cuda and self.is_cuda:
-            return self.xp.from_dlpack(cupy_only.exportable(array))  # DLPack orders the streams
+            offered = cupy_only.Importable if self.backend == "cupy" else cupy_only.exportable
+            return self.xp.from_dlpack(offered(array))  # DLPack orders the streams
         host = np.asarray(_on_host(array, origin), dtype=dtype)
         if self.backend == "numpy":
             return host

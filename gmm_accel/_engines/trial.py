@@ -98,7 +98,8 @@ def _like(real: TritonPass, block: Block, gap: float) -> tuple[Components, Reque
     labels = (
         None if block.labels is None else np.where(rng.random((1, _ROWS)) < 0.5, owners, UNKNOWN)
     )
-    made = Block(rows=rows, weights=weights, labels=labels)
+    candidates = (owners[None, :, None] + np.arange(min(k, 2))) % k if request.sparse else None
+    made = Block(rows=rows, weights=weights, labels=labels, candidates=candidates)
     place = real.place
     made = records.apply(
         lambda own, given: place.xp.astype(place.put(own), given.dtype), made, block

@@ -26,6 +26,8 @@ class Triton:
         self.screened_work, self.scratch = screened_work, Scratch()
 
     def supports(self, components: Components, request: Request) -> bool:
+        if request.sparse and (components.dof is not None or request.gaps):
+            return False
         return components.projections is None and not request.noisy
 
     def prepare(self, components: Components, request: Request, place: Place) -> "TritonPass":
@@ -79,7 +81,8 @@ class TritonPass:
         """What decides which kernels are compiled to score this block, or with None, to sum it."""
         method, components = self.method, self.method.components
         alone = wanted is None and isinstance(method, Narrow) and method.fits_one_kernel(block)
-        given = block.rows, block.weights, block.labels, components.dof, components.background
+        given: tuple = block.rows, block.weights, block.labels, block.candidates
+        given += components.dof, components.background
         return (
             type(method), components.form.axes, self.dtype, self.precision,
             method.tiles, method.staging.parts, method.staging.multiple,

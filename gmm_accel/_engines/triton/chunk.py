@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._arrays.place import dtype_of
-from ..._core.block import Block
+from ..._core.block import NO_CANDIDATE, Block
 from ..._core.expectation import FARTHEST
 from . import tiles
 from .device import Scratch, launch
@@ -102,6 +102,16 @@ class Chunk:
             WIDTH=form.width, PARTS=form.parts, BY_COLUMN=form.by_column,
             BOUND=100 * FARTHEST[self.dtype] ** 0.5,
         )  # fmt: skip
+
+    def admit_only(self, candidates: Tensor, n_components: int) -> None:
+        """List each row's candidates (rows, C) by component, and give all else no chance."""
+        owners = self.take("owners", candidates.shape[1], self.pitch, dtype=torch.int32)
+        owners.fill_(NO_CANDIDATE)[:, : len(candidates)] = candidates.mT
+        owners, cells = owners.flatten().sort(stable=True)
+        each = torch.arange(n_components + 1, dtype=owners.dtype, device=owners.device)
+        edges = torch.searchsorted(owners, each, out_int32=True)
+        self.pairs = Pairs(cells.int(), torch.stack([edges[:-1], edges[1:]], dim=1))
+        self.table.fill_(-torch.inf)
 
 
 def strided(field: Tensor | None, n_axes: int) -> tuple:

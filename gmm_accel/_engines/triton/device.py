@@ -55,10 +55,11 @@ def launch(kernel: Any, programs: int, tile: Tile, *arguments: Any, **constants:
 
 
 class Scratch(threading.local):
-    """Memory that lasts from pass to pass. Each thread has its own, for each stream."""
+    """Memory that lasts from pass to pass. Each thread has its own."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple, Tensor] = {}
+        self._kept: dict[str, Tensor] = {}
+        self._stream: tuple = ()
 
     def __reduce__(self) -> tuple:
         return Scratch, ()
@@ -70,9 +71,11 @@ class Scratch(threading.local):
         on_card = device.type == "cuda"
         if on_card and torch.cuda.is_current_stream_capturing():  # a graph must own its memory
             return torch.empty(shape, dtype=dtype, device=device)
-        key = name, device, torch.cuda.current_stream(device).cuda_stream if on_card else None
+        stream = device, torch.cuda.current_stream(device).cuda_stream if on_card else None
+        if stream != self._stream:  # the last one may still be at work on what is kept
+            self._stream, self._kept = stream, {}
         size = math.prod(shape) * dtype.itemsize
-        if key not in self._kept or len(self._kept[key]) < size:
-            self._kept.pop(key, None)  # so that the two are never held at once
-            self._kept[key] = torch.empty(size, dtype=torch.uint8, device=device)
-        return self._kept[key][:size].view(dtype).view(shape)
+        if name not in self._kept or len(self._kept[name]) < size:
+            self._kept.pop(name, None)  # so that the two are never held at once
+            self._kept[name] = torch.empty(size, dtype=torch.uint8, device=device)
+        return self._kept[name][:size].view(dtype).view(shape)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from .methods.base import Method
 from .methods.dense import Dense
 
 _PROBED_ROWS = 512  # spread over the block, to tell whether few of its pairs count
+_TO_SORT = 8  # numbers that sorting holds for each candidate
 
 
 class Sweep:
@@ -25,8 +27,12 @@ class Sweep:
     ) -> None:  # fmt: skip
         """Scores further than `margin` under a row's best may be rough. With None, none is."""
         self.method, self.block, self.hard, self.cut = method, block, hard, cut
-        depth = method.components.n_scores
-        self.chunk = chunk = Chunk(block, method.staging, method.constants, depth, scratch)
+        lines, spare = method.n_components, 0 if margin is None else method.n_components
+        if block.candidates is not None:  # the table has a line for each place among them
+            lines, spare = block.candidates.shape[2], _TO_SORT * block.candidates.shape[2]
+        form = replace(method.staging, spare=method.staging.spare + spare)
+        depth = lines + (method.background is not None)
+        self.chunk = chunk = Chunk(block, form, method.constants, depth, scratch)
         self.tile = tiles.for_summaries(method.staging.multiple)
         self.totals = chunk.zeros("totals", chunk.batch, chunk.pitch // self.tile.BLOCK_N, 2)
         if margin is not None:
@@ -82,6 +88,8 @@ class Sweep:
         for start in range(0, n_rows, chunk.pitch):
             span = slice(start, min(start + chunk.pitch, n_rows))
             chunk.stage(self.block if n_rows <= chunk.pitch else self.block.span(span))
+            if self.block.candidates is not None:
+                chunk.admit_only(self.block.candidates[0, span], self.method.n_components)
             self.method.score(chunk)
             if self.method.dof is not None:
                 self._lengthen_tails()

@@ -42,7 +42,7 @@ _DENSE = {
         16: (Tile(128, 16), Tile(64, 16, num_warps=1, num_stages=2)),
         32: (Tile(128, 32), Tile(32, 32, num_warps=1, num_stages=2)),
         64: (Tile(64, 64), Tile(64, 64, num_stages=2)),
-        128: (Tile(64, 64), Tile(32, 128, num_warps=8)),
+        128: (Tile(128, 64, num_warps=8), Tile(32, 128, num_warps=8)),
         None: (Tile(64, 64), Tile(32, 64)),
     },
     "float64": {
@@ -54,6 +54,7 @@ _PRODUCTS = {
     "float32": (Tile(128, 32, 64, 8, 3), Tile(32, 128, 64, 8, 2)),
     "float64": (Tile(64, 32, 32, 4, 2), Tile(32, 64, 32, 4, 2)),
 }
+MEASURING = Tile(64, 32, num_warps=8)
 WIDEST_HELD = 128  # columns of a tile of rows that fit in registers as halves
 
 

@@ -4,6 +4,7 @@ What a step would decide on the host is decided beforehand, from the passes so f
 says that a pass needed more, it and those after it are dropped, and the careful step takes over.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -73,41 +74,35 @@ class Ahead:
         if has_products(self._components, step.rule.request()):
             precision = self._precision(step, float(reach(self._components)))
         self._tactics = Tactics(accelerate, precision, lifting=False)
-        self._replay: Replay | None = None
-        self._made_for: tuple[Step, Tactics] | None = None
+        self._step = step
+        self._replays: dict[Tactics, Replay] = {}  # only the last, since a graph holds memory
         self._careful = 0  # passes that the careful step must take before the next cycle
         self._misses = 0
 
     @staticmethod
     def where_it_pays(step: Step, parameters: Parameters, accelerate: bool) -> "Ahead | None":
-        data = step.data
-        small = (
-            sum(int(np.prod(part.shape)) for part in records.arrays(parameters)) <= _MOST_NUMBERS
-        )
-        if not (small and runs_ahead(Place.of(parameters.means))) or step.rule.waits:
+        home, source = Place.of(parameters.means), step.data.source
+        if not runs_ahead(home) or step.rule.waits:
+            return None
+        if sum(math.prod(part.shape) for part in records.arrays(parameters)) > _MOST_NUMBERS:
             return None
         # Gaps and errors need the host, and so do rows that are not all on the device.
-        plain = isinstance(data.engine, Choice) and isinstance(data.source, ArraySource)
-        if not plain or Place.of(data.source.whole.rows) != Place.of(parameters.means):  # type: ignore[attr-defined]
+        plain = isinstance(step.data.engine, Choice)
+        if not (plain and isinstance(source, ArraySource) and Place.of(source.whole.rows) == home):
             return None
         return Ahead(step, parameters, accelerate)
 
-    def moves(self, step: Step, state: State) -> list[Move]:
+    def moves(self, step: Step, state: State, max_passes: int) -> list[Move]:
         """The moves of the next cycle that hold, which may be none."""
-        if self._careful or len(state.path) > 1:
+        if self._careful or len(state.path) > 1 or state.count + _PASSES > max_passes:
             self._careful = max(self._careful - 1, 0)
             return []
-        if (
-            not self._replay
-            or not self._made_for
-            or self._made_for[0] is not step
-            or self._made_for[1] != self._tactics
-        ):
-            self._replay, self._made_for = (
-                Replay(partial(cycle, step, self._tactics)),
-                (step, self._tactics),
-            )
-        done, used = self._replay(state.parameters, state.reach), self._tactics
+        used = self._tactics
+        if step is not self._step:
+            self._step, self._replays = step, {}
+        if used not in self._replays:
+            self._replays = {used: Replay(partial(cycle, step, used))}
+        done = self._replays[used](state.parameters, state.reach)
         moves: list[Move] = []
         nobody = np.zeros(state.parameters.weights.shape, bool)
         for parameters, news in zip(done.iterates, to_numpy(done.news), strict=True):

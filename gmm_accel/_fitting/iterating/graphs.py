@@ -2,8 +2,10 @@
 
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from ..._arrays import records
@@ -11,6 +13,7 @@ from ..._arrays.place import Place
 
 SWITCH = "GMM_ACCEL_CUDA_GRAPHS"
 _WARM_CALLS = 2  # they compile the kernels and size the scratch, and a short fit never captures
+_capturing = threading.Lock()  # all threads capture on one stream
 _failed = False
 
 
@@ -41,7 +44,8 @@ class Replay:
     def _replayed(self, place: Place, arguments: tuple[Any, ...]) -> Any:
         with sys.modules["torch"].cuda.device(place.device):
             if self._graph is None:
-                self._capture(arguments)
+                with _capturing:
+                    self._capture(arguments)
             self._input.copy_(records.flatten(arguments))
             self._graph.replay()
             return records.unflatten(self._output.clone(), self._result)
@@ -49,7 +53,11 @@ class Replay:
     def _capture(self, arguments: tuple[Any, ...]) -> None:
         """torch.cuda.graph would synchronise the whole device, and empty every thread's cache."""
         cuda = sys.modules["torch"].cuda
-        graph, side, callers = cuda.CUDAGraph(), cuda.Stream(), cuda.current_stream()
+        graph, side, callers = (
+            cuda.CUDAGraph(),
+            _side_stream(cuda.current_device()),
+            cuda.current_stream(),
+        )
         self._input = records.flatten(arguments)
         given = records.unflatten(self._input, arguments)
         side.wait_stream(callers)
@@ -65,6 +73,15 @@ class Replay:
         finally:
             callers.wait_stream(side)
         self._graph = graph
+
+
+@cache
+def _side_stream(device: int) -> Any:
+    """torch deals streams out of pools, and a capture must not take in another thread's work.
+
+    Other threads seldom draw on the pool of high priority.
+    """
+    return sys.modules["torch"].cuda.Stream(device, priority=-1)
 
 
 def _give_up(error: Exception) -> None:

@@ -29,7 +29,7 @@ def iterate(
         if np.mean(state.live) <= 0.5 if ahead else not state.live.all():
             step = step.select(state.compact())
         moves = sparse.moves(step, state) if sparse else []
-        moves = moves or (ahead.moves(step, state) if ahead else [])
+        moves = moves or (ahead.moves(step, state, max_passes) if ahead else [])
         for move in moves or [_next_move(step, state)]:
             state.record(move, stop, accelerate)
             yield state

@@ -83,7 +83,8 @@ def summarise(
         top = tl.where(owner == n_lines, flat, top)
     total = tl.where(owner < 0, total, (owner < n_lines).to(total.dtype))
     stray = tl.where(owner < 0, stray, 1 - total)
-    scale, log_density = weight / (total + stray), top + tl.log(total + stray)
+    scale = tl.where(weight > 0, weight / (total + stray), 0)
+    log_density = top + tl.log(total + stray)
 
     summary += member * LINES * pitch + n
     tl.store(summary + TOP * pitch, top)

@@ -15,8 +15,9 @@ from .products import ByProducts
 
 
 def choose_method(components: Components, request: Request, place: Place) -> Method:
-    if components.means.shape[2] <= NARROW and not request.gaps:
-        return Narrow(components, request, place)
-    if products := as_products(components, request, quick_dtype(place)):
-        return ByProducts(components, request, place, products)
+    if not request.sparse:  # only the last two can take listed pairs
+        if components.means.shape[2] <= NARROW and not request.gaps:
+            return Narrow(components, request, place)
+        if products := as_products(components, request, quick_dtype(place)):
+            return ByProducts(components, request, place, products)
     return (Dense if components.form is DENSE else Diagonal)(components, request, place)

@@ -41,7 +41,7 @@ class Dense(Centred):
     @property
     def holds(self) -> bool:
         suited = dtype_of(self.means) == "float32" and self.tiles.width <= tiles.WIDEST_HELD
-        return suited and self.n_components >= _FEWEST_HELD
+        return suited and self.n_components >= _FEWEST_HELD and not self.request.sparse
 
     @property
     def can_screen(self) -> bool:
@@ -64,7 +64,7 @@ class Dense(Centred):
             self._score(chunk, chunk.pairs)
             self._held.score(chunk, screening.off)
             self._score(chunk, screening.far)
-        elif self.holds and chunk.pairs.cells is None:
+        elif self.holds:
             self._held.score(chunk, self._everyone)
             self._score(chunk, self._far)
         else:

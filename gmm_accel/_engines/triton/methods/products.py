@@ -54,9 +54,8 @@ class ByProducts(Method):
             rows.copy_(matmul(rows, self.factor))
         measures = self._wild(chunk), self._squares(chunk)
         if self.tied or self.units is not None:
-            reading = tiles.for_staging(width, self.staging.multiple)
             launch(
-                kernels.measure, chunk.n_tiles(reading), reading,
+                kernels.measure, chunk.n_tiles(tiles.MEASURING), tiles.MEASURING,
                 chunk.rows, self.units, *measures, chunk.length, chunk.pitch, WIDTH=width,
             )  # fmt: skip
         launch(
