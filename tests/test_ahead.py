@@ -13,6 +13,7 @@ from tests.helpers import KINDS, assert_same_fit, blobs, error, plain_em, start_
 @pytest.fixture
 def cycles(monkeypatch):
     """Turns running ahead on for the CPU when it is called, and gives each cycle's arguments."""
+    monkeypatch.setattr("gmm_accel._engines.selection._TINY", np.inf)  # nothing need be compiled
 
     def turn_on():
         seen, cycle = [], ahead.cycle
@@ -83,6 +84,7 @@ def test_a_graph_that_fails_warns_once_and_the_fit_goes_on(cycles, monkeypatch):
 WAITING = {"_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "lift_fresh", "nonzero"}
 MODELS = [
     *[("portable", 3, {"covariance_type": kind}) for kind in KINDS[:4]],
+    ("portable", 4, {"covariance_type": "low_rank", "rank": 1}),
     ("portable", 3, {"prior": ga.Prior()}),
     ("portable", 3, {"shrinkage": 0.1, "fixed": ("means",)}),
     ("triton", 2, {}),
