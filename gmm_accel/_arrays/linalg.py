@@ -8,7 +8,7 @@ from scipy.linalg import get_lapack_funcs
 from . import cupy_only
 from .place import Array, backend_of, cast, dtype_of, namespace
 
-_LARGE = 64  # past this many columns, a call to LAPACK for each matrix beats NumPy's batched ones
+_LARGE = 48  # past this many columns, a call to LAPACK for each matrix beats NumPy's batched ones
 _IN_PLACE = {"potrf": "overwrite_a", "trtri": "overwrite_c"}
 
 

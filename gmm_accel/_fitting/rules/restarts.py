@@ -9,13 +9,13 @@ from ..._core.statistics import Estimates
 EMPTY = 1e-12  # a share of the rows from which a component does not come back
 
 
-def restarted(estimates: Estimates) -> tuple[Estimates, np.ndarray]:
-    """The estimates without empty components, and which (B, K) those were."""
-    empty = to_numpy(estimates.shares < EMPTY)
-    while (shares := to_numpy(estimates.shares)).min() < EMPTY:
+def restarted(estimates: Estimates, least: float = EMPTY) -> tuple[Estimates, np.ndarray]:
+    """The estimates without components of a share under `least`, and which (B, K) those were."""
+    empty = to_numpy(estimates.shares < least)
+    while (shares := to_numpy(estimates.shares)).min() < least:
         ranks = np.argsort(-shares, axis=1, kind="stable")
-        lacking = (shares < EMPTY).sum(axis=1, keepdims=True)
-        count = np.minimum(lacking, (shares >= 2 * EMPTY).sum(axis=1, keepdims=True))
+        lacking = (shares < least).sum(axis=1, keepdims=True)
+        count = np.minimum(lacking, (shares >= 2 * least).sum(axis=1, keepdims=True))
         if not count.any():
             break
         estimates = _halved(estimates, ranks, count)

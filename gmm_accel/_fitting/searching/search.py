@@ -45,6 +45,7 @@ class Search:
     rule: Rule
     plan: Plan
     passed_over: bool = False  # whether a collapsed fit had a higher likelihood than the winner
+    _reorders = False
 
     def best(self, given: Callable[[], Parameters]) -> Run:
         """The best run for each data set, from starts that keep whatever parts are given."""
@@ -61,8 +62,6 @@ class Search:
 
     def collapsed(self, parameters: Parameters) -> np.ndarray:
         return collapsed(self.problem, self.rule, parameters)
-
-    _reorders = False
 
     @property
     def _fades(self) -> bool:

@@ -1,7 +1,7 @@
 """Starts: from seeds to a partition of the rows, and from that to first parameters."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -10,19 +10,17 @@ from ..._arrays import records
 from ..._arrays.linalg import at_least
 from ..._arrays.place import Array, cast, namespace
 from ..._core.block import Block
-from ..._core.families import Family, covariance_type_named
+from ..._core.families import Family
 from ..._core.forms import DENSE
 from ..._core.parameters import Components, Parameters
 from ..._core.statistics import Estimates, Request, estimate
 from ..._engines.portable import given_responsibilities
 from ..data import Data
-from ..iterating.loop import advance
-from ..iterating.state import Run, State
-from ..iterating.step import Step
-from ..iterating.stopping import small_change
+from ..iterating.state import Run
 from ..problem import Problem
 from ..rules.rule import Rule
 from ..sample import Sample, weights_of
+from .k_means import k_means, k_means_of_at_least
 from .labelled import guided, labelled_means
 from .seeding import at_random, spread_out
 from .views import Views, without_outliers
@@ -31,9 +29,12 @@ INIT_METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 
 # Seeds are chosen among this many numbers of each data set, or so many rows for each component.
 _SEEDING_ELEMENTS, _SEEDING_ROWS = 2**18, 24
-_MOST_K_MEANS_PASSES, _K_MEANS_TOL = 300, 1e-4  # scikit-learn's
+_MOST_K_MEANS_PASSES = 300  # scikit-learn's
 _SETTLING_PASSES = 10
 _WIDE = 32  # past this many columns, rows are all about as far from each other
+# There a group needs this multiple of its fewest rows, and a handful; but this part of an even
+# share is always enough.
+_MARGIN, _HANDFUL, _SMALL = 1.5, 5, 1 / 3
 
 
 @dataclass(frozen=True)
@@ -152,17 +153,13 @@ class Starter:
         return xp.reshape(xp.permute_dims(seeds, (1, 0, 2, 3)), (-1, k, n_features))
 
     def _k_means(self, seeds: Array, scales: Array, passes: int) -> Array:
-        """Hard EM that moves the means alone."""
-        xp, k = namespace(seeds), seeds.shape[1]
-        scales = xp.where(scales > 0, scales, 1e-30)  # a constant column adds nothing either way
-        even = xp.ones_like(seeds[..., 0]) / k
-        start = Parameters(weights=even, means=seeds, covariances=scales**-2, factors=scales)
-        family = Family(covariance_type_named("tied_diag"))
-        rule = Rule(family=family, fixed=frozenset({"weights", "covariances"}), hard=True)
-        stop = partial(small_change, _K_MEANS_TOL / (2 * k))
-        return advance(
-            State(Run.begin(start)), Step(self._data, rule), stop, passes
-        ).parameters.means
+        problem = self.problem
+        if self.method != "auto" or problem.n_features <= _WIDE or self._known is not None:
+            return k_means(self._data, seeds, scales, passes)
+        # Among wide rows EM hardly moves a row, so a group that starts starved stays so.
+        rows = max(_MARGIN * self.rule.family.fewest_rows(problem.n_features), _HANDFUL)
+        share = min(rows / problem.census.effective_rows.min(), _SMALL / problem.n_components)
+        return k_means_of_at_least(share, self._data, seeds, scales, passes)
 
     def _from_partition(self, seeds: Array, factors: Array) -> Estimates:
         family, home, xp = self.rule.family, self.problem.home, namespace(seeds)
