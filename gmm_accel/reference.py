@@ -30,7 +30,20 @@ def e_step(
     covariances: ArrayLike,
     covariance_type: str = "full",
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The responsibilities (N, K) and the log-density (N,) of each row."""
+    """The responsibilities and the log-density of each row.
+
+    Parameters
+    ----------
+    X : array (N, D)
+    weights, means, covariances : arrays
+    covariance_type : str
+        "full", "tied", "diag", "spherical", "tied_diag" or "tied_spherical".
+
+    Returns
+    -------
+    responsibilities : array (N, K)
+    log_density : array (N,)
+    """
     X, means = np.asarray(X, float), np.asarray(means, float)
     matrices = _as_matrices(np.asarray(covariances, float), covariance_type, *means.shape)
     normals = [
@@ -52,7 +65,21 @@ def m_step(
     sample_weight: ArrayLike | None = None,
     reg_covar: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The most likely weights, means and covariances."""
+    """The most likely weights, means and covariances.
+
+    Parameters
+    ----------
+    X : array (N, D)
+    responsibilities : array (N, K)
+    covariance_type : str
+    sample_weight : array (N,), optional
+    reg_covar : float
+        Added to every variance.
+
+    Returns
+    -------
+    weights, means, covariances : arrays
+    """
     _check_type(covariance_type)
     X, shares = np.asarray(X, float), np.asarray(responsibilities, float).T  # (K, N)
     if sample_weight is not None:
@@ -86,9 +113,22 @@ def fit(
     max_iter: int = 100,
     tol: float = 0.0,
 ) -> _Fit:
-    """EM from a given start, until the mean log-likelihood changes by less than `tol`.
+    """EM from a given start.
 
-    The result has `weights`, `means`, `covariances` and `mean_log_likelihoods`, one per iteration.
+    Parameters
+    ----------
+    X : array (N, D)
+    weights, means, covariances : arrays
+    covariance_type, sample_weight, reg_covar
+        As for `m_step`.
+    max_iter : int
+    tol : float
+        Stop when the mean log-likelihood changes by less than this.
+
+    Returns
+    -------
+    named tuple
+        `weights`, `means`, `covariances`, and `mean_log_likelihoods` from before each iteration.
     """
     state = np.asarray(weights, float), np.asarray(means, float), np.asarray(covariances, float)
     row_weights = None if sample_weight is None else np.asarray(sample_weight, float)

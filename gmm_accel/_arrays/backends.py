@@ -17,7 +17,13 @@ _QUICK_IN_FLOAT64 = (60, 70, 80, 90, 94, 95, 100)
 
 
 def available_backends() -> dict[str, list[str]]:
-    """The backends that can run here, each with its devices. Imports those that are installed."""
+    """The backends that can run here. Imports those that are installed.
+
+    Returns
+    -------
+    dict
+        From each backend's name to a list of its devices.
+    """
     found = {"numpy": ["cpu"]}
     for backend in _EXTRAS:
         if find_spec(backend) and (devices := _devices(backend)):

@@ -44,10 +44,16 @@ class GaussianMixtureModel:
     Rows are (N, D) and responsibilities are (K, N). Results come in the array type, on the device
     and in the dtype of the rows. For the best fit, use `GaussianMixture`.
 
-    Attributes
+    Parameters
     ----------
+    n_clusters : int
+    max_iter : int
+        The most iterations of `fit`.
     seed : int
         Seeds the means of the start.
+
+    Attributes
+    ----------
     final_parameters : dict or None
         "mean_vectors" (K, D), "cov_matrices" (K, D, D) and "mixing_coeffs" (K,), after a fit.
     parameters_history : dict
@@ -56,6 +62,15 @@ class GaussianMixtureModel:
         The total log-likelihood at each E step.
     train_labels, test_labels
         Free for the caller's use.
+
+    Examples
+    --------
+    >>> import gmm_accel as ga
+    >>> model = ga.GaussianMixtureModel(1, max_iter=10)
+    >>> model.fit([[1.0], [3.0]])
+    Converged at iteration 2.
+    >>> model.final_parameters["mean_vectors"]
+    array([[2.]])
     """
 
     def __init__(self, n_clusters: int, max_iter: int, *, seed: int = 0) -> None:
@@ -69,7 +84,18 @@ class GaussianMixtureModel:
         self.test_labels: Array = None
 
     def initialize(self, X: Any) -> tuple[Array, list[Array], Array]:
-        """Means drawn within the columns' ranges, the data's covariance, and equal weights."""
+        """Means drawn within the columns' ranges, the data's covariance, and equal weights.
+
+        Parameters
+        ----------
+        X : array (N, D)
+
+        Returns
+        -------
+        mean_vectors : array (K, D)
+        cov_matrices : list of K arrays (D, D)
+        mixing_coeffs : array (K,)
+        """
         source = _source(X)
         with source.layout.place.active():
             start = self._start(self._problem(source), source)
@@ -79,7 +105,18 @@ class GaussianMixtureModel:
     def calculate_responsibilities(
         self, X: Any, mean_vectors: Any, cov_matrices: Any, mixing_coeffs: Any
     ) -> tuple[Array, Array]:
-        """Responsibilities (K, N), and each row's density (1, N) under the mixture."""
+        """Responsibilities, and each row's density under the mixture.
+
+        Parameters
+        ----------
+        X : array (N, D)
+        mean_vectors, cov_matrices, mixing_coeffs : arrays (K, D), (K, D, D) and (K,)
+
+        Returns
+        -------
+        responsibility_matrix : array (K, N)
+        evidence_vector : array (1, N)
+        """
         scorer = _scorer(_mixture(mean_vectors, cov_matrices, mixing_coeffs))
         log_density = scorer.each_row(as_source(Block(rows=X)), "log_density")
         place = Place.of(log_density)
@@ -87,7 +124,16 @@ class GaussianMixtureModel:
             return _responsibilities(scorer, X), place.xp.exp(log_density)[None, :]
 
     def calculate_log_likelihood(self, evidence_vector: Any) -> float:
-        """The sum of the logs of densities. `e_step` stays finite where a density underflows."""
+        """The sum of the logs of densities. `e_step` stays finite where a density underflows.
+
+        Parameters
+        ----------
+        evidence_vector : array (1, N)
+
+        Returns
+        -------
+        float
+        """
         evidence = detached(as_array(evidence_vector, "evidence_vector"))
         place = Place.of(evidence)
         with place.active():
@@ -96,7 +142,18 @@ class GaussianMixtureModel:
     def calculate_covariances_vectorised(
         self, X: Any, responsibility_matrix: Any, mean_vectors: Any
     ) -> Array:
-        """Weighted covariances (K, D, D) around the given means."""
+        """Weighted covariances around the given means.
+
+        Parameters
+        ----------
+        X : array (N, D)
+        responsibility_matrix : array (K, N)
+        mean_vectors : array (K, D)
+
+        Returns
+        -------
+        array (K, D, D)
+        """
         source = _source(X)
         place = source.layout.place
         with place.active():
@@ -109,12 +166,33 @@ class GaussianMixtureModel:
     def e_step(
         self, X: Any, mean_vectors: Any, cov_matrices: Any, mixing_coeffs: Any
     ) -> tuple[Array, float]:
-        """Responsibilities (K, N), and the total log-likelihood."""
+        """Responsibilities, and the total log-likelihood.
+
+        Parameters
+        ----------
+        X : array (N, D)
+        mean_vectors, cov_matrices, mixing_coeffs : arrays (K, D), (K, D, D) and (K,)
+
+        Returns
+        -------
+        responsibility_matrix : array (K, N)
+        log_likelihood : float
+        """
         scorer = _scorer(_mixture(mean_vectors, cov_matrices, mixing_coeffs))
         return _responsibilities(scorer, X), scorer.total(as_source(Block(rows=X)))[0]
 
     def m_step(self, X: Any, responsibility_matrix: Any) -> tuple[Array, Array, Array]:
-        """The most likely means, covariances and weights. Only a singular covariance is lifted."""
+        """The most likely means, covariances and weights. Only a singular covariance is lifted.
+
+        Parameters
+        ----------
+        X : array (N, D)
+        responsibility_matrix : array (K, N)
+
+        Returns
+        -------
+        mean_vectors, cov_matrices, mixing_coeffs : arrays (K, D), (K, D, D) and (K,)
+        """
         source = _source(X)
         with source.layout.place.active():
             estimates = _estimates(source, responsibility_matrix)
@@ -122,7 +200,14 @@ class GaussianMixtureModel:
             return _triple(_maximised(problem, estimates), source.layout)
 
     def fit(self, X: Any, tol: float = 1e-5) -> None:
-        """Iterate until the total log-likelihood moves by less than `tol`, or `max_iter` times."""
+        """Iterate from the start of `initialize`, at most `max_iter` times.
+
+        Parameters
+        ----------
+        X : array (N, D)
+        tol : float
+            Stop when the total log-likelihood moves by less than this.
+        """
         check_number("max_iter", self.max_iter, 0, whole=True)
         check_number("tol", tol, 0)
         source = _source(X)
@@ -153,7 +238,17 @@ class GaussianMixtureModel:
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
     def predict(self, X: Any) -> tuple[Array, Array]:
-        """Each row's most probable component (N,), and the responsibilities (K, N)."""
+        """Each row's most probable component, and the responsibilities.
+
+        Parameters
+        ----------
+        X : array (N, D)
+
+        Returns
+        -------
+        labels : array (N,)
+        responsibility_matrix : array (K, N)
+        """
         responsibilities = _responsibilities(_scorer(self._fitted()), X)
         return Place.of(responsibilities).xp.argmax(responsibilities, axis=0), responsibilities
 

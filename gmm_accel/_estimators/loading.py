@@ -43,6 +43,13 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None, device: An
     ------
     ValueError
         If the file is no saved model, is damaged, or is of a newer format.
+
+    Examples
+    --------
+    >>> import gmm_accel as ga
+    >>> ga.GaussianMixture().fit([[1.0], [3.0]]).save("model.safetensors")
+    >>> ga.load("model.safetensors").means_
+    array([[2.]])
     """
     place = choose_place(backend, device)
     metadata, tensors = _read(path)

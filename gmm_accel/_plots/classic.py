@@ -19,14 +19,41 @@ class _Marks(NamedTuple):
 
 
 def plot_data_neutral(X: Any, is_train: bool = True, *, ax: Axes | None = None) -> Axes:
-    """The rows in one colour."""
+    """The rows in one colour.
+
+    Parameters
+    ----------
+    X : array (N, D)
+    is_train : bool
+        Whether the title calls these training or test rows.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
     return _draw(X, _plain(X), None, _title(is_train), ax)
 
 
 def plot_data_colored_by_labels(
     X: Any, labels: Any, centers: Any = None, is_train: bool = True, *, ax: Axes | None = None
 ) -> Axes:
-    """The rows in the colours of their labels (N,), with crosses at `centers` (K, D)."""
+    """The rows in the colours of their labels.
+
+    Parameters
+    ----------
+    X : array (N, D)
+    labels : array (N,)
+    centers : array (K, D), optional
+        Marked with crosses.
+    is_train : bool
+        Whether the title calls these training or test rows.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
     return _draw(
         X, _label_colours(X, labels, _count(centers)), centers, f"{_title(is_train)} by label", ax
     )
@@ -40,7 +67,22 @@ def plot_data_colored_by_responsibilities(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """The rows, each in a blend of its components' colours by its responsibilities (K, N)."""
+    """The rows, each in a blend of its components' colours by its responsibilities.
+
+    Parameters
+    ----------
+    X : array (N, D)
+    responsibility_matrix : array (K, N)
+    centers : array (K, D), optional
+        Marked with crosses.
+    is_train : bool
+        Whether the title calls these training or test rows.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
     colours = _blended_colours(X, responsibility_matrix, centers)
     return _draw(X, colours, centers, f"{_title(is_train)} by responsibility", ax)
 
@@ -54,7 +96,24 @@ def plot_data_overview(
     *,
     ax: Any = None,
 ) -> Figure:
-    """Labels, the bare rows and responsibilities side by side, in a new figure or on three `ax`."""
+    """Labels, the bare rows and responsibilities side by side.
+
+    Parameters
+    ----------
+    X : array (N, D)
+    labels : array (N,)
+    responsibility_matrix : array (K, N)
+    centers : array (K, D), optional
+        Marked with crosses.
+    is_train : bool
+        Whether the title calls these training or test rows.
+    ax : three Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    Figure
+    """
     blended = _blended_colours(X, responsibility_matrix, centers)
     labelled = _label_colours(X, labels, _count(centers) or np.shape(responsibility_matrix)[0])
     if ax is None:

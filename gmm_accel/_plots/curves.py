@@ -18,7 +18,17 @@ _DECISIVE = 20.0  # twice the difference in BIC that is usually called very stro
 
 
 def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
-    """The likelihood at each iteration of a fitted estimator, or a Bayesian one's lower bound."""
+    """The likelihood at each iteration of a fitted estimator, or a Bayesian one's lower bound.
+
+    Parameters
+    ----------
+    model : fitted estimator or GaussianMixtureModel
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
     if isinstance(model, GaussianMixtureModel):
         values, name = model.likelihoods, "Log-likelihood"
     else:
@@ -42,6 +52,17 @@ def plot_selection(
 
     The axis spans the contenders, so poor fits lie above it. A collapsed fit leaves a gap, because
     its likelihood is inflated.
+
+    Parameters
+    ----------
+    selection : Selection
+    criterion : "bic", "aic" or "icl", optional
+        By default, the one that chose the best.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
     """
     criterion = criterion or selection.criterion
     check_choice("criterion", criterion, CRITERIA)

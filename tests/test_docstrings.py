@@ -1,0 +1,83 @@
+"""Every public name documents its parameters and its result, and its examples run."""
+
+import dataclasses
+import doctest
+import inspect
+import re
+from importlib import import_module
+from importlib.util import find_spec
+
+import pytest
+
+MODULES = {"": "numpy", ".reference": "scipy", ".plot": "matplotlib", ".torch": "torch"}
+WITH_EXAMPLES = [
+    "GaussianMixture", "StudentMixture", "BayesianGaussianMixture", "GaussianMixtureModel",
+    "Mixture", "Prior", "batches", "em_step", "fit_batch", "load", "select_model",
+]  # fmt: skip
+RESULTS = ["BatchFit", "Progress", "Selection"]  # which users read, and do not build
+INHERITED_HOOKS = ["extra_repr"]
+
+
+def members(cls):
+    """The public methods and properties that the package gives a class."""
+    for name, member in inspect.getmembers_static(cls):
+        function = getattr(member, "fget", getattr(member, "__func__", member))
+        ours = inspect.isfunction(function) and function.__module__.startswith("gmm_accel")
+        if ours and not name.startswith("_") and name not in INHERITED_HOOKS:
+            yield name, member if isinstance(member, property) else function
+
+
+def public():
+    for suffix, library in MODULES.items():
+        module = import_module(f"gmm_accel{suffix}") if find_spec(library) else None
+        for name in getattr(module, "__all__", ()):
+            label, thing = f"{suffix}.{name}".lstrip("."), getattr(module, name)
+            yield label, thing
+            if inspect.isclass(thing):
+                yield from ((f"{label}.{own}", member) for own, member in members(thing))
+
+
+PUBLIC = dict(public())
+
+
+def entries(thing, title):
+    """The names that a section of a numpydoc docstring lists, or None if it has no such section."""
+    section = rf"^{title}\n-{{{len(title)}}}\n(.*?)(?=^\w[\w ]*\n---|\Z)"
+    found = re.search(section, inspect.cleandoc(thing.__doc__), re.M | re.S)
+    heads = re.findall(r"^\S[^:\n]*", found[1], re.M) if found else []
+    return {name for head in heads for name in re.findall(r"[*\w]+", head)} if found else None
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_it_documents_its_parameters_and_its_result(name):
+    thing = PUBLIC[name]
+    assert thing.__doc__
+    if isinstance(thing, property) or (inspect.isclass(thing) and issubclass(thing, Warning)):
+        return
+    if name in RESULTS:
+        assert entries(thing, "Attributes") == {field.name for field in dataclasses.fields(thing)}
+        return
+    signature, listed = inspect.signature(thing), entries(thing, "Parameters") or set()
+    taken, listed = set(signature.parameters) - {"self", "cls"}, {n.lstrip("*") for n in listed}
+    if "others" in listed:  # "As for GaussianMixture"
+        listed = listed - {"others"} | taken & set(PUBLIC["GaussianMixture"]().get_params())
+    assert listed == taken
+    if not inspect.isclass(thing) and signature.return_annotation not in (None, "None"):
+        assert entries(thing, "Returns")
+
+
+def test_the_main_names_have_examples():
+    assert [name for name in WITH_EXAMPLES if ">>>" not in PUBLIC[name].__doc__] == []
+
+
+EXAMPLES = {thing.__doc__: name for name, thing in PUBLIC.items() if ">>>" in (thing.__doc__ or "")}
+
+
+@pytest.mark.parametrize("text", EXAMPLES, ids=EXAMPLES.get)
+def test_an_example_gives_what_it_shows(text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    example = doctest.DocTestParser().get_doctest(text, {}, EXAMPLES[text], None, 0)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
+    assert attempted
+    assert not failed
