@@ -1,5 +1,6 @@
 """Each session sets up its own environment. Plain ``nox`` runs `lint` and `tests`."""
 
+from itertools import chain
 from pathlib import Path
 
 import nox
@@ -45,6 +46,26 @@ def kernels(session: nox.Session) -> None:
     session.run("python", "-m", "tests.compile_kernels", *cards)
     environment = TEST_ENVIRONMENT | {"GMM_ACCEL_ALL_KERNELS": "1"}
     session.run("pytest", "-n", "auto", "tests/test_engines.py", "-k", "triton", env=environment)
+
+
+@nox.session
+def processors(session: nox.Session) -> None:
+    """The tests that compile the numba engine afresh, as for other processors and homes."""
+    session.install("-q", "--no-compile", "-e", ".[test]")
+    session.run("pytest", "-m", "recompiles", "tests/test_numba.py", *session.posargs)
+
+
+@nox.session
+def oldest(session: nox.Session) -> None:
+    """The suite with each dependency at its lower bound, but for torch. It needs Python 3.11."""
+    project = nox.project.load_toml(ROOT / "pyproject.toml")["project"]
+    extras = [project["optional-dependencies"][name] for name in ("plot", "cli", "dask", "test")]
+    bounded = [each for each in chain(project["dependencies"], *extras) if ">=" in each]
+    session.install("-q", "--no-compile", TORCH)
+    session.install(
+        "-q", "--no-compile", "-e", ".[test]", *(each.replace(">=", "==") for each in bounded)
+    )
+    session.run("pytest", "-n", "auto", "--dist=worksteal", *session.posargs, env=TEST_ENVIRONMENT)
 
 
 @nox.session

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import socket
 import subprocess
 import sys
@@ -53,40 +54,35 @@ def test_the_api_page_has_every_public_name():
     assert [name for name in ga.__all__ if not re.search(rf"\b{name}\b", text)] == []
 
 
-def start(example, **environment):
-    command = [sys.executable, ROOT / "examples" / f"{example}.py"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"} | environment
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+@pytest.fixture
+def run(capsys):
+    """Runs an example in this process, which has its imports, and gives the numbers it prints."""
+
+    def run(example):
+        runpy.run_path(str(ROOT / "examples" / f"{example}.py"), run_name="__main__")
+        return [float(number) for number in re.findall(r"\d\.\d+", capsys.readouterr().out)]
+
+    return run
 
 
-def figures(process):
-    """The decimal numbers that an example prints."""
-    try:
-        output, _ = process.communicate(timeout=300)
-    finally:
-        process.kill()
-    assert process.returncode == 0
-    return [float(number) for number in re.findall(r"\d\.\d+", output)]
-
-
-def test_noisy_labels_are_found():
-    precision, recall = figures(start("noisy_labels"))
+def test_noisy_labels_are_found(run):
+    precision, recall = run("noisy_labels")
     assert precision > 0.9
     assert recall > 0.8
 
 
-def test_the_density_finds_anomalies_better_than_the_classifier():
-    by_confidence, by_density = figures(start("anomaly_scores"))
+def test_the_density_finds_anomalies_better_than_the_classifier(run):
+    by_confidence, by_density = run("anomaly_scores")
     assert by_density > max(by_confidence, 0.9)
 
 
-def test_the_dask_example_finds_its_groups():
+def test_the_dask_example_finds_its_groups(run):
     pytest.importorskip("distributed")
-    (error,) = figures(start("dask_cluster"))
+    (error,) = run("dask_cluster")
     assert error < 0.02
 
 
-def test_the_ranks_example_finds_its_groups():
+def test_the_ranks_example_finds_its_groups(run, monkeypatch):
     """This stands in for torchrun, whose own store would listen on every interface."""
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
@@ -101,6 +97,13 @@ def test_the_ranks_example_finds_its_groups():
         "TORCHELASTIC_USE_AGENT_STORE": "True",
         "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],
     }
-    ranks = [start("ranks", RANK=rank, LOCAL_RANK=rank, **shared) for rank in "01"]
-    (error,), () = map(figures, ranks)
+    for name, value in (shared | {"RANK": "0", "LOCAL_RANK": "0"}).items():
+        monkeypatch.setenv(name, value)
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "RANK": "1", "LOCAL_RANK": "1"}
+    other = subprocess.Popen([sys.executable, ROOT / "examples" / "ranks.py"], env=environment)
+    try:
+        (error,) = run("ranks")
+        assert other.wait(60) == 0
+    finally:
+        other.kill()
     assert error < 0.02

@@ -65,7 +65,9 @@ def test_a_tight_group_on_a_wide_background(fit):
 
 
 @pytest.mark.parametrize(("n", "d"), [(60, 48), (300, 512)])
-def test_float32_features_with_more_columns_than_rows_per_component(fit, n, d):
+def test_float32_features_with_more_columns_than_rows_per_component(fit, where, n, d):
+    if where.library == "array_api_strict" and d > 100:
+        pytest.skip("the narrower case takes the same portable steps")
     X, labels = pair(n, d, gap=3)
     X = (10 * np.maximum(X, 0)).astype("float32")
     with pytest.warns(ga.DegenerateFitWarning, match="collapsed in components 0, 1"):

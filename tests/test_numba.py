@@ -60,6 +60,7 @@ def test_omp_num_threads_limits_the_default(monkeypatch):
     assert (thread_count(None), thread_count(3)) == (1, 3)
 
 
+@pytest.mark.recompiles
 def test_it_compiles_where_no_folder_is_writable(tmp_path):
     copy = shutil.copytree(
         Path(ga.__file__).parent,
@@ -77,6 +78,10 @@ def test_it_compiles_where_no_folder_is_writable(tmp_path):
     assert output.strip() == f"{copy / '__init__.py'} [[2.]]"
 
 
+def test_a_kernel_that_cannot_be_cached_is_compiled_all_the_same():
+    assert compiled(eval("lambda x: 2 * x"), numba.int64)(4) == 8  # it has no file to lie beside
+
+
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 @pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[: len(old) // 2], reversed])
 def test_a_damaged_compile_cache_is_rebuilt(suffix, damage, tmp_path, monkeypatch):
@@ -91,6 +96,7 @@ def test_a_damaged_compile_cache_is_rebuilt(suffix, damage, tmp_path, monkeypatc
     assert compiled(double, numba.int64).stats.cache_hits
 
 
+@pytest.mark.recompiles
 @pytest.mark.skipif(not binding.get_host_cpu_features().get("avx2"), reason="needs AVX2")
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")])
 def test_the_contract_holds_with_narrower_vectors(cpu, features, tmp_path):
@@ -106,6 +112,7 @@ def test_the_contract_holds_with_narrower_vectors(cpu, features, tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.recompiles
 @pytest.mark.skipif(not binding.get_host_cpu_features().get("avx2"), reason="needs AVX2")
 def test_avx2_sums_stay_in_whole_registers(tmp_path):
     target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}

@@ -1,6 +1,5 @@
 """Real torch.distributed ranks, which talk over the loopback interface."""
 
-import os
 import socket
 from datetime import timedelta
 from unittest import mock
@@ -71,14 +70,19 @@ def replicas_of_a_layer_stay_together(rank, device):
 
 
 def on_rank(rank, size, store, device, checks):
-    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = socket.if_nameindex()[0][
-        1
-    ]
     backend = "nccl" if device == "cuda" else "gloo"
     dist.init_process_group(backend, f"file://{store}", timedelta(seconds=90), size, rank)
-    for check in checks:
-        check(rank, device)
-    dist.destroy_process_group()
+    try:
+        for check in checks:
+            check(rank, device)
+    finally:
+        dist.destroy_process_group()
+
+
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    for library in ("GLOO", "NCCL"):
+        monkeypatch.setenv(f"{library}_SOCKET_IFNAME", socket.if_nameindex()[0][1])
 
 
 def test_two_gloo_ranks(tmp_path):
@@ -87,7 +91,10 @@ def test_two_gloo_ranks(tmp_path):
         bad_rows_on_one_rank_raise_on_all,
         replicas_of_a_layer_stay_together,
     ]
-    torch.multiprocessing.spawn(on_rank, (2, tmp_path / "store", "cpu", checks), 2)
+    arguments = 2, tmp_path / "store", "cpu", checks
+    other = torch.multiprocessing.spawn(on_rank, arguments, join=False, daemon=True)
+    on_rank(1, *arguments)  # this process has its imports and kernels already
+    assert other.join()
 
 
 @pytest.mark.skipif("torch-cuda" not in PRESENT, reason="needs a CUDA GPU")
