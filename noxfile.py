@@ -65,7 +65,9 @@ def oldest(session: nox.Session) -> None:
     session.install(
         "-q", "--no-compile", "-e", ".[test]", *(each.replace(">=", "==") for each in bounded)
     )
-    session.run("pytest", "-n", "auto", "--dist=worksteal", *session.posargs, env=TEST_ENVIRONMENT)
+    # Without this, scikit-learn 1.6 cannot import its estimator checks beside array-api-compat.
+    environment = TEST_ENVIRONMENT | {"SCIPY_ARRAY_API": "1"}
+    session.run("pytest", "-n", "auto", "--dist=worksteal", *session.posargs, env=environment)
 
 
 @nox.session

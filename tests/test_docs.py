@@ -17,6 +17,7 @@ torch = pytest.importorskip("torch")
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OUTPUT = re.compile(r"^```python\n[^`]*^```\n\n```text\n([^`]*)^```", re.MULTILINE)
 ON_A_GPU = re.compile(r'^.*(cupy|device="cuda").*$', re.MULTILINE)
 
 
@@ -24,12 +25,16 @@ def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
 
 
+def words(line):
+    return [float(word) if re.fullmatch(r"-?\d+\.\d+", word) else word for word in line.split()]
+
+
 def name_of(page):
     return page.stem + "-gpu" * bool(ON_A_GPU.search(code_of(page)))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name_of)
-def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+def test_the_code_on_a_page_runs_and_prints_what_is_shown(page, tmp_path, monkeypatch, capsys):
     code = code_of(page)
     if not {"cupy", "torch-cuda"} <= set(PRESENT):
         code = ON_A_GPU.sub("", code)
@@ -37,6 +42,10 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     torch.manual_seed(0)
     exec(compile(code, page, "exec"), {})
+    printed = [words(line) for line in capsys.readouterr().out.splitlines()]
+    for line in "".join(OUTPUT.findall(page.read_text("utf-8"))).splitlines():
+        # Last digits, and a simulated p-value, may differ from one processor to the next.
+        assert line == "..." or pytest.approx(words(line), rel=2e-3, abs=0.05) in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

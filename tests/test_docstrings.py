@@ -1,6 +1,5 @@
 """Every public name documents its parameters and its result, and its examples run."""
 
-import dataclasses
 import doctest
 import inspect
 import re
@@ -12,9 +11,9 @@ import pytest
 MODULES = {"": "numpy", ".reference": "scipy", ".plot": "matplotlib", ".torch": "torch"}
 WITH_EXAMPLES = [
     "GaussianMixture", "StudentMixture", "BayesianGaussianMixture", "GaussianMixtureModel",
-    "Mixture", "Prior", "batches", "em_step", "fit_batch", "load", "select_model",
+    "MixtureClassifier", "Mixture", "Prior", "batches", "em_step", "fit_batch", "load", "select_model",
 ]  # fmt: skip
-RESULTS = ["BatchFit", "Progress", "Selection"]  # which users read, and do not build
+RESULTS = ["BatchFit", "Progress", "Selection", "Statistics"]  # which users read, and do not build
 INHERITED_HOOKS = ["extra_repr"]
 
 
@@ -51,11 +50,15 @@ def entries(thing, title):
 @pytest.mark.parametrize("name", PUBLIC)
 def test_it_documents_its_parameters_and_its_result(name):
     thing = PUBLIC[name]
+    if isinstance(thing, property):
+        owner, _, own = name.rpartition(".")
+        assert thing.__doc__ or own in entries(PUBLIC[owner], "Attributes")
+        return
     assert thing.__doc__
-    if isinstance(thing, property) or (inspect.isclass(thing) and issubclass(thing, Warning)):
+    if inspect.isclass(thing) and issubclass(thing, Warning):
         return
     if name in RESULTS:
-        assert entries(thing, "Attributes") == {field.name for field in dataclasses.fields(thing)}
+        assert entries(thing, "Attributes") == set(inspect.signature(thing).parameters)
         return
     signature, listed = inspect.signature(thing), entries(thing, "Parameters") or set()
     taken, listed = set(signature.parameters) - {"self", "cls"}, {n.lstrip("*") for n in listed}
