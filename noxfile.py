@@ -73,7 +73,7 @@ def oldest(session: nox.Session) -> None:
 @nox.session
 @nox.parametrize("origin", ["wheel", "git"], ids=["wheel", "git"])
 def bare(session: nox.Session, origin: str) -> None:
-    """An install without torch or CuPy runs the demo from outside the checkout."""
+    """An install without torch or CuPy runs the demo and the README's example, from elsewhere."""
     folder = Path(session.create_tmp()).resolve()
     url = f"git+file://localhost{ROOT.as_posix()}"  # older pips refuse a URL with no host
     if origin == "wheel":
@@ -82,6 +82,8 @@ def bare(session: nox.Session, origin: str) -> None:
     session.install("-q", f"gmm-accel[plot] @ {url}")
     with session.chdir(folder):
         session.run("gmm-accel", "demo")
+        example = (ROOT / "README.md").read_text("utf-8").split("```python")[1].split("```")[0]
+        session.run("python", "-c", example)
 
 
 @nox.session(reuse_venv=True)

@@ -1,5 +1,6 @@
 """The manual and the examples do what they say."""
 
+import ast
 import os
 import re
 import runpy
@@ -25,8 +26,13 @@ def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
 
 
-def words(line):
-    return [float(word) if re.fullmatch(r"-?\d+\.\d+", word) else word for word in line.split()]
+def words(line, number=float):
+    return [number(word) if re.fullmatch(r"-?\d+\.\d+", word) else word for word in line.split()]
+
+
+def roughly(word):
+    """Last digits, and a simulated p-value, may differ from one processor to the next."""
+    return pytest.approx(float(word), rel=2e-3, abs=0.05)
 
 
 def name_of(page):
@@ -44,8 +50,16 @@ def test_the_code_on_a_page_runs_and_prints_what_is_shown(page, tmp_path, monkey
     exec(compile(code, page, "exec"), {})
     printed = [words(line) for line in capsys.readouterr().out.splitlines()]
     for line in "".join(OUTPUT.findall(page.read_text("utf-8"))).splitlines():
-        # Last digits, and a simulated p-value, may differ from one processor to the next.
-        assert line == "..." or pytest.approx(words(line), rel=2e-3, abs=0.05) in printed
+        assert line == "..." or words(line, roughly) in printed, line
+
+
+def test_the_readme_imports_only_what_its_install_line_brings():
+    imported = set()
+    for node in ast.walk(ast.parse(code_of(ROOT / "README.md"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            imported |= {getattr(node, "module", alias.name).split(".")[0] for alias in node.names}
+    assert "gmm_accel" in imported
+    assert imported - sys.stdlib_module_names <= {"gmm_accel", "numpy", "scipy", "sklearn"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -46,7 +46,7 @@ _readings: WeakKeyDictionary[Any, Reading] = WeakKeyDictionary()
 
 def remember(model: Any) -> None:
     """Take the attributes as they are to agree with each other."""
-    _readings[model] = Reading({name: _copy(array) for name, array in _arrays(model).items()})
+    _readings[model] = Reading({name: copied(array) for name, array in _arrays(model).items()})
 
 
 def read(model: Any, family: Family) -> Reading:
@@ -65,7 +65,7 @@ def read(model: Any, family: Family) -> Reading:
         if edited.intersection(SPREADS):
             for name, array in family.to_arrays(mixture._parameters(place)).items():
                 if name in SPREADS and name != spreads[0]:
-                    setattr(model, name, _copy(place.put(array[0, ...], dtype)))
+                    setattr(model, name, copied(place.put(array[0, ...], dtype)))
     if edited:
         remember(model)
     _readings[model] = reading = Reading(_readings[model].copies, family, mixture)
@@ -83,7 +83,7 @@ def _parameters(
     family: Family, arrays: dict[str, Array], spreads: list[str], place: Place, dtype: str
 ) -> Parameters:
     def batch(name: str) -> Array:
-        return _copy(place.put(arrays[name], dtype)[None, ...])
+        return copied(place.put(arrays[name], dtype)[None, ...])
 
     low_rank = "loadings_" in family.extra_shapes(1, 1)
     for name in spreads:
@@ -131,7 +131,7 @@ def _arrays(model: Any) -> dict[str, Array]:
     return {name: detached(as_array(own[name], name)) for name in DEFINING if name in own}
 
 
-def _copy(array: Array) -> Array:
+def copied(array: Array) -> Array:
     return Place.of(array).xp.asarray(array, copy=True)
 
 

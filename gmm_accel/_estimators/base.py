@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -189,7 +188,8 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     @property
     def mixture_(self) -> Mixture:
         """The `Mixture` that the fitted attributes define just now."""
-        return deepcopy(self._mixture)
+        own = self._mixture
+        return Mixture._trusted(own._kind, own._stored.map(attributes.copied), batched=False)
 
     def __sklearn_is_fitted__(self) -> bool:
         own = vars(self).keys()
