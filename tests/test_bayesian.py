@@ -26,7 +26,8 @@ def test_from_the_same_responsibilities_it_equals_scikit_learn(where, kind, prio
     vars(ours).update({name: getattr(theirs, name) for name in STATE})
     ours.fit(where(X))
     assert_same_fit(ours, theirs.fit(X), 1e-8)
-    assert error(ours.lower_bounds_, np.ravel(theirs.lower_bounds_)) < 1e-8
+    bounds = np.ravel(getattr(theirs, "lower_bounds_", theirs.lower_bound_))  # 1.6 has the last
+    assert error(ours.lower_bounds_[-len(bounds) :], bounds) < 1e-8
     for name in ("degrees_of_freedom_", "mean_prior_", "covariance_prior_"):
         assert error(getattr(ours, name), getattr(theirs, name)) < 1e-8
     for name in ("predict_proba", "score_samples"):

@@ -102,6 +102,6 @@ def test_no_leap_lands_under_the_floor(kind, monkeypatch):
 
 
 def test_a_trace_that_wanders_in_rounding_stops_and_one_that_climbs_does_not():
-    stop, noise = stopping_rule("auto", "float32", 50, 20), 1e-3 * np.sin(np.arange(60.0) ** 2)
+    stop, noise = stopping_rule("auto", "float32", 50, 0), 1e-3 * np.sin(np.arange(60.0) ** 2)
     wandering, climbing = (np.r_[-np.inf, noise + slope * np.arange(60)] for slope in (0, 2e-3))
     assert stop(np.stack([wandering, climbing])).tolist() == [True, False]
