@@ -7,12 +7,14 @@ import runpy
 import socket
 import subprocess
 import sys
+from inspect import signature
 from pathlib import Path
 
 import pytest
 
 import gmm_accel as ga
 from tests.conftest import PRESENT
+from tests.test_docstrings import PUBLIC
 
 torch = pytest.importorskip("torch")
 
@@ -72,9 +74,18 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w-]", "", h.replace(" ", "-")).lower() for h in headings]
 
 
-def test_the_api_page_has_every_public_name():
+def test_the_api_page_has_every_public_name_and_argument():
     text = (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert [name for name in ga.__all__ if not re.search(rf"\b{name}\b", text)] == []
+    elsewhere = ("BayesianGaussianMixture", "GaussianMixtureModel", "plot", "reference", "torch")
+    names = set(ga.__all__)
+    for label, thing in PUBLIC.items():
+        if label.split(".")[0] not in (*elsewhere, "DegenerateFitWarning"):
+            names |= {
+                label.split(".")[-1],
+                *(signature(thing).parameters if callable(thing) else ()),
+            }
+    names -= {"self", "cls", "more"}
+    assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []
 
 
 @pytest.fixture

@@ -8,10 +8,11 @@ from importlib.util import find_spec
 
 import pytest
 
-MODULES = {"": "numpy", ".reference": "scipy", ".plot": "matplotlib", ".torch": "torch"}
+MODULES = {"": "numpy", ".reference": "scipy", ".plot": "matplotlib"}
 WITH_EXAMPLES = [
     "GaussianMixture", "StudentMixture", "BayesianGaussianMixture", "GaussianMixtureModel",
-    "MixtureClassifier", "Mixture", "Prior", "batches", "em_step", "fit_batch", "load", "select_model",
+    "MixtureClassifier", "Mixture", "Prior", "batches", "em_step", "fit_batch", "load",
+    "select_model",
 ]  # fmt: skip
 RESULTS = ["BatchFit", "Progress", "Selection", "Statistics"]  # which users read, and do not build
 INHERITED_HOOKS = ["extra_repr"]
