@@ -28,7 +28,7 @@ class Record:
         cls._names = tuple(made.__dataclass_fields__)
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**{**{name: getattr(self, name) for name in self._names}, **changes})
+        return type(self)(**{name: getattr(self, name) for name in self._names} | changes)
 
     def map(self, function: Callable[[Array], Array]) -> Self:
         return apply(function, self)
@@ -37,11 +37,14 @@ class Record:
 def apply(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tree:
     """The result of calling `function` on each array, and on its counterparts in the others."""
     found: Any = tree
-    if isinstance(tree, Record):
+    if type(tree) is np.ndarray:  # by far the commonest
+        found = function(tree, *others)
+    elif isinstance(tree, Record):
         fields = {}
         for name in tree._names:
             if (field := getattr(tree, name)) is not None:
-                field = apply(function, field, *[getattr(other, name) for other in others])
+                beside = [getattr(other, name) for other in others] if others else ()
+                field = apply(function, field, *beside)
             fields[name] = field
         found = type(tree)(**fields)
     elif isinstance(tree, tuple):

@@ -7,6 +7,7 @@ import numpy as np
 
 from .acceleration import leap
 from .ahead import Ahead
+from .hurrying import hurried
 from .sparse import Sparse
 from .state import Run, State
 from .step import Move, Step
@@ -30,7 +31,7 @@ def iterate(
             step = step.select(state.compact())
         moves = sparse.moves(step, state) if sparse else []
         moves = moves or (ahead.moves(step, state, max_passes) if ahead else [])
-        for move in moves or [_next_move(step, state)]:
+        for move in moves or [_next_move(step, state, accelerate)]:
             state.record(move, stop, accelerate)
             yield state
             if state.count == max_passes or not state.live.any():
@@ -48,7 +49,8 @@ def advance(
     return state.run()
 
 
-def _next_move(step: Step, state: State) -> Move:
+def _next_move(step: Step, state: State, accelerate: bool) -> Move:
+    step = hurried(step, state.parameters, state.count) if accelerate else step
     if len(state.path) < 3:
         return step(state.parameters)
     move, state.reach = leap(step, state.path, state.objective, state.reach)

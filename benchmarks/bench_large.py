@@ -1,0 +1,158 @@
+"""Large models: whole default fits beside scikit-learn's, and what each shortcut saves."""
+
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytest
+from sklearn import mixture
+
+import gmm_accel as ga
+
+from . import real
+from .bench_features import DEFAULT, compare
+from .conftest import Case
+from .contenders import plain_em
+from .workloads import Workload
+
+pytestmark = [pytest.mark.only("numba"), pytest.mark.filterwarnings("ignore")]
+
+NEAR = 0.03  # in log-likelihood per row
+WHOLE = {
+    "tokens, K=64 spherical": (real.tokens, 64, "spherical"),
+    "tokens, K=256 diag": (real.tokens, 256, "diag"),
+    "tokens, K=16 tied": (real.tokens, 16, "tied"),
+    "40,000 patches, K=32 full": (partial(real.patches, 40_000), 32, "full"),
+    "200 groups in 16 columns, diag": (partial(real.groups, 200, 16), 200, "diag"),
+    "50 groups in 10 columns, full": (partial(real.groups, 50, 10), 50, "full"),
+}
+SPARSE = {
+    "tokens, K=1,024 diag": (real.tokens, 1024, "diag"),
+    "200,000 patches, K=256 full": (partial(real.patches, 200_000), 256, "full"),
+}
+
+
+def once(work: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def compile_kernels() -> None:
+    """By a small fit that takes moves, sparse passes and bursts."""
+    with warnings.catch_warnings(action="ignore"):
+        ga.GaussianMixture(64, random_state=0, max_iter=12).fit(real.patches(4000))
+        ga.GaussianMixture(4, tol=0, max_iter=30).fit(real.patches(400)[:, :2])
+
+
+@pytest.mark.limit(600)
+@pytest.mark.parametrize("name", WHOLE)
+def test_whole_fit(case: Case, name: str) -> None:
+    make, k, kind = WHOLE[name]
+    rows = np.random.default_rng(0).permutation(make())
+    train, held = np.split(rows, [len(rows) * 4 // 5])
+    ours, theirs = (
+        m.GaussianMixture(k, covariance_type=kind, random_state=0) for m in (ga, mixture)
+    )
+    compile_kernels()
+    seconds = case.benchmark(partial(ours.fit, train), np.inf)
+    try:
+        others = once(partial(theirs.fit, train))
+    except ValueError:  # its float32 covariances can be singular
+        others = once(partial(theirs.fit, train.astype(float)))
+    note = f"held-out log-likelihood {ours.score(held):.2f} against {theirs.score(held):.2f}"
+    case.record(
+        what=f"Default fit of {name}", ours=seconds, against=DEFAULT, theirs=others, note=note
+    )
+
+
+def timeline(model: ga.GaussianMixture, X: np.ndarray) -> np.ndarray:
+    """The seconds after which a fit had reached each mean log-likelihood (passes, 2)."""
+    began, times = time.perf_counter(), [0.0]
+    model.fit(X, callback=lambda _: times.append(time.perf_counter() - began))
+    # A pass reports the likelihood of the parameters that it began from.
+    return np.column_stack([times, [*model.lower_bounds_, model.score(X)]])
+
+
+@pytest.mark.limit(1800)
+@pytest.mark.parametrize("name", SPARSE)
+def test_sparse_fit(case: Case, name: str) -> None:
+    make, k, kind = SPARSE[name]
+    X, settings = make(), {"n_components": k, "covariance_type": kind}
+    compile_kernels()
+    start = ga.GaussianMixture(**settings, n_init=1, max_iter=0, random_state=0).fit(X)
+    settings |= {"weights_init": start.weights_, "means_init": start.means_}
+    settings["precisions_init"] = start.precisions_.astype(float)
+    lines = []
+    case.benchmark(lambda: lines.append(timeline(ga.GaussianMixture(**settings), X)), np.inf)
+    exact = timeline(ga.GaussianMixture(**settings, accelerate=False), X)
+    goal = exact[-1, 1] - NEAR
+    ours, theirs = (
+        np.min(line[line[:, 1] >= goal, 0], initial=np.inf) for line in (lines[0], exact)
+    )
+    # Its passes are those of exact EM, and all take the same time.
+    one, two = (
+        once(
+            partial(
+                mixture.GaussianMixture(
+                    **settings, max_iter=n, init_params="random_from_data", reg_covar=1e-2 * X.var()
+                ).fit,
+                X,
+            )
+        )
+        for n in (1, 2)
+    )
+    peer = (two - one) * np.argmax(exact[:, 1] >= goal)
+    note = f"ends at {lines[0][-1, 1]:.2f} against {exact[-1, 1]:.2f}; {peer / ours:.0f}× scikit-learn's passes"
+    what = f"To within {NEAR} of exact EM's end on {name}"
+    case.record(what=what, ours=ours, against="accelerate=False", theirs=theirs, note=note)
+
+
+@pytest.mark.parametrize("name", SPARSE)
+def test_sparse_pass(case: Case, name: str) -> None:
+    from gmm_accel._arrays.place import HOST
+    from gmm_accel._core.block import Block
+    from gmm_accel._core.statistics import Request
+    from gmm_accel._engines.numba import Numba
+
+    make, k, kind = SPARSE[name]
+    X = make()
+
+    def sparse_pass(count: int) -> Callable[[], Any]:
+        model = ga.GaussianMixture(
+            count, covariance_type=kind, n_init=1, max_iter=0, random_state=0
+        )
+        fitted = model.fit(X).mixture_
+        candidates = fitted.top_components(X, 4)[0].astype("int32")
+        block = Block(rows=X[None], candidates=candidates[None])
+        prepared = Numba().prepare(
+            fitted._components().rounded("float32"), Request(sparse=True), HOST
+        )
+        return partial(prepared.accumulate, block)
+
+    what = f"A sparse pass of 4 candidates on {name}"
+    compare(case, what, sparse_pass(k), "a quarter of the components", sparse_pass(k // 4))
+
+
+@pytest.mark.parametrize("against", ["diag", "scikit-learn"])
+def test_tied(case: Case, against: str) -> None:
+    X, start = Workload("tied", 50_000, 64, 128, "diag").make("float32")
+    diag = plain_em(start, "diag", 10)
+    tied = diag | {"covariance_type": "tied", "precisions_init": np.eye(64, dtype="float32")}
+    other = ga.GaussianMixture(**diag, accelerate=False)
+    if against != "diag":
+        other = mixture.GaussianMixture(**tied, init_params="random_from_data")
+    ours = partial(ga.GaussianMixture(**tied, accelerate=False).fit, X)
+    compare(case, "Tied, 10 iterations on 50,000 × 64, K=128", ours, against, partial(other.fit, X))
+
+
+def test_diagonal_gaps(case: Case) -> None:
+    X, start = Workload("gaps", 3000, 20, 20, "diag").make("float32")
+    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.3, np.float32("nan"), X)
+    settings = plain_em(start, "diag", 50) | {"accelerate": False}
+    ours = partial(ga.GaussianMixture(**settings, missing="marginalize").fit, gappy)
+    what = "30% missing, 50 iterations on 3,000 × 20, K=20 diag"
+    compare(case, what, ours, "complete rows", partial(ga.GaussianMixture(**settings).fit, X))

@@ -1,0 +1,35 @@
+"""Real rows, and planted groups, for the benchmarks of whole fits."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_sample_image
+from sklearn.feature_extraction.image import extract_patches_2d
+
+TOKEN_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def tokens() -> np.ndarray:
+    """The 30,522 × 384 token table of a public model, which is downloaded once."""
+    from safetensors import safe_open
+
+    path = pytest.importorskip("huggingface_hub").hf_hub_download(TOKEN_MODEL, "model.safetensors")
+    with safe_open(path, "numpy") as file:
+        return file.get_tensor("embeddings.word_embeddings.weight").astype("float32")
+
+
+def patches(count: int) -> np.ndarray:
+    """Grey 8×8 patches from scikit-learn's two photographs, dithered by uniform noise."""
+    greys = (load_sample_image(name).mean(axis=2) for name in ("china.jpg", "flower.jpg"))
+    parts = [
+        extract_patches_2d(grey, (8, 8), max_patches=count // 2, random_state=0) for grey in greys
+    ]
+    rows = np.concatenate(parts).reshape(-1, 64)
+    return (rows + np.random.default_rng(0).random(rows.shape)).astype("float32")
+
+
+def groups(n_groups: int, n_features: int) -> np.ndarray:
+    """Separate unit groups, of 100 to 1,000 rows each."""
+    rng = np.random.default_rng(0)
+    labels = np.repeat(np.arange(n_groups), np.geomspace(100, 1000, n_groups).astype(int))
+    centres = 2.5 * rng.normal(size=(n_groups, n_features))
+    return (centres[labels] + rng.normal(size=(len(labels), n_features))).astype("float32")
