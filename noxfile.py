@@ -90,5 +90,5 @@ def bare(session: nox.Session, origin: str) -> None:
 def benchmarks(session: nox.Session) -> None:
     """The benchmarks, with the peers installed. Arguments go to ``python -m benchmarks``."""
     session.install("-q", TORCH)
-    session.install("-q", "-e", ".[bench,dask]", *PEERS)
+    session.install("-q", "-e", ".[bench,dask]", "huggingface_hub", *PEERS)
     session.run("python", "-m", "benchmarks", *session.posargs)

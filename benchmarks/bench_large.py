@@ -18,7 +18,7 @@ from .conftest import Case
 from .contenders import plain_em
 from .workloads import Workload
 
-pytestmark = [pytest.mark.only("numba"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.only("numba")
 
 NEAR = 0.03  # in log-likelihood per row
 WHOLE = {
@@ -106,7 +106,8 @@ def test_sparse_fit(case: Case, name: str) -> None:
         for n in (1, 2)
     )
     peer = (two - one) * np.argmax(exact[:, 1] >= goal)
-    note = f"ends at {lines[0][-1, 1]:.2f} against {exact[-1, 1]:.2f}; {peer / ours:.0f}× scikit-learn's passes"
+    note = f"ends at {lines[0][-1, 1]:.2f} against {exact[-1, 1]:.2f}"
+    note += f"; {peer / ours:.0f}× scikit-learn's passes"
     what = f"To within {NEAR} of exact EM's end on {name}"
     case.record(what=what, ours=ours, against="accelerate=False", theirs=theirs, note=note)
 

@@ -100,7 +100,8 @@ def case(request: pytest.FixtureRequest, contender: Contender, benchmark: Any) -
         os._exit(TIMED_OUT)  # a peer's native code cannot be interrupted
 
     case.record(status="failed")  # stands if the case raises, or its process dies
-    watchdog = threading.Timer(case.options.limit, give_up)
+    own = request.node.get_closest_marker("limit")
+    watchdog = threading.Timer(own.args[0] if own else case.options.limit, give_up)
     watchdog.start()
     yield case
     watchdog.cancel()
