@@ -32,7 +32,7 @@ class GaussianMixture(LikelihoodEstimator):
         mclust's 14 names, "EII" to "VVV".
     tol : float or "auto"
         Stop when the mean log-likelihood changes by less than this. "auto" stops when the gain
-        still to come is estimated at under 1e-6 a row, for every 20 parameters of a component.
+        still to come is estimated at under 1e-6 a row, or when a large model only crawls.
     reg_covar : float or "auto"
         Added to every variance. "auto" lifts only singular covariances, by an amount that follows
         each column's scale, and restarts empty components.
