@@ -86,18 +86,20 @@ def test_the_rows_stay_on_their_workers(client):
     assert transfers() == before
 
 
-def test_a_worker_killed_in_mid_fit_changes_nothing(client):
-    victim, passes = next(iter(client.run(os.getpid).values())), []
+def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch):
+    victim, passes, get = next(iter(client.run(os.getpid).values())), [], client.get
 
     def schedule(graph, keys, **options):
         passes.append(keys)
-        futures = client.get(graph, keys, sync=False, **options)
+        futures = get(graph, keys, sync=False, **options)
         if len(passes) == 3:
             os.kill(victim, signal.SIGKILL)
         return client.gather(futures)
 
     rows = client.persist(da.from_array(X, chunks=(100, 3)) + 0)
-    with dask.config.set(scheduler=schedule):
+    monkeypatch.setattr(client, "get", schedule)
+    # By name, since the settings are pickled for the worker that takes the victim's place.
+    with client.as_current(), dask.config.set(scheduler="distributed"):
         model = plain_em(START, passes=6).fit(rows)
     assert victim not in client.run(os.getpid).values()
     assert_same_fit(model, plain_em(START, passes=6).fit(X), 1e-9)
