@@ -4,11 +4,13 @@ examples:
   python -m benchmarks --quick          beside scikit-learn alone, on a tenth of the rows
   python -m benchmarks                  everything
   python -m benchmarks --gpu            the GPU tests, then the GPU benchmarks
+  python -m benchmarks --gpu --quick    the main GPU cases alone, within three minutes
   python -m benchmarks --compare HEAD~1
 """
 
 import argparse
 import json
+import math
 import re
 import shutil
 import subprocess
@@ -19,7 +21,10 @@ from typing import Any
 
 from . import machine, report
 from .contenders import CONTENDERS
-from .runner import ROOT, run_cases, run_gpu_tests
+from .runner import ROOT, Record, run_cases, run_gpu_tests
+
+_QUICK_ON_A_GPU = ["triton, torch CUDA", "scikit-learn, torch CUDA"]
+_QUICK_SECONDS = 160  # which leaves time to import the libraries and to draw the chart
 
 
 def parse() -> argparse.Namespace:
@@ -42,44 +47,62 @@ def main() -> None:
     if arguments.docs:
         return update_docs(json.loads(arguments.docs.read_text()))
     usual = [name for name, c in CONTENDERS.items() if c.device == "cuda" or not arguments.gpu]
-    if arguments.quick and not arguments.gpu:
+    if arguments.quick:
         usual = [name for name in usual if CONTENDERS[name].engine or name == "scikit-learn"]
+        usual = _QUICK_ON_A_GPU if arguments.gpu else usual
     names = arguments.contender or usual
     absent = {name: why for name in names if (why := CONTENDERS[name].absence())}
     if arguments.gpu and absent:
         causes = "; ".join(sorted(set(absent.values())))
         raise SystemExit(f"--gpu needs a CUDA GPU, torch, Triton and CuPy, but: {causes}.")
     names = [name for name in names if name not in absent]
-    scale, options = 0.1 if arguments.quick else 1.0, pytest_options(arguments)
+    scale, options = (
+        0.1 if arguments.quick and not arguments.gpu else 1.0,
+        pytest_options(arguments),
+    )
     options.append(f"--scale={scale}")
     if arguments.compare:
         ours = [name for name in names if CONTENDERS[name].engine]
         return compare(arguments.compare, ours, options)
-    tests = run_gpu_tests() if arguments.gpu and not arguments.k else None
-    records = run_cases(names, options)
-    for device in ("cpu", "cuda"):
-        if some := [r for r in records if CONTENDERS[r["contender"]].device == device]:
-            results = {"device": device, "scale": scale, "tests": tests, "absent": absent}
-            write(machine.describe(device == "cuda") | results | {"records": some}, arguments.out)
+    testing = arguments.gpu and not (arguments.k or arguments.quick)
+    passed, tests = run_gpu_tests() if testing else (True, None)
+    about = {
+        device: machine.describe(device == "cuda")
+        | {"device": device, "scale": scale, "tests": tests, "absent": absent}
+        for device in sorted({CONTENDERS[name].device for name in names})
+    }
+
+    def save(records: list[Record], finished: bool = False) -> None:
+        for device, results in about.items():
+            if some := [r for r in records if CONTENDERS[r["contender"]].device == device]:
+                write(results | {"records": some}, arguments.out, finished)
+
+    seconds = _QUICK_SECONDS if arguments.gpu and arguments.quick else math.inf
+    save(records := run_cases(names, options, save=save, seconds=seconds), finished=True)
     statuses = {r["status"] for r in records if CONTENDERS[r["contender"]].engine}
-    raise SystemExit("Some of gmm_accel's cases failed." if statuses - {"ok", "absent"} else None)
+    if statuses - {"ok", "absent"}:
+        raise SystemExit("Some of gmm_accel's cases failed, or did not finish.")
+    raise SystemExit(None if passed else f"Some GPU tests failed: {tests}.")
 
 
 def pytest_options(arguments: argparse.Namespace) -> list[str]:
     brief = "test_main and float32 and not photograph"
+    if arguments.quick and arguments.gpu:
+        return ["-k", arguments.k or f"({brief}) or test_small", "--seconds=0.1", "--limit=60"]
     chosen = arguments.k or (brief if arguments.quick or arguments.compare else "")
     if arguments.quick:
         return ["-k", chosen, "--seconds=0.1", "--limit=12"]
     return ["-k", chosen, f"--seconds={0.3 if arguments.gpu else 2}"]
 
 
-def write(results: dict[str, Any], folder: Path) -> None:
+def write(results: dict[str, Any], folder: Path, finished: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     stem, text = folder / results["device"], report.markdown(results)
     stem.with_suffix(".json").write_text(json.dumps(results, indent=1))
     stem.with_suffix(".md").write_text(text, encoding="utf-8")
-    print(f"\n{text}\nWrote {stem}.json and .md, and with matplotlib .png")
-    _chart(results, stem.with_suffix(".png"))
+    if finished:
+        print(f"\n{text}\nWrote {stem}.json and .md, and with matplotlib .png")
+        _chart(results, stem.with_suffix(".png"))
 
 
 def update_docs(results: dict[str, Any]) -> None:
@@ -87,7 +110,10 @@ def update_docs(results: dict[str, Any]) -> None:
     page, device = ROOT / "docs" / "benchmarks.md", results["device"]
     text = report.markdown(results | {"absent": {}})
     between = re.compile(rf"(?<=<!-- {device} -->\n).*(?=<!-- /{device} -->)", re.DOTALL)
-    page.write_text(between.sub(lambda _: text, page.read_text(encoding="utf-8")), encoding="utf-8")
+    updated, found = between.subn(lambda _: text, page.read_text(encoding="utf-8"))
+    if not found:
+        raise SystemExit(f"{page} lacks the lines <!-- {device} --> and <!-- /{device} -->.")
+    page.write_text(updated, encoding="utf-8")
     _chart(results, page.with_name(f"benchmarks-{device}.png"))
 
 

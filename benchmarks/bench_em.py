@@ -5,11 +5,12 @@ import pytest
 
 import gmm_accel as ga
 from gmm_accel import reference
-from gmm_accel._arrays.place import to_numpy
+from gmm_accel._arrays.place import Place, to_numpy
+from gmm_accel._fitting.iterating.graphs import SWITCH, graphs_are_on
 
 from .conftest import Case
 from .contenders import RIDGE, plain_em
-from .workloads import GROWTH, HUGE, MAIN, Start, Workload
+from .workloads import DEFAULT_FITS, GROWTH, HUGE, MAIN, SMALL, Start, Workload
 
 PASSES = 10
 
@@ -18,7 +19,8 @@ def check(case: Case, X: np.ndarray, start: Start, kind: str) -> None:
     """Our result is the reference's, on as many rows as that can manage in a moment."""
     k, d = start.means.shape
     k = min(k, 16)
-    X, start = X[: 5 * d + 2000], Start(np.full(k, 1 / k), start.means[:k], start.covariances[:k])
+    covariances = start.covariances if kind == "tied" else start.covariances[:k]
+    X, start = X[: 5 * d + 2000], Start(np.full(k, 1 / k), start.means[:k], covariances)
     model = ga.GaussianMixture(**plain_em(start, kind, 1), engine=case.contender.engine)
     model.fit(case.contender.put(X))
     wanted = reference.fit(X, *start, kind, reg_covar=RIDGE, max_iter=1)
@@ -36,6 +38,8 @@ def time_em(case: Case, workload: Workload, dtype: str, passes: int) -> None:
     rows = contender.put(X)
     short, long = (contender.prepare(contender, rows, start, workload.kind, n) for n in (1, passes))
     predict = short()
+    if contender.device == "cuda":
+        long()  # later passes may compile other kernels
     once = case.seconds(short)
     whole = case.benchmark(long, once * passes / 2)
     once = min(once, case.seconds(short))  # a hiccup in it would flatter the difference
@@ -62,9 +66,30 @@ def test_growth(case: Case, workload: Workload) -> None:
 
 
 @pytest.mark.only("triton, torch CUDA")
-@pytest.mark.parametrize("workload", [HUGE], ids=str)
+@pytest.mark.parametrize("workload", HUGE, ids=str)
 def test_huge(case: Case, workload: Workload) -> None:
     time_em(case, workload.scaled(case.options.scale), "float32", 4)
+
+
+@pytest.mark.only("triton, torch CUDA")
+@pytest.mark.parametrize("graphs", ["off", "on"])
+def test_small(case: Case, graphs: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    """The host's share of an iteration. It takes many passes to outweigh a graph's capture."""
+    monkeypatch.setenv(SWITCH, str(int(graphs == "on")))
+    case.record(workload=f"{SMALL}, CUDA graphs {graphs}")
+    time_em(case, SMALL, "float32", 600)
+    assert graphs == "off" or graphs_are_on(Place.of(case.contender.put(np.zeros(1))))
+
+
+@pytest.mark.only("triton, torch CUDA", "portable, torch CUDA", "triton, CuPy")
+@pytest.mark.parametrize("workload", DEFAULT_FITS, ids=str)
+def test_default_fit(case: Case, workload: Workload) -> None:
+    """All that `fit` does by default: the starts, the search and the passes."""
+    rows = case.contender.put(workload.scaled(case.options.scale).make("float32")[0])
+    settings = {"covariance_type": workload.kind, "engine": case.contender.engine}
+    model = ga.GaussianMixture(workload.n_components, random_state=0, **settings)
+    case.record(fit=case.benchmark(lambda: model.fit(rows), case.seconds(lambda: model.fit(rows))))
+    case.record(score=float(model.score(rows)))
 
 
 @pytest.mark.only("numba", "triton, torch CUDA")

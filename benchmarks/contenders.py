@@ -48,7 +48,7 @@ class Contender:
 
 def plain_em(start: Start, kind: str, passes: int) -> dict[str, Any]:
     settings = {"covariance_type": kind, "tol": 0, "reg_covar": RIDGE, "max_iter": passes}
-    return {"n_components": len(start.weights), **settings, **start.settings()}
+    return {"n_components": len(start.weights), **settings, **start.settings(kind)}
 
 
 def _labeller(model: Any, X: Any) -> Predict:
@@ -73,7 +73,7 @@ def _scikit_learn(self: Contender, X: Any, start: Start, kind: str, passes: int)
 
     sklearn.set_config(array_api_dispatch=self.device == "cuda")
     settings = plain_em(start, kind, passes) | {"init_params": "random_from_data"}
-    settings |= {name: self.put(part) for name, part in start.settings().items()}
+    settings |= {name: self.put(part) for name, part in start.settings(kind).items()}
     return lambda: _labeller(sklearn.mixture.GaussianMixture(**settings).fit(X), X)
 
 

@@ -2,6 +2,8 @@
 
 import platform
 import re
+import shutil
+import subprocess
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -21,11 +23,21 @@ def describe(gpu: bool) -> dict[str, str]:
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     versions = [f"{name} {installed[name]}" for name in _PACKAGES + _PEERS if name in installed]
     return {
+        "commit": _commit(),
         "hardware": f"{_card()}; {hardware}" if gpu else hardware,
         "versions": ", ".join(
             [f"gmm_accel {ga.__version__}", f"Python {platform.python_version()}", *versions]
         ),
     }
+
+
+def _commit() -> str:
+    """It is empty outside a clone."""
+    if not shutil.which("git"):
+        return ""
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+    return done.stdout.strip()
 
 
 def _card() -> str:

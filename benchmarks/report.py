@@ -119,15 +119,35 @@ def _default_memory(records: list[Record]) -> str:
 
 def _huge(records: list[Record]) -> str:
     rows = [
-        [r["workload"], shown([r], "iteration"), shown([r], "predict"), shown([r], "memory", 1)]
+        [
+            r.get("workload", r["case"]),
+            shown([r], "iteration"),
+            shown([r], "predict"),
+            shown([r], "memory", 1),
+        ]
         for r in records
     ]
     return table(["", "iteration, ms", "`predict`, ms", "extra memory, MB"], rows)
 
 
+def _default_fits(records: list[Record]) -> str:
+    def cell(some: list[Record]) -> str:
+        score = f" ({some[0]['score']:.3f})" if some and "score" in some[0] else ""
+        return shown(some, "fit") + score
+
+    names = distinct(records, "contender")
+    rows = [
+        [workload, *(cell(select(records, workload=workload, contender=name)) for name in names)]
+        for workload in distinct(records, "workload")
+    ]
+    return table(["", *names], rows)
+
+
 def markdown(results: dict[str, Any], heading: str = "###") -> str:
     records = results["records"]
     parts = [f"Hardware: {results['hardware']}.", f"Versions: {results['versions']}."]
+    if results.get("commit"):
+        parts.append(f"Commit: {results['commit']}.")
     if results["scale"] != 1:
         parts.append(f"The workloads have {results['scale']:g} times their usual rows.")
     if results.get("tests"):
@@ -138,7 +158,9 @@ def markdown(results: dict[str, Any], heading: str = "###") -> str:
     parts += _main_tables(records, heading)
     sections = {
         "growth": ("Growth in N, D and K: one float32 iteration, in ms", _growth),
-        "huge": ("A thousand full components", _huge),
+        "small": ("A small model", _huge),
+        "huge": ("Large models", _huge),
+        "default_fit": ("A default fit in ms, and its mean log-likelihood", _default_fits),
         "default_memory": ("Extra memory of a fit with the default starts, in MB", _default_memory),
     }
     for suite, (title, render) in sections.items():

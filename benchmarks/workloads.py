@@ -10,8 +10,8 @@ class Start(NamedTuple):
     means: np.ndarray
     covariances: np.ndarray
 
-    def settings(self) -> dict[str, np.ndarray]:
-        dense = self.covariances.ndim == 3
+    def settings(self, kind: str = "full") -> dict[str, np.ndarray]:
+        dense = kind in ("full", "tied")
         precisions = np.linalg.inv(self.covariances) if dense else 1 / self.covariances
         return {
             "weights_init": self.weights,
@@ -48,8 +48,9 @@ class Workload(NamedTuple):
             rows = rng.standard_normal((n, d), dtype=np.dtype(dtype).type)
             rows += centres[rng.integers(k, size=n)]
             means, variances = centres + 0.3 * rng.normal(size=(k, d)) / np.sqrt(d), np.ones(d)
-        each = np.diag(variances) if self.kind == "full" else variances
-        start = np.full(k, 1 / k), means, np.repeat(each[None], k, axis=0)
+        each = variances if self.kind == "diag" else np.diag(variances)
+        covariances = each if self.kind == "tied" else np.repeat(each[None], k, axis=0)
+        start = np.full(k, 1 / k), means, covariances
         return np.asarray(rows, order=self.order), Start(*[part.astype(dtype) for part in start])
 
 
@@ -72,4 +73,15 @@ GROWTH = [
     MAIN[3]._replace(name="embed, groups far apart", spread=30.0),
 ]
 
-HUGE = Workload("N=1M, D=128, K=1024", 1_000_000, 128, 1024)
+SMALL = Workload("N=20,000, D=8, K=8", 20_000, 8, 8)
+HUGE = [
+    Workload("N=1M, D=128, K=1024", 1_000_000, 128, 1024),
+    Workload("N=1M, D=128, K=1024, groups far apart", 1_000_000, 128, 1024, spread=30.0),
+    Workload("N=1M, D=768, K=1024, diag", 1_000_000, 768, 1024, "diag"),
+    Workload("N=400,000, D=128, K=256, tied", 400_000, 128, 256, "tied"),
+]
+DEFAULT_FITS = [
+    SMALL._replace(spread=8.0),
+    Workload("N=1M, D=32, K=32", 1_000_000, 32, 32, spread=8.0),
+    Workload("N=1M, D=40, K=256, diag", 1_000_000, 40, 256, "diag", spread=8.0),
+]

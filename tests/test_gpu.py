@@ -1,12 +1,15 @@
 """What only a GPU can show."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import gmm_accel as ga
 from gmm_accel import reference
+from gmm_accel._arrays.place import Place
+from gmm_accel._fitting.iterating import graphs
 from tests.conftest import BACKENDS, PRESENT
 from tests.helpers import Backend, assert_same_fit, blobs, error, plain_em, start_for
 
@@ -25,7 +28,7 @@ def gpu(request):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("accelerate", [False, True])
 @pytest.mark.parametrize(("d", "kind"), [(2, "full"), (64, "full"), (40, "diag")])
-def test_an_iteration_waits_for_the_device_once(engine, d, kind, accelerate):
+def test_iterations_wait_for_the_device_once_or_once_in_three(engine, d, kind, accelerate):
     X = blobs(n=5000, d=d)[0]
     rows = torch.tensor(X, device="cuda").float()
 
@@ -47,8 +50,56 @@ def test_an_iteration_waits_for_the_device_once(engine, d, kind, accelerate):
                 torch.cuda.set_sync_debug_mode("default")
         return sum("synchroniz" in str(warning.message) for warning in caught)
 
-    waits(1)
-    assert waits(9) - waits(3) == 6
+    waits(12)
+    assert waits(24) - waits(12) == (4 if d == 64 else 12)  # the others update on the host
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(("d", "kind"), [(2, "full"), (8, "full"), (32, "tied"), (40, "diag")])
+def test_a_replayed_graph_gives_the_same_fit(monkeypatch, engine, d, kind):
+    X = blobs(n=5000, d=d)[0]
+    rows = torch.tensor(X, device="cuda").float()
+    model = lambda: plain_em(start_for(X, 3, kind), kind, 30, engine=engine, reg_covar="auto")  # noqa: E731
+    plain, replays, replay = model().fit(rows), [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setenv(graphs.SWITCH, "1")
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(g) or replay(g))
+    assert_same_fit(model().fit(rows), plain, 1e-4)
+    assert replays
+    assert graphs.graphs_are_on(Place.of(rows))
+
+
+def test_graphs_serve_races_and_batches_beside_another_threads_work(monkeypatch):
+    tables = torch.tensor(np.stack([blobs(seed=seed)[0] for seed in range(8)]), device="cuda")
+
+    def fits():
+        batch = ga.fit_batch(tables, 3, random_state=0)
+        return batch.mixture.means, ga.GaussianMixture(3, random_state=0).fit(tables[0]).means_
+
+    plain = fits()
+    monkeypatch.setenv(graphs.SWITCH, "1")
+    with ThreadPoolExecutor(2) as pool:
+        for replayed in [task.result() for task in [pool.submit(fits), pool.submit(fits)]]:
+            assert max(map(error, replayed, plain)) < 1e-6
+    assert graphs.graphs_are_on(Place.of(tables))
+
+
+def test_cupys_per_thread_stream_works():
+    cupy, X = pytest.importorskip("cupy"), blobs(n=5000, d=64)[0]
+    with cupy.cuda.Stream.ptds:
+        model = plain_em(start_for(X, 3), engine="triton").fit(cupy.asarray(X))
+        assert_same_fit(model, reference.fit(X, *start_for(X, 3), max_iter=3), 1e-9)
+
+
+@pytest.mark.parametrize("gap", [3, 60])
+def test_a_screened_fit_keeps_float32_accuracy_and_the_same_bits(gpu, gap):
+    X, labels = blobs(n=100_000, d=128, k=32, gap=gap)
+    X, start = X.astype("float32"), reference.m_step(X, np.eye(32)[labels])
+    once, twice = (plain_em(start).fit(gpu(X)) for _ in range(2))
+    exact = plain_em(start, engine="portable").fit(gpu(X.astype(float)))
+    assert once.engine_ == "triton"
+    assert_same_fit(once, twice, 0)
+    assert_same_fit(once, exact, 1e-4)
+    assert float((once.predict(gpu(X)) != exact.predict(gpu(X))).sum()) < 50
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -111,17 +162,13 @@ def test_a_default_fit_of_many_rows_equals_the_cpu_one(gpu):
 
 
 def test_a_kernel_that_fails_hands_over_with_one_warning(gpu, monkeypatch):
-    from triton import CompilationError
+    from gmm_accel._engines.triton import tiles
 
-    from gmm_accel._engines.triton import shapes, sweep
-
-    odd = shapes.Tile(3, 1, 64, 4, 1)  # Triton compiles only powers of two
-    monkeypatch.setattr(sweep, "dense_shapes", lambda *_: shapes.Shapes("tiled", 3, odd, odd))
-    X, _ = blobs()
+    monkeypatch.setattr("gmm_accel._engines.guarded._failures", {})
+    monkeypatch.setattr(tiles, "for_staging", lambda *_: tiles.Tile(128, 3))  # no power of two
+    X, _ = blobs(d=9)
     with pytest.warns(UserWarning, match="portable engine takes over") as caught:
-        model = plain_em(start_for(X, 3)).fit(gpu(X))
+        models = [plain_em(start_for(X, 3)).fit(gpu(X)) for _ in range(2)]
     assert sum("Triton" in str(warning.message) for warning in caught) == 1
-    assert model.engine_ == "portable"
-    assert_same_fit(model, reference.fit(X, *start_for(X, 3), max_iter=3), 1e-9)
-    with pytest.raises(CompilationError):
-        plain_em(start_for(X, 3), engine="triton").fit(gpu(X))
+    assert [model.engine_ for model in models] == ["portable"] * 2
+    assert_same_fit(models[0], reference.fit(X, *start_for(X, 3), max_iter=3), 1e-9)

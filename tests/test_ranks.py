@@ -12,6 +12,7 @@ from tests.conftest import PRESENT
 from tests.helpers import assert_same_fit, blobs, error, plain_em, start_for
 
 torch = pytest.importorskip("torch")
+from gmm_accel._sources.sharded import wire_device  # noqa: E402
 from gmm_accel.torch import GaussianMixtureLayer, sharded  # noqa: E402
 
 dist = torch.distributed
@@ -70,7 +71,8 @@ def replicas_of_a_layer_stay_together(rank, device):
 
 
 def on_rank(rank, size, store, device, checks):
-    backend = "nccl" if device == "cuda" else "gloo"
+    # With none named, torch builds only the backend of the best device that it finds.
+    backend = "gloo" if device == "cpu" and torch.cuda.is_available() else None
     dist.init_process_group(backend, f"file://{store}", timedelta(seconds=90), size, rank)
     try:
         for check in checks:
@@ -101,6 +103,14 @@ def test_two_gloo_ranks(tmp_path):
 def test_one_nccl_rank_on_cuda(tmp_path):
     checks = [shards_equal_the_array, replicas_of_a_layer_stay_together]
     torch.multiprocessing.spawn(on_rank, (1, tmp_path / "store", "cuda", checks), 1)
+
+
+@pytest.mark.parametrize(
+    ("backends", "wire"),
+    [("cuda:nccl", "cuda"), ("cpu:gloo,cuda:nccl", "cpu"), ("cpu:gloo", "cpu")],
+)
+def test_sums_of_host_rows_travel_on_a_device_that_the_group_serves(backends, wire):
+    assert wire_device(backends, X).type == wire
 
 
 def test_sharded_needs_a_process_group():

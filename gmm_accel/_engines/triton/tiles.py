@@ -43,7 +43,7 @@ _DENSE = {
         32: (Tile(128, 32), Tile(32, 32, num_warps=1, num_stages=2)),
         64: (Tile(64, 64), Tile(64, 64, num_stages=2)),
         128: (Tile(128, 64, num_warps=8), Tile(32, 128, num_warps=8)),
-        None: (Tile(64, 64), Tile(32, 64)),
+        None: (Tile(128, 64, num_warps=8), Tile(32, 64)),
     },
     "float64": {
         16: (Tile(64, 16), Tile(32, 16, num_warps=1, num_stages=2)),

@@ -1,0 +1,46 @@
+"""The benchmarks' runner keeps what it has, whatever happens."""
+
+import sys
+
+import pytest
+
+from benchmarks import __main__ as command
+from benchmarks import runner
+
+# It stands for pytest: one case ends, and the next one never does.
+HANGING = """
+import json, sys, time
+path = next(word for word in sys.argv if word.startswith("--records=")).partition("=")[2]
+with open(path, "a") as file:
+    print(json.dumps({"case": "first", "contender": "numba", "status": "ok"}), file=file)
+    print('{"case": "sec', end="", file=file)
+time.sleep(600)
+"""
+
+
+def test_records_are_saved_as_they_come_and_kept_when_time_is_up(monkeypatch):
+    saved = []
+    monkeypatch.setattr(runner, "_PYTEST", [sys.executable, "-c", HANGING])
+    monkeypatch.setattr(runner, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(runner, "time", type("Clock", (), {"monotonic": lambda: 99 * len(saved)}))
+    records = runner.run_cases(["numba", "portable"], [], save=saved.append, seconds=60)
+    assert saved == [records] == [[{"case": "first", "contender": "numba", "status": "ok"}]]
+
+
+def test_failing_gpu_tests_are_reported_and_stop_nothing(monkeypatch):
+    failing = "print('== 4 failed, 985 passed =='); raise SystemExit(1)"
+    monkeypatch.setattr(runner, "_PYTEST", [sys.executable, "-c", failing])
+    assert runner.run_gpu_tests() == (False, "4 failed, 985 passed")
+
+
+def test_results_go_between_a_pages_markers_with_their_commit(monkeypatch, tmp_path):
+    about = {"device": "cuda", "hardware": "", "versions": "", "scale": 1, "commit": "abc1234"}
+    results, page = about | {"records": []}, tmp_path / "docs" / "benchmarks.md"
+    monkeypatch.setattr(command, "ROOT", tmp_path)
+    page.parent.mkdir()
+    page.write_text("# Benchmarks\n")
+    with pytest.raises(SystemExit, match="lacks the lines"):
+        command.update_docs(results)
+    page.write_text("<!-- cuda -->\nold\n<!-- /cuda -->\n")
+    command.update_docs(results)
+    assert "Commit: abc1234.\n<!-- /cuda -->" in page.read_text()
