@@ -82,7 +82,10 @@ class Dense(Centred):
 
     def statistics(self, sums: Tensor, log_likelihood: Tensor) -> Statistics:
         lopsided = super().statistics(sums, log_likelihood)
-        return lopsided.replace(second=(lopsided.second + lopsided.second.mT).mul_(0.5))
+        second = (lopsided.second + lopsided.second.mT).mul_(0.5)
+        # Views would keep all the sums alive beside it.
+        counts, first = lopsided.counts.clone(), lopsided.first.clone()
+        return lopsided.replace(counts=counts, first=first, second=second)
 
     def _score(self, chunk: Chunk, pairs: Pairs) -> None:
         programs, tile = self.batch * self.n_components, self.tiles.scores
