@@ -65,15 +65,13 @@ def few():
 def every():
     for dtype in ("float32", "float64"):
         for d, kind in itertools.product(range(1, 9), ("full", "diag")):
-            moments = 1 + d + (d * (d + 1) // 2 if kind == "full" else d)
-            most_in_place = 256 // np.dtype(dtype).itemsize // moments
-            for k in range(1, most_in_place + 2):
+            for k in (1, 2, 4, 8, 16, 17):
                 use(dtype, d, k, kind)
-            use(dtype, d, max(most_in_place, 1), kind, weighted=True)
+            use(dtype, d, 2, kind, weighted=True)
         for d in (16, 32, 64, 128, 192, 768):
             use(dtype, d, 16, "full")
             use(dtype, d, 16, "diag", "centred")
-        for d, k, kind in itertools.product((9, 32, 40, 768), (16, 17), ("diag", "tied")):
+        for d, k, kind in itertools.product((9, 32, 40, 768), (16, 17, 65), ("diag", "tied")):
             use(dtype, d, k, kind)
         for d in (2, 16):
             use(dtype, d, 2, "full", weighted=True, robust=True)
@@ -102,9 +100,7 @@ def variants(uses, name):
         label = f"{kernel.module.rpartition('.')[2]}.{kernel.__name__} {64 if wide else 32} {shown}"
         found[label, str(specialisation)] = label, wide, ASTSource(kernel, *source), options
 
-    shared = patch(
-        "gmm_accel._engines.triton.methods.held.shared_bytes", lambda _: SHARED[name] << 10
-    )
+    shared = patch("gmm_accel._engines.triton.device.shared_bytes", lambda _: SHARED[name] << 10)
     zeros = patch.object(torch, "empty", torch.zeros)  # no kernel will fill the scratch
     with patch.object(JITFunction, "run", record), shared, zeros, np.errstate(all="ignore"):
         uses()

@@ -91,6 +91,7 @@ class Both:
         (9, 3, "tied", "float32", "centred"),
         (19, 2, "diag", "float32", "centred"),
         (70, 67, "diag", "float32", "float32"),
+        (260, 65, "diag", "float32", "float32"),
         (11, 3, "diag", "float64", "float64"),
         (11, 3, "tied", "float32", "float32"),
     ],
@@ -99,6 +100,12 @@ def test_each_method_on_sizes_that_fill_no_tile(kernels, d, k, kind, dtype, prec
     both = Both(kernels, *mixture(d, k, kind), dtype, precision=precision)
     both.assert_same_sums(slack=1 + d / 16)
     both.assert_same("responsibilities", slack=1 + d / 16)
+
+
+@pytest.mark.parametrize("d", [70, 130])
+def test_the_tiles_for_cards_with_little_shared_memory(kernels, monkeypatch, d):
+    monkeypatch.setattr("gmm_accel._engines.triton.device.shared_bytes", lambda _: 2**16)
+    Both(kernels, *mixture(d, 1)).assert_same_sums(slack=1 + d / 16)
 
 
 @pytest.mark.parametrize(("d", "k", "kind"), [(2, 2, "full"), (9, 4, "full"), (9, 2, "diag")])
@@ -170,6 +177,15 @@ def test_columns_of_any_scale_and_offset_keep_their_digits(kernels, k, kind, off
 def test_rows_far_narrower_than_their_component_keep_their_digits(kernels, kind):
     components, block = mixture(9, 1, kind, gap=0)
     Both(kernels, components.lowered(np.ones(1)), Block(rows=1e-6 * block.rows)).assert_same_sums()
+
+
+@pytest.mark.parametrize("d", [9, 130])
+@pytest.mark.parametrize("later", [1e6, 1e-6])
+def test_a_run_whose_first_rows_mislead_is_summed_again(kernels, d, later):
+    components, block = mixture(d, 1, gap=0)
+    block.rows[0, 64:] *= later
+    weights = np.where(np.arange(100) < 64, min(later, 1) ** 2, 1)[None]
+    Both(kernels, components, block.replace(weights=weights)).assert_same_sums()
 
 
 @pytest.mark.parametrize("kind", ["full", "diag"])

@@ -54,8 +54,9 @@ def test_sound_kernels_are_checked_once(kernels, auto, launched):
     ("d", "k", "kind", "wanted", "asked"),
     [
         (9, 16, "full", None, {}),
+        (1, 9, "full", None, {}),
         (9, 2, "full", "labels", {}),
-        (9, 30, "diag", None, {"hard": True}),
+        (9, 70, "diag", None, {"hard": True}),
         (9, 3, "diag", 2, {"precision": "centred"}),
         (9, 3, "full", None, {"sparse": True}),
         (9, 3, "tied", "responsibilities", {}),

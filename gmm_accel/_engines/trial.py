@@ -19,9 +19,11 @@ from .._core.statistics import Request
 from .base import Top, Wanted
 from .portable import Portable
 from .triton import Triton, TritonPass
+from .triton.tiles import MANY_COMPONENTS
 
 _ROWS = 200
-_MOST_COMPONENTS = 22  # more take no other kernel
+# More components take no other kernel: with matrices of their own, and without.
+_MOST_MATRICES, _MOST_COMPONENTS = 17, MANY_COMPONENTS
 _OVERLAPPING, _APART = 2.0, 40.0  # the means' distances from the origin, in deviations
 _TIE = 0.01
 # Well over the rounding of sound kernels, and under what a lost low half or a lost row would do.
@@ -108,7 +110,10 @@ def _like(real: TritonPass, block: Block, gap: float) -> tuple[Components, Reque
 
 
 def _components_like(given: Components, gap: float, rng: np.random.Generator) -> Components:
-    k, d = min(given.means.shape[1], _MOST_COMPONENTS), given.means.shape[2]
+    most = (
+        _MOST_MATRICES if given.form is DENSE and given.factors.shape[1] > 1 else _MOST_COMPONENTS
+    )
+    k, d = min(given.means.shape[1], most), given.means.shape[2]
     factors = rng.uniform(0.9, 1.1, (1, min(given.factors.shape[1], k), d))
     if given.form is DENSE:
         mixing = np.triu(rng.normal(size=(*factors.shape, d)), 1) * 0.2 / np.sqrt(d)

@@ -13,6 +13,7 @@ from .methods.dense import Dense
 from .methods.narrow import Narrow
 from .methods.products import ByProducts
 from .sweep import Sweep
+from .tiles import next_power_of_2
 
 # Rows × components × columns², at which a pass takes an H100 a millisecond or so. A shorter one
 # would not repay the launches of the screen.
@@ -86,7 +87,8 @@ class TritonPass:
         return (
             type(method), components.form.axes, self.dtype, self.precision,
             method.tiles, method.staging.parts, method.staging.multiple,
-            method.n_components * alone, isinstance(method, Dense) and method.holds,
+            alone and next_power_of_2(method.n_components),
+            isinstance(method, Dense) and method.holds,
             self.screens(block, wanted), type(wanted), *[a is None or dtype_of(a) for a in given],
         )  # fmt: skip
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..._arrays import cupy_only
 from ..._arrays.place import Place
-from .tiles import ROOMY, Tile
+from .tiles import H100, Tile
 
 
 def torch_place(place: Place) -> Place:
@@ -42,9 +42,9 @@ def current(place: Place) -> Iterator[None]:
 
 @cache
 def shared_bytes(device: torch.device) -> int:
-    """The shared memory that one program may have. The interpreter has no limit."""
+    """The shared memory that one program may have. The interpreter takes an H100's tiles."""
     if device.type != "cuda":
-        return ROOMY
+        return H100
     properties = triton.runtime.driver.active.utils.get_device_properties(device.index)
     return properties["max_shared_mem"]
 

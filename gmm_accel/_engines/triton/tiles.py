@@ -5,6 +5,7 @@ as measured were the fastest for a prototype of their kernel on an H200. The oth
 that compile without spilling registers.
 """
 
+from math import inf
 from typing import NamedTuple
 
 # A chunk is padded to one of these, which all of its kernels' tiles divide.
@@ -13,9 +14,9 @@ NARROW = 8  # up to this many columns, plain arithmetic beats padding them for t
 _FEWEST_FOR_DOT = 16  # the shortest side of a product on tensor cores
 _WARPS = 4224  # 32 for each unit of an H100: enough to fill any card
 
-# The shared memory that a program may have on the data-centre cards, from the A100 on. The other
-# tiles fit in the 64 kB of an AMD card.
-ROOMY = 163 * 1024
+# The shared memory that a program may have tells the cards apart. An H100's tensor cores also read
+# their operands from it, which leaves registers for larger tiles. The smallest fit AMD's 64 kB.
+A100, H100 = 163 * 1024, 227 * 1024
 
 
 class Tile(NamedTuple):
@@ -36,24 +37,29 @@ class Tiles(NamedTuple):
     moments: Tile
 
 
-# By dtype, and the most columns that they suit.
+# By dtype: the most columns that they suit, the least shared memory, and the first that applies.
 _DENSE = {
-    "float32": {
-        16: (Tile(128, 16), Tile(64, 16, num_warps=1, num_stages=2)),
-        32: (Tile(128, 32), Tile(32, 32, num_warps=1, num_stages=2)),
-        64: (Tile(64, 64), Tile(64, 64, num_stages=2)),
-        128: (Tile(128, 64, num_warps=8), Tile(32, 128, num_warps=8)),
-        None: (Tile(128, 64, num_warps=8), Tile(32, 64)),
-    },
-    "float64": {
-        16: (Tile(64, 16), Tile(32, 16, num_warps=1, num_stages=2)),
-        None: (Tile(64, 32), Tile(16, 32, num_warps=1, num_stages=2)),
-    },
+    "float32": [
+        (16, 0, Tile(128, 16), Tile(32, 16, num_warps=1, num_stages=2)),
+        (32, 0, Tile(128, 32), Tile(32, 32, num_warps=1, num_stages=2)),
+        (64, 0, Tile(64, 64), Tile(64, 64, num_stages=2)),
+        (128, A100, Tile(128, 64, num_warps=8), Tile(64, 128, num_warps=8)),
+        (128, 0, Tile(128, 64, num_warps=8), Tile(32, 64)),
+        (inf, H100, Tile(128, 64, num_warps=8), Tile(32, 64)),
+        (inf, 0, Tile(128, 32), Tile(32, 64)),
+    ],
+    "float64": [
+        (16, 0, Tile(64, 16), Tile(32, 16, num_warps=1, num_stages=2)),
+        (inf, 0, Tile(64, 32), Tile(16, 32, num_warps=1, num_stages=2)),
+    ],
 }
 _PRODUCTS = {
-    "float32": (Tile(128, 32, 64, 8, 3), Tile(32, 128, 64, 8, 2)),
+    "float32": (Tile(128, 32, 64, 8, 3), Tile(32, 64, 64, 4, 2)),
     "float64": (Tile(64, 32, 32, 4, 2), Tile(32, 64, 32, 4, 2)),
 }
+# For large models on an H100: tiles twice as long halve the reading and splitting of features.
+_LARGE_PRODUCTS = Tile(128, 32, 128, 8, 3), Tile(32, 128, 128, 8, 2)
+MANY_COMPONENTS, _MANY_FEATURES = 65, 512
 MEASURING = Tile(64, 32, num_warps=8)
 WIDEST_HELD = 128  # columns of a tile of rows that fit in registers as halves
 
@@ -100,19 +106,24 @@ def for_diagonal(n_features: int) -> Tiles:
     return Tiles(round_up(n_features, side), Tile(128, side), Tile(32, side, 0, 1, 2))
 
 
-def for_dense(n_features: int, dtype: str) -> Tiles:
-    table = _DENSE[dtype]
-    scores, moments = next(table[most] for most in table if most is None or n_features <= most)
+def for_dense(n_features: int, dtype: str, shared: int) -> Tiles:
+    suited = (
+        tiles for most, least, *tiles in _DENSE[dtype] if n_features <= most and shared >= least
+    )
+    scores, moments = next(suited)
     return Tiles(round_up(n_features, max(scores.BLOCK_D, moments.BLOCK_D)), scores, moments)
 
 
-def for_held(width: int, shared_bytes: int) -> Tile:
-    """For rows around one origin. With room, those for 32 and 128 columns are measured."""
-    stages = 3 if width < 64 or shared_bytes >= ROOMY else 1
+def for_held(width: int, shared: int) -> Tile:
+    """For rows around one origin. On an H100, those for 32 and 128 columns are measured."""
+    stages = 3 if width < 64 or shared >= A100 else 1
     return Tile(128, min(width, 64), num_warps=4 if width < 64 else 8, num_stages=stages)
 
 
-def for_products(n_components: int, n_features: int, dtype: str) -> Tiles:
+def for_products(n_components: int, n_features: int, dtype: str, shared: int) -> Tiles:
+    large = n_components >= MANY_COMPONENTS and n_features >= _MANY_FEATURES
+    if large and dtype == "float32" and shared >= H100:
+        return Tiles(round_up(n_features, _LARGE_PRODUCTS[1].BLOCK_D), *_LARGE_PRODUCTS)
     scores, moments = _PRODUCTS[dtype]
     width = round_up(n_features, scores.BLOCK_D)
 

@@ -12,6 +12,9 @@ from . import halves
 from .pairs import assignment, extent, locate
 from .shares import LINES, add_to, bounded, shares_of
 
+_LAYER = constexpr(8)  # rows that a program's threads cover at once, four columns to a thread
+_HEADROOM = constexpr(32.0)  # for larger offsets than in a run's first tile, and for weights
+
 
 @triton.jit
 def _whitened(
@@ -63,6 +66,82 @@ def _corner(piece: tensor) -> tl.tuple:
     return down, piece - down * (down + 1) // 2
 
 
+@triton.jit
+def _offsets(run: tl.tuple, n: tensor, d: tensor, WIDTH: constexpr) -> tensor:
+    rows, centre = run[0], run[1]
+    return tl.load(rows + n[:, None] * WIDTH + d[None, :]) - tl.load(centre + d)[None, :]
+
+
+@triton.jit
+def _stacked(tile: tensor) -> tensor:
+    """The tile as layers of a few rows. A thread holds the same place in each layer."""
+    return tl.reshape(tile, (tile.shape[0] // _LAYER, _LAYER, tile.shape[1]))
+
+
+@triton.jit
+def _sum_run(
+    run: tl.tuple, cells: tensor, i: tensor, j: tensor, up_i: tensor, up_j: tensor,
+    WIDTH: constexpr, WHOLE: constexpr, BLOCK_N: constexpr,
+) -> tl.tuple:  # fmt: skip
+    """A run's count and moments, with the second scaled, and the largest entries before scaling.
+
+    The second moment is the Gram matrix of the offsets times the roots of their shares.
+    """
+    rows, _, table, summary, offset, k, begin, end, step, pitch, cut = run
+    count = tl.zeros((BLOCK_N,), rows.dtype.element_ty)
+    first = tl.zeros((_LAYER, i.shape[0]), count.dtype)
+    peak_i, peak_j = tl.zeros_like(first), tl.zeros_like(first)
+    second = tl.zeros((i.shape[0], j.shape[0]), count.dtype)
+    for start in range(begin, end, step):
+        line, n, real = locate(cells, offset, k, start, end, pitch, BLOCK_N)
+        shares = tl.where(real, shares_of(table + offset, summary, pitch, line, n, cut), 0)
+        roots = tl.sqrt(shares)[:, None]
+        left = _offsets(run, n, i, WIDTH) * roots
+        count, first = count + shares, first + tl.sum(_stacked(left * roots), axis=0)
+        peak_i = tl.maximum(peak_i, tl.max(_stacked(tl.abs(left)), axis=0))
+        if WHOLE:
+            second += halves.lopsided_gram(left * up_i[None, :])
+        else:
+            right = _offsets(run, n, j, WIDTH) * roots
+            peak_j = tl.maximum(peak_j, tl.max(_stacked(tl.abs(right)), axis=0))
+            second += halves.inner(left * up_i[None, :], right * up_j[None, :])
+    peaks = tl.max(peak_i, axis=0), tl.max(peak_i if WHOLE else peak_j, axis=0)
+    return tl.sum(count), tl.sum(first, axis=0), second, peaks
+
+
+@triton.jit
+def _misjudged(peaks: tensor, up: tensor) -> tensor:
+    """Whether any column overflowed its halves, or was too small to keep its digits in them."""
+    unfit = (peaks * up >= halves.LIMIT) | ((peaks * up < 1) & (peaks > 0))
+    return tl.max(unfit.to(tl.int32))
+
+
+@triton.jit
+def _sum_run_in_halves(
+    run: tl.tuple, cells: tensor, n: tensor, i: tensor, j: tensor,
+    WIDTH: constexpr, WHOLE: constexpr, BLOCK_N: constexpr,
+) -> tl.tuple:  # fmt: skip
+    """The columns' scales are guessed from rows n. If that was wrong, the run is summed again.
+
+    Scaling each tile for itself would need no guess, but doubles the instructions.
+    """
+    largest_i = _HEADROOM * tl.max(tl.abs(_offsets(run, n, i, WIDTH)), axis=0)
+    largest_j = _HEADROOM * tl.max(tl.abs(_offsets(run, n, j, WIDTH)), axis=0)
+    count, first = tl.sum(tl.zeros_like(largest_i)), tl.zeros_like(largest_i)
+    second, tries = tl.zeros((i.shape[0], j.shape[0]), tl.float32), 2
+    while tries > 0:
+        up_i, down_i = halves.scales(largest_i)
+        up_j, down_j = halves.scales(largest_j)
+        count, first, second, peaks = _sum_run(run, cells, i, j, up_i, up_j, WIDTH, WHOLE, BLOCK_N)
+        second, largest_i, largest_j = (
+            second * down_i[:, None] * down_j[None, :],
+            peaks[0],
+            peaks[1],
+        )
+        tries = (tries - 1) * (_misjudged(largest_i, up_i) | _misjudged(largest_j, up_j))
+    return count, first, second
+
+
 @triton.jit(do_not_specialize=["batch", "n_components", "n_runs", "depth"])
 def accumulate(
     rows: tensor, table: tensor, summary: tensor, cells: tensor, bounds: tensor,
@@ -72,35 +151,34 @@ def accumulate(
 ) -> None:  # fmt: skip
     """Add to sums (runs, B, K, WIDTH + 2, WIDTH) a matrix whose symmetric part is the moment.
 
-    That is the Gram matrix of the offsets times the roots of their shares. A program takes one
-    tile of its lower triangle.
+    A program takes one tile of its lower triangle.
     """
     program, piece = tl.program_id(0) // PIECES, tl.program_id(0) % PIECES
-    run, member, k = assignment(program, batch, n_components)
-    slot = member * n_components + k
+    place, member, k = assignment(program, batch, n_components)
+    slot, offset = member * n_components + k, member * depth * pitch
     begin, end = extent(cells, bounds, slot, length)
-    if begin + run * BLOCK_N >= end:
+    begin += place * BLOCK_N
+    if begin >= end:
         return
-    down, across = _corner(piece)
+    down, across = _corner(piece) if PIECES > 1 else (0, 0)
     i, j = down * BLOCK_D + tl.arange(0, BLOCK_D), across * BLOCK_D + tl.arange(0, BLOCK_D)
-    rows, offset = rows + member * set_pitch * WIDTH, member * depth * pitch
-    summary, centres = summary + member * LINES * pitch, centres + slot * WIDTH
-    count = tl.zeros((BLOCK_N,), rows.dtype.element_ty)
-    first, second = tl.zeros((BLOCK_D,), count.dtype), tl.zeros((BLOCK_D, BLOCK_D), count.dtype)
-    for start in range(begin + run * BLOCK_N, end, n_runs * BLOCK_N):
-        line, n, real = locate(cells, offset, k, start, end, pitch, BLOCK_N)
-        shares = tl.where(real, shares_of(table + offset, summary, pitch, line, n, cut), 0)
-        roots, x = tl.sqrt(shares)[:, None], rows + n[:, None] * WIDTH
-        left = (tl.load(x + i[None, :]) - tl.load(centres + i)[None, :]) * roots
-        count, first = count + shares, first + tl.sum(left * roots, axis=0)
-        if PIECES == 1:
-            second += halves.lopsided_gram(left)
-        else:
-            right = (tl.load(x + j[None, :]) - tl.load(centres + j)[None, :]) * roots
-            second += halves.inner(left, right)
+    run = (
+        rows + member * set_pitch * WIDTH, centres + slot * WIDTH,
+        table, summary + member * LINES * pitch,
+        offset, k, begin, end, n_runs * BLOCK_N, pitch, cut,
+    )  # fmt: skip
+    if rows.dtype.element_ty == tl.float32:
+        _, n, _ = locate(cells, offset, k, begin, end, pitch, BLOCK_N)
+        count, first, second = _sum_run_in_halves(run, cells, n, i, j, WIDTH, PIECES == 1, BLOCK_N)
+    else:
+        ones = tl.full(i.shape, 1, tl.float64)
+        count, first, second, _ = _sum_run(
+            run, cells, i, j, ones, ones, WIDTH, PIECES == 1, BLOCK_N
+        )
+
     sums += program.to(tl.int64) * (WIDTH + 2) * WIDTH
     add_to(sums + i[:, None] * WIDTH + j[None, :], second * tl.where(down == across, 1, 2))
     if down == across:
         add_to(sums + WIDTH * WIDTH + i, first)
     if piece == 0:
-        add_to(sums + (WIDTH + 1) * WIDTH, tl.sum(count))
+        add_to(sums + (WIDTH + 1) * WIDTH, count)

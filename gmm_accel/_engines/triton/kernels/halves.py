@@ -50,12 +50,11 @@ def wide_dot(a: tensor, b: tensor) -> tensor:
 
 @triton.jit
 def inner(a: tensor, b: tensor) -> tensor:
-    """aᵀ b, at the accuracy of their dtype whatever the scales of their columns."""
+    """aᵀ b. In float32, both must have been scaled for halves."""
     if a.dtype == tl.float32:
-        a_high, a_low, a_down = split_along(a, 0)
-        b_high, b_low, b_down = split_along(b, 0)
+        a_high, a_low = split(a)
+        b_high, b_low = split(b)
         product = dot(tl.trans(a_high), tl.trans(a_low), b_high, b_low)
-        product = product * a_down[:, None] * b_down[None, :]
     else:
         product = wide_dot(tl.trans(a), b)
     return product
@@ -63,11 +62,10 @@ def inner(a: tensor, b: tensor) -> tensor:
 
 @triton.jit
 def lopsided_gram(a: tensor) -> tensor:
-    """A matrix whose symmetric part is aᵀ a. The two cross terms are then one product."""
+    """Likewise, a matrix whose symmetric part is aᵀ a. The two cross terms are then one product."""
     if a.dtype == tl.float32:
-        high, low, down = split_along(a, 0)
+        high, low = split(a)
         product = tl.dot(tl.trans(high), high, tl.dot(tl.trans(low + low), high))
-        product = product * down[:, None] * down[None, :]
     else:
         product = wide_dot(tl.trans(a), a)
     return product

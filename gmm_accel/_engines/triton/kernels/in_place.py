@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from .narrow import add_moments, distance, no_moments, offsets_from, with_rows
-from .shares import bounded
+from .shares import NOTHING, bounded
 
 
 @triton.jit
@@ -25,7 +25,7 @@ def _normalise(scores: tl.tuple, hard: tensor, cut: tensor) -> tl.tuple:
 @triton.jit(
     do_not_specialize=[
         "set_stride", "row_stride", "column_stride", "weight_set_stride", "weight_stride",
-        "n_rows", "n_factors", "batch", "n_runs", "hard",
+        "n_rows", "n_components", "n_factors", "batch", "n_runs", "hard",
     ],
     do_not_specialize_on_alignment=["rows", "weights"],
 )  # fmt: skip
@@ -33,16 +33,21 @@ def accumulate(
     rows: tensor, set_stride: tensor, row_stride: tensor, column_stride: tensor,
     weights: tensor, weight_set_stride: tensor, weight_stride: tensor, n_rows: tensor,
     means: tensor, factors: tensor, constants: tensor, centres: tensor, sums: tensor,
-    n_factors: tensor, batch: tensor, n_runs: tensor, hard: tensor, cut: tensor,
+    n_components: tensor, n_factors: tensor, batch: tensor, n_runs: tensor,
+    hard: tensor, cut: tensor,
     K: constexpr, WIDTH: constexpr, DENSE: constexpr, FARTHEST: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    """Add to sums (runs, B, K, size). The log-likelihood comes after the first count."""
+    """Add to sums (runs, B, K, size). The log-likelihood comes after the first count.
+
+    K is a power of two, so that few variants are compiled. Those past `n_components` get no rows.
+    """
     program = tl.program_id(0).to(tl.int64)
     run, member = program // batch, program % batch
     dtype: constexpr = means.dtype.element_ty
     MATRIX: constexpr = WIDTH * WIDTH if DENSE else WIDTH
-    means, centres = means + member * K * WIDTH, centres + member * K * WIDTH
-    factors, constants = factors + member * n_factors * MATRIX, constants + member * K
+    first, last = member * n_components, n_components - 1
+    means, centres, constants = means + first * WIDTH, centres + first * WIDTH, constants + first
+    factors += member * n_factors * MATRIX
 
     moments, log_likelihood = (), tl.zeros((BLOCK_N,), tl.float64)
     for _ in tl.static_range(K):
@@ -59,12 +64,14 @@ def accumulate(
             x += (tl.load(column + n * row_stride, weight > 0, 0).to(dtype),)
         for k in tl.static_range(K):
             factor = factors + tl.minimum(k, n_factors - 1) * MATRIX
-            distances = distance(offsets_from(x, means + k * WIDTH), factor, DENSE)
-            scores += (tl.load(constants + k) + bounded(-0.5 * distances, FARTHEST),)
+            offsets = offsets_from(x, means + tl.minimum(k, last) * WIDTH)
+            distances = distance(offsets, factor, DENSE)
+            constant = tl.load(constants + k, k <= last, NOTHING)
+            scores += (constant + bounded(-0.5 * distances, FARTHEST),)
         odds, total, log_density = _normalise(scores, hard, cut)
         log_likelihood += (weight * log_density).to(tl.float64)
         for k in tl.static_range(K):
-            offsets = offsets_from(x, centres + k * WIDTH)
+            offsets = offsets_from(x, centres + tl.minimum(k, last) * WIDTH)
             updated += (with_rows(moments[k], offsets, odds[k] * (weight / total), DENSE),)
         moments = updated
 

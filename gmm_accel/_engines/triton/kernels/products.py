@@ -20,11 +20,20 @@ def _is_wild(features: tensor, units: tensor) -> tensor:
 
 
 @triton.jit
+def _tamed(features: tensor, units: tensor) -> tensor:
+    return tl.where(_is_wild(features, units), 0, features * units)
+
+
+@triton.jit
 def measure(
-    rows: tensor, units: tensor, wild: tensor, squares: tensor, length: tensor, pitch: tensor,
+    rows: tensor, units: tensor, wild: tensor, squares: tensor, peaks: tensor,
+    length: tensor, pitch: tensor,
     WIDTH: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    """Write to (B, pitch) whether a row has a wild feature, and its squared length, as asked."""
+    """Write to (B, pitch) whether a row has a wild feature, and its squared length, as asked.
+
+    With the first go the `peaks` (B, tiles, WIDTH): each tile's largest features that are not wild.
+    """
     program, n_tiles = tl.program_id(0).to(tl.int64), length // BLOCK_N
     member, n = program // n_tiles, program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)
     rows += (member * pitch + n[:, None]) * WIDTH
@@ -35,7 +44,10 @@ def measure(
         features = tl.load(rows + d)
         total += features * features
         if wild is not None:
-            found |= _is_wild(features, tl.load(units + member * WIDTH + d)).to(tl.int32)
+            beyond = _is_wild(features, tl.load(units + member * WIDTH + d))
+            peak = tl.max(tl.where(beyond, 0, tl.abs(features)), axis=0, keep_dims=True)
+            tl.store(peaks + (member * (pitch // BLOCK_N) + program % n_tiles) * WIDTH + d, peak)
+            found |= beyond.to(tl.int32)
     if wild is not None:
         tl.store(wild + member * pitch + n, tl.max(found, axis=1))
     if squares is not None:
@@ -50,7 +62,7 @@ def _tame_terms(
     for first in range(0, WIDTH, BLOCK_D):
         d = first + tl.arange(0, BLOCK_D)
         features, unit = tl.load(rows[:, None] + d[None, :]), tl.load(units + d)[None, :]
-        high, low = halves.split(tl.where(_is_wild(features, unit), 0, features * unit))
+        high, low = halves.split(_tamed(features, unit))
         others = tl.load(highs[None, :] + d[:, None]), tl.load(lows[None, :] + d[:, None])
         terms += halves.dot(high, low, others[0], others[1])
     return terms
@@ -109,15 +121,35 @@ def score(
     tl.store(table, scores, k[None, :] < n_components)
 
 
+@triton.jit
+def _with_wild_rows(
+    total: tensor, chunk: tl.tuple, wild: tensor, lines: tensor, d: tensor, unit: tensor,
+    first: tensor, WIDTH: constexpr, BLOCK_N: constexpr,
+) -> tensor:  # fmt: skip
+    """Add the wild features of the tile that begins at row `first`."""
+    rows, table, summary, pitch, cut = chunk
+    if tl.max(tl.load(wild + first + tl.arange(0, BLOCK_N))) != 0:
+        for row in range(first, first + BLOCK_N):
+            if tl.load(wild + row) != 0:
+                own = tl.load(rows + row * WIDTH + d, d < WIDTH, 0)
+                own = tl.where(_is_wild(own, unit), own, 0)[None, :]
+                total += shares_of(table, summary, pitch, lines, row, cut)[:, None] * own
+    return total
+
+
 @triton.jit(do_not_specialize=["batch", "n_components", "n_lines", "n_runs", "depth"])
 def accumulate(
-    rows: tensor, table: tensor, summary: tensor, wild: tensor, units: tensor, sums: tensor,
-    batch: tensor, n_components: tensor, n_lines: tensor, n_runs: tensor,
+    rows: tensor, table: tensor, summary: tensor, wild: tensor, units: tensor, peaks: tensor,
+    sums: tensor, batch: tensor, n_components: tensor, n_lines: tensor, n_runs: tensor,
     depth: tensor, length: tensor, pitch: tensor, cut: tensor,
     WIDTH: constexpr, PIECES: constexpr,
     BLOCK_D: constexpr, BLOCK_K: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    """Add to sums (runs, B, lines, WIDTH + 1) each component's features, and then its count."""
+    """Add to sums (runs, B, lines, WIDTH + 1) each component's features, and then its count.
+
+    Features are scaled by their `peaks` (B, WIDTH), so that rows far narrower than any component
+    keep their digits too. That is never less than their unit, and so leaves the same ones wild.
+    """
     program, piece = tl.program_id(0) // PIECES, tl.program_id(0) % PIECES
     run, member, group = assignment(program, batch, tl.cdiv(n_components, BLOCK_K))
     k = group.to(tl.int32) * BLOCK_K + tl.arange(0, BLOCK_K)
@@ -125,29 +157,30 @@ def accumulate(
     lines = tl.minimum(k, n_components - 1)
     rows, table = rows + member * pitch * WIDTH, table + member * depth * pitch
     summary += member * LINES * pitch
-    counts = tl.zeros((BLOCK_K,), rows.dtype.element_ty)
+    counts = tl.zeros((BLOCK_K, BLOCK_N), rows.dtype.element_ty)
     total = tl.zeros((BLOCK_K, BLOCK_D), counts.dtype)
     if units is not None:
-        unit, wild = tl.load(units + member * WIDTH + d, d < WIDTH, 0), wild + member * pitch
+        up, down = halves.scales(tl.load(peaks + member * WIDTH + d, d < WIDTH, 0))
 
     for tile in range(run, length // BLOCK_N, n_runs):
-        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
-        shares = shares_of(table, summary, pitch, lines[None, :], n, cut)
-        features = tl.load(rows + n * WIDTH + d[None, :], d[None, :] < WIDTH, 0)
-        if units is not None:
-            features = tl.where(_is_wild(features, unit[None, :]), 0, features)
-        counts, total = counts + tl.sum(shares, axis=0), total + halves.inner(shares, features)
+        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
+        shares = shares_of(table, summary, pitch, lines[:, None], n[None, :], cut)
+        features = tl.load(rows + n[:, None] * WIDTH + d[None, :], d[None, :] < WIDTH, 0)
+        counts += shares
+        if units is None:
+            total += halves.wide_dot(shares, features)
+        else:
+            high, low = halves.split(_tamed(features, up[None, :]))
+            share_high, share_low, share_down = halves.split_along(shares, 1)
+            total += halves.dot(share_high, share_low, high, low) * share_down[:, None]
 
     if units is not None:
-        for tile in range(run, length // BLOCK_N, n_runs):
-            if tl.max(tl.load(wild + tile * BLOCK_N + tl.arange(0, BLOCK_N))) != 0:
-                for row in range(tile * BLOCK_N, (tile + 1) * BLOCK_N):
-                    if tl.load(wild + row) != 0:
-                        own = tl.load(rows + row * WIDTH + d, d < WIDTH, 0)
-                        own = tl.where(_is_wild(own, unit), own, 0)[None, :]
-                        total += shares_of(table, summary, pitch, lines, row, cut)[:, None] * own
+        total, chunk = total * down[None, :], (rows, table, summary, pitch, cut)
+        unit, wild = tl.load(units + member * WIDTH + d, d < WIDTH, 0), wild + member * pitch
+        for first in range(run * BLOCK_N, length, n_runs * BLOCK_N):
+            total = _with_wild_rows(total, chunk, wild, lines, d, unit, first, WIDTH, BLOCK_N)
 
     sums += ((run * batch + member) * n_lines + k) * (WIDTH + 1)
     add_to(sums[:, None] + d[None, :], total, (k < n_components)[:, None] & (d < WIDTH)[None, :])
     if piece == 0:
-        add_to(sums + WIDTH, counts, k < n_components)
+        add_to(sums + WIDTH, tl.sum(counts, axis=1), k < n_components)

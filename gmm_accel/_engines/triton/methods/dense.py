@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ...._arrays.place import dtype_of
 from ...._core.statistics import Statistics
-from .. import tiles
+from .. import device, tiles
 from ..chunk import Chunk, Pairs, Screening
 from ..device import launch
 from ..kernels import dense
@@ -31,7 +31,7 @@ _FEW_PAIRS = 1 / 12
 
 class Dense(Centred):
     def choose_tiles(self, dtype: str) -> tiles.Tiles:
-        return tiles.for_dense(self.n_features, dtype)
+        return tiles.for_dense(self.n_features, dtype, device.shared_bytes(self.place.device))
 
     @property
     def pieces(self) -> int:

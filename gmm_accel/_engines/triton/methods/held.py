@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from .. import tiles
+from .. import device, tiles
 from ..chunk import Chunk, Pairs
-from ..device import launch, shared_bytes
+from ..device import launch
 from ..kernels import screen
 from .halves import TINY, power_of_two, split, unit_for
 
@@ -24,7 +24,7 @@ class Held:
         """Means (B, K, W) and upper triangular factors (B, K or 1, W, W), padded with zeros."""
         self._counts = means.shape[1], factors.shape[1]
         self._constants = {"WIDTH": means.shape[2], "FARTHEST": farthest}
-        self.tile = tiles.for_held(means.shape[2], shared_bytes(means.device))
+        self.tile = tiles.for_held(means.shape[2], device.shared_bytes(means.device))
 
         # A median, and a geometric mean, so that one odd component is the only one to suffer.
         origins = means.sort(dim=1).values[:, means.shape[1] // 2].contiguous()

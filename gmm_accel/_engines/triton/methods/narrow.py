@@ -46,7 +46,7 @@ class Narrow(Centred):
         return plain and self._n_moments * self.means.element_size() <= _MOST_BYTES_IN_PLACE
 
     def in_one_kernel(self, block: Block, cut: float) -> Statistics:
-        d, k = self.n_features, self.n_components
+        d, k = self.n_features, self.padded_count
         tile = tiles.for_in_place(self._n_moments * (1 + (dtype_of(self.means) == "float64")))
         runs = tiles.n_runs(self.batch, tile, block.n_rows)
         runs = max(runs, tiles.cdiv(block.n_rows, _MOST_TERMS * tile.BLOCK_N))
@@ -56,13 +56,17 @@ class Narrow(Centred):
             in_place.accumulate, runs * self.batch, tile,
             *strided(block.rows, 3), *strided(block.weights, 2), block.n_rows,
             self.means, self.factors, self.constants, self.centres, sums,
-            self.factors.shape[1], self.batch, runs, int(self.request.hard), cut,
-            K=k, **self._form, FARTHEST=self.farthest,
+            self.n_components, self.factors.shape[1], self.batch, runs,
+            int(self.request.hard), cut, K=k, **self._form, FARTHEST=self.farthest,
         )  # fmt: skip
         sums = sums.sum(0)
-        return self.statistics(sums, sums[:, 0, -1])
+        return self.statistics(sums[:, : self.n_components], sums[:, 0, -1])
+
+    @property
+    def padded_count(self) -> int:
+        return tiles.next_power_of_2(self.n_components)
 
     @property
     def _n_moments(self) -> int:
         d = self.n_features
-        return self.n_components * (1 + d + (d * (d + 1) // 2 if self.dense else d))
+        return self.padded_count * (1 + d + (d * (d + 1) // 2 if self.dense else d))

@@ -9,7 +9,7 @@ from ...._arrays.place import Place, dtype_of
 from ...._core.parameters import Components
 from ...._core.products import Products
 from ...._core.statistics import Request, Statistics
-from .. import tiles
+from .. import device, tiles
 from ..chunk import Chunk, Staging
 from ..device import launch
 from ..kernels import products as kernels
@@ -29,7 +29,8 @@ class ByProducts(Method):
         super().__init__(components, request, place)
         self.products, model = products, records.transfer(products, self.place)
         self.dtype, self.n_terms = dtype_of(model.constants), model.coefficients.shape[-1]
-        self.tiles = tiles.for_products(self.n_components, self.n_terms, self.dtype)
+        shared = device.shared_bytes(self.place.device)
+        self.tiles = tiles.for_products(self.n_components, self.n_terms, self.dtype, shared)
         width, self.tied = self.tiles.width, model.whitening is not None
         self.pieces = tiles.cdiv(width, self.tiles.moments.BLOCK_D)
         origins, self.constants, self.background = records.apply(
@@ -56,7 +57,8 @@ class ByProducts(Method):
         if self.tied or self.units is not None:
             launch(
                 kernels.measure, chunk.n_tiles(tiles.MEASURING), tiles.MEASURING,
-                chunk.rows, self.units, *measures, chunk.length, chunk.pitch, WIDTH=width,
+                chunk.rows, self.units, *measures, self._peaks(chunk), chunk.length, chunk.pitch,
+                WIDTH=width,
             )  # fmt: skip
         launch(
             kernels.score, chunk.n_tiles(tile) * tiles.cdiv(self.n_components, tile.BLOCK_K), tile,
@@ -71,9 +73,12 @@ class ByProducts(Method):
         return chunk.zeros("sums", runs, self.batch, self._lines, self.tiles.width + 1)
 
     def accumulate(self, chunk: Chunk, sums: Tensor, cut: float) -> None:
+        peaks = self._peaks(chunk)
+        if peaks is not None:
+            peaks = peaks[:, : chunk.length // tiles.MEASURING.BLOCK_N].amax(1)
         launch(
             kernels.accumulate, len(sums) * self._programs, self.tiles.moments,
-            chunk.rows, chunk.table, chunk.summary, self._wild(chunk), self.units, sums,
+            chunk.rows, chunk.table, chunk.summary, self._wild(chunk), self.units, peaks, sums,
             self.batch, self.n_components, self._lines, len(sums), *chunk.sizes[:3], cut,
             WIDTH=self.tiles.width, PIECES=self.pieces,
         )  # fmt: skip
@@ -113,6 +118,12 @@ class ByProducts(Method):
         if self.units is None:
             return None
         return chunk.take("wild", self.batch, chunk.pitch, dtype=torch.int32)
+
+    def _peaks(self, chunk: Chunk) -> Tensor | None:
+        if self.units is None:
+            return None
+        n_tiles = chunk.pitch // tiles.MEASURING.BLOCK_N
+        return chunk.take("peaks", self.batch, n_tiles, self.tiles.width)
 
     def _squares(self, chunk: Chunk) -> Tensor | None:
         return chunk.take("squares", self.batch, chunk.pitch) if self.tied else None
