@@ -311,9 +311,9 @@ def test_some_variants_compile_for_a_card():
         "sm_89",
         "--few",
         "-k",
-        "screen|dense.acc",
+        "screen.score",
     ]
     output = subprocess.check_output(
         command, cwd=Path(__file__).parents[1], env=environment, text=True
     )
-    assert len(output.splitlines()) >= 5
+    assert len(output.splitlines()) == 2

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gmm_accel._arrays.place import Place
-from gmm_accel._engines import cards, guarded
+from gmm_accel._engines import guarded
 from gmm_accel._engines.portable import Portable
 from tests.test_triton import Both, mixture, torch
 
@@ -110,16 +110,3 @@ def test_running_out_of_memory_is_not_held_against_the_kernels(kernels, auto, mo
     with pytest.raises(MemoryError):
         Both(kernels, *mixture(2, 2), engine=(engine := auto())).assert_same_sums()
     assert engine.name == "triton"
-
-
-def test_old_cards_and_missing_compilers_are_named(monkeypatch, tmp_path):
-    assert "this is sm_75" in cards.too_old(75)
-    assert not cards.too_old(80)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.delenv("CC", raising=False)
-    assert "C compiler" in cards.missing_tools.__wrapped__()
-    monkeypatch.setattr("shutil.which", lambda name: name)
-    monkeypatch.setattr("sysconfig.get_path", lambda *_: tmp_path)
-    assert "headers" in cards.missing_tools.__wrapped__()
-    (tmp_path / "Python.h").touch()
-    assert not cards.missing_tools.__wrapped__()

@@ -1,12 +1,14 @@
 """Linear algebra that behaves alike on every backend."""
 
 import sys
+from typing import Any
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
 from . import cupy_only
-from .place import Array, backend_of, cast, dtype_of, namespace
+from .backends import quick_dtype
+from .place import Array, Place, backend_of, cast, dtype_of, namespace
 
 _LARGE = 48  # past this many columns, a call to LAPACK for each matrix beats NumPy's batched ones
 _IN_PLACE = {"potrf": "overwrite_a", "trtri": "overwrite_c"}
@@ -31,12 +33,31 @@ def transposed(matrices: Array) -> Array:
 def matmul(left: Array, right: Array) -> Array:
     """A product at the full accuracy of its dtype.
 
-    Where the user lets float32 products run in TF32 or bfloat16, this one runs in float64: the
-    setting is global, so changing it even briefly would reach their other threads.
+    Where the user lets float32 products run in TF32 or bfloat16, this one runs in float64, or in
+    parts where that is slow: the setting is global, so changing it would reach their other threads.
     """
     if isinstance(left, np.ndarray) or dtype_of(left) != "float32" or not _rounds_products(left):
         return left @ right
+    if _slow_in_float64(backend_of(left), left.device):
+        return in_parts(left, right)
     return cast(cast(left, "float64") @ cast(right, "float64"), "float32")
+
+
+def in_parts(left: Array, right: Array) -> Array:
+    """A float32 product from three that read only TF32's 11 bits of each number."""
+    xp, (left_high, right_high) = namespace(left), map(_high_part, (left, right))
+    rest = (left - left_high) @ right_high + left_high @ (right - right_high)
+    return left_high @ right_high + xp.where(xp.isfinite(rest), rest, 0.0)
+
+
+def _high_part(array: Array) -> Array:
+    """Veltkamp's splitting. What would overflow in it stays whole."""
+    xp, spread = namespace(array), array * (2.0**13 + 1)
+    return xp.where(xp.isfinite(spread), spread - (spread - array), array)
+
+
+def _slow_in_float64(backend: Any, device: Any) -> bool:
+    return quick_dtype(Place(backend, device)) == "float32"
 
 
 def _rounds_products(array: Array) -> bool:
@@ -54,6 +75,7 @@ def _torch_rounds_products(device_type: str) -> bool:
 
 # What torch.compiler.assume_constant_result sets, without importing torch.
 _torch_rounds_products._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_slow_in_float64._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def cholesky(matrices: Array) -> tuple[Array, Array]:
