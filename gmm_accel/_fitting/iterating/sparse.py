@@ -25,7 +25,7 @@ from .stopping import Stop
 
 # A row keeps those of its best components that have any say in it. The first few stay even if they
 # are far behind, since they may catch up within a round.
-_FEW_CANDIDATES, _MOST_CANDIDATES, _LEAST_SHARE, _FAR_BEHIND = 3, 16, 1e-6, 1e-30
+_FEW_CANDIDATES, _MOST_CANDIDATES, _LEAST_SHARE, _FAR_BEHIND = 3, 16, 1e-4, 1e-30
 _MOST_BYTES = 2**31  # in the table of candidates
 _MOST_LOST = 0.01  # of a row's responsibility, on average, outside its candidates
 _LEAST_SAVING = 2.0  # an exact pass over a sparse one, in work

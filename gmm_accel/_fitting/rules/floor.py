@@ -64,7 +64,7 @@ class Floor:
         lift = records.where(unsound, lift, xp.zeros_like(lift))
         for left in reversed(range(tries)):
             covariances = bare.covariances + lift
-            factors, failed = form.factorise(covariances)
+            factors, failed = _refactorised(bare.replace(covariances=covariances), unsound)
             if not left or not xp.any(failed):
                 break
             least = form.from_diagonal(1e-14 * abs(form.diagonal(covariances)))
@@ -79,6 +79,17 @@ class Floor:
             factors=factors,
         )  # fmt: skip
         return self.lifted(own, self.unsound(own, singular))[0].covariances
+
+
+def _refactorised(parameters: Parameters, changed: Array) -> tuple[Array, Array]:
+    """New factors, and which are singular. On the host, only those that changed are made anew."""
+    if not isinstance(changed, np.ndarray):
+        return parameters.form.factorise(parameters.covariances)
+    factors, singular = np.array(parameters.factors), np.zeros_like(changed)
+    if changed.any():
+        anew = parameters.form.factorise(parameters.covariances[changed])
+        factors[changed], singular[changed] = anew
+    return factors, singular
 
 
 def absolute_floor(rows: Array, dtype: str) -> np.ndarray:

@@ -80,13 +80,15 @@ class Rule:
     ) -> tuple[Parameters, Array]:
         """New parameters, and the members (B,) that need `repair`. This never waits for a device.
 
-        With `lifting`, what dips under the floor is lifted at once, for a second factorisation.
+        What dips under the floor is lifted at once on the host. On a device that takes `lifting`,
+        and a second factorisation of every covariance.
         """
         estimates = self._weighed(estimates)
         updated, unsound = self.maximised(estimates, previous)
         if self.floor:
             unsound = self.floor.unsound(updated, unsound)
-            if lifting:
+            at_hand = isinstance(unsound, np.ndarray) and self.family.kind.linear
+            if lifting or (at_hand and unsound.any()):
                 updated, unsound = self.floor.lifted(updated, unsound, tries=1)
         if self.restarts:
             unsound = unsound | (estimates.shares < EMPTY)
