@@ -13,7 +13,7 @@ from ._estimators.priors import Prior
 from ._estimators.selection import Selection, select_model
 from ._estimators.student import StudentMixture
 from ._estimators.watching import Progress
-from ._mixture import Mixture
+from ._mixture import Mixture, Statistics
 from ._sources.batches import batches
 
 __version__ = "0.1.0"
@@ -29,6 +29,7 @@ __all__ = [
     "Prior",
     "Progress",
     "Selection",
+    "Statistics",
     "StudentMixture",
     "available_backends",
     "batches",

@@ -100,12 +100,28 @@ class GaussianMixtureLayer(nn.Module):
         """Rows and their components. Without a seed, it follows ``torch.manual_seed``."""
         return self.mixture.sample(n, _seed(random_state))
 
+    def rsample(self, n: int = 1, random_state: RandomState = None) -> Tensor:
+        """Draw rows whose gradients in `means` and `factors` are unbiased. None reach `logits`.
+
+        Parameters
+        ----------
+        n : int
+        random_state : None, int, Generator or RandomState
+            None follows ``torch.manual_seed``.
+
+        Returns
+        -------
+        tensor (n, D)
+        """
+        return self.mixture.rsample(n, random_state)
+
     @property
     def mixture(self) -> Mixture:
         """The `Mixture` that the layer is just now. Gradients flow back through it."""
         log_weights, means, factors = self._stored()
         stored = Parameters(weights=log_weights.exp(), means=means.clone(), factors=factors)
-        return Mixture._trusted(covariance_type_named(self.covariance_type), stored, batched=False)
+        kind = covariance_type_named(self.covariance_type)
+        return Mixture._trusted(kind, stored, batched=False, logs=log_weights)
 
     def distribution(self) -> distributions.MixtureSameFamily:
         """The same mixture as one of torch's own distributions."""

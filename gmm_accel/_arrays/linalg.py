@@ -137,6 +137,31 @@ def _each_by_lapack(name: str, matrices: np.ndarray, *, lower: bool) -> np.ndarr
     return results
 
 
+def solve_lower(lower: Array, columns: Array) -> Array:
+    """L⁻¹ times columns, for lower triangular L."""
+    if backend_of(lower) == "torch":
+        return sys.modules["torch"].linalg.solve_triangular(lower, columns, upper=False)
+    return matmul(transposed(invert_upper(transposed(lower))), columns)
+
+
+def log_sum_exp(values: Array) -> Array:
+    """Over the last axis."""
+    if backend_of(values) == "torch":
+        return values.logsumexp(-1)
+    xp = namespace(values)
+    top = xp.max(values, axis=-1)
+    top = xp.where(xp.isfinite(top), top, 0.0)
+    return top + xp.log(xp.sum(xp.exp(values - top[..., None]), axis=-1))
+
+
+def log_softmax(values: Array) -> Array:
+    """Over the last axis."""
+    if backend_of(values) == "torch":
+        return values.log_softmax(-1)
+    relative = values - namespace(values).max(values, axis=-1, keepdims=True)
+    return relative - log_sum_exp(relative)[..., None]
+
+
 def eigh(matrices: Array) -> tuple[Array, Array]:
     """Rising eigenvalues and their vectors. A matrix that is not finite gets NaN, and no error."""
     xp = namespace(matrices)

@@ -55,6 +55,12 @@ def wants_gradient(*arrays: Array) -> bool:
     return tracked and sys.modules["torch"].is_grad_enabled()
 
 
+def is_compiling() -> bool:
+    """Whether torch is tracing a graph, in which no value can be read."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
 def detached(array: Array) -> Array:
     return array.detach() if backend_of(array) == "torch" else array
 
@@ -137,7 +143,7 @@ class Place(NamedTuple):
         own = self.device if self.backend == "cupy" else nullcontext()
         if self.backend == "torch":
             own = sys.modules["torch"].autocast(self.device.type, enabled=False)
-        with own, np.errstate(all="ignore"):
+        with own, nullcontext() if is_compiling() else np.errstate(all="ignore"):
             yield
 
     def __str__(self) -> str:

@@ -27,6 +27,13 @@ def generator(random_state: RandomState) -> np.random.Generator:
     )
 
 
+def seed_for(random_state: RandomState, place: Place) -> RandomState:
+    """On torch, None stands for torch's global state, which ``torch.manual_seed`` sets."""
+    if random_state is not None or place.backend != "torch":
+        return random_state
+    return int(sys.modules["torch"].randint(2**62, (), device="cpu"))
+
+
 def normal(rng: np.random.Generator, shape: tuple[int, ...], place: Place, dtype: str) -> Array:
     """Standard normal draws. A GPU makes its own, from a seed that `rng` gives."""
     if not place.is_gpu:

@@ -83,6 +83,11 @@ def take(tree: Tree, members: Array) -> Tree:
     return apply(lambda field: pick(field, members), tree)
 
 
+def repeated(tree: Tree, count: int) -> Tree:
+    """A batch of one as a view with `count` members."""
+    return apply(lambda a: namespace(a).broadcast_to(a, (count, *a.shape[1:])), tree)
+
+
 def for_members(tree: Tree, members: np.ndarray) -> Tree:
     """What belongs to G data sets, for these members. Member b reads data set b mod G."""
     return apply(lambda a: a if a.shape[0] == 1 else pick(a, members % a.shape[0]), tree)

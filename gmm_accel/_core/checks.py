@@ -46,12 +46,15 @@ def checked_factors(form: Form, matrices: Array, name: str) -> Array:
     scales = xp.sqrt(abs(form.diagonal(values)))
     skewed = abs(values - form.transpose(values)) > 1e-3 * form.outer(scales, scales)
     factors, singular = form.factorise(form.symmetric(matrices))
-    bad = to_numpy(singular | xp.any(skewed, axis=tuple(range(-form.axes, 0))))
-    if bad.any():
+    check_factorised(form, singular | xp.any(skewed, axis=tuple(range(-form.axes, 0))), name)
+    return factors
+
+
+def check_factorised(form: Form, failed: Array, name: str) -> None:
+    if (bad := to_numpy(failed)).any():
         wanted = "symmetric and positive definite" if form is DENSE else "positive"
         which = f", but that of component {np.argwhere(bad)[0, 1]} is not" * (bad.shape[1] > 1)
         raise ValueError(f"{name} must be {wanted}{which}.")
-    return factors
 
 
 def upper_factors(form: Form, factors: Array, name: str) -> Array:

@@ -52,7 +52,7 @@ class Scorer:
         layout = source.layout
         with layout.place.active():
             source = source.own_rows()
-            census, reader = self._reader(source)
+            census, reader = self.reader(source)
 
             def score(_: int, block: Block) -> Array:
                 return records.apply(layout.origin.put, reader.score(block, wanted))
@@ -65,7 +65,7 @@ class Scorer:
     def total(self, source: Source, *, hard: bool = False) -> tuple[float, Census]:
         """One mixture's total log-likelihood, and the count of the rows."""
         with source.layout.place.active():
-            census, reader = self._reader(source)
+            census, reader = self.reader(source)
             if hard or source.layout.labelled:
                 data, shared = (
                     Data.of(source, census, reader.engine),
@@ -77,7 +77,8 @@ class Scorer:
                 total = source.total(partial(_log_likelihood, reader))
         return float(total[0]), census
 
-    def _reader(self, source: Source) -> tuple[Census, Reader]:
+    def reader(self, source: Source) -> tuple[Census, Reader]:
+        """The count of the checked rows, and a pass that suits them."""
         layout, (batch, n_components, n_features) = source.layout, self.components.means.shape
         check_width(layout.n_features, n_features, self.owner)
         checked, given = source, None
