@@ -8,7 +8,7 @@ from ._estimators.classic import GaussianMixtureModel
 from ._estimators.classifier import MixtureClassifier
 from ._estimators.diagnosis import DegenerateFitWarning
 from ._estimators.gaussian import GaussianMixture
-from ._estimators.loading import load
+from ._estimators.loading import from_sklearn, load
 from ._estimators.priors import Prior
 from ._estimators.selection import Selection, select_model
 from ._estimators.student import StudentMixture
@@ -35,6 +35,7 @@ __all__ = [
     "batches",
     "em_step",
     "fit_batch",
+    "from_sklearn",
     "load",
     "select_model",
 ]

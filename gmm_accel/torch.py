@@ -241,6 +241,8 @@ class GaussianMixtureLayer(nn.Module):
             if online[0]:
                 model.n_samples_seen_ = float(online[0])
                 model._floor = online[1:].copy() if online[1] else None
+            elif not (self.logits.any() or self.factors.any()):  # neither trained nor imported
+                model.n_samples_seen_ = 0.0
         return model
 
     def _take_over(self, model: GaussianMixture) -> Self:

@@ -23,7 +23,9 @@ def at_least(array: Array, lowest: float) -> Array:
 
 def identity(like: Array) -> Array:
     """The identity matrix for the last axis of `like`."""
-    return namespace(like).eye(like.shape[-1], dtype=like.dtype, device=like.device)
+    # The compatible eye for torch writes to a diagonal in place, which ONNX cannot express.
+    xp = sys.modules["torch"] if backend_of(like) == "torch" else namespace(like)
+    return xp.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
 def transposed(matrices: Array) -> Array:

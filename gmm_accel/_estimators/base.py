@@ -29,6 +29,7 @@ from .._sources import as_source
 from .._sources.base import Layout, Source, Target
 from .._sources.door import column_names
 from . import attributes
+from .interchange import to_sklearn
 from .saving import default_settings, save
 from .summary import summary
 
@@ -174,6 +175,25 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         str
         """
         return summary(self)
+
+    def to_sklearn(self) -> Any:
+        """The fitted model as scikit-learn's own class, for programs that check it.
+
+        A covariance type that it lacks becomes the narrowest of its four that holds the same
+        density. Student components and a background are refused.
+
+        Returns
+        -------
+        sklearn.mixture.GaussianMixture or BayesianGaussianMixture
+            With copies of the attributes as NumPy arrays, and its own defaults for "auto".
+
+        Examples
+        --------
+        >>> import gmm_accel as ga
+        >>> ga.GaussianMixture(covariance_type="tied_diag").fit([[0.0], [2.0]]).to_sklearn()
+        GaussianMixture(covariance_type='diag', max_iter=1000)
+        """
+        return to_sklearn(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one safetensors file, which `gmm_accel.load` opens anywhere.

@@ -13,9 +13,9 @@ from .._core.block import Block
 from .._core.families import LOW_RANK, Family
 from .._core.families.low_rank import LowRank
 from .._sources import as_source
-from . import combinations
+from . import attributes, combinations
 from .likelihood import LikelihoodEstimator
-from .online import update
+from .online import first_batch_model, update
 from .priors import Prior
 
 
@@ -162,6 +162,9 @@ class GaussianMixture(LikelihoodEstimator):
     ) -> Self:
         """One step of online EM on a batch. The first batch of an unfitted model is fitted in full.
 
+        A component that the stream starves moves to the rows that the others fit worst. A model
+        without `n_samples_seen_`, such as an imported one, counts as 50 rows for each parameter.
+
         Parameters
         ----------
         X, y, sample_weight
@@ -180,9 +183,13 @@ class GaussianMixture(LikelihoodEstimator):
             check_number("step", step, 0)
             if not 0 < step <= 1:
                 raise ValueError(f"step must lie in (0, 1]; got {step!r}.")
-        if not self.__sklearn_is_fitted__():
-            return self.fit(X, sample_weight=sample_weight)
-        update(self, as_source(Block(rows=X, weights=sample_weight), self._target), step)
+        source = as_source(Block(rows=X, weights=sample_weight), self._target)
+        if self.__sklearn_is_fitted__():
+            update(self, source, step)
+            return self
+        first = first_batch_model(self, source).fit(X, sample_weight=sample_weight)
+        self.__dict__ = vars(first) | {"shrinkage": self.shrinkage}
+        attributes.remember(self)
         return self
 
     def impute(self, X: Any) -> Array:

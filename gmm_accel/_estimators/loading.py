@@ -1,11 +1,14 @@
-"""Opening a saved model, and refusing a file that is damaged."""
+"""Taking in a model: a saved one, unless its file is damaged, or one of scikit-learn's."""
 
 import json
 import os
 from typing import Any
 
 import numpy as np
+import sklearn.mixture
 from safetensors import SafetensorError, safe_open
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
 from .._arrays.backends import choose_place
 from .._arrays.place import Place, dtype_of
@@ -17,6 +20,7 @@ from .bayesian import BayesianGaussianMixture
 from .classifier import MixtureClassifier
 from .encoding import decode
 from .gaussian import GaussianMixture
+from .interchange import fit_of
 from .saving import ARRAYS, FORMAT, PLAIN, VERSION, checksum
 from .student import StudentMixture
 
@@ -77,6 +81,39 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None, device: An
         setattr(model, name, _placed(getattr(model, name), name, place))
     attributes.remember(model)
     return whole
+
+
+def from_sklearn(model: Any) -> MixtureEstimator:
+    """One of scikit-learn's fitted mixtures as ours, with its settings.
+
+    Parameters
+    ----------
+    model : sklearn.mixture.GaussianMixture or BayesianGaussianMixture
+
+    Returns
+    -------
+    GaussianMixture or BayesianGaussianMixture
+        With copies of the attributes, as NumPy arrays.
+
+    Examples
+    --------
+    >>> import gmm_accel as ga
+    >>> from sklearn.mixture import GaussianMixture
+    >>> ga.from_sklearn(GaussianMixture().fit([[0.0], [2.0]])).mixture_.means
+    array([[1.]])
+    """
+    bayesian = isinstance(model, sklearn.mixture.BayesianGaussianMixture)
+    if not bayesian and not isinstance(model, sklearn.mixture.GaussianMixture):
+        found = f"{type(model).__module__}.{type(model).__name__}"
+        raise TypeError(f"from_sklearn takes a mixture from sklearn.mixture; got {found}.")
+    check_is_fitted(model)
+    ours = BayesianGaussianMixture() if bayesian else GaussianMixture()
+    settings = clone(model).get_params()
+    ours.set_params(**{name: settings[name] for name in settings.keys() & ours.get_params()})
+    vars(ours).update(fit_of(model))
+    attributes.remember(ours)
+    ours.n_features_in_ = ours._mixture.n_features
+    return ours
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, np.ndarray]]:

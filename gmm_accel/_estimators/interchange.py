@@ -1,0 +1,82 @@
+"""To and from scikit-learn's own classes, for programs that accept no other."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import sklearn.mixture
+from sklearn.exceptions import NotFittedError
+
+from .._arrays.place import backend_of, to_numpy
+from .._core.covariance import CovarianceType
+from .._core.families import LOW_RANK, covariance_type_named
+from .._core.forms import DENSE
+
+_HISTORY = ("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "feature_names_in_")
+_POSTERIOR = (
+    "weight_concentration_", "mean_precision_", "degrees_of_freedom_",
+    "weight_concentration_prior_", "mean_precision_prior_", "mean_prior_",
+    "degrees_of_freedom_prior_", "covariance_prior_",
+)  # fmt: skip
+_PARAMETERS = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
+_SHAPED_BY_TYPE = ("precisions_init", "covariance_prior")
+
+
+def to_sklearn(model: Any) -> Any:
+    """A type that scikit-learn lacks becomes the narrowest of its four that holds it."""
+    mixture, bayesian = model._mixture.to("numpy"), model._saved_as == "BayesianGaussianMixture"
+    if mixture._stored.dof is not None or mixture._stored.background:
+        raise ValueError("scikit-learn has no Student components and no background.")
+    own, stored = mixture._kind, mixture._parameters(mixture._place)
+    kind = covariance_type_named(_nearest_type(own))
+    covariances = stored.matrices if kind.form is DENSE else stored.covariances
+    factors = DENSE.factorise(covariances)[0] if own is LOW_RANK else stored.factors
+    k, d = mixture.n_components, mixture.n_features
+    spreads = (
+        np.broadcast_to(kind.squeeze(part)[0], kind.shape(k, d))
+        for part in (covariances, kind.form.precisions(factors), factors)
+    )
+    parameters = [np.array(a, mixture._dtype) for a in (mixture.weights, mixture.means, *spreads)]
+
+    twin = (
+        sklearn.mixture.BayesianGaussianMixture if bayesian else sklearn.mixture.GaussianMixture
+    )()
+    widened = (own.form, own.shared) != (kind.form, kind.shared)
+    for name in twin.get_params().keys() - set(_SHAPED_BY_TYPE * widened):
+        value = getattr(model, name)
+        if not isinstance(value, np.random.Generator) and not (
+            isinstance(value, str) and value == "auto"
+        ):
+            setattr(twin, name, _on_host(value))
+    twin.set_params(n_components=k, covariance_type=kind.name)
+    vars(twin).update(zip(_PARAMETERS, parameters, strict=True), n_features_in_=d)
+    vars(twin).update(_copies(model, _HISTORY + _POSTERIOR))
+    if bayesian and not hasattr(twin, "degrees_of_freedom_"):
+        raise NotFittedError("scikit-learn scores a Bayesian mixture by its posterior. Call fit.")
+    if bayesian and widened:
+        twin.degrees_of_freedom_ = np.repeat(twin.degrees_of_freedom_, k)
+    return twin
+
+
+def fit_of(model: Any) -> dict[str, Any]:
+    """Copies of the fitted attributes of one of scikit-learn's mixtures."""
+    return _copies(model, _PARAMETERS + _HISTORY + _POSTERIOR)
+
+
+def _nearest_type(kind: CovarianceType) -> str:
+    if kind.form is DENSE or kind is LOW_RANK:
+        return "tied" if kind.shared else "full"
+    return "spherical" if kind.isotropic else "diag"
+
+
+def _copies(model: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: _on_host(vars(model)[name]) for name in names if name in vars(model)}
+
+
+def _on_host(value: Any) -> Any:
+    """A copy, with NumPy's arrays for any others."""
+    if isinstance(value, tuple):
+        return tuple(map(_on_host, value))
+    if isinstance(value, np.generic):
+        return value.item()
+    return np.array(to_numpy(value)) if backend_of(value) else deepcopy(value)
