@@ -1,13 +1,14 @@
 """A Gaussian mixture as a torch module, and rows that are spread over ranks."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, distributions, nn
 
-from ._arrays.place import HOST, Place, dtype_of, wants_gradient
-from ._arrays.random import RandomState
+from ._arrays.place import HOST, Place, dtype_of, is_compiling, wants_gradient
+from ._arrays.random import RandomState, seed_for
 from ._arrays.validation import check_number, working_dtype
 from ._core.block import Block
 from ._core.families import LOW_RANK, covariance_type_named
@@ -16,6 +17,7 @@ from ._core.parameters import Parameters, gaussians
 from ._engines.base import Wanted
 from ._engines.tiles import score_at_once
 from ._estimators.gaussian import GaussianMixture
+from ._estimators.watching import Progress
 from ._fitting.scoring import Scorer
 from ._mixture import Mixture
 from ._sources.array import ArraySource
@@ -36,6 +38,21 @@ class GaussianMixtureLayer(nn.Module):
     - `means` (K, D).
     - `factors`, shaped like scikit-learn's `precisions_cholesky_`. The diagonal holds logarithms,
       and nothing below it is read.
+
+    Parameters
+    ----------
+    n_components, n_features : int
+    covariance_type : str
+        "full", "tied", "diag", "spherical", "tied_diag" or "tied_spherical".
+    device, dtype : optional
+
+    Examples
+    --------
+    >>> import torch
+    >>> from gmm_accel.torch import GaussianMixtureLayer
+    >>> layer = GaussianMixtureLayer(1, 1).fit(torch.tensor([[-1.0], [1.0]]))
+    >>> round(layer(torch.zeros(1)).item(), 3)
+    -0.919
     """
 
     def __init__(
@@ -75,7 +92,17 @@ class GaussianMixtureLayer(nn.Module):
 
     @classmethod
     def from_mixture(cls, mixture: Mixture) -> Self:
-        """A layer with a copy of this mixture, in its dtype and on its device."""
+        """A layer with a copy of a mixture, in its dtype and on its device.
+
+        Parameters
+        ----------
+        mixture : Mixture
+            One, of normal components and with no background.
+
+        Returns
+        -------
+        GaussianMixtureLayer
+        """
         if not isinstance(mixture, Mixture) or mixture._batched:
             raise TypeError("from_mixture takes one Mixture, such as model.mixture_ or batch[0].")
         if mixture._stored.dof is not None or mixture._stored.background:
@@ -89,16 +116,45 @@ class GaussianMixtureLayer(nn.Module):
         return layer
 
     def forward(self, x: Tensor) -> Tensor:
-        """The log-density (...) of rows (..., D)."""
+        """The log-density of each row.
+
+        Parameters
+        ----------
+        x : tensor (..., D)
+
+        Returns
+        -------
+        tensor (...)
+        """
         return self._score(x, "log_density")
 
     def responsibilities(self, x: Tensor) -> Tensor:
-        """Each component's probability (..., K) given rows (..., D)."""
+        """Each component's probability given each row.
+
+        Parameters
+        ----------
+        x : tensor (..., D)
+
+        Returns
+        -------
+        tensor (..., K)
+        """
         return self._score(x, "responsibilities")
 
     def sample(self, n: int = 1, random_state: RandomState = None) -> tuple[Tensor, Tensor]:
-        """Rows and their components. Without a seed, it follows ``torch.manual_seed``."""
-        return self.mixture.sample(n, _seed(random_state))
+        """Draw rows, without gradients.
+
+        Parameters
+        ----------
+        n, random_state
+            As for `rsample`.
+
+        Returns
+        -------
+        rows : tensor (n, D)
+        labels : tensor (n,)
+        """
+        return self.mixture.sample(n, seed_for(random_state, Place.of(self.means)))
 
     def rsample(self, n: int = 1, random_state: RandomState = None) -> Tensor:
         """Draw rows whose gradients in `means` and `factors` are unbiased. None reach `logits`.
@@ -124,7 +180,12 @@ class GaussianMixtureLayer(nn.Module):
         return Mixture._trusted(kind, stored, batched=False, logs=log_weights)
 
     def distribution(self) -> distributions.MixtureSameFamily:
-        """The same mixture as one of torch's own distributions."""
+        """The same mixture as one of torch's own distributions.
+
+        Returns
+        -------
+        torch.distributions.MixtureSameFamily
+        """
         log_weights, means, factors = (part[0] for part in self._stored())
         if factors.ndim == 3:
             normals = distributions.MultivariateNormal(means, scale_tril=DENSE.invert(factors).mT)
@@ -140,31 +201,62 @@ class GaussianMixtureLayer(nn.Module):
         sample_weight: Any = None,
         local: bool = False,
         group: Any = None,
+        callback: Callable[[Progress], Any] | None = None,
+        validation: Any = None,
         **settings: Any,
     ) -> Self:
-        """Fit rows (..., D) by EM, in place. `settings` are those of `GaussianMixture`.
+        """Fit by EM, in place. With several ranks, all call this and fit their rows together.
 
-        With several ranks, all call this and fit their rows together, unless `local` is true.
+        Parameters
+        ----------
+        x : tensor (..., D), or `batches`
+        sample_weight : tensor (...), optional
+        local : bool
+            Fit this rank's rows alone.
+        group : ProcessGroup, optional
+        callback, validation
+            As for `GaussianMixture.fit`.
+        **settings
+            Those of `GaussianMixture`.
+
+        Returns
+        -------
+        self
         """
-        settings["random_state"] = _seed(settings.get("random_state"))
+        settings["random_state"] = seed_for(settings.get("random_state"), Place.of(self.means))
         model = self._estimator(settings, resume=settings.get("warm_start", False))
-        return self._take_over(model.fit(*self._rows(x, sample_weight, local, group)))
+        if isinstance(validation, Tensor) and validation.ndim > 2:
+            validation = validation.flatten(0, -2)
+        rows = self._rows(x, sample_weight, local, group)
+        return self._take_over(model.fit(*rows, callback=callback, validation=validation))
 
     def update(
         self,
         x: Any,
         *,
         sample_weight: Any = None,
+        step: float | None = None,
         local: bool = False,
         group: Any = None,
         **settings: Any,
     ) -> Self:
-        """One step of online EM on a mini-batch, as in `GaussianMixture.partial_fit`.
+        """One step of online EM on a mini-batch, from the layer's parameters and in place.
 
-        It starts from the layer's parameters. Ranks work together as they do in `fit`.
+        Parameters
+        ----------
+        x, sample_weight, local, group, **settings
+            As for `fit`.
+        step : float in (0, 1], optional
+            As for `GaussianMixture.partial_fit`.
+
+        Returns
+        -------
+        self
         """
         model = self._estimator(settings, resume=True)
-        return self._take_over(model.partial_fit(*self._rows(x, sample_weight, local, group)))
+        return self._take_over(
+            model.partial_fit(*self._rows(x, sample_weight, local, group), step=step)
+        )
 
     def extra_repr(self) -> str:
         return f"{self.n_components}, {self.n_features}, covariance_type={self.covariance_type!r}"
@@ -187,11 +279,7 @@ class GaussianMixtureLayer(nn.Module):
         rows, place = x.reshape(1, -1, self.n_features), Place("torch", x.device)
         with torch.autocast(x.device.type, enabled=False):
             components = gaussians(*self._stored())
-            if (
-                torch.compiler.is_compiling()
-                or wants_gradient(x, *self.parameters())
-                or x.numel() == 0
-            ):
+            if is_compiling() or wants_gradient(x, *self.parameters()) or x.numel() == 0:
                 dtype = working_dtype(dtype_of(x), place)
                 result = score_at_once(Block(rows=rows), components.rounded(dtype), wanted, dtype)
             else:
@@ -265,7 +353,3 @@ class GaussianMixtureLayer(nn.Module):
         self.logits.copy_(mixture.weights.log().clamp(min=_LEAST_LOGIT))
         self.means.copy_(mixture.means)
         self._online.copy_(online.view(torch.int64))
-
-
-def _seed(random_state: RandomState) -> RandomState:
-    return int(torch.randint(2**62, (), device="cpu")) if random_state is None else random_state

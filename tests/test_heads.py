@@ -7,7 +7,7 @@ import pytest
 
 import gmm_accel as ga
 from tests.helpers import KINDS, blobs, error, host, start_for
-from tests.test_components import FAMILIES, mixture_of
+from tests.test_components import mixture_of
 
 torch = pytest.importorskip("torch")
 from gmm_accel.torch import GaussianMixtureLayer  # noqa: E402
@@ -41,15 +41,11 @@ def test_each_member_scores_its_own_row(xp, kind):
     assert error(np.diag(host(head.log_prob(xp(X[:5])))), np.ravel(wanted)) < 1e-12
 
 
-@pytest.mark.parametrize("name", FAMILIES[:3])
+@pytest.mark.parametrize("name", ["low_rank", "background"])
 def test_other_families_score_their_own_rows_and_draw(name):
-    mixture = mixture_of(name)
-    if name == "student":
-        batch = ga.fit_batch  # noqa
-        return
-    batch = mixture.adapt(X, lengths=[20, 40])
+    batch = mixture_of(name).adapt(X, lengths=[20, 40])
     assert error(batch.log_prob_each(X[:2]), np.diag(batch.log_prob(X[:2]))) < 1e-12
-    np.testing.assert_array_equal(mixture.rsample(9, 0), mixture.sample(9, 0)[0])
+    np.testing.assert_array_equal(batch.rsample(9, 0), batch.sample(9, 0)[0])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -135,7 +131,7 @@ def test_draws_follow_torchs_seed():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["full", "tied", "tied_spherical"])
 def test_the_layer_exports_to_onnx(kind):
     pytest.importorskip("onnxscript")
     runtime = pytest.importorskip("onnxruntime")

@@ -256,8 +256,8 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     def _read(self) -> attributes.Reading:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(
-                f"This {type(self).__name__} is not fitted yet. Call fit, or assign weights_, "
-                f"means_ and {self._family().spread_name}."
+                f"This {type(self).__name__} instance is not fitted yet. Call fit, or assign "
+                f"weights_, means_ and {self._family().spread_name}."
             )
         return attributes.read(self, self._fitted_family())
 

@@ -60,7 +60,11 @@ def to_sklearn(model: Any) -> Any:
 
 def fit_of(model: Any) -> dict[str, Any]:
     """Copies of the fitted attributes of one of scikit-learn's mixtures."""
-    return _copies(model, _PARAMETERS + _HISTORY + _POSTERIOR)
+    fit = _copies(model, _PARAMETERS + _HISTORY + _POSTERIOR)
+    for name in fit.keys() & {"lower_bound_", "lower_bounds_"}:  # a tied Bayesian's are arrays
+        bounds = [float(np.squeeze(bound)) for bound in np.atleast_1d(fit[name])]
+        fit[name] = bounds if name == "lower_bounds_" else bounds[0]
+    return fit
 
 
 def _nearest_type(kind: CovarianceType) -> str:

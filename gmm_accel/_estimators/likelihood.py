@@ -169,7 +169,7 @@ class LikelihoodEstimator(MixtureEstimator):
     def __getattr__(self, name: str) -> Array:
         """Covariances that are not stored are built when they are asked for."""
         if name != "covariances_" or not vars(self).keys() & {"scales_", "residual_variances_"}:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return object.__getattribute__(self, name)  # a NotFittedError must not be masked
         covariances = self._mixture.covariances
         if isinstance(covariances, np.ndarray):
             covariances.flags.writeable = False  # an edit here would be lost

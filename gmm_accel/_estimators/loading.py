@@ -110,7 +110,7 @@ def from_sklearn(model: Any) -> MixtureEstimator:
     ours = BayesianGaussianMixture() if bayesian else GaussianMixture()
     settings = clone(model).get_params()
     ours.set_params(**{name: settings[name] for name in settings.keys() & ours.get_params()})
-    vars(ours).update(fit_of(model))
+    ours.__dict__ = vars(ours) | fit_of(model)
     attributes.remember(ours)
     ours.n_features_in_ = ours._mixture.n_features
     return ours

@@ -70,7 +70,7 @@ class Blend:
         return self._steadied(pool) if self.inertia else pool
 
     def _steadied(self, pool: Estimates) -> Estimates:
-        """The pool, with the old covariances standing in for the rows that light components lack."""
+        """The pool, with old covariances standing in for the rows that light components lack."""
         xp, old = namespace(pool.means), self.old
         lacking = (1 - self.step) * at_least(self.inertia - old.shares, 0.0)
         held = lacking / xp.where(lacking > 0, lacking + pool.shares, 1.0)
