@@ -65,10 +65,18 @@ def test_starved_components_come_back(where):
     ids=str,
 )
 def test_every_family_revives(settings):
-    rows, truth = groups(100 * 30, 3)
+    rows, truth = groups(100 * 12, 3)
     model = ga.GaussianMixture(3, n_init=1, random_state=0, **settings).partial_fit(rows[:200])
+    model.means_[0], model.weights_[0] = 1000, 1e-9
+    model.weights_ /= model.weights_.sum()
+    assert shortfall(streamed(model, rows, 100), truth) < 0.15
+
+
+def test_a_component_whose_group_has_gone_finds_the_new_one():
+    rows, truth = groups(100 * 30, 3)
+    model = ga.GaussianMixture(3, n_init=1, random_state=0).partial_fit(rows[:200])
     model.means_[0] = 1000
-    assert shortfall(streamed(model, rows, 100, step=0.3), truth) < 0.3
+    assert shortfall(streamed(model, rows, 100, step=0.5), truth) < 0.3
 
 
 def test_a_rare_group_outlives_the_batches_that_lack_it():
