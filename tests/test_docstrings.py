@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import pytest
 
-MODULES = {"": "numpy", ".reference": "scipy", ".plot": "matplotlib"}
+MODULES = {"": "numpy", ".reference": "scipy", ".plot": "matplotlib", ".torch": "torch"}
 WITH_EXAMPLES = [
     "GaussianMixture", "StudentMixture", "BayesianGaussianMixture", "GaussianMixtureModel",
     "MixtureClassifier", "Mixture", "Prior", "batches", "em_step", "fit_batch", "load",
