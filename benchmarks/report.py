@@ -166,8 +166,10 @@ def markdown(results: dict[str, Any], heading: str = "###") -> str:
     for suite, (title, render) in sections.items():
         if some := select(records, suite=suite):
             parts += [f"{heading} {title}", render(some)]
-    if features := [r for r in records if r["suite"] not in ("main", "matrix_product", *sections)]:
-        parts += [f"{heading} Features", _features(features)]
+    rest = [r for r in records if r["suite"] not in ("main", "matrix_product", *sections)]
+    for title, is_family in ("Features", False), ("Richer models", True):
+        if some := [r for r in rest if r["suite"].startswith("family_") == is_family]:
+            parts += [f"{heading} {title}", _features(some)]
     return "\n\n".join(parts) + "\n"
 
 

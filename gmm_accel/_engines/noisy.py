@@ -7,14 +7,18 @@ between rows travel in the blocks, to an engine that supports them.
 from dataclasses import dataclass, replace
 
 from .._arrays import records
-from .._arrays.place import Array, Place, dtype_of, widened
+from .._arrays.linalg import transposed
+from .._arrays.place import Array, Place, cast, dtype_of, namespace, widened
 from .._core.block import Block
 from .._core.conditioning import regress_on_noisy
-from .._core.forms import DENSE, DIAGONAL, Form
+from .._core.expectation import as_columns, differences
+from .._core.forms import DENSE, DIAGONAL, Form, form_of
 from .._core.parameters import Components
 from .._core.statistics import Request, Statistics
 from .base import Engine, Wanted
-from .portable import Portable
+
+# Numbers in one temporary while denoising: within a CPU's cache, or enough to fill a GPU.
+_AT_ONCE, _FEWEST_ROWS = {False: 2**18, True: 2**25}, 256
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,20 @@ class _Pass:
     def score(self, block: Block, wanted: Wanted) -> Array:
         if wanted != "expected" or self.errors.common is None:
             return self.inner.score(block, wanted)
-        common = records.transfer(self.errors.common, self.place)
-        errors = self.place.xp.broadcast_to(common, (*block.rows.shape[:2], *common.shape[2:]))
-        each = Portable().prepare(self.components, Request(noisy=True), self.place)
-        return each.score(block.replace(errors=errors), wanted)
+        (batch, k, d), n_rows = self.components.means.shape, block.n_rows
+        step = max(_FEWEST_ROWS, _AT_ONCE[self.place.is_gpu] // (batch * k * d))
+        spans = (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+        shares, dtype = self.inner.score(block, "responsibilities"), dtype_of(self.components.means)
+        own = records.transfer((self.components.means, self.regression.gains), self.place, dtype)
+        parts = [_denoised(block.rows[:, span, :], shares[:, span, :k], *own) for span in spans]
+        return records.concatenate(parts, axis=1)
+
+
+def _denoised(rows: Array, shares: Array, means: Array, gains: Array) -> Array:
+    """Posterior means. What a background takes of a row stays where it was seen."""
+    columns = as_columns(cast(rows, dtype_of(means)))
+    offsets = differences(columns, means)  # (B, K, D, rows)
+    moves = form_of(gains, means).apply(gains, offsets) - offsets
+    return transposed(
+        columns + namespace(rows).sum(transposed(shares)[:, :, None, :] * moves, axis=1)
+    )

@@ -24,6 +24,7 @@ from .tiles import Model, accumulate_tiles, score_at_once
 
 # Elements in one temporary: enough to fill a GPU, or few enough to stay in a CPU's cache.
 _GPU_ELEMENTS, _CPU_ELEMENTS = 2**25, 2**18
+_LOW_RANK_ELEMENTS = 2**21
 # A product over more rows than this would lose accuracy in float32, and leave a GPU idle.
 _TILE_ROWS = 2048
 _FEWEST_ROWS = 256
@@ -123,6 +124,8 @@ def _rows_at_once(model: Model) -> int:
     if isinstance(model, Products):
         projected = 0 if model.projections is None else model.projections.shape[1]
         each = max(n_components, model.coefficients.shape[-1], projected)
+        if projected:  # each piece has sums as large as the loadings, which few rows cannot repay
+            fewest = max(fewest, min(_TILE_ROWS, _LOW_RANK_ELEMENTS // (batch * each)))
     elif isinstance(model, Noisy):  # its matrices must stay within bounds even for a few rows
         each, fewest = n_components * int(np.prod(model.covariances.shape[2:])), 16
     else:

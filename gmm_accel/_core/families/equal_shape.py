@@ -41,6 +41,7 @@ class Rotated(CovarianceType):
 
     def constrain(self, covariances: Array, shares: Array, previous: Array = None) -> Array:
         lengths, axes = eigh(covariances)
+        lengths = abs(lengths)  # with columns in very unlike units, the shortest is only rounding
         # Of previous variances, the diagonal types read only the sums, which no rotation changes.
         before = None if previous is None else DENSE.diagonal(previous)
         return from_spectrum(self.along_axes.constrain(lengths, shares, before), axes)

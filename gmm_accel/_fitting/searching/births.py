@@ -63,14 +63,19 @@ def _worst_of(reader: Reader, count: int, _: int, block: Block) -> Worst:
     return Worst(rows=rows, weights=weights[chosen], log_density=log_density[chosen].astype(float))
 
 
-def best_births(worst: Worst, variances: np.ndarray, most: int) -> Births:
-    """New components of these `variances` (D,), each centred on a row. No two claim one row."""
+def best_births(worst: Worst, variances: np.ndarray, most: int, outliers: bool) -> Births:
+    """New components of these `variances` (D,), each centred on a row. No two claim one row.
+
+    Where `outliers` are expected, those are the very worst rows, and a group may rank anywhere.
+    """
     count, seen = len(worst.rows), ~np.isnan(worst.rows)
     origin = np.nan_to_num(worst.rows[0])
     # A centre that is itself a row doubles the variance of the others around it.
     points = np.where(seen, worst.rows - origin, 0) / np.sqrt(2 * variances)
     # The very worst, and ever fewer of the better ones.
     tried = np.geomspace(1, count, min(_MOST_DISTANCES // count, _MOST_CANDIDATES))
+    if outliers:
+        tried = np.concatenate([tried, np.linspace(1, count, _MOST_CANDIDATES)])
     centres = np.unique(tried.astype(int) - 1)
     own, known = points[centres], seen[centres]
     distances = (own * own) @ seen.T + known @ (points * points).T - 2 * own @ points.T

@@ -208,7 +208,7 @@ class Survey:
             problem.data, components, self.rule.request(), int(problem.census.positive[0])
         )
         variances = HOST.put(form.diagonal(self._typical[0]))[0, 0]
-        return best_births(worst, variances, problem.n_components // 2)
+        return best_births(worst, variances, problem.n_components // 2, self.rule.family.is_robust)
 
     def _born(self, chosen: np.ndarray) -> Estimates:
         home, usual = self.problem.home, self._typical[0]

@@ -18,6 +18,7 @@ from ..sample import weights_of
 
 _POWER_STEPS, _K_MEANS_STEPS, _EM_STEPS = 5, 4, 3
 _MOST_ROWS, _LONGEST = 2048, 2  # of a component, and as a multiple of the mean number
+_MOST_NUMBERS = 2**23  # in the rows of the components that are cut together
 _FEWEST_SEEN = 2.5  # rows of the sample in a half
 _THINNEST = 1e-3  # of the whole's variance: a half gains nothing by being thinner
 
@@ -38,8 +39,19 @@ def best_splits(
 
     `metric` (D[, D]) is a precision factor that whitens a typical component.
     """
+    (indices, real), (count, width) = _stacked(labels, means.shape[0]), means.shape
+    groups = np.array_split(np.arange(count), min(count, 1 + indices.size * width // _MOST_NUMBERS))
+    return records.concatenate(
+        [_cut(block, indices[k], real[k], records.pick(means, k), metric, least[k]) for k in groups]
+    )
+
+
+def _cut(
+    block: Block, indices: np.ndarray, real: np.ndarray, means: Array, metric: Array,
+    least: np.ndarray,
+) -> Splits:  # fmt: skip
     place, dtype = Place.of(block.rows), dtype_of(block.rows)
-    xp, (indices, real) = place.xp, _stacked(labels, means.shape[0])
+    xp = place.xp
     rows = xp.reshape(records.pick(block.rows[0, ...], indices.ravel()), (*indices.shape, -1))
     rows, metric = rows - place.put(means, dtype)[:, None, :], place.put(metric, dtype)
     rows = matmul(rows, metric) if form_of(metric, means[0, :]).axes == 2 else rows * metric

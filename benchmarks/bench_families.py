@@ -1,0 +1,138 @@
+"""What the richer models cost, beside the plain one or a peer."""
+
+import time
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pytest
+from sklearn import datasets
+from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
+
+import gmm_accel as ga
+
+from .bench_features import compare
+from .conftest import Case
+from .workloads import CYTO, Workload
+
+pytestmark = pytest.mark.only("numba")
+PLAIN_EM = {"tol": 0, "reg_covar": 1e-6, "accelerate": False, "n_init": 1, "random_state": 0}
+
+
+def iteration(case: Case, model: Any, X: np.ndarray, passes: int, **given: Any) -> float:
+    """Seconds for one pass, without what a fit does only once."""
+    model.set_params(max_iter=2, **PLAIN_EM).fit(X, **given).set_params(warm_start=True)
+    short, long = (
+        case.seconds(lambda count=count: model.set_params(max_iter=count).fit(X, **given))
+        for count in (1, 1 + passes)
+    )
+    return (long - short) / passes
+
+
+@cache
+def token_table() -> list[np.ndarray]:
+    """Training and held-out rows of a public model's embeddings. It is downloaded once (90 MB)."""
+    from safetensors import safe_open
+
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        path = hub.hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    except OSError:
+        pytest.skip("the token table cannot be downloaded")
+    with safe_open(path, "numpy") as file:
+        rows = file.get_tensor("embeddings.word_embeddings.weight").astype("float32")
+    return np.split(np.random.default_rng(0).permutation(rows), [len(rows) * 4 // 5])
+
+
+@pytest.mark.parametrize("change", ["Student", "background", "labels", "one error for all rows"])
+def test_family_iteration(case: Case, change: str) -> None:
+    X, start = CYTO.make("float32")
+    settings, rng = start.settings(), np.random.default_rng(0)
+    estimator = ga.StudentMixture if change == "Student" else ga.GaussianMixture
+    model = estimator(16, background=change == "background", **settings)
+    nearest = pairwise_distances_argmin(X, start.means)
+    given = {
+        "labels": {"labels": np.where(rng.random(len(X)) < 0.1, nearest, -1)},
+        "one error for all rows": {"error_covariance": np.full((1, X.shape[1]), 0.1)},
+    }.get(change, {})
+    ours = iteration(case, model, X, 10, **given)
+    plain = iteration(case, ga.GaussianMixture(16, **settings), X, 10)
+    case.record(what=f"An iteration on cyto: {change}", ours=ours, against="plain", theirs=plain)
+
+
+def astroml_iteration(X: np.ndarray, errors: np.ndarray, start: Any) -> float:
+    peer = pytest.importorskip("astroML.density_estimation").XDGMM(len(start.weights))
+    peer.alpha, peer.mu, peer.V = start
+    began = time.perf_counter()
+    peer._EMstep(X, errors)
+    return time.perf_counter() - began
+
+
+def pygmmis_iteration(X: np.ndarray, errors: np.ndarray, start: Any) -> float:
+    pygmmis = pytest.importorskip("pygmmis")
+
+    def seconds(passes: int) -> float:
+        peer = pygmmis.GMM(*start.means.shape)
+        peer.amp[:], peer.mean[:], peer.covar[:] = start
+        began = time.perf_counter()
+        pygmmis.fit(peer, X, covar=errors, init_method="none", miniter=passes, maxiter=passes)
+        return time.perf_counter() - began
+
+    return (seconds(3) - seconds(1)) / 2
+
+
+@pytest.mark.parametrize("peer", ["astroML", "pygmmis"])
+def test_family_deconvolution(case: Case, peer: str) -> None:
+    X, start = Workload("noisy", 100_000, 5, 16).make("float64")
+    roots = np.random.default_rng(0).normal(size=(len(X), 5, 5)) / 5
+    errors, model = roots @ roots.mT, ga.GaussianMixture(16, **start.settings())
+    theirs = {"astroML": astroml_iteration, "pygmmis": pygmmis_iteration}[peer](X, errors, start)
+    ours = iteration(case, model, X, 10, error_covariance=errors)
+    what = "An iteration of deconvolution, 100,000×5, K=16, float64"
+    case.record(what=what, ours=ours, against=peer, theirs=theirs)
+
+
+@pytest.mark.parametrize("table", ["iris", "wine"])
+def test_family_selection(case: Case, table: str) -> None:
+    X, classes = getattr(datasets, f"load_{table}")(return_X_y=True)
+    four = partial(ga.select_model, X, random_state=0)
+    every = partial(four, covariance_types="all")
+    compare(case, f"select_model on {table}, 14 types, K to 9", every, "the default four", four)
+    best = every().best
+    agreement = adjusted_rand_score(classes, best.predict(X))
+    chosen = f"{best.covariance_type}, K={best.n_components}, BIC {best.bic(X):.1f}"
+    case.record(note=f"{chosen}, adjusted Rand index {agreement:.2f}")
+
+
+def test_family_low_rank(case: Case) -> None:
+    X, _ = token_table()
+    low = iteration(case, ga.GaussianMixture(16, covariance_type="low_rank", rank=32), X, 4)
+    full = iteration(case, ga.GaussianMixture(16), X, 4)
+    what = "An iteration on the token table, K=16: rank 32"
+    case.record(what=what, ours=low, against="full", theirs=full)
+
+
+def test_family_shrinkage(case: Case) -> None:
+    X, held_out = token_table()
+    auto, plain = (ga.GaussianMixture(16, shrinkage=s, random_state=0) for s in ("auto", 0.0))
+    ga.GaussianMixture(2, n_init=1).fit(X[:2000, :8])  # may compile
+    ours, theirs = (case.seconds(partial(model.fit, X)) for model in (auto, plain))
+    what = "A fit of the token table, K=16: shrinkage='auto'"
+    note = f"{auto.score(held_out):.1f} a held-out row against {plain.score(held_out):.1f}"
+    case.record(what=what, ours=ours, against="none", theirs=theirs, note=note)
+
+
+def test_family_wide_rows(case: Case) -> None:
+    rng, (n, d, k) = np.random.default_rng(0), (20_000, 12_288, 32)
+    X = rng.standard_normal((n, d), "float32")
+    for group in range(k):
+        factors, loadings = (rng.standard_normal(s, "float32") for s in ((n // k, 10), (10, d)))
+        X[group::k] += factors @ loadings / 2 + rng.standard_normal(d, "float32")
+    settings = {"max_iter": 6, "random_state": 0}
+    low = ga.GaussianMixture(k, covariance_type="low_rank", rank=10, **settings)
+    theirs = case.seconds(partial(ga.GaussianMixture(k, covariance_type="diag", **settings).fit, X))
+    ours, what = (
+        case.benchmark(partial(low.fit, X), np.inf),
+        "Six passes, 20,000×12,288, K=32: rank 10",
+    )
+    case.record(what=what, ours=ours, against="diag", theirs=theirs, show_memory=True)
