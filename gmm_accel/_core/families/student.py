@@ -19,6 +19,7 @@ from .gaussian import Family
 # it has, and past the second no table of rows tells it from a normal.
 FEWEST_DOF, MOST_DOF = 1.0, 500.0
 FIRST_DOF = 4.0  # heavy enough that outliers hardly move the first steps
+_FINITE_VARIANCE = 2.2  # a sample has one, however heavy its tails
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,13 @@ def variance_ratios(dof: Array) -> Array:
     """A Student's covariance over its scale, which is infinite up to two degrees of freedom."""
     xp = namespace(dof)
     return xp.where(dof > 2, dof / xp.where(dof > 2, dof - 2, 1.0), math.inf)
+
+
+def gain_over_normal(dof: np.ndarray) -> np.ndarray:
+    """The log-likelihood per row by which a Student in one column beats the best normal."""
+    dof = np.maximum(dof, _FINITE_VARIANCE)
+    entropy = (dof + 1) / 2 * (digamma((dof + 1) / 2) - digamma(dof / 2)) + betaln(dof / 2, 0.5)
+    return np.log(2 * math.pi * math.e / (dof - 2)) / 2 - entropy
 
 
 def _likelier_dof(dof: np.ndarray, tails: Tails, n_features: int) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from ..._arrays import records
 from ..._arrays.linalg import at_least
 from ..._arrays.place import HOST, Array, namespace, to_numpy
+from ..._core.families.student import gain_over_normal
 from ..._core.forms import DENSE
 from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates
@@ -80,7 +81,9 @@ class Survey:
         )
         origins, parents = np.arange(k), np.arange(k)
         origins[slots[k:]] = np.arange(k, len(slots))
-        parents[pairs[split, 1]] = uses[split]
+        # What moments do not give, such as tails and loadings, comes from a well-fed parent.
+        heavier = pairs[np.arange(len(pairs)), self._counts[pairs].argmax(axis=1)]
+        parents[pairs[:, 0]], parents[pairs[:, 1]] = heavier, np.where(split, uses, heavier)
         pool = [part.replace(covariances=None) for part in pool] if self._keeps_spreads else pool
         new = records.concatenate(pool, axis=1).map(
             lambda field: records.pick(field, origins, axis=1)
@@ -169,6 +172,8 @@ class Survey:
     def _split_gains(self) -> np.ndarray:
         splits = self._splits
         gains = splits.gains - self._overfit / np.maximum(splits.n_rows, 1)
+        if self.parameters.dof is not None:  # two normals also gain on tails that it already has
+            gains = gains - gain_over_normal(to_numpy(self.parameters.dof)[0])
         return np.maximum(self._counts, 1e-9) * gains
 
     def _halves(self, parents: np.ndarray) -> list[Estimates]:
