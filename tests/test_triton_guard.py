@@ -12,7 +12,7 @@ from tests.test_triton import Both, mixture, torch
 
 from gmm_accel._engines import trial  # isort: skip (only if Triton is there)
 from gmm_accel._engines.triton import Triton, tiles  # isort: skip
-from gmm_accel._engines.triton.kernels import halves, screen, staging  # isort: skip
+from gmm_accel._engines.triton.kernels import dense, halves, products, screen, staging  # isort: skip
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
 
@@ -86,13 +86,24 @@ def test_a_kernel_that_is_slightly_wrong_is_caught_and_remembered(kernels, auto,
     assert later.name == "portable"
 
 
-def test_a_screen_that_drops_pairs_is_caught(kernels, monkeypatch):
+@pytest.mark.parametrize(
+    ("module", "name", "wrong", "k", "kind", "wanted"),
+    [
+        (screen, "ROUGHNESS", -1.0, 16, "full", "log_density"),
+        (products, "_with_wild_terms", lambda terms, *_: terms, 2, "diag", "log_density"),
+        (dense, "_misjudged", lambda *_: 0, 2, "full", None),
+    ],
+    ids=["a screen that drops pairs", "outliers left out", "no second try"],
+)
+def test_faults_in_rare_branches_are_caught(
+    kernels, monkeypatch, module, name, wrong, k, kind, wanted
+):
     if kernels != "cpu":
         pytest.skip("a compiled kernel cannot be changed")
-    monkeypatch.setattr(screen, "ROUGHNESS", -1.0)
-    both = Both(kernels, *mixture(9, 16), engine=Triton(screened_work=0))
+    monkeypatch.setattr(module, name, wrong)
+    both = Both(kernels, *mixture(9, k, kind), engine=Triton(screened_work=0))
     with pytest.raises(trial.WrongResultError):
-        trial.check(both.ours, both.on_device, "log_density")
+        trial.check(both.ours, both.on_device, wanted)
 
 
 def test_a_kernel_that_fails_hands_over_unless_it_was_named(kernels, auto, launched, monkeypatch):

@@ -16,18 +16,19 @@ from .._core.block import UNKNOWN, Block
 from .._core.forms import DENSE
 from .._core.parameters import Components, gaussians
 from .._core.statistics import Request
-from .base import Top, Wanted
+from .base import Pass, Top, Wanted
 from .portable import Portable
 from .triton import Triton, TritonPass
-from .triton.tiles import MANY_COMPONENTS
+from .triton.tiles import MANY_COMPONENTS, NARROW
 
 _ROWS = 200
 # More components take no other kernel: with matrices of their own, and without.
 _MOST_MATRICES, _MOST_COMPONENTS = 17, MANY_COMPONENTS
-_OVERLAPPING, _APART = 2.0, 40.0  # the means' distances from the origin, in deviations
-_TIE = 0.01
+_OVERLAPPING, _APART, _OUTLIER = 2.0, 40.0, 1e4  # distances from the origin, in deviations
+_TIE = 0.01  # between two scores
 # Well over the rounding of sound kernels, and under what a lost low half or a lost row would do.
 _TOLERANCE = {"float32": 5e-5, "float64": 1e-10}
+_COLUMNS = 32  # up to which that holds
 
 
 class WrongResultError(Exception):
@@ -36,31 +37,44 @@ class WrongResultError(Exception):
 
 def check(real: TritonPass, block: Block, wanted: Wanted | None) -> None:
     """Raise unless the kernels that `real` takes for this block agree with the portable engine."""
-    screens, place = real.screens(block, wanted), real.place
-    engine = Triton(screened_work=0 if screens else np.inf)
-    for gap in (_OVERLAPPING, _APART) if screens else (_OVERLAPPING,):
-        components, request, rows = _like(real, block, gap)
-        ours = engine.prepare(components, request, place)
-        exact = replace(request, centres=records.apply(np.float64, request.centres))
-        exact = replace(exact, precision="float64" if request.gaps else "centred")
+    engine = Triton(screened_work=0 if real.screens(block, wanted) else np.inf)
+    # A score is a sum over the columns, and its rounding goes into the responsibilities.
+    tolerance = _TOLERANCE[real.dtype] * max(1.0, real.method.n_features / _COLUMNS)
+    for gap, outlier in _scenes(real, block, wanted):
+        components, request, rows = _like(real, block, gap, outlier)
+        centres = records.apply(np.float64, request.centres)
+        exact = replace(
+            request, centres=centres, precision="float64" if request.gaps else "centred"
+        )
+        ours = engine.prepare(components, request, real.place)
         theirs = Portable(1).prepare(components.rounded("float64"), exact, HOST)
-        scores = theirs.score(rows.map(HOST.put), "scores")
-        if wanted is None:
-            rows = rows.map(partial(records.pick, indices=_clear_winners(scores), axis=1))
-            pairs = _side_by_side(ours.accumulate(rows), theirs.accumulate(rows.map(HOST.put)))
-        else:
-            asked = wanted if isinstance(wanted, str) else min(wanted, components.n_scores)
-            found = records.apply(HOST.put, ours.score(rows, asked))
-            pairs = _of_scores(found, theirs.score(rows.map(HOST.put), asked), scores)
-        for found, right in pairs:
+        asked = min(wanted, components.n_scores) if isinstance(wanted, int) else wanted
+        for found, right in _results(ours, theirs, rows, asked):
             error = np.abs(found - right).max() / max(np.abs(right).max(), 1.0)
-            if not error <= _TOLERANCE[real.dtype] * _ill_conditioning(real):
+            if not error <= tolerance:
                 raise WrongResultError(f"a trial differs from the portable engine by {error:.1e}")
 
 
-def _ill_conditioning(real: TritonPass) -> float:
-    """A score is a sum over the columns, and its rounding goes into the responsibilities."""
-    return max(1.0, real.method.n_features / 32)
+def _scenes(real: TritonPass, block: Block, wanted: Wanted | None) -> Iterator[tuple[float, float]]:
+    """How far out the groups lie, and the last row. An outlier's size would hide other errors."""
+    yield _OVERLAPPING, 0.0
+    if real.screens(block, wanted):
+        yield _APART, 0.0
+    # Under one shared covariance, rounding would decide whose an outlier is.
+    in_halves = real.dtype == "float32" and real.method.n_features > NARROW
+    if in_halves and real.method.components.factors.shape[1] > 1:
+        yield _OVERLAPPING, _OUTLIER
+
+
+def _results(
+    ours: Pass, theirs: Pass, rows: Block, wanted: Wanted | None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    scores = theirs.score(rows.map(HOST.put), "scores")
+    if wanted is None:
+        rows = rows.map(partial(records.pick, indices=_clear_winners(scores), axis=1))
+        return _side_by_side(ours.accumulate(rows), theirs.accumulate(rows.map(HOST.put)))
+    found = records.apply(HOST.put, ours.score(rows, wanted))
+    return _of_scores(found, theirs.score(rows.map(HOST.put), wanted), scores)
 
 
 def _clear_winners(scores: np.ndarray) -> np.ndarray:
@@ -84,7 +98,9 @@ def _of_scores(
     return _side_by_side(*records.apply(comparable, (found, right)))
 
 
-def _like(real: TritonPass, block: Block, gap: float) -> tuple[Components, Request, Block]:
+def _like(
+    real: TritonPass, block: Block, gap: float, outlier: float
+) -> tuple[Components, Request, Block]:
     rng, method = np.random.default_rng(0), real.method
     components = _components_like(method.components, gap, rng)
     if real.precision == "centred":  # one component lies too far out to share an origin
@@ -94,9 +110,10 @@ def _like(real: TritonPass, block: Block, gap: float) -> tuple[Components, Reque
     _, k, d = components.means.shape
     owners = np.arange(_ROWS) % k
     rows = components.means[:, owners] + rng.normal(size=(1, _ROWS, d))
+    rows[0, -1, 0] += outlier
     if request.gaps:
         rows[rng.random(rows.shape) < 0.1] = np.nan
-    weights = None if block.weights is None else rng.integers(3, size=(1, _ROWS))
+    weights = None if block.weights is None else np.arange(_ROWS)[None] % 3
     labels = (
         None if block.labels is None else np.where(rng.random((1, _ROWS)) < 0.5, owners, UNKNOWN)
     )

@@ -79,7 +79,7 @@ class TritonPass:
         return self._margin(block, wanted) is not None
 
     def variant(self, block: Block, wanted: Wanted | None) -> tuple:
-        """What decides which kernels are compiled to score this block, or with None, to sum it."""
+        """What decides the kernels and branches that score this block, or with None, sum it."""
         method, components = self.method, self.method.components
         alone = wanted is None and isinstance(method, Narrow) and method.fits_one_kernel(block)
         given: tuple = block.rows, block.weights, block.labels, block.candidates
@@ -89,17 +89,16 @@ class TritonPass:
             method.tiles, method.staging.parts, method.staging.multiple,
             alone and next_power_of_2(method.n_components),
             isinstance(method, Dense) and method.holds,
-            self.screens(block, wanted), type(wanted), *[a is None or dtype_of(a) for a in given],
+            self.screens(block, wanted), self.hard, 1 if isinstance(wanted, int) else wanted,
+            *[a is None or dtype_of(a) for a in given],
         )  # fmt: skip
 
     def _margin(self, block: Block, wanted: Wanted | None) -> float | None:
         """How far under a row's best a score may be rough, or None if there is no screen."""
         method = self.method
         work = block.n_rows * method.batch * method.n_components * method.tiles.width**2
-        if (
-            not (isinstance(method, Dense) and method.can_screen)
-            or work < self.engine.screened_work
-        ):
+        can_screen = isinstance(method, Dense) and method.can_screen
+        if not can_screen or work < self.engine.screened_work:
             return None
         if wanted == "labels" or (wanted is None and self.hard):
             return 0.0
