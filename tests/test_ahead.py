@@ -7,7 +7,7 @@ import gmm_accel as ga
 from gmm_accel._arrays import cupy_only, records
 from gmm_accel._arrays.place import Place
 from gmm_accel._fitting.iterating import ahead, graphs
-from tests.helpers import KINDS, assert_same_fit, blobs, error, plain_em, start_for
+from tests.helpers import KINDS, Backend, assert_same_fit, blobs, error, plain_em, start_for
 
 
 @pytest.fixture
@@ -49,7 +49,8 @@ def test_a_default_fit_races_its_starts_to_the_same_end(cycles):
 def test_a_floor_that_is_needed_moves_into_the_cycle(cycles):
     X, _ = blobs()
     X[:, 2] = X[:, 0]
-    model = lambda: plain_em(start_for(X, 3), passes=15, reg_covar="auto").fit(X)  # noqa: E731
+    rows = Backend("array_api_strict", "device1")(X)  # the host's M step always lifts at once
+    model = lambda: plain_em(start_for(X, 3), passes=15, reg_covar="auto").fit(rows)  # noqa: E731
     tactics = assert_ahead_changes_nothing(model, cycles, 1e-9)
     assert [tactics[0].lifting, tactics[-1].lifting] == [False, True]
 

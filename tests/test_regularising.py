@@ -118,9 +118,11 @@ def test_shrunk_gaussians_detect_new_digits_as_well_as_ledoit_wolf(way):
 @pytest.mark.parametrize("kind", ["full", "tied", "diag"])
 @pytest.mark.parametrize("part", ["weights", "means", "covariances"])
 def test_a_fixed_part_stays_and_the_others_are_best_given_it(part, kind):
-    start = start_for(X, 3, kind)
+    start = reference.m_step(X, 0.7 * np.eye(3)[GROUPS] + 0.1, kind, reg_covar=0)
+    start = np.array([0.2, 0.3, 0.5]), start[1], start[2] / 2  # narrow enough for three groups
     settings = {"covariance_type": kind, "fixed": (part,), "tol": 1e-14, "reg_covar": 0}
     model = ga.GaussianMixture(3, **settings, **init_settings(start, kind)).fit(X)
+    assert model.converged_
     shares = model.predict_proba(X)
     weights, means, covariances = reference.m_step(X, shares, kind, reg_covar=0)
     if part == "means":

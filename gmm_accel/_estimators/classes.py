@@ -65,7 +65,7 @@ def fit_classes(model: LikelihoodEstimator, classes: Classes) -> LikelihoodEstim
             f"n_components={model.n_components}. Use fewer components or more rows."
         )
     density = clone(model).set_params(n_components=len(classes.names) * model.n_components)
-    if np.ndim(getattr(model, "dof", None)):
+    if np.ndim(getattr(model, "dof", 0)):
         density.dof = np.tile(to_numpy(density.dof), len(classes.names))
     fit = _fit_together if model._kind.shared else _fit_apart
     return density._adopt(fit(model, density, classes), classes.source)
@@ -76,9 +76,9 @@ def _fit_apart(
 ) -> dict[str, Any]:
     with model._fitting_context(classes.stacked()) as problem:
         search, run = model._search(problem)
-        whole = replace(run, failed=run.failed.any(keepdims=True))
+        whole = replace(run, failed=np.array([run.failed.any()]))
         diagnosis.check_survived(whole, model.reg_covar)
-        _report(classes, run, model.max_iter, search.collapsed(run.parameters).any(axis=1))
+        _report(classes, run, model.max_iter, search.collapsed(run.parameters).sum(axis=1) > 0)
         arrays = problem.family.to_arrays(_joined(run.parameters, classes))
     return {name: published(array, classes.source.layout) for name, array in arrays.items()} | {
         "converged_": bool(run.converged.all()),
@@ -115,7 +115,7 @@ def _joined(each: Parameters, classes: Classes) -> Parameters:
 
 
 def _report(classes: Classes, run: Run, max_iter: int, collapsed: np.ndarray) -> None:
-    diagnosis.report_convergence(replace(run, converged=run.converged.all(keepdims=True)), max_iter)
+    diagnosis.report_convergence(replace(run, converged=np.array([run.converged.all()])), max_iter)
     if collapsed.any():
         diagnosis.warn(
             f"The fit has collapsed in {diagnosis.listed('label', classes.names[collapsed])}: too "

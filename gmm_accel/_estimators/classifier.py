@@ -250,7 +250,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         return StudentMixture(**settings, dof=self.dof)
 
     def _adopt(self, density: LikelihoodEstimator, classes: np.ndarray) -> Self:
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         for name in ("converged_", "n_iter_", "n_features_in_", "feature_names_in_", "shrinkage_"):
             if hasattr(density, name):
                 setattr(self, name, getattr(density, name))

@@ -111,7 +111,7 @@ def select_model(
     hidden = None if verbose is None else not verbose
     order = sorted(models, key=_turn)
     bar = tqdm(order, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
-    assessed = {}
+    assessed: dict[LikelihoodEstimator, tuple[dict[str, Any], str, float]] = {}
     for _, of_one_size in groupby(bar, lambda model: model.n_components):
         relatives = _relatives(models)
         assessed |= {model: _assess(model, source, relatives) for model in of_one_size}

@@ -19,7 +19,7 @@ from .._sources.census import Census
 _USUAL_WEIGHT = 1e3  # weights within this factor of one are used as they are
 
 
-def for_rows(engine: Engine, source: Source, marginalize: bool) -> Engine:
+def for_rows(engine: Engine, source: Source, marginalize: bool, complete: bool = False) -> Engine:
     """The engine, wrapped to cope with the source's gaps or measurement errors."""
     common, form = source.common_error, source.layout.error_form
     if common is not None:
@@ -31,7 +31,7 @@ def for_rows(engine: Engine, source: Source, marginalize: bool) -> Engine:
         )
     if form:
         return Deconvolving(engine, form, common)
-    return Marginalising(engine) if marginalize else engine
+    return Marginalising(engine) if marginalize and not complete else engine
 
 
 @dataclass(frozen=True)

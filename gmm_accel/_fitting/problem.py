@@ -43,7 +43,8 @@ class Problem:
         )
         self.n_sets, self.n_features = len(census.positive), source.layout.n_features
         self.choice = self._choose(source.n_jobs or self.n_jobs)
-        self.data = Data.of(source, census, for_rows(self.choice, source, self.marginalize))
+        engine = for_rows(self.choice, source, self.marginalize, complete=not census.has_gaps)
+        self.data = Data.of(source, census, engine)
 
     @property
     def matrix_size(self) -> int:
@@ -75,15 +76,7 @@ class Problem:
     def sample(self) -> Sample:
         engine = self._choose(self.n_jobs) if self.source.n_jobs else self.choice
         fewest = self.family.fewest_rows(self.n_features)
-        return Sample.of(
-            self.source,
-            self.census,
-            engine,
-            self.marginalize,
-            self.n_components,
-            fewest,
-            self.rng(),
-        )
+        return Sample.of(self.source, self.census, engine, self.n_components, fewest, self.rng())
 
     @cached_property
     def floor(self) -> Floor:

@@ -33,7 +33,7 @@ class Sample:
 
     @staticmethod
     def of(
-        source: Source, census: Census, engine: Engine, marginalize: bool,
+        source: Source, census: Census, engine: Engine,
         n_components: int, fewest_rows: int, rng: np.random.Generator,
     ) -> "Sample":  # fmt: skip
         width, n_whole = source.layout.n_features, int(census.positive.max())
@@ -43,7 +43,7 @@ class Sample:
         wanted = max(_FEWEST_ROWS, _ROWS_PER_COMPONENT * n_components, for_spreads)
         wanted = max(min(wanted, _MOST_ELEMENTS // width), 16 * n_components)
         block = draw(source, census, wanted, rng)
-        return Sample(block, n_whole, engine, marginalize, source.common_error)
+        return Sample(block, n_whole, engine, census.has_gaps, source.common_error)
 
     @property
     def share(self) -> float:

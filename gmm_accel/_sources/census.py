@@ -21,6 +21,7 @@ class Census(NamedTuple):
     positive: np.ndarray  # (G,) rows with weight
     weight: np.ndarray  # (G,)
     n_labels: int  # one more than the highest label
+    has_gaps: bool
 
     @property
     def effective_rows(self) -> np.ndarray:
@@ -47,6 +48,7 @@ class _Report(NamedTuple):
     observed: np.ndarray | bool  # (G, D): columns that have a value
     fault: _Fault | None
     n_labels: int
+    has_gaps: bool
 
 
 def take_census(
@@ -71,7 +73,8 @@ def take_census(
     if fitting and not observed.all():
         raise ValueError(f"Column {np.argwhere(~observed)[0, 1]} has no values, only NaN. Drop it.")
     weight = np.array([report.weight for report in reports]).sum(axis=0)
-    return Census(n_rows, positive, weight, max(report.n_labels for report in reports))
+    n_labels = max(report.n_labels for report in reports)
+    return Census(n_rows, positive, weight, n_labels, any(report.has_gaps for report in reports))
 
 
 def _inspect(
@@ -80,7 +83,7 @@ def _inspect(
     rows, weights = block.rows, block.weights
     xp, (n_sets, n_rows, _width) = namespace(rows), rows.shape
     positive = weight = np.full(n_sets, n_rows)
-    observed, fault, n_labels = n_rows > 0, None, 0
+    observed, fault, n_labels, has_gaps = n_rows > 0, None, 0, False
     if n_rows and weights is not None:
         weights = widened(weights)
         positive = to_numpy(xp.count_nonzero(weights, axis=1))
@@ -92,14 +95,15 @@ def _inspect(
     if n_rows and "float" in dtype_of(rows) and not _within(rows, largest):
         rows = cast(rows, dtype)
         counted = xp.ones_like(rows[..., :1]) > 0 if weights is None else weights[..., None] > 0
-        observed = to_numpy(xp.any(counted & ~xp.isnan(rows), axis=1))
+        gaps = xp.isnan(rows)
+        observed, has_gaps = to_numpy(xp.any(counted & ~gaps, axis=1)), bool(xp.any(gaps))
         fault = fault or _find_fault(rows, counted, largest, allow_nan)
     if n_rows and block.labels is not None:
         fault = fault or _label_fault(widened(block.labels), n_components)
         n_labels = 0 if fault else int(xp.max(widened(block.labels))) + 1
     if n_rows and block.errors is not None:
         fault = fault or _error_fault(block, dtype)
-    return _Report(n_rows, positive, weight.astype(float), observed, fault, n_labels)
+    return _Report(n_rows, positive, weight.astype(float), observed, fault, n_labels, has_gaps)
 
 
 def _within(rows: Array, largest: float) -> bool:

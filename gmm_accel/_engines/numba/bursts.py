@@ -157,7 +157,7 @@ def _steps(sources: int) -> Any:
                 for k in range(n_components):
                     for i in range(d):
                         centres[k, i] = means[b, k, i]
-                counts.fill(0), first.fill(0), second.fill(0)
+                counts[:], first[:], second[:] = 0, 0, 0
                 _e_step(
                     rows[own], weights, own, step > 0, centres, lower, constants, limits, work,
                     counts, first, second,

@@ -23,7 +23,7 @@ def starts_worth_racing(problem: Problem) -> tuple[Sample, int]:
     """The rows to race on, and the number of starts."""
     sample, layout = problem.sample, problem.source.layout
     rows = float(sample.block.n_rows)
-    if problem.marginalize and problem.family.form is DENSE:
+    if problem.census.has_gaps and problem.family.form is DENSE:
         holes = to_numpy(namespace(sample.block.rows).isnan(sample.block.rows[0, ...]))
         rows += _PATTERN_WORK * (count_patterns(holes) - 1)
     if layout.error_form:

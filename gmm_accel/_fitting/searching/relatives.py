@@ -62,7 +62,7 @@ class Relatives:
             for first in range(0, len(self.partitions), size)
         ]
         run = Run.join(heats)
-        run = run.take(leaders(run, search.collapsed(run.parameters).any(axis=1), 1, 1))
+        run = run.take(leaders(run, search.collapsed(run.parameters).sum(axis=1) > 0, 1, 1))
         brief = replace(search.plan, max_iter=min(_PATIENCE, search.plan.max_iter))
         run = replace(Run.begin(run.parameters), failed=run.failed)
         run = replace(search, plan=brief).finish(State(run))

@@ -158,7 +158,9 @@ class Starter:
             return k_means(self._data, seeds, scales, passes)
         # Among wide rows EM hardly moves a row, so a group that starts starved stays so.
         rows = max(_MARGIN * self.rule.family.fewest_rows(problem.n_features), _HANDFUL)
-        share = min(rows / problem.census.effective_rows.min(), _SMALL / problem.n_components)
+        share = min(
+            rows / float(problem.census.effective_rows.min()), _SMALL / problem.n_components
+        )
         return k_means_of_at_least(share, self._data, seeds, scales, passes)
 
     def _from_partition(self, seeds: Array, factors: Array) -> Estimates:
