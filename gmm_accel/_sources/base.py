@@ -48,7 +48,8 @@ class Layout(NamedTuple):
 
     @property
     def block_elements(self) -> int:
-        return 2**26 if self.place.is_gpu else 2**22
+        """Wide rows get larger blocks, whose rows can repay their statistics and fill threads."""
+        return 2**26 if self.place.is_gpu else min(max(2**15 * self.n_features, 2**22), 2**24)
 
     def blocks(self, whole: Block) -> Iterator[Block]:
         """Rows (G, N, D) in pieces of bounded size, each moved to the place of the work.

@@ -96,7 +96,7 @@ class _Pass:
                 wanted == "scores",
             )
 
-        list(self.workers.run(work, self._tasks(block)))
+        list(self.workers.run(work, self._tasks(block, totals=False)))
         if wanted == "labels":
             return self.place.put(labels[..., 0])
         if not n_best:
@@ -112,7 +112,7 @@ class _Pass:
         sizes = model.constants.shape[1], arranged.components.means.shape[2], 2 * model.dof.shape[1]
         return self.workers.scratch(arranged.scheme, *sizes, arranged.dtype)
 
-    def _tasks(self, block: Block) -> list[Task]:
+    def _tasks(self, block: Block, totals: bool = True) -> list[Task]:
         arranged, (batch, k, d) = self.arranged, self.arranged.components.means.shape
         row_work = k * (d * (d + 4 if arranged.scheme == TRIANGLES else 4) + 32)
-        return cut(batch, block.n_rows, row_work + arranged.model.whitening[0].size)
+        return cut(batch, block.n_rows, row_work + arranged.model.whitening[0].size, totals)

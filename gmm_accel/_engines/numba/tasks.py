@@ -1,5 +1,6 @@
 """Cutting a pass into tasks, and giving each thread its scratch memory."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -12,7 +13,10 @@ from .tiles import Scratch, scratch
 
 TASK_WORK = 2**23  # the least that is worth handing to a thread, in multiply-adds
 MOST_TASKS = 64
-_TASK_ROWS = 4096  # the fewest that pay for a task's own totals
+_TILE_ROWS = 256
+# A task's own totals cost as much as so many rows, and one thread adds them all. So t tasks on t
+# threads take N / t + t times this, which is least at the root. Past 4,096 rows a task it is noise.
+_TOTALS_ROWS, _AMPLE_ROWS = 512, 4096
 
 
 class Task(NamedTuple):
@@ -52,9 +56,11 @@ class Workers:
         return held
 
 
-def cut(batch: int, n_rows: int, row_work: int) -> list[Task]:
+def cut(batch: int, n_rows: int, row_work: int, totals: bool = True) -> list[Task]:
     """Equal tasks, cut by the sizes alone, so that the threads never change the order of sums."""
-    across = pieces(min(n_rows * row_work / TASK_WORK, n_rows / _TASK_ROWS))
+    affordable = max(math.sqrt(n_rows / _TOTALS_ROWS), n_rows / _AMPLE_ROWS)
+    most = affordable if totals else n_rows / _TILE_ROWS
+    across = pieces(min(n_rows * row_work / TASK_WORK, most))
     down = min(batch, pieces(min(batch * n_rows * row_work / TASK_WORK, MOST_TASKS) / across))
     return [
         Task(

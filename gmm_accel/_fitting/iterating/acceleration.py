@@ -15,6 +15,8 @@ from .step import Move, Step
 # The longest leap allowed, in plain steps, grows with each success. It starts at one, since a long
 # leap in the first passes may land in another basin than EM was heading for.
 FIRST_REACH, _LEAST_REACH, _GROWTH = 1.0, 2.0, 4
+# A leap's length need only be about right, so a large matrix is measured on so many of its columns.
+_MEASURED_COLUMNS = 32
 
 
 class Leap(Record):
@@ -67,9 +69,10 @@ def _length(change: Parameters, at: Parameters) -> Array:
         shift = change.means @ at.factors[:, 0, ...]
     else:
         shift = form.apply(whiten, change.means[..., None])[..., 0]
-    stretch = form.multiply(form.multiply(whiten, change.covariances), at.factors)
+    stride = max(1, at.means.shape[-1] // _MEASURED_COLUMNS) if form.axes == 2 else 1
+    stretch = form.multiply(form.multiply(whiten[..., ::stride, :], change.covariances), at.factors)
     each = change.weights * change.weights + xp.sum(shift * shift, axis=-1)
-    each = each + form.total(stretch * stretch) / 2
+    each = each + stride * form.total(stretch * stretch) / 2
     if at.loadings is not None:
         each = each + xp.sum((at.factors[..., None] * change.loadings) ** 2, axis=(-2, -1))
     return xp.sum(at.weights * each, axis=1)

@@ -59,7 +59,8 @@ def _cut(
     weights = cast(weights, dtype) * place.put(real, dtype)
     shares = (weights / at_least(xp.sum(weights, axis=1, keepdims=True), 1e-30))[:, None, :]
     centre = matmul(shares, rows)
-    rows, columns = rows - centre, transposed(rows - centre)  # (K, m, D) and (K, D, m)
+    rows = rows - centre  # (K, m, D)
+    columns = transposed(rows)
 
     distances = xp.sum(rows * rows, axis=-1) * place.put(real, dtype)
     farthest = records.gather(rows, xp.argmax(distances, axis=1, keepdims=True))
