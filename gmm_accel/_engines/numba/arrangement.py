@@ -74,16 +74,18 @@ class Arrangement:
         shapes = (n_scores, DEPTH), first, second, (DEPTH,), (2 * self.model.dof.shape[1], DEPTH)
         return Sums(*[np.zeros((batch, *shape)) for shape in shapes])
 
-    def statistics(self, sums: Sums) -> Statistics:
+    def statistics(self, sums: Sums, symmetric: bool = False) -> Statistics:
         """The sums without their padding, with both triangles, and around the centres."""
         (_, k, d), counts = self.components.means.shape, sums.counts.sum(axis=-1)
         tails = sums.tails.sum(axis=-1)
+        if self.scheme == DIAGONALS:
+            second = sums.second[:, 0, :, :d]
+        else:
+            second = sums.second[..., :d, :d] if symmetric else mirrored(sums.second, d)
         total = Statistics(
             counts=counts[:, :k],
             first=sums.first[:, :k, : self.model.factors.shape[-1]],
-            second=sums.second[:, 0, :, :d]
-            if self.scheme == DIAGONALS
-            else mirrored(sums.second, d),
+            second=second,
             log_likelihood=sums.log_likelihood.sum(axis=-1),
             background=counts[:, k] if counts.shape[1] > k else None,
             tails=Tails(counts=tails[:, :k], logs=tails[:, k:]) if tails.size else None,

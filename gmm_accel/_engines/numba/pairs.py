@@ -15,10 +15,21 @@ from numba import types
 from . import distances, moments
 from .compiling import SOURCES, compiled, given, scratch_type, written
 from .tiles import OPTIONS, Matrix, Scratch, stage
-from .vectors import lanes
+from .vectors import lanes, prefetch
+
+_LINE = 64  # bytes in a cache line
+_AHEAD = 8  # rows that are on their way from memory while one is used
 
 # Sums along a row may be reordered, so that they run in vectors.
 along_a_row = numba.njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **OPTIONS)
+
+
+@stage
+def _expect(rows: Matrix, chosen: np.ndarray, n: int) -> None:
+    """Send for a row that is soon needed. The processor cannot guess which."""
+    if n + _AHEAD < chosen.shape[0]:
+        for d in range(0, rows.shape[1], _LINE // rows.itemsize):
+            prefetch(rows, chosen[n + _AHEAD], d)
 
 
 @stage
@@ -26,6 +37,8 @@ def _gather(rows: Matrix, chosen: np.ndarray, width: int, tile: Matrix) -> None:
     """Transpose the chosen rows into the tile, and repeat the last to fill its width."""
     last = chosen.shape[0] - 1
     for n in range(0, width, 4):
+        for later in range(n, n + 4):
+            _expect(rows, chosen, later)
         a, b = rows[chosen[min(n, last)]], rows[chosen[min(n + 1, last)]]
         c, e = rows[chosen[min(n + 2, last)]], rows[chosen[min(n + 3, last)]]
         for d in range(rows.shape[1]):
@@ -51,6 +64,7 @@ def _diagonal_moments(
     for d in range(rows.shape[1]):
         sums[0, d] = sums[1, d] = 0
     for n in range(chosen.shape[0]):
+        _expect(rows, chosen, n)
         moments.add_row(rows[chosen[n]], roots[n] * roots[n], centre, sums[0], sums[1])
     for d in range(rows.shape[1]):
         first[d] += sums[0, d]
@@ -63,14 +77,17 @@ def _group(sources: int) -> Any:
         flat = candidates.shape[1]
         for n in range(candidates.shape[0]):
             for k in candidates[n]:
-                ends[k + 2] += k >= 0
+                if k < 0:
+                    break
+                ends[k + 2] += 1
         for k in range(2, ends.shape[0]):
             ends[k] += ends[k - 1]
         for n in range(candidates.shape[0]):
             for place, k in enumerate(candidates[n]):
-                if k >= 0:
-                    pairs[ends[k + 1]] = n * flat + place
-                    ends[k + 1] += 1
+                if k < 0:
+                    break
+                pairs[ends[k + 1]] = n * flat + place
+                ends[k + 1] += 1
         return sources
 
     return group
@@ -97,6 +114,7 @@ def _score(sources: int) -> Any:
                         tile, width, means, k, lower, work.offsets, work.roots, 0, work.few[:0]
                     )
                 for n in range(0 if dense else count):
+                    _expect(rows, chosen[:count], n)
                     work.roots[0, n] = _distance(rows[chosen[n]], means[k], factors[0, k])
                 for n in range(count):
                     table[chosen[n], own[n] - chosen[n] * slots] = work.roots[0, n]
@@ -137,6 +155,9 @@ def _accumulate(sources: int) -> Any:
                         rows, chosen[:count], roots[0], centres[k], sums, firsts[k], seconds[0, k]
                     )
                 count = 0
+            for i in range(d if dense else 0):  # here, where it is in the cache and on a thread
+                for j in range(i):
+                    seconds[k, j, i] = seconds[k, i, j]
         return sources
 
     return accumulate

@@ -63,7 +63,7 @@ class SparsePass:
         list(self.workers.run(normalised, range(parts)))
         list(self.workers.run(accumulated, tasks))
         sums.counts[0, :, 0], sums.log_likelihood[0, 0] = counts, log_density.sum()
-        return records.transfer(arranged.statistics(sums), self.home)
+        return records.transfer(arranged.statistics(sums, symmetric=True), self.home)
 
     def score(self, block: Block, wanted: Wanted) -> Array:
         raise NotImplementedError("A sparse pass only accumulates.")

@@ -104,6 +104,20 @@ def lanes(_: Any, array: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Ask for the cache line of ``matrix[row, column]``, and do not wait for it."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        reading, kept_close, as_data = _INDEX(0), _INDEX(3), _INDEX(1)
+        builder.call(function, [address, reading, kept_close, as_data])
+
+    return types.void(matrix, row, column), build
+
+
+@intrinsic
 def spread(_: Any, array: Any, value: Any) -> Any:
     """A pack of the array's dtype with `value` everywhere."""
     pack = Pack(array.dtype)

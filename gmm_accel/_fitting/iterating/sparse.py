@@ -32,6 +32,7 @@ _LEAST_SAVING = 2.0  # an exact pass over a sparse one, in work
 _LEAST_WORK = 2**27  # multiply-adds in an exact pass; under this, Python's share rules
 _PROBED_ROWS = 1000
 _FEWEST_PASSES, _MOST_PASSES = 6, 30  # in a round; between them, as many as cost two exact ones
+_STALE = 0.15  # of a round's mean gain for its work: under this, fresh candidates gain more
 _EXACT_PASSES, _SHORTEST_RUN = 2, 6  # the fewest passes at the end, and in a run that has rounds
 # Multiply-adds that a pair costs beside its own: in an exact pass, and in a sparse one, where each
 # column must be fetched too.
@@ -75,14 +76,14 @@ class Sparse:
 
         def stop(trace: np.ndarray) -> np.ndarray:
             """A pass that costs less is worth making for a smaller gain."""
-            return self._stop(saving * trace)
+            return self._stop(saving * trace) | _is_stale(trace, saving)
 
         run = self._advance(State(Run.begin(start)), sparse, stop, passes, True)
         if run.failed[0]:
             return []
         # It is over when a fresh choice of candidates leaves too little to gain for the work.
         cost = 1 + run.passes[0] / saving
-        settled = run.converged[0] and run.passes[0] <= _FEWEST_PASSES + 2
+        settled = run.passes[0] <= _FEWEST_PASSES + 2 and self._stop(saving * run.trace)[0]
         settled |= self._stop(run.trace[:, [1, run.passes[0]]] / cost)[0]
         if not settled and state.count + 1 + _EXACT_PASSES < self._max_passes:
             self._before = start
@@ -103,6 +104,15 @@ class Sparse:
             return False
         self._next_probe = np.inf
         return True
+
+
+def _is_stale(trace: np.ndarray, saving: float) -> np.ndarray:
+    """Whether the last cycle of a round gained far less than the round, with its exact scoring."""
+    passes = trace.shape[1] - 1
+    if passes < _FEWEST_PASSES:
+        return np.zeros(len(trace), bool)
+    mean_gain = (trace[:, -1] - trace[:, 1]) / (passes + saving)
+    return (trace[:, -1] - trace[:, -4]) / 3 < _STALE * mean_gain
 
 
 def _whole(step: Step) -> Block:

@@ -99,7 +99,8 @@ class Step:
         )
         far = xp.any(shift * shift > room, axis=(1, 2))
         plain_products = has_products(components, request) and components.projections is None
-        return far | shrunk(components, updated) if plain_products else far
+        centred = self.data.sparse or not plain_products
+        return far if centred else far | shrunk(components, updated)
 
     def recentred(self, seen: Expectation, jumped: Array) -> Expectation:
         """The E step again for those members, with moments around the means that it found."""
