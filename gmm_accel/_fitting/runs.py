@@ -13,12 +13,13 @@ from .._arrays.validation import as_array
 from .._core.block import Block
 from .._core.parameters import Components
 from .._core.statistics import Request, Statistics
+from .._engines.threads import in_order, thread_count
 from .._sources.array import ArraySource
 from .data import Reader
 from .scoring import Scorer
 
 # Numbers in a group's moments: enough to fill a GPU, or few enough to stay in a CPU's cache.
-_GPU_MOMENTS, _CPU_MOMENTS = 2**24, 2**17
+_GPU_MOMENTS, _CPU_MOMENTS = 2**24, 2**18
 _LEAST_FILL = 0.75  # of a group's longest run, which bounds the work on padding
 _FREE_PADDING = 32  # rows; engines round a length up by about as many
 
@@ -64,13 +65,14 @@ def _by_run(
     def reader_for(n_runs: int) -> Reader:
         return replace(reader, components=records.repeated(components, n_runs))
 
-    groups = _groups(
-        lengths, _most_runs(components, layout.place), layout.block_elements // layout.n_features
-    )
-    parts = (
-        (runs, sums(reader_for(len(runs)), _padded(source, starts[runs], lengths[runs])))
-        for runs in groups
-    )
+    def summed(runs: np.ndarray) -> tuple[np.ndarray, Statistics]:
+        with layout.place.active():
+            return runs, sums(reader_for(len(runs)), _padded(source, starts[runs], lengths[runs]))
+
+    most_rows = layout.block_elements // layout.n_features
+    groups = list(_groups(lengths, _most_runs(components, layout.place), most_rows))
+    # Half of a short run's work lies outside the engine, so NumPy's groups share the threads too.
+    parts = in_order(summed, groups, thread_count(None) if layout.place.backend == "numpy" else 1)
     tracked = wants_gradient(*records.arrays((source.whole, components)))
     if layout.place.backend == "numpy" or (layout.place.is_cpu and not tracked):
         return _written_in_place(parts, len(lengths))
