@@ -1,12 +1,14 @@
 """Choosing how far to shrink the covariances, by cross-validation within one start's partition."""
 
+import operator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial, reduce
 
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.place import Array, namespace, to_numpy
+from ..._arrays.place import Array, to_numpy
 from ..._core.block import Block
 from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates, Statistics, estimate
@@ -21,28 +23,42 @@ _SHARES = (0.0, 0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.22, 0.3, 0.4, 0.55, 0.75, 
 
 
 def best_shrunk(problem: Problem, rule: Rule, init_params: str, given: Parameters) -> Rule:
-    """The rule with the share that makes held-out rows likeliest. It costs a start and one pass."""
+    """The rule with the share that makes held-out rows likeliest. It costs a start and 8 passes."""
     # Wholly shrunk covariances cannot have learnt which rows are their own.
     start = Starter(problem, replace(rule, shrinkage=1.0), init_params, given).make(range(1))
-    components = rule.components(start.parameters).rounded(problem.source.layout.dtype)
-    reader = problem.data.reader(components, rule.request())
-    folds = problem.data.source.total(partial(_by_fold, reader, problem.data.unit))
+    data = problem.data
+
+    def reader(parameters: Parameters) -> Reader:
+        return data.reader(
+            rule.components(parameters).rounded(data.source.layout.dtype), rule.request()
+        )
+
+    first = reader(start.parameters)
+    folds, means = data.source.total(partial(_by_fold, first, data.unit)), first.components.means
     pairs = []
     for index, held in enumerate(folds):
         rest = reduce(records.add, folds[:index] + folds[index + 1 :])
-        pairs.append((estimate(rest, components.means), estimate(held, components.means)))
+        pairs.append((estimate(rest, means), estimate(held, means)))
     rule = replace(rule, allowance=_allowance(problem, pairs))
 
     @cache
     def score(index: int) -> float:
         shrinking = replace(rule, shrinkage=_SHARES[index], fixed=frozenset())
-        return sum(_held_out(shrinking, *pair, start.parameters) for pair in pairs)
+        fits, failed, _ = zip(
+            *[shrinking.repair(rest, start.parameters) for rest, _ in pairs], strict=True
+        )
+        if np.any(failed):
+            return -np.inf
+        held_out = partial(_held_out, [reader(fit) for fit in fits], data.unit)
+        return float(to_numpy(data.source.total(held_out)).sum())
 
     low, high = 0, len(_SHARES) - 1
     while low < high:  # the score has one peak, so its slope says on which side that lies
         middle = (low + high) // 2
         low, high = (low, middle) if score(middle) > score(middle + 1) else (middle + 1, high)
-    return replace(rule, shrinkage=_SHARES[low])
+    # The target counts as so many rows, which weigh less beside all the folds than beside four.
+    share, trained_on = _SHARES[low], 1 - 1 / _FOLDS
+    return replace(rule, shrinkage=share * trained_on / (share * trained_on + 1 - share))
 
 
 def _allowance(problem: Problem, pairs: list[tuple[Estimates, Estimates]]) -> Array:
@@ -78,19 +94,21 @@ def _variances(estimates: Estimates) -> np.ndarray:
     return to_numpy(estimates.form.diagonal(estimates.covariances))
 
 
-def _by_fold(reader: Reader, unit: float, block: Block) -> tuple[Statistics, ...]:
+def _folds(block: Block) -> Iterator[Block]:
     folds = np.random.default_rng(0).permutation(block.n_rows) % _FOLDS
-    return tuple(
-        reader.accumulate(unit, block.map(partial(records.pick, indices=rows, axis=1)))
-        for rows in (np.flatnonzero(folds == fold) for fold in range(_FOLDS))
-    )
+    for fold in range(_FOLDS):
+        yield block.map(partial(records.pick, indices=np.flatnonzero(folds == fold), axis=1))
 
 
-def _held_out(rule: Rule, trained: Estimates, held: Estimates, start: Parameters) -> float:
-    """The mean score of held-out rows under their own components, up to a constant."""
-    fitted, failed, _ = rule.repair(trained, start)
-    form, xp = fitted.form, namespace(fitted.means)
-    distances = form.total(form.precisions(fitted.factors) * held.around(fitted.means).covariances)
-    scores = form.log_determinant(fitted.factors) - distances / 2
-    each = to_numpy(xp.sum(xp.where(held.shares > 0, held.shares * scores, 0.0), axis=1))
-    return -np.inf if failed.any() else float(each.sum())
+def _by_fold(reader: Reader, unit: float, block: Block) -> tuple[Statistics, ...]:
+    return tuple(reader.accumulate(unit, fold) for fold in _folds(block))
+
+
+def _held_out(readers: list[Reader], unit: float, block: Block) -> Array:
+    """Each fold's log-likelihood under the mixture of the other folds, summed.
+
+    Scoring a row by its own component alone would ask for too much shrinkage, since in a mixture
+    another component can take it.
+    """
+    pairs = zip(readers, _folds(block), strict=True)
+    return reduce(operator.add, (one.accumulate(unit, fold).log_likelihood for one, fold in pairs))
