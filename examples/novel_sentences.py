@@ -1,6 +1,6 @@
 """Notice sentences on a new subject, from a pretrained model's embeddings.
 
-    pip install huggingface_hub onnxruntime tokenizers
+    pip install huggingface_hub onnxruntime 'tokenizers>=1'
     python examples/novel_sentences.py
 
 The known sentences are the summaries in SciPy's docstrings. The novel ones come from the standard
@@ -36,8 +36,9 @@ def embed(sentences: list[str]) -> np.ndarray:
     from onnxruntime import InferenceSession
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
+    settings = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    settings.padding = None
+    tokenizer = settings.compile()
     network = InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
 
     def one(sentence: str) -> np.ndarray:
