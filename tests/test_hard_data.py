@@ -178,3 +178,16 @@ def test_a_reversed_strided_or_fortran_view_equals_its_copy(engine):
             for rows in (view, view.copy())
         ]
         assert error(*map(spreads, fits)) < 1e-12
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("width", [3, 40])
+def test_a_dead_unit_among_sound_columns_counts_as_constant(fit, width, background):
+    dead, labels = pair(n=600, d=width)
+    dead = (dead * np.where(np.arange(width) == 1, 1e-33, 1)).astype("float32")
+    zeroed = np.where(np.arange(width) == 1, 0, dead)
+    with pytest.warns(UserWarning, match="Column 1 varies by only .* counts as constant"):
+        model = fit(dead, kind="diag", background=background)
+    wanted = fit(zeroed, kind="diag", background=background)
+    assert float(model.lower_bound_) == pytest.approx(float(wanted.lower_bound_), abs=1e-4)
+    assert separates(model, dead, labels)

@@ -12,6 +12,7 @@ from .._core.parameters import Components, Uniform
 from .._core.statistics import Request, Statistics, estimate
 from .data import Reader
 from .problem import Problem
+from .rules.floor import vary
 
 
 def overall_moments(problem: Problem) -> tuple[Array, Array]:
@@ -49,7 +50,8 @@ def background_for(problem: Problem, log_density: float | None) -> Uniform:
     low, high = corners[:, 0].min(axis=0), corners[:, 1].max(axis=0)
     # In a constant column it is as dense as the components, which lie on the floor there.
     least = np.sqrt(2 * math.pi * to_numpy(problem.floor.absolute)[:, 0, :])
-    own = -np.log(np.where(high > low, high - low, least)).sum(axis=1)
+    sides = np.where(vary(high - low, problem.source.layout.dtype), high - low, least)
+    own = -np.log(sides).sum(axis=1)
     uniform = Uniform(
         weight=np.full(len(own), FIRST_WEIGHT),
         log_density=own if log_density is None else np.full(len(own), float(log_density)),

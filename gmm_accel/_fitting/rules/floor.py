@@ -1,6 +1,7 @@
 """The automatic floor under the covariances."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -108,18 +109,31 @@ def absolute_floor(rows: Array, dtype: str) -> np.ndarray:
         rank = gaps.shape[-1] - at_least(steps - steps // _TIGHTEST_GAPS, 1)
         small = xp.take_along_axis(gaps, rank, axis=-1)
         scale = np.minimum(HOST.put(small, "float64")[..., 0] * to_numpy(steps)[..., 0], half_range)
-    varies = half_range > 0
-    if (too_small := varies & (half_range < _SMALLEST[dtype])).any():
-        column, spread = np.argwhere(too_small)[0, 1], 2 * half_range[too_small][0]
-        raise ValueError(
-            f"Column {column} varies by only {spread:g}, "
-            f"whose square is too small for {dtype}. Rescale it."
-        )
+    varies = vary(2 * half_range, dtype)
+    _report_faint(np.where(varies, 0, 2 * half_range), varies, dtype)
     # A constant column has no scale of its own. It takes the others', or else its own magnitude.
     size = np.where(varies, np.maximum(scale, _SMALLEST[dtype]), np.where(ends[0], abs(ends[0]), 1))
     counted = varies | ~varies.any(axis=1, keepdims=True)
     typical = np.exp(np.mean(np.log(size), axis=1, where=counted, keepdims=True))
     return _SHARE * np.where(varies, size, np.maximum(typical, _SMALLEST[dtype]))[:, None, :] ** 2
+
+
+def vary(ranges: Array, dtype: str) -> Array:
+    """Which columns of these ranges are not constant, as far as the dtype's variances can tell."""
+    return ranges >= 2 * _SMALLEST[dtype]
+
+
+def _report_faint(spreads: np.ndarray, varies: np.ndarray, dtype: str) -> None:
+    """A network's dead units are faint columns among sound ones. Alone, they are all there is."""
+    if not spreads.any():
+        return
+    columns = np.flatnonzero(spreads.any(axis=0))
+    cause = f"Column {columns[0]}" + f" (and {len(columns) - 1} more)" * (len(columns) > 1)
+    cause += f" varies by only {spreads[:, columns[0]].max():.2g}, "
+    cause += f"whose square is too small for {dtype}."
+    if (spreads.any(axis=1) & ~varies.any(axis=1)).any():
+        raise ValueError(f"{cause} Rescale it.")
+    warnings.warn(f"{cause} It counts as constant; rescale it if it matters.", stacklevel=2)
 
 
 def floor_from_variances(parameters: Parameters) -> np.ndarray:

@@ -108,7 +108,7 @@ class Starter:
 
     @cached_property
     def _views(self) -> Views:
-        return Views(self._thinned.block)
+        return Views(self._thinned.block, self.problem.source.layout.dtype)
 
     @cached_property
     def _known(self) -> tuple[np.ndarray, Array] | None:

@@ -9,6 +9,7 @@ from ..._arrays.place import Array, namespace, widened
 from ..._arrays.records import pick
 from ..._core.block import Block
 from ..._core.forms import DENSE, DIAGONAL
+from ..rules.floor import vary
 from ..sample import weights_of
 
 _LEAST_CORRELATION = 1e-4  # whitening does not blow up a direction thinner than this
@@ -16,11 +17,12 @@ _TRIMMED, _REFERENCES, _MOST_DISTANCES = 0.05, 256, 2**22
 
 
 class Views:
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, dtype: str) -> None:
         self.rows, weights = widened(block.rows), weights_of(block)
         self.shares = weights / namespace(weights).sum(weights, axis=1, keepdims=True)
         self.mean = matmul(self.shares[:, None, :], self.rows)
         self.centred = self.rows - self.mean
+        self._dtype = dtype
 
     def metric(self, view: str) -> Array:
         """Factors (G, D[, D]) under which the rows are "raw", "standardised" or "whitened"."""
@@ -49,7 +51,8 @@ class Views:
     @cached_property
     def _varies(self) -> Array:
         """Of a constant column's variance, only rounding is left."""
-        return namespace(self.rows).any(self.rows != self.rows[:, :1, :], axis=1)
+        xp = namespace(self.rows)
+        return vary(xp.max(self.rows, axis=1) - xp.min(self.rows, axis=1), self._dtype)
 
 
 def without_outliers(block: Block) -> Block:
