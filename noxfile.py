@@ -10,7 +10,7 @@ nox.options.default_venv_backend = "venv"
 
 ROOT = Path(__file__).parent.resolve()
 TORCH = "torch==2.13.0"
-PEERS = ["torchgmm", "pomegranate", "gmmx"]
+PEERS = ["torchgmm", "pomegranate", "gmmx", "astroML", "pygmmis"]
 TEST_ENVIRONMENT = {
     "GMM_ACCEL_REQUIRE": "numpy,torch,strict",
     # pytest's workers fill the cores, and idle BLAS threads would spin against them.
@@ -90,5 +90,5 @@ def bare(session: nox.Session, origin: str) -> None:
 def benchmarks(session: nox.Session) -> None:
     """The benchmarks, with the peers installed. Arguments go to ``python -m benchmarks``."""
     session.install("-q", TORCH)
-    session.install("-q", "-e", ".[bench,dask]", "huggingface_hub", *PEERS)
+    session.install("-q", "-e", ".[bench,dask]", "huggingface_hub", "safetensors", *PEERS)
     session.run("python", "-m", "benchmarks", *session.posargs)

@@ -11,15 +11,13 @@ examples:
 import argparse
 import json
 import math
-import re
 import shutil
 import subprocess
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from . import machine, report
+from . import machine, publishing, report
 from .contenders import CONTENDERS
 from .runner import ROOT, Record, run_cases, run_gpu_tests
 
@@ -38,14 +36,14 @@ def parse() -> argparse.Namespace:
     add("--contender", action="append", choices=CONTENDERS, metavar="NAME", help="may be repeated")
     add("-k", metavar="EXPRESSION", help="only the cases that match, as in pytest")
     add("--out", type=Path, default=Path("results"), help="default: results")
-    add("--docs", type=Path, metavar="JSON", help="put saved results into the docs")
+    add("--docs", type=Path, metavar="JSON", help="put saved results into the docs and README")
     return parser.parse_args()
 
 
 def main() -> None:
     arguments = parse()
     if arguments.docs:
-        return update_docs(json.loads(arguments.docs.read_text()))
+        return publishing.update_docs(json.loads(arguments.docs.read_text()))
     usual = [name for name, c in CONTENDERS.items() if c.device == "cuda" or not arguments.gpu]
     if arguments.quick:
         usual = [name for name in usual if CONTENDERS[name].engine or name == "scikit-learn"]
@@ -102,26 +100,7 @@ def write(results: dict[str, Any], folder: Path, finished: bool) -> None:
     stem.with_suffix(".md").write_text(text, encoding="utf-8")
     if finished:
         print(f"\n{text}\nWrote {stem}.json and .md, and with matplotlib .png")
-        _chart(results, stem.with_suffix(".png"))
-
-
-def update_docs(results: dict[str, Any]) -> None:
-    """Replace what stands between the page's two markers for this device."""
-    page, device = ROOT / "docs" / "benchmarks.md", results["device"]
-    text = report.markdown(results | {"absent": {}})
-    between = re.compile(rf"(?<=<!-- {device} -->\n).*(?=<!-- /{device} -->)", re.DOTALL)
-    updated, found = between.subn(lambda _: text, page.read_text(encoding="utf-8"))
-    if not found:
-        raise SystemExit(f"{page} lacks the lines <!-- {device} --> and <!-- /{device} -->.")
-    page.write_text(updated, encoding="utf-8")
-    _chart(results, page.with_name(f"benchmarks-{device}.png"))
-
-
-def _chart(results: dict[str, Any], path: Path) -> None:
-    if find_spec("matplotlib"):
-        from .chart import draw
-
-        draw(results, path)
+        publishing.chart(results, stem.with_suffix(".png"))
 
 
 def compare(revision: str, names: list[str], options: list[str]) -> None:

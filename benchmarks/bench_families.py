@@ -1,7 +1,7 @@
 """What the richer models cost, beside the plain one or a peer."""
 
 import time
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
 import gmm_accel as ga
 
+from . import real
 from .bench_features import compare
 from .conftest import Case
 from .workloads import CYTO, Workload
@@ -27,21 +28,6 @@ def iteration(case: Case, model: Any, X: np.ndarray, passes: int, **given: Any) 
         for count in (1, 1 + passes)
     )
     return (long - short) / passes
-
-
-@cache
-def token_table() -> list[np.ndarray]:
-    """Training and held-out rows of a public model's embeddings. It is downloaded once (90 MB)."""
-    from safetensors import safe_open
-
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        path = hub.hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
-    except OSError:
-        pytest.skip("the token table cannot be downloaded")
-    with safe_open(path, "numpy") as file:
-        rows = file.get_tensor("embeddings.word_embeddings.weight").astype("float32")
-    return np.split(np.random.default_rng(0).permutation(rows), [len(rows) * 4 // 5])
 
 
 @pytest.mark.parametrize("change", ["Student", "background", "labels", "one error for all rows"])
@@ -105,7 +91,7 @@ def test_family_selection(case: Case, table: str) -> None:
 
 
 def test_family_low_rank(case: Case) -> None:
-    X, _ = token_table()
+    X, _ = real.split(real.tokens())
     low = iteration(case, ga.GaussianMixture(16, covariance_type="low_rank", rank=32), X, 4)
     full = iteration(case, ga.GaussianMixture(16), X, 4)
     what = "An iteration on the token table, K=16: rank 32"
@@ -113,7 +99,7 @@ def test_family_low_rank(case: Case) -> None:
 
 
 def test_family_shrinkage(case: Case) -> None:
-    X, held_out = token_table()
+    X, held_out = real.split(real.tokens())
     auto, plain = (ga.GaussianMixture(16, shrinkage=s, random_state=0) for s in ("auto", 0.0))
     ga.GaussianMixture(2, n_init=1).fit(X[:2000, :8])  # may compile
     ours, theirs = (case.seconds(partial(model.fit, X)) for model in (auto, plain))

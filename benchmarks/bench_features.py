@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pytest
 from sklearn import clone, datasets, mixture
+from threadpoolctl import threadpool_limits
 
 import gmm_accel as ga
-from gmm_accel._cli.demo import photograph_pixels
 
 from .conftest import Case
 from .contenders import plain_em
@@ -17,7 +17,6 @@ from .workloads import CYTO, MAIN, Workload
 
 pytestmark = pytest.mark.only("numba")
 Work = Callable[[], Any]
-DEFAULT = "scikit-learn's default"
 
 
 def compare(case: Case, what: str, work: Work, against: str, other: Work) -> None:
@@ -33,17 +32,9 @@ def fitting(X: Any, workload: Workload, start: Any, **settings: Any) -> Work:
     return partial(model.fit, X)
 
 
-def over_seeds(model: Any, X: np.ndarray, seeds: int) -> Callable[[], float]:
-    """A fit for each seed, which gives their mean log-likelihood."""
+def over_seeds(model: Any, X: np.ndarray, seeds: int) -> Work:
     models = [clone(model).set_params(random_state=seed) for seed in range(seeds)]
-    return lambda: np.mean([model.fit(X).lower_bound_ for model in models])
-
-
-def test_photograph(case: Case) -> None:
-    X = photograph_pixels()
-    ours, theirs = (over_seeds(module.GaussianMixture(16), X, 3) for module in (ga, mixture))
-    compare(case, "Default fit of the photograph, K=16, 3 seeds", ours, DEFAULT, theirs)
-    case.record(note=f"mean log-likelihood {ours():.4f} against {theirs():.4f}")
+    return lambda: [model.fit(X) for model in models]
 
 
 @pytest.mark.parametrize("n_init", ["auto", 1])
@@ -52,7 +43,9 @@ def test_small_table(case: Case, table: str, n_init: Any) -> None:
     X = getattr(datasets, f"load_{table}")().data
     ours = over_seeds(ga.GaussianMixture(3, n_init=n_init), X, 10)
     theirs = over_seeds(mixture.GaussianMixture(3), X, 10)
-    compare(case, f"{table}, K=3, n_init={n_init!r}, 10 seeds", ours, DEFAULT, theirs)
+    compare(
+        case, f"{table}, K=3, n_init={n_init!r}, 10 seeds", ours, "scikit-learn's default", theirs
+    )
 
 
 def test_acceleration(case: Case) -> None:
@@ -65,18 +58,21 @@ def test_acceleration(case: Case) -> None:
     case.record(note=f"{fast.n_iter_} passes against {plain.n_iter_}")
 
 
-def test_fit_batch(case: Case) -> None:
+@pytest.mark.parametrize("threads", [None, 1])
+def test_fit_batch(case: Case, threads: int | None) -> None:
+    """On sets this small, scikit-learn can be faster without its threads."""
     rng = np.random.default_rng(0)
     centres = np.repeat(rng.normal(size=(2000, 2, 2)) * 3 / np.sqrt(2), 128, axis=1)
     X = (centres + rng.normal(size=centres.shape)).astype("float32")
 
     def loop() -> None:
-        for rows in X:
-            mixture.GaussianMixture(2, random_state=0).fit(rows)
+        with threadpool_limits(threads):
+            for rows in X:
+                mixture.GaussianMixture(2, random_state=0).fit(rows)
 
     ours = partial(ga.fit_batch, X, 2, n_init=1, random_state=0)
     what = "fit_batch, 2,000 sets of 256×2, K=2, n_init=1"
-    compare(case, what, ours, "a loop over scikit-learn", loop)
+    compare(case, what, ours, "a loop over scikit-learn" + ", one thread" * bool(threads), loop)
 
 
 def test_bayesian(case: Case) -> None:

@@ -11,9 +11,10 @@ import pytest
 from sklearn import mixture
 
 import gmm_accel as ga
+from gmm_accel._cli.demo import photograph_pixels
 
 from . import real
-from .bench_features import DEFAULT, compare
+from .bench_features import compare
 from .conftest import Case
 from .contenders import plain_em
 from .workloads import Workload
@@ -22,12 +23,14 @@ pytestmark = pytest.mark.only("numba")
 
 NEAR = 0.03  # in log-likelihood per row
 WHOLE = {
-    "tokens, K=64 spherical": (real.tokens, 64, "spherical"),
-    "tokens, K=256 diag": (real.tokens, 256, "diag"),
-    "tokens, K=16 tied": (real.tokens, 16, "tied"),
-    "40,000 patches, K=32 full": (partial(real.patches, 40_000), 32, "full"),
-    "200 groups in 16 columns, diag": (partial(real.groups, 200, 16), 200, "diag"),
-    "50 groups in 10 columns, full": (partial(real.groups, 50, 10), 50, "full"),
+    "a photograph's pixels": (photograph_pixels, 16, "full"),
+    "8×8 patches": (partial(real.patches, 40_000), 32, "full"),
+    "token embeddings, spherical": (real.tokens, 64, "spherical"),
+    "token embeddings, diag": (real.tokens, 256, "diag"),
+    "token embeddings, tied": (real.tokens, 16, "tied"),
+    "token embeddings, full": (real.tokens, 16, "full"),
+    "planted groups, diag": (partial(real.groups, 200, 16), 200, "diag"),
+    "planted groups, full": (partial(real.groups, 50, 10), 50, "full"),
 }
 SPARSE = {
     "tokens, K=1,024 diag": (real.tokens, 1024, "diag"),
@@ -52,8 +55,7 @@ def compile_kernels() -> None:
 @pytest.mark.parametrize("name", WHOLE)
 def test_whole_fit(case: Case, name: str) -> None:
     make, k, kind = WHOLE[name]
-    rows = np.random.default_rng(0).permutation(make())
-    train, held = np.split(rows, [len(rows) * 4 // 5])
+    train, held = real.split(make())
     ours, theirs = (
         m.GaussianMixture(k, covariance_type=kind, random_state=0) for m in (ga, mixture)
     )
@@ -63,10 +65,9 @@ def test_whole_fit(case: Case, name: str) -> None:
         others = once(partial(theirs.fit, train))
     except ValueError:  # its float32 covariances can be singular
         others = once(partial(theirs.fit, train.astype(float)))
-    note = f"held-out log-likelihood {ours.score(held):.2f} against {theirs.score(held):.2f}"
-    case.record(
-        what=f"Default fit of {name}", ours=seconds, against=DEFAULT, theirs=others, note=note
-    )
+    what = f"{name.partition(',')[0]}, {len(train):,} × {train.shape[1]}, K={k} {kind}"
+    scores = [float(model.score(held)) for model in (ours, theirs)]
+    case.record(what=what, ours=seconds, theirs=others, scores=scores)
 
 
 def timeline(model: ga.GaussianMixture, X: np.ndarray) -> np.ndarray:

@@ -8,12 +8,19 @@ from sklearn.feature_extraction.image import extract_patches_2d
 TOKEN_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def tokens() -> np.ndarray:
-    """The 30,522 × 384 token table of a public model, which is downloaded once."""
-    from safetensors import safe_open
+def split(rows: np.ndarray) -> list[np.ndarray]:
+    """A random four fifths to fit, and the rest to hold out."""
+    return np.split(np.random.default_rng(0).permutation(rows), [len(rows) * 4 // 5])
 
-    path = pytest.importorskip("huggingface_hub").hf_hub_download(TOKEN_MODEL, "model.safetensors")
-    with safe_open(path, "numpy") as file:
+
+def tokens() -> np.ndarray:
+    """The 30,522 × 384 token table of a public model, which is downloaded once (90 MB)."""
+    hub, safetensors = map(pytest.importorskip, ("huggingface_hub", "safetensors"))
+    try:
+        path = hub.hf_hub_download(TOKEN_MODEL, "model.safetensors")
+    except OSError:
+        pytest.skip("the token table cannot be downloaded")
+    with safetensors.safe_open(path, "numpy") as file:
         return file.get_tensor("embeddings.word_embeddings.weight").astype("float32")
 
 

@@ -109,6 +109,18 @@ def _features(records: list[Record]) -> str:
     return table(["", "ms", "against", "ms", "speed-up", ""], map(row, records))
 
 
+def whole_fits(records: list[Record]) -> str:
+    def row(record: Record) -> list[str]:
+        if record["status"] != "ok":
+            return [record["case"], record["status"], "", "", ""]
+        times = (f"{shown([record], key, 1)} s" for key in ("ours", "theirs"))
+        scores = " against ".join(f"{score:.2f}" for score in record["scores"])
+        return [record["what"], *times, f"{record['theirs'] / record['ours']:.1f}×", scores]
+
+    header = ["default fit", "gmm_accel", "scikit-learn", "lead", "held-out log-likelihood"]
+    return table(header, map(row, records))
+
+
 def _default_memory(records: list[Record]) -> str:
     rows = [
         [f"{times}× the rows", *(shown([r], "memory", 1) for r in select(records, times=times))]
@@ -157,6 +169,7 @@ def markdown(results: dict[str, Any], heading: str = "###") -> str:
         parts.append(f"Absent: {absent}.")
     parts += _main_tables(records, heading)
     sections = {
+        "whole_fit": ("Whole fits, with each library's defaults", whole_fits),
         "growth": ("Growth in N, D and K: one float32 iteration, in ms", _growth),
         "small": ("A small model", _huge),
         "huge": ("Large models", _huge),

@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from benchmarks import __main__ as command
-from benchmarks import runner
+from benchmarks import publishing, runner
 
 # It stands for pytest: one case ends, and the next one never does.
 HANGING = """
@@ -36,11 +35,30 @@ def test_failing_gpu_tests_are_reported_and_stop_nothing(monkeypatch):
 def test_results_go_between_a_pages_markers_with_their_commit(monkeypatch, tmp_path):
     about = {"device": "cuda", "hardware": "", "versions": "", "scale": 1, "commit": "abc1234"}
     results, page = about | {"records": []}, tmp_path / "docs" / "benchmarks.md"
-    monkeypatch.setattr(command, "ROOT", tmp_path)
+    monkeypatch.setattr(publishing, "ROOT", tmp_path)
     page.parent.mkdir()
     page.write_text("# Benchmarks\n")
     with pytest.raises(SystemExit, match="lacks the lines"):
-        command.update_docs(results)
+        publishing.update_docs(results)
     page.write_text("<!-- cuda -->\nold\n<!-- /cuda -->\n")
-    command.update_docs(results)
+    publishing.update_docs(results)
     assert "Commit: abc1234.\n<!-- /cuda -->" in page.read_text()
+
+
+def test_the_readme_gets_its_figures_from_the_run(monkeypatch, tmp_path):
+    done = {"status": "ok", "case": "", "contender": "numba"}
+    fit = done | {"suite": "whole_fit", "what": "pixels", "ours": 2, "theirs": 9, "scores": [3, 1]}
+    main = done | {"suite": "main", "dtype": "float32", "workload": "cyto"}
+    times = {"numba": 0.01, "scikit-learn": 0.5, "torchgmm": 0.2}
+    records = [fit, *(main | {"contender": name, "iteration": t} for name, t in times.items())]
+    monkeypatch.setattr(publishing, "ROOT", tmp_path)
+    (tmp_path / "docs").mkdir()
+    for page, markers in {"docs/benchmarks": ["cpu"], "README": ["fits", "iterations"]}.items():
+        (tmp_path / f"{page}.md").write_text(
+            "".join(f"<!-- {m} -->\n<!-- /{m} -->\n" for m in markers)
+        )
+    about = {"device": "cpu", "hardware": "", "versions": "", "scale": 1}
+    publishing.update_docs(about | {"records": records})
+    readme = (tmp_path / "README.md").read_text("utf-8")
+    assert "| pixels | 2.00 s | 9.00 s | 4.5× | 3.00 against 1.00 |" in readme
+    assert "| 500,000 × 8, K=16 full | 10.0 ms | 50.0× | 20.0× |" in readme

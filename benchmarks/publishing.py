@@ -1,0 +1,48 @@
+"""A run's figures, written into the docs and the README."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from . import report
+from .runner import ROOT
+from .workloads import MAIN
+
+
+def update_docs(results: dict[str, Any]) -> None:
+    page, device = ROOT / "docs" / "benchmarks.md", results["device"]
+    _replace(page, device, report.markdown(results | {"absent": {}}))
+    chart(results, page.with_name(f"benchmarks-{device}.png"))
+    if device == "cpu":
+        fits = report.whole_fits(report.select(results["records"], suite="whole_fit"))
+        _replace(ROOT / "README.md", "fits", f"{fits}\n\nHardware: {results['hardware']}.\n")
+        _replace(ROOT / "README.md", "iterations", _iterations(results["records"]) + "\n")
+
+
+def chart(results: dict[str, Any], path: Path) -> None:
+    if find_spec("matplotlib"):
+        from .chart import draw
+
+        draw(results, path)
+
+
+def _iterations(records: list[report.Record]) -> str:
+    rows = []
+    for name, n, d, k, kind, *_ in MAIN[:5]:
+        some = report.select(records, suite="main", dtype="float32", workload=name)
+        ours = report.shown(report.select(some, contender="numba"), "iteration")
+        rivals = report.is_scikit_learn, report.is_peer
+        leads = (report.lead(some, "iteration", "numba", rival) for rival in rivals)
+        rows.append([f"{n:,} × {d}, K={k} {kind}", f"{ours} ms", *leads])
+    header = ["one iteration", "gmm_accel", "lead over scikit-learn", "over the fastest peer"]
+    return report.table(header, rows)
+
+
+def _replace(page: Path, marker: str, text: str) -> None:
+    """What stands between a marker's two lines."""
+    between = re.compile(rf"(?<=<!-- {marker} -->\n).*(?=<!-- /{marker} -->)", re.DOTALL)
+    updated, found = between.subn(lambda _: text, page.read_text(encoding="utf-8"))
+    if not found:
+        raise SystemExit(f"{page} lacks the lines <!-- {marker} --> and <!-- /{marker} -->.")
+    page.write_text(updated, encoding="utf-8")
