@@ -1,27 +1,23 @@
-"""The kernels of a sparse pass, which visit only the pairs of a row and a candidate component.
+"""The kernels of a sparse pass for dense components, over pairs of a row and a candidate.
 
-Pairs are grouped by component, and each component's results are its own. So threads take whole
-components, and share nothing. Dense components gather their rows into tiles for the usual stages;
-diagonal ones have too little work to repay that, and read each row where it lies.
+Pairs are grouped by component, whose rows are gathered into tiles for the usual stages. Each
+component's results are its own, so threads take whole components, and share nothing.
 """
 
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
 
 from . import distances, moments
+from .candidates import to_shares
 from .compiling import SOURCES, compiled, given, scratch_type, written
-from .tiles import OPTIONS, Matrix, Scratch, stage
+from .tiles import Matrix, Scratch, stage
 from .vectors import lanes, prefetch
 
 _LINE = 64  # bytes in a cache line
 _AHEAD = 8  # rows that are on their way from memory while one is used
-
-# Sums along a row may be reordered, so that they run in vectors.
-along_a_row = numba.njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **OPTIONS)
 
 
 @stage
@@ -44,31 +40,6 @@ def _gather(rows: Matrix, chosen: np.ndarray, width: int, tile: Matrix) -> None:
         for d in range(rows.shape[1]):
             target = tile[d, n:]
             target[0], target[1], target[2], target[3] = a[d], b[d], c[d], e[d]
-
-
-@along_a_row
-def _distance(row: np.ndarray, mean: np.ndarray, factors: np.ndarray) -> float:
-    total = row.dtype.type(0)
-    for d in range(row.shape[0]):
-        white = (row[d] - mean[d]) * factors[d]
-        total += white * white
-    return total
-
-
-@stage
-def _diagonal_moments(
-    rows: Matrix, chosen: np.ndarray, roots: np.ndarray, centre: np.ndarray, sums: Matrix,
-    first: np.ndarray, second: np.ndarray,
-) -> None:  # fmt: skip
-    """A tile's worth of rows is summed in their own dtype, in `sums`, and then added."""
-    for d in range(rows.shape[1]):
-        sums[0, d] = sums[1, d] = 0
-    for n in range(chosen.shape[0]):
-        _expect(rows, chosen, n)
-        moments.add_row(rows[chosen[n]], roots[n] * roots[n], centre, sums[0], sums[1])
-    for d in range(rows.shape[1]):
-        first[d] += sums[0, d]
-        second[d] += sums[1, d]
 
 
 def _group(sources: int) -> Any:
@@ -96,7 +67,7 @@ def _group(sources: int) -> Any:
 def _score(sources: int) -> Any:
     def score(
         rows: Matrix, pairs: np.ndarray, ends: np.ndarray, first: int, stop: int, means: Matrix,
-        factors: np.ndarray, dense: bool, work: Scratch, table: Matrix,
+        factors: np.ndarray, work: Scratch, table: Matrix,
     ) -> int:  # fmt: skip
         """Fill the table (N, candidates) with the squared distances of these components' pairs."""
         tile, chosen, slots = work.tile, work.indices, table.shape[1]
@@ -107,15 +78,11 @@ def _score(sources: int) -> Any:
                 count = own.shape[0]
                 for n in range(count):
                     chosen[n] = own[n] // slots
-                if dense:
-                    width, lower = -(-count // pack) * pack, factors[k]
-                    _gather(rows, chosen[:count], width, tile)
-                    distances.score_dense(
-                        tile, width, means, k, lower, work.offsets, work.roots, 0, work.few[:0]
-                    )
-                for n in range(0 if dense else count):
-                    _expect(rows, chosen[:count], n)
-                    work.roots[0, n] = _distance(rows[chosen[n]], means[k], factors[0, k])
+                width, lower = -(-count // pack) * pack, factors[k]
+                _gather(rows, chosen[:count], width, tile)
+                distances.score_dense(
+                    tile, width, means, k, lower, work.offsets, work.roots, 0, work.few[:0]
+                )
                 for n in range(count):
                     table[chosen[n], own[n] - chosen[n] * slots] = work.roots[0, n]
         return sources
@@ -126,8 +93,7 @@ def _score(sources: int) -> Any:
 def _accumulate(sources: int) -> Any:
     def accumulate(
         rows: Matrix, pairs: np.ndarray, ends: np.ndarray, first: int, stop: int, centres: Matrix,
-        shares: Matrix, dense: bool, work: Scratch, sums: Matrix,
-        counts: np.ndarray, firsts: Matrix, seconds: np.ndarray,
+        shares: Matrix, work: Scratch, counts: np.ndarray, firsts: Matrix, seconds: np.ndarray,
     ) -> int:  # fmt: skip
         """Add these components' moments, over the pairs that have any share."""
         tile, chosen, roots, slots = work.tile, work.indices, work.roots, shares.shape[1]
@@ -142,20 +108,15 @@ def _accumulate(sources: int) -> Any:
                 count += share > 0
                 if count < (size if place + 1 < ends[k + 1] else 1):
                     continue
-                if dense:
-                    width = -(-count // max(lanes(tile), 4)) * max(lanes(tile), 4)
-                    for n in range(count, width):
-                        roots[0, n] = 0
-                    _gather(rows, chosen[:count], width, tile)
-                    moments.moments_dense(
-                        tile, width, d, roots, centres, k, work.features, firsts, seconds[k]
-                    )
-                else:
-                    _diagonal_moments(
-                        rows, chosen[:count], roots[0], centres[k], sums, firsts[k], seconds[0, k]
-                    )
+                width = -(-count // max(lanes(tile), 4)) * max(lanes(tile), 4)
+                for n in range(count, width):
+                    roots[0, n] = 0
+                _gather(rows, chosen[:count], width, tile)
+                moments.moments_dense(
+                    tile, width, d, roots, centres, k, work.features, firsts, seconds[k]
+                )
                 count = 0
-            for i in range(d if dense else 0):  # here, where it is in the cache and on a thread
+            for i in range(d):  # here, where it is in the cache and on a thread
                 for j in range(i):
                     seconds[k, j, i] = seconds[k, i, j]
         return sources
@@ -168,21 +129,9 @@ def _normalise(sources: int) -> Any:
         candidates: Matrix, constants: np.ndarray, weights: np.ndarray, limits: Matrix,
         table: Matrix, log_density: np.ndarray,
     ) -> int:  # fmt: skip
-        """Turn distances into weighted responsibilities, and give weighted log-densities."""
-        cut, farthest = limits[0, 0], limits[0, 1]
         for n in range(table.shape[0]):
-            weight, own, count = weights[n] if weights.size else 1, table[n], 0
-            top, odds = -np.inf, 0.0
-            while count < own.shape[0] and candidates[n, count] >= 0:
-                distance = own[count] if own[count] < farthest else farthest
-                own[count] = constants[candidates[n, count]] - distance / 2
-                top, count = max(top, own[count]), count + 1
-            for place in range(count):
-                own[place] = np.exp(own[place] - top) if own[place] - top > cut else 0
-                odds += own[place]
-            for place in range(count):
-                own[place] *= weight / odds
-            log_density[n] = weight * (top + np.log(odds)) if weight else 0
+            weight = weights[n] if weights.size else 1
+            log_density[n] = to_shares(table[n], candidates[n], constants, weight, limits)
         return sources
 
     return normalise
@@ -197,11 +146,11 @@ def group_kernel() -> Any:
 def pair_kernels(dtype: str) -> tuple[Any, Any, Any]:
     """Those that score, normalise and accumulate."""
     pairs = given(dtype, 2), given("int32", 1), given("int64", 1), types.intp, types.intp
-    work, table = (types.boolean, scratch_type(dtype)), written(dtype, 2)
+    work, table = scratch_type(dtype), written(dtype, 2)
     each_row = given("int32", 2), given(dtype, 1), given(dtype, 1, "A")
     sums = [written("float64", ndim) for ndim in (1, 2, 3)]
     return (
-        compiled(_score(SOURCES), *pairs, given(dtype, 2), given(dtype, 3), *work, table),
+        compiled(_score(SOURCES), *pairs, given(dtype, 2), given(dtype, 3), work, table),
         compiled(_normalise(SOURCES), *each_row, given(dtype, 2), table, sums[0]),
-        compiled(_accumulate(SOURCES), *pairs, given(dtype, 2), table, *work, table, *sums),
+        compiled(_accumulate(SOURCES), *pairs, given(dtype, 2), table, work, *sums),
     )
