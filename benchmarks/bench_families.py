@@ -119,6 +119,6 @@ def test_family_wide_rows(case: Case) -> None:
     theirs = case.seconds(partial(ga.GaussianMixture(k, covariance_type="diag", **settings).fit, X))
     ours, what = (
         case.benchmark(partial(low.fit, X), np.inf),
-        "Six passes, 20,000×12,288, K=32: rank 10",
+        "A fit with max_iter=6, 20,000×12,288, K=32: rank 10",
     )
     case.record(what=what, ours=ours, against="diag", theirs=theirs, show_memory=True)

@@ -7,7 +7,6 @@ from ..._core.forms import DENSE
 from ..._engines.patterns import count_patterns
 from ..iterating.state import Run
 from ..problem import Problem
-from ..sample import Sample
 
 MOST_STARTS, RACE_PASSES, FINALISTS = 42, 20, 4  # 14 for each view; more found no better optima
 _RACE_WORK = 2**26  # products of a row with a second moment, in one pass of all starts
@@ -19,8 +18,7 @@ _GROUP_ELEMENTS = 2**18  # in the matrices, or the copied rows, of the starts th
 _TWINS = 1e-4  # in log-likelihood per row
 
 
-def starts_worth_racing(problem: Problem) -> tuple[Sample, int]:
-    """The rows to race on, and the number of starts."""
+def starts_worth_racing(problem: Problem) -> int:
     sample, layout = problem.sample, problem.source.layout
     rows = float(sample.block.n_rows)
     if problem.census.has_gaps and problem.family.form is DENSE:
@@ -29,7 +27,7 @@ def starts_worth_racing(problem: Problem) -> tuple[Sample, int]:
     if layout.error_form:
         rows *= _ERROR_WORK * layout.n_features
     count = min(int(_RACE_WORK / (problem.n_sets * rows * problem.matrix_size)), MOST_STARTS)
-    return sample, max(count, _FEWEST_STARTS if problem.n_sets > 1 else 1)
+    return max(count, _FEWEST_STARTS if problem.n_sets > 1 else 1)
 
 
 def group_size(problem: Problem) -> int:

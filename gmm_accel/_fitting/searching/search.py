@@ -78,15 +78,13 @@ class Search:
             )
             return Run.begin(start if family.kind.linear else with_given(start, given, self.rule))
         self._reorders = not (records.arrays(given) or problem.is_ordered or self._fades)
-        starter = Starter(problem, self.rule, plan.init_params, given)
-        if plan.n_init == 1 or (plan.n_init == "auto" and starter.is_single):
-            run = self._begun(starter.make(range(1)))
-            run = self._repaired(run) if self._repairs else run
-        elif isinstance(plan.n_init, str):
-            run = self._raced(starter)
+        # Made where it is used, so that its copies of the rows are freed before the moves.
+        starter = partial(Starter, problem, self.rule, plan.init_params, given)
+        if isinstance(plan.n_init, str) or plan.n_init == 1:
+            run = self._raced(starter())
             run = self._repaired(run) if self._repairs else run
         else:
-            run = self._each_to_the_end(starter, plan.n_init)
+            run = self._each_to_the_end(starter(), plan.n_init)
         return replace(Run.begin(run.start), failed=run.failed) if run.start else run
 
     @property
@@ -110,13 +108,12 @@ class Search:
 
     def _raced(self, starter: Starter) -> Run:
         problem, max_iter, size = self.problem, self.plan.max_iter, group_size(self.problem)
-        sample, n_starts = starts_worth_racing(problem)
-        if n_starts == 1:
+        single = self.plan.n_init == 1 or starter.is_single
+        if single or (n_starts := starts_worth_racing(problem)) == 1:
             return self._begun(starter.make(range(1)))
-        whole = sample.share == 1
-        data, passes = (
-            (problem.data, min(RACE_PASSES, max_iter)) if whole else (sample.data, RACE_PASSES)
-        )
+        whole = problem.sample.share == 1
+        data = problem.data if whole else problem.sample.data
+        passes = min(RACE_PASSES, max_iter) if whole else RACE_PASSES
         passes = passes if n_starts > FINALISTS else min(passes, SETTLING_PASSES)
 
         def heat(starts: range) -> Run:
