@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import entr
 
 from ..._arrays import records
 from ..._arrays.linalg import at_least
@@ -165,16 +166,35 @@ class Survey:
         labels = to_numpy(reader.score(block, "labels"))[0]
         if sample.marginalize:
             block = block.replace(rows=reader.score(block, "expected"))
-        means, metric = self.parameters.means[0, ...], self._typical[1][0, 0, ...]
+        means, (covariance, factor) = self.parameters.means[0, ...], self._typical
         least = 2 * max(self._fewest, 2) / np.maximum(self._counts, 1e-9)
-        return best_splits(block, labels, means, metric, least)
+        splits = best_splits(block, labels, means, factor[0, 0, ...], least)
+        if self._own.form is not DENSE:
+            return splits
+        # Among many columns the usual covariance has itself grown along each gap, and hides it.
+        scales = DENSE.diagonal(covariance)[0, 0, ...] ** -0.5
+        other = best_splits(block, labels, means, scales, least)
+        return records.choose(other.gains > splits.gains, other, splits)
 
     def _split_gains(self) -> np.ndarray:
-        splits = self._splits
-        gains = splits.gains - self._overfit / np.maximum(splits.n_rows, 1)
+        splits, gains = self._splits, self._splits.gains
+        if self._own.form is not DENSE and not self._own.is_pooled:
+            gains = np.where(np.isfinite(gains), np.fmax(gains, self._gains_by_column()), gains)
+        gains = gains - self._overfit / np.maximum(splits.n_rows, 1)
         if self.parameters.dof is not None:  # two normals also gain on tails that it already has
             gains = gains - gain_over_normal(to_numpy(self.parameters.dof)[0])
         return np.maximum(self._counts, 1e-9) * gains
+
+    def _gains_by_column(self) -> np.ndarray:
+        """A diagonal component pays for the gap between its halves in each column that it crosses.
+
+        Mergers are priced so. On a line alone, no split of wide rows could pay for one.
+        """
+        parts, offsets = self._splits.parts, self._splits.offsets
+        variances = HOST.put(self._own.covariances)[0]
+        between = parts.prod(axis=1, keepdims=True) * (offsets[:, 1] - offsets[:, 0]) ** 2
+        left = np.maximum(1 - between / variances, _LEAST_LEFT)
+        return -np.log(left).sum(axis=1) / 2 - entr(parts).sum(axis=1)
 
     def _halves(self, parents: np.ndarray) -> list[Estimates]:
         home, form, splits = self.problem.home, self._own.form, records.take(self._splits, parents)
@@ -182,7 +202,7 @@ class Survey:
         whole = self._own.map(
             lambda field: records.pick(field, parents, axis=1) if field.shape[1] > 1 else field
         )
-        offsets = form.apply(form.roots(self._typical[1]), home.put(splits.offsets.mT[None, ...]))
+        offsets = home.put(splits.offsets.mT[None, ...])
         gap, between = offsets[..., 1] - offsets[..., 0], parts[..., 0] * parts[..., 1]
         if not self._keeps_spreads and len(parents):
             if form is DENSE:

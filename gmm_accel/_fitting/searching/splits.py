@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.linalg import at_least, matmul, transposed
-from ..._arrays.place import Array, Place, cast, dtype_of, namespace, to_numpy
+from ..._arrays.linalg import at_least, invert_upper, matmul, transposed
+from ..._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, to_numpy
 from ..._arrays.records import Record
 from ..._core.block import Block
 from ..._core.forms import form_of
@@ -28,7 +28,7 @@ class Splits(Record):
 
     gains: np.ndarray  # (K,) for each of its rows
     parts: np.ndarray  # (K, 2) of its weight
-    offsets: np.ndarray  # (K, 2, D) of the halves' means from its own, in whitened columns
+    offsets: np.ndarray  # (K, 2, D) of the halves' means from its own
     n_rows: np.ndarray  # (K,) that this rests on
 
 
@@ -41,9 +41,12 @@ def best_splits(
     """
     (indices, real), (count, width) = _stacked(labels, means.shape[0]), means.shape
     groups = np.array_split(np.arange(count), min(count, 1 + indices.size * width // _MOST_NUMBERS))
-    return records.concatenate(
+    splits = records.concatenate(
         [_cut(block, indices[k], real[k], records.pick(means, k), metric, least[k]) for k in groups]
     )
+    metric = HOST.put(metric, "float64")
+    offsets = splits.offsets @ invert_upper(metric) if metric.ndim == 2 else splits.offsets / metric
+    return splits.replace(offsets=offsets)
 
 
 def _cut(
