@@ -1,11 +1,12 @@
 """What it would cost to merge each component with one of its neighbours, from parameters alone."""
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import digamma, entr
 
 from ..._arrays import records
 from ..._arrays.place import HOST, namespace
 from ..._core.families import Family
+from ..._core.forms import DENSE
 from ..._core.statistics import Estimates
 
 _NEIGHBOURS = 3
@@ -61,7 +62,16 @@ def merge_costs(
     # It comes back in the merger, and is close to this smooth minimum of the two.
     information = (growth**-4.0 + entr(parts).sum(axis=1) ** -4.0) ** -0.25
     overfit = (family.n_parameters(2, n_features) - family.n_parameters(1, n_features)) / 2
+    if own.form is DENSE and family.kind.linear and not own.is_pooled:
+        overfit += _excess(counts, n_features)[pairs].sum(axis=1) - _excess(together, n_features)
     return together * (growth - information - _BENEFIT_OF_DOUBT) - overfit
+
+
+def _excess(counts: np.ndarray, n_features: int) -> np.ndarray:
+    """What a free covariance gains on so few rows, beyond the half for each parameter of many."""
+    n = np.maximum(counts, 2 * n_features + 2)[:, None]
+    shortfalls = np.log(n / 2) - digamma((n - np.arange(1, n_features + 1)) / 2)  # Wishart's
+    return (n * shortfalls).sum(axis=1) / 2 - n_features * (n_features + 3) / 4
 
 
 def log_volumes(own: Estimates) -> np.ndarray:

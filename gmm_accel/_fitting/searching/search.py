@@ -158,7 +158,8 @@ class Search:
             run = run if run.passes[0] else self._begun(run)
             return self._advance(State(run), self.problem.data, passes, "Moving components")
 
-        run = settled(run, SETTLING_PASSES)
+        # Loadings begin short. While they grow, no move could outdo one more pass.
+        run = settled(run, SETTLING_PASSES * (1 if run.parameters.loadings is None else 2))
         if run.failed[0]:
             return run
         return repaired(self.problem, self.rule, run, settled, self._crawl)
