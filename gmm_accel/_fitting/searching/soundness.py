@@ -75,5 +75,7 @@ def _flat_directions(parameters: Parameters, floor: Floor) -> np.ndarray:
     unit = 1 / xp.sqrt(floor.under(parameters))
     scaled = widened(parameters.covariances) * form.outer(unit, unit)
     scaled = xp.where(xp.isfinite(scaled), scaled, 0.0)
+    if not xp.any(form.cholesky(form.with_ridge(scaled, -_ON_THE_FLOOR))[1]):  # a tenth of the work
+        return np.zeros(scaled.shape[:2], int)
     spectrum = xp.linalg.eigvalsh(scaled) if form is DENSE else scaled
     return to_numpy(xp.count_nonzero(spectrum < _ON_THE_FLOOR, axis=-1))
