@@ -169,9 +169,9 @@ class Survey:
         means, (covariance, factor) = self.parameters.means[0, ...], self._typical
         least = 2 * max(self._fewest, 2) / np.maximum(self._counts, 1e-9)
         splits = best_splits(block, labels, means, factor[0, 0, ...], least)
-        if self._own.form is not DENSE:
+        if not (self._own.form is DENSE and self._own.is_pooled):
             return splits
-        # Among many columns the usual covariance has itself grown along each gap, and hides it.
+        # Among many columns a shared covariance has itself grown along each gap, and hides it.
         scales = DENSE.diagonal(covariance)[0, 0, ...] ** -0.5
         other = best_splits(block, labels, means, scales, least)
         return records.choose(other.gains > splits.gains, other, splits)
