@@ -60,7 +60,7 @@ _PRODUCTS = {
 # For large models on an H100: tiles twice as long halve the reading and splitting of features.
 _LARGE_PRODUCTS = Tile(128, 32, 128, 8, 3), Tile(32, 128, 128, 8, 2)
 MANY_COMPONENTS, _MANY_FEATURES = 65, 512
-MEASURING = Tile(32, 32)
+MEASURING = Tile(32, 32, num_warps=8)
 WIDEST_HELD = 128  # columns of a tile of rows that fit in registers as halves
 
 
