@@ -113,6 +113,8 @@ def compare(revision: str, names: list[str], options: list[str]) -> None:
         shutil.unpack_archive(old / "old.zip", old)
         shutil.copytree(ROOT / "benchmarks", old / "benchmarks")
         before = run_cases(names, options, old)
+    if not any(record["status"] == "ok" for record in before):
+        raise SystemExit(f"No case ran on {revision!r}, so there is nothing to compare.")
     print("\n" + report.comparison(revision, before, run_cases(names, options)))
 
 

@@ -6,7 +6,6 @@ import pytest
 import gmm_accel as ga
 from gmm_accel import reference
 from gmm_accel._arrays.place import Place, to_numpy
-from gmm_accel._fitting.iterating.graphs import SWITCH, graphs_are_on
 
 from .conftest import Case
 from .contenders import RIDGE, plain_em
@@ -75,6 +74,9 @@ def test_huge(case: Case, workload: Workload) -> None:
 @pytest.mark.parametrize("graphs", ["off", "on"])
 def test_small(case: Case, graphs: str, monkeypatch: pytest.MonkeyPatch) -> None:
     """The host's share of an iteration. It takes many passes to outweigh a graph's capture."""
+    # Not at the top, since --compare imports this module beside releases that have no graphs.
+    from gmm_accel._fitting.iterating.graphs import SWITCH, graphs_are_on
+
     monkeypatch.setenv(SWITCH, str(int(graphs == "on")))
     case.record(workload=f"{SMALL}, CUDA graphs {graphs}")
     time_em(case, SMALL, "float32", 600)
