@@ -19,7 +19,7 @@ from typing import Any
 
 from . import machine, publishing, report
 from .contenders import CONTENDERS
-from .runner import ROOT, Record, run_cases, run_gpu_tests
+from .runner import ROOT, Record, finished, run_cases, run_gpu_tests
 
 _QUICK_ON_A_GPU = ["triton, torch CUDA", "scikit-learn, torch CUDA"]
 _QUICK_SECONDS = 160  # which leaves time to import the libraries and to draw the chart
@@ -35,6 +35,8 @@ def parse() -> argparse.Namespace:
     add("--compare", metavar="REVISION", help="time a git revision beside this tree")
     add("--contender", action="append", choices=CONTENDERS, metavar="NAME", help="may be repeated")
     add("-k", metavar="EXPRESSION", help="only the cases that match, as in pytest")
+    add("--limit", type=float, metavar="SECONDS", help="for one case; default: 120")
+    add("--resume", action="store_true", help="keep the cases that the run in --out completed")
     add("--out", type=Path, default=Path("results"), help="default: results")
     add("--docs", type=Path, metavar="JSON", help="put saved results into the docs and README")
     return parser.parse_args()
@@ -59,6 +61,8 @@ def main() -> None:
         pytest_options(arguments),
     )
     options.append(f"--scale={scale}")
+    if arguments.limit:
+        options.append(f"--limit={arguments.limit}")
     if arguments.compare:
         ours = [name for name in names if CONTENDERS[name].engine]
         return compare(arguments.compare, ours, options)
@@ -70,13 +74,16 @@ def main() -> None:
         for device in sorted({CONTENDERS[name].device for name in names})
     }
 
-    def save(records: list[Record], finished: bool = False) -> None:
+    resumed = about if arguments.resume else {}
+    kept = [r for d in resumed for r in finished(arguments.out / f"{d}.json", about[d])]
+
+    def save(records: list[Record], last: bool = False) -> None:
         for device, results in about.items():
             if some := [r for r in records if CONTENDERS[r["contender"]].device == device]:
-                write(results | {"records": some}, arguments.out, finished)
+                write(results | {"records": some}, arguments.out, last)
 
     seconds = _QUICK_SECONDS if arguments.gpu and arguments.quick else math.inf
-    save(records := run_cases(names, options, save=save, seconds=seconds), finished=True)
+    save(records := run_cases(names, options, save=save, seconds=seconds, kept=kept), last=True)
     statuses = {r["status"] for r in records if CONTENDERS[r["contender"]].engine}
     if statuses - {"ok", "absent"}:
         raise SystemExit("Some of gmm_accel's cases failed, or did not finish.")
@@ -93,12 +100,12 @@ def pytest_options(arguments: argparse.Namespace) -> list[str]:
     return ["-k", chosen, f"--seconds={0.3 if arguments.gpu else 2}"]
 
 
-def write(results: dict[str, Any], folder: Path, finished: bool) -> None:
+def write(results: dict[str, Any], folder: Path, last: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     stem, text = folder / results["device"], report.markdown(results)
     stem.with_suffix(".json").write_text(json.dumps(results, indent=1))
     stem.with_suffix(".md").write_text(text, encoding="utf-8")
-    if finished:
+    if last:
         print(f"\n{text}\nWrote {stem}.json and .md, and with matplotlib .png")
         publishing.chart(results, stem.with_suffix(".png"))
 

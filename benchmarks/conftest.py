@@ -101,7 +101,7 @@ def case(request: pytest.FixtureRequest, contender: Contender, benchmark: Any) -
 
     case.record(status="failed")  # stands if the case raises, or its process dies
     own = request.node.get_closest_marker("limit")
-    watchdog = threading.Timer(own.args[0] if own else case.options.limit, give_up)
+    watchdog = threading.Timer(max(case.options.limit, own.args[0] if own else 0), give_up)
     watchdog.start()
     yield case
     watchdog.cancel()

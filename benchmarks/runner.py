@@ -25,16 +25,17 @@ Record = dict[str, Any]
 def run_cases(
     contenders: Sequence[str], options: Sequence[str], root: Path = ROOT,
     save: Callable[[list[Record]], None] | None = None, seconds: float = math.inf,
+    kept: Sequence[Record] = (),
 ) -> list[Record]:  # fmt: skip
     """One record for each case and contender, with the package that lies under `root`.
 
     `save` is given the records so far whenever there are more. Ctrl-C ends the run early, as does
-    the passing of so many seconds, and what is finished is kept.
+    the passing of so many seconds, and what is finished is kept. Cases among `kept` are not run.
     """
     deadline = time.monotonic() + seconds
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "records.jsonl"
-        path.touch()
+        path.write_text("".join(f"{json.dumps(record)}\n" for record in kept))
         with suppress(KeyboardInterrupt, TimeoutError):
             for name in contenders:
                 print(f"Timing {name}", flush=True)
@@ -42,6 +43,17 @@ def run_cases(
                     if save:
                         save(_read(path))
         return _read(path)
+
+
+def finished(path: Path, about: dict[str, Any]) -> list[Record]:
+    """The cases that a saved run completed, if it is the run that `about` describes."""
+    if not path.exists():
+        raise SystemExit(f"There is no run to resume at {path}.")
+    saved = json.loads(path.read_text())
+    for key in "commit", "hardware", "versions", "scale":
+        if saved[key] != about[key]:
+            raise SystemExit(f"{path} is another run. Its {key}: {saved[key]}. Now: {about[key]}.")
+    return [record for record in saved["records"] if record["status"] == "ok"]
 
 
 def _read(path: Path) -> list[Record]:

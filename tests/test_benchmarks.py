@@ -1,5 +1,6 @@
 """The benchmarks' runner keeps what it has, whatever happens."""
 
+import json
 import sys
 
 import pytest
@@ -24,6 +25,20 @@ def test_records_are_saved_as_they_come_and_kept_when_time_is_up(monkeypatch):
     monkeypatch.setattr(runner, "time", type("Clock", (), {"monotonic": lambda: 99 * len(saved)}))
     records = runner.run_cases(["numba", "portable"], [], save=saved.append, seconds=60)
     assert saved == [records] == [[{"case": "first", "contender": "numba", "status": "ok"}]]
+
+
+def test_a_resumed_run_keeps_what_was_completed_and_only_its_own(tmp_path):
+    about, path = {"commit": "a", "hardware": "b", "versions": "c", "scale": 1}, tmp_path / "r.json"
+    done = {"case": "first", "contender": "numba", "status": "ok"}
+    with pytest.raises(SystemExit, match="no run to resume"):
+        runner.finished(path, about)
+    cut_short = done | {"case": "second", "status": "timed out"}
+    path.write_text(json.dumps(about | {"records": [done, cut_short]}))
+    kept = runner.finished(path, about)
+    assert runner.run_cases([], [], kept=kept) == kept == [done]
+    for key in about:
+        with pytest.raises(SystemExit, match=f"another run. Its {key}"):
+            runner.finished(path, about | {key: "other"})
 
 
 def test_failing_gpu_tests_are_reported_and_stop_nothing(monkeypatch):
