@@ -57,7 +57,7 @@ def test_main(case: Case, workload: Workload, dtype: str) -> None:
     time_em(case, workload.scaled(scale), dtype, PASSES)
 
 
-@pytest.mark.only("numba", "scikit-learn")
+@pytest.mark.only("native", "scikit-learn")
 @pytest.mark.parametrize("workload", GROWTH, ids=str)
 def test_growth(case: Case, workload: Workload) -> None:
     passes = PASSES if case.contender.engine else 4
@@ -94,7 +94,7 @@ def test_default_fit(case: Case, workload: Workload) -> None:
     case.record(score=float(model.score(rows)))
 
 
-@pytest.mark.only("numba", "triton, torch CUDA")
+@pytest.mark.only("native", "triton, torch CUDA")
 def test_matrix_product(case: Case) -> None:
     """The rate that bounds ours: a large float32 product by the backend's own library."""
     size = 8192 if case.contender.device == "cuda" else 2048

@@ -16,7 +16,7 @@ from .bench_features import compare
 from .conftest import Case
 from .workloads import CYTO, Workload
 
-pytestmark = pytest.mark.only("numba")
+pytestmark = pytest.mark.only("native")
 PLAIN_EM = {"tol": 0, "reg_covar": 1e-6, "accelerate": False, "n_init": 1, "random_state": 0}
 
 

@@ -15,7 +15,7 @@ from .conftest import Case
 from .contenders import plain_em
 from .workloads import CYTO, MAIN, Workload
 
-pytestmark = pytest.mark.only("numba")
+pytestmark = pytest.mark.only("native")
 Work = Callable[[], Any]
 
 
@@ -107,5 +107,5 @@ def test_default_memory(case: Case, workload: Workload, times: int) -> None:
     model = ga.GaussianMixture(
         workload.n_components, covariance_type=workload.kind, max_iter=4, random_state=0
     )
-    ga.GaussianMixture(engine="numba").fit(X[:1000])
+    ga.GaussianMixture(engine="native").fit(X[:1000])
     case.benchmark(partial(model.fit, X), np.inf)

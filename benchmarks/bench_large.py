@@ -19,7 +19,7 @@ from .conftest import Case
 from .contenders import plain_em
 from .workloads import Workload
 
-pytestmark = pytest.mark.only("numba")
+pytestmark = pytest.mark.only("native")
 
 NEAR = 0.03  # in log-likelihood per row
 WHOLE = {
@@ -118,7 +118,7 @@ def test_sparse_pass(case: Case, name: str) -> None:
     from gmm_accel._arrays.place import HOST
     from gmm_accel._core.block import Block
     from gmm_accel._core.statistics import Request
-    from gmm_accel._engines.numba import Numba
+    from gmm_accel._engines.native import Native
 
     make, k, kind = SPARSE[name]
     X = make()
@@ -130,7 +130,7 @@ def test_sparse_pass(case: Case, name: str) -> None:
         fitted = model.fit(X).mixture_
         candidates = fitted.top_components(X, 4)[0].astype("int32")
         block = Block(rows=X[None], candidates=candidates[None])
-        prepared = Numba().prepare(
+        prepared = Native().prepare(
             fitted._components().rounded("float32"), Request(sparse=True), HOST
         )
         return partial(prepared.accumulate, block)

@@ -10,7 +10,7 @@ import gmm_accel as ga
 from .bench_features import compare
 from .conftest import Case
 
-pytestmark = pytest.mark.only("numba")
+pytestmark = pytest.mark.only("native")
 COLUMNS = 39  # of speech frames: 13 cepstra and two orders of their differences
 
 

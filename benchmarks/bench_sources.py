@@ -17,7 +17,7 @@ from .conftest import Case
 from .contenders import plain_em
 from .workloads import CYTO
 
-pytestmark = pytest.mark.only("numba")
+pytestmark = pytest.mark.only("native")
 LARGE = CYTO.scaled(8)
 
 

@@ -126,9 +126,9 @@ def _gmmx(self: Contender, X: Any, start: Start, kind: str, passes: int) -> Fit:
 
 
 _ALL = [
-    Contender("numba", _ours, engine="numba"),
+    Contender("native", _ours, engine="native"),
     Contender("portable", _ours, engine="portable"),
-    Contender("numba, torch", _ours, ("torch",), "torch", engine="numba"),
+    Contender("native, torch", _ours, ("torch",), "torch", engine="native"),
     Contender("portable, torch", _ours, ("torch",), "torch", engine="portable"),
     Contender("reference", _reference),
     Contender("scikit-learn", _scikit_learn),

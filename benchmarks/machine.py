@@ -7,11 +7,12 @@ import subprocess
 from importlib import import_module, metadata
 from pathlib import Path
 
-import gmm_accel as ga
 from gmm_accel._engines.numba.vectors import REGISTER_BYTES
+
+import gmm_accel as ga
 from gmm_accel._engines.threads import thread_count
 
-_PACKAGES = ["numpy", "numba", "scikit-learn", "torch", "triton", "cupy-cuda12x", "cupy-cuda13x"]
+_PACKAGES = ["numpy", "native", "scikit-learn", "torch", "triton", "cupy-cuda12x", "cupy-cuda13x"]
 _PEERS = ["torchgmm", "pomegranate", "gmmx", "jax"]
 
 

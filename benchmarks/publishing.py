@@ -31,9 +31,9 @@ def _iterations(records: list[report.Record]) -> str:
     rows = []
     for name, n, d, k, kind, *_ in MAIN[:5]:
         some = report.select(records, suite="main", dtype="float32", workload=name)
-        ours = report.shown(report.select(some, contender="numba"), "iteration")
+        ours = report.shown(report.select(some, contender="native"), "iteration")
         rivals = report.is_scikit_learn, report.is_peer
-        leads = (report.lead(some, "iteration", "numba", rival) for rival in rivals)
+        leads = (report.lead(some, "iteration", "native", rival) for rival in rivals)
         rows.append([f"{n:,} × {d}, K={k} {kind}", f"{ours} ms", *leads])
     header = ["one iteration", "gmm_accel", "lead over scikit-learn", "over the fastest peer"]
     return report.table(header, rows)

@@ -88,10 +88,10 @@ def _growth(records: list[Record]) -> str:
     def row(workload: str) -> list[str]:
         some = select(records, workload=workload)
         times = (shown(select(some, contender=name), "iteration") for name in names)
-        leads = (lead(some, key, "numba", is_peer) for key in ("iteration", "predict"))
+        leads = (lead(some, key, "native", is_peer) for key in ("iteration", "predict"))
         return [workload, *times, *leads]
 
-    names = "numba", "scikit-learn"
+    names = "native", "scikit-learn"
     return table(["", *names, "lead", "lead in `predict`"], map(row, distinct(records, "workload")))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import records
-from ._arrays.place import Array, Place, cast, detached, to_numpy, wants_gradient, widened
+from ._arrays.place import Array, Place, cast, detached, is_recorded, to_numpy, widened
 from ._arrays.validation import check_number, check_width
 from ._core.families import family_of
 from ._core.parameters import Parameters
@@ -53,9 +53,8 @@ def em_step(
     check_width(source.layout.n_features, mixture.n_features, "Mixture")
     with place.active():
         census, start = take_census(source.detached(), fitting=True), mixture._parameters(place)
-        name = "portable" if wants_gradient(*records.arrays((source.whole, start))) else "auto"
-        size = census.n_rows * int(np.prod(start.means.shape))
-        data = Data.of(source, census, choose_engine(name, place, size))
+        name = "portable" if is_recorded(*records.arrays((source.whole, start))) else "auto"
+        data = Data.of(source, census, choose_engine(name, place))
         step = Step(data, Rule(family=family_of(kind, start), ridge=float(reg_covar)))
         seen = step.e_step(start)
         stepped, singular = _m_step(step.rule, seen)

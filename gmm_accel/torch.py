@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, distributions, nn
 
-from ._arrays.place import HOST, Place, dtype_of, is_compiling, wants_gradient
+from ._arrays.place import HOST, Place, dtype_of, is_compiling, is_recorded
 from ._arrays.random import RandomState, seed_for
 from ._arrays.validation import check_number, working_dtype
 from ._core.block import Block
@@ -279,7 +279,7 @@ class GaussianMixtureLayer(nn.Module):
         rows, place = x.reshape(1, -1, self.n_features), Place("torch", x.device)
         with torch.autocast(x.device.type, enabled=False):
             components = gaussians(*self._stored())
-            if is_compiling() or wants_gradient(x, *self.parameters()) or x.numel() == 0:
+            if is_compiling() or is_recorded(x, *self.parameters()) or x.numel() == 0:
                 dtype = working_dtype(dtype_of(x), place)
                 result = score_at_once(Block(rows=rows), components.rounded(dtype), wanted, dtype)
             else:

@@ -13,14 +13,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gmm_accel._engines.native import library
 from tests.helpers import Backend
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 REQUIRED = set(filter(None, os.environ.get("GMM_ACCEL_REQUIRE", "").split(",")))
 
 BACKENDS = {
-    "numpy": ("numpy", "cpu", ["portable", "numba"]),
-    "torch": ("torch", "cpu", ["portable", "numba"]),
+    "numpy": ("numpy", "cpu", ["portable", "native"]),
+    "torch": ("torch", "cpu", ["portable", "native"]),
     # Not the default device, so that an array which is made without naming one fails the test.
     "strict": ("array_api_strict", "device1", ["portable"]),
     "cupy": ("cupy", "cuda", ["portable", "triton"]),
@@ -29,10 +30,10 @@ BACKENDS = {
 
 
 def is_present(name):
-    library, device, _ = BACKENDS[name]
-    if not find_spec(library):
+    package, device, _ = BACKENDS[name]
+    if not find_spec(package):
         return False
-    module = import_module(library)
+    module = import_module(package)
     return device != "cuda" or module.cuda.is_available()
 
 
@@ -63,6 +64,12 @@ def where(request):
     return Backend(*BACKENDS[name][:2], engine)
 
 
+@pytest.fixture(params=library.runnable())
+def build(request, monkeypatch):
+    """Each build of the native engine that this processor can run, in place of the widest."""
+    monkeypatch.setattr(library, "runnable", lambda: (request.param,))
+
+
 @pytest.fixture
 def kernels(monkeypatch):
     """The device on which Triton runs: a card, or else the CPU, in the interpreter.
@@ -84,10 +91,10 @@ def kernels(monkeypatch):
         return run(kernel, *arguments, **options)
 
     def nested(kernel, *arguments, **options):
-        library = kernel.fn.__module__.partition(".")[0]
-        if library in patched:
+        package = kernel.fn.__module__.partition(".")[0]
+        if package in patched:
             return kernel.rewrite()(*arguments, **options)
-        patched.add(library)
+        patched.add(package)
         return call(kernel, *arguments, **options)
 
     monkeypatch.setattr(function, "run", launch)

@@ -13,7 +13,7 @@ from tests.helpers import KINDS, Backend, assert_same_fit, blobs, error, plain_e
 @pytest.fixture
 def cycles(monkeypatch):
     """Turns running ahead on for the CPU when it is called, and gives each cycle's arguments."""
-    monkeypatch.setattr("gmm_accel._engines.selection._TINY", np.inf)  # nothing need be compiled
+    monkeypatch.setattr("gmm_accel._engines.selection._has_native", lambda: False)  # as on a GPU
 
     def turn_on():
         seen, cycle = [], ahead.cycle

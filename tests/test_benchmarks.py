@@ -12,7 +12,7 @@ HANGING = """
 import json, sys, time
 path = next(word for word in sys.argv if word.startswith("--records=")).partition("=")[2]
 with open(path, "a") as file:
-    print(json.dumps({"case": "first", "contender": "numba", "status": "ok"}), file=file)
+    print(json.dumps({"case": "first", "contender": "native", "status": "ok"}), file=file)
     print('{"case": "sec', end="", file=file)
 time.sleep(600)
 """
@@ -23,13 +23,13 @@ def test_records_are_saved_as_they_come_and_kept_when_time_is_up(monkeypatch):
     monkeypatch.setattr(runner, "_PYTEST", [sys.executable, "-c", HANGING])
     monkeypatch.setattr(runner, "_POLL_SECONDS", 0.02)
     monkeypatch.setattr(runner, "time", type("Clock", (), {"monotonic": lambda: 99 * len(saved)}))
-    records = runner.run_cases(["numba", "portable"], [], save=saved.append, seconds=60)
-    assert saved == [records] == [[{"case": "first", "contender": "numba", "status": "ok"}]]
+    records = runner.run_cases(["native", "portable"], [], save=saved.append, seconds=60)
+    assert saved == [records] == [[{"case": "first", "contender": "native", "status": "ok"}]]
 
 
 def test_a_resumed_run_keeps_what_was_completed_and_only_its_own(tmp_path):
     about, path = {"commit": "a", "hardware": "b", "versions": "c", "scale": 1}, tmp_path / "r.json"
-    done = {"case": "first", "contender": "numba", "status": "ok"}
+    done = {"case": "first", "contender": "native", "status": "ok"}
     with pytest.raises(SystemExit, match="no run to resume"):
         runner.finished(path, about)
     cut_short = done | {"case": "second", "status": "timed out"}
@@ -61,10 +61,10 @@ def test_results_go_between_a_pages_markers_with_their_commit(monkeypatch, tmp_p
 
 
 def test_the_readme_gets_its_figures_from_the_run(monkeypatch, tmp_path):
-    done = {"status": "ok", "case": "", "contender": "numba"}
+    done = {"status": "ok", "case": "", "contender": "native"}
     fit = done | {"suite": "whole_fit", "what": "pixels", "ours": 2, "theirs": 9, "scores": [3, 1]}
     main = done | {"suite": "main", "dtype": "float32", "workload": "cyto"}
-    times = {"numba": 0.01, "scikit-learn": 0.5, "torchgmm": 0.2}
+    times = {"native": 0.01, "scikit-learn": 0.5, "torchgmm": 0.2}
     records = [fit, *(main | {"contender": name, "iteration": t} for name, t in times.items())]
     monkeypatch.setattr(publishing, "ROOT", tmp_path)
     (tmp_path / "docs").mkdir()

@@ -211,7 +211,7 @@ def test_a_missing_extra_is_named_before_the_fit(module, extra, run, monkeypatch
 
 
 def test_info_lists_engines_and_help_has_examples(run):
-    assert "portable, numba" in run("info")
+    assert "portable, native" in run("info")
     for command in ("fit", "predict", "sample", "info", "demo"):
         assert f"examples:\n  gmm-accel {command}" in run(f"{command} --help")
 
@@ -232,4 +232,4 @@ def test_the_module_runs_without_importing_optional_libraries():
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     imported = {entry.rpartition("|")[2].strip() for entry in done.stderr.splitlines()}
     assert "gmm_accel._cli" in imported
-    assert not imported & {"torch", "cupy", "numba", "matplotlib", "duckdb", "h5py", "openpyxl"}
+    assert not imported & {"torch", "cupy", "native", "matplotlib", "duckdb", "h5py", "openpyxl"}

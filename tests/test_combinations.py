@@ -79,7 +79,7 @@ FEATURES = {
     "`condition`": conditioned,
     "the torch layer": in_a_layer,
     "`BayesianGaussianMixture`": bayesian,
-    "fused engines": fitted(engine="numba"),
+    "fused engines": fitted(engine="native"),
 }
 
 

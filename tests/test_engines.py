@@ -13,12 +13,14 @@ from gmm_accel._core.block import Block
 from gmm_accel._core.families import COVARIANCE_TYPES, family_of
 from gmm_accel._core.parameters import Parameters, Uniform, gaussians, log_weights
 from gmm_accel._core.statistics import Request, estimate
+from gmm_accel._engines.native import library
 from gmm_accel._engines.selection import choose_engine
 from tests import textbook
 from tests.conftest import BACKENDS, PRESENT
 from tests.helpers import KINDS, TOLERANCE, Backend, blobs, error, host, start_for
 
 CASES = [(name, engine) for name in PRESENT for engine in BACKENDS[name][2]]
+CASES += [("numpy", "native", narrower) for narrower in library.runnable()[:-1]]
 # In the interpreter this takes minutes, so by default test_triton.py holds smaller cases.
 if os.environ.get("TRITON_INTERPRET") == os.environ.get("GMM_ACCEL_ALL_KERNELS") == "1":
     CASES.append(("torch", "triton"))
@@ -27,8 +29,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
 
 
 @pytest.fixture(params=CASES, ids="-".join)
-def where(request):
-    name, engine = request.param
+def where(request, monkeypatch):
+    name, engine, *build = request.param
+    if build:
+        monkeypatch.setattr(library, "runnable", lambda: build)
     if engine == "triton":
         request.getfixturevalue("kernels")
     return Backend(*BACKENDS[name][:2], engine)
@@ -47,7 +51,7 @@ def check(where, tables, starts, kind, dtype, weights=None, hard=False, shift=0.
     tables = np.asarray(tables, dtype)
     rows = where(tables) if given is None else given
     components, tolerance = components_of(starts, kind, dtype), TOLERANCE[dtype]
-    engine = choose_engine(where.engine, Place.of(rows), 0)
+    engine = choose_engine(where.engine, Place.of(rows))
     centres = components.means + np.asarray(shift, dtype)
     block = Block(rows=rows, weights=None if weights is None else where(weights))
     request = Request(hard=hard, centres=centres if shift else None)
@@ -171,7 +175,7 @@ def test_a_sparse_pass_meets_only_the_candidates(where, kind, d, dtype):
     candidates[np.arange(4) > rng.integers(4, size=(len(X), 1))] = -1
     rows, components = where(X[None].astype(dtype)), components_of([start], kind, dtype)
     block = Block(rows=rows, weights=where(weights[None]), candidates=where(candidates[None]))
-    engine, request = choose_engine(where.engine, Place.of(rows), 0), Request(sparse=True)
+    engine, request = choose_engine(where.engine, Place.of(rows)), Request(sparse=True)
     with Place.of(rows).active():
         sums = engine.prepare(components, request, Place.of(rows)).accumulate(block)
 
@@ -234,7 +238,7 @@ def test_richer_components_and_blocks(where, more, kind, d, dtype):
     if "errors" in known:
         errors = np.linalg.diagonal(known["errors"]) if kind == "diag" else known["errors"]
         block = block.replace(errors=where(errors[None]))
-    engine, place = choose_engine(where.engine, Place.of(rows), 0), Place.of(rows)
+    engine, place = choose_engine(where.engine, Place.of(rows)), Place.of(rows)
     request = replace(family.request(), noisy="errors" in known)
     if not engine.supports(components, request):
         pytest.skip("this engine has no kernel for it")
@@ -265,7 +269,7 @@ def test_diagonal_products_leave_gaps_out(where, d, dtype):
     start, gaps = start_for(X, 5, "diag"), np.random.default_rng(0).random(X.shape) < 0.2
     (priors, means, variances), components = start, components_of([start], "diag", dtype)
     rows = where(np.where(gaps, np.nan, X)[None].astype(dtype))
-    engine, request = choose_engine(where.engine, Place.of(rows), 0), Request(gaps=True)
+    engine, request = choose_engine(where.engine, Place.of(rows)), Request(gaps=True)
     with Place.of(rows).active():
         sums = engine.prepare(components, request, Place.of(rows)).accumulate(Block(rows=rows))
 

@@ -194,6 +194,6 @@ def test_verbose_shows_a_progress_bar(capsys):
 def test_importing_and_a_tiny_fit_load_no_heavy_library():
     code = (
         "import sys, gmm_accel; gmm_accel.GaussianMixture(2).fit([[0.], [1], [2], [8], [9], [11]]);"
-        "print(*{'torch', 'cupy', 'numba', 'matplotlib', 'dask'} & set(sys.modules), end='.')"
+        "print(*{'torch', 'cupy', 'matplotlib', 'dask'} & set(sys.modules), end='.')"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "."

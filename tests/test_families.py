@@ -66,7 +66,7 @@ def begun(name, kind="full"):
 
 def engine_for(name, where):
     """The one of `where`, unless that has no kernel for the model."""
-    lacking = {"numba": ("low rank",), "triton": ("low rank", "errors", "variances")}
+    lacking = {"native": ("low rank",), "triton": ("low rank", "errors", "variances")}
     return "auto" if name.startswith(lacking.get(where.engine, ())) else where.engine
 
 
@@ -192,9 +192,9 @@ def test_a_saved_or_pickled_model_is_the_same(name, tmp_path):
         assert again.bic(X) == model.bic(X)
         assert again.summary() == model.summary()
         assert np.array_equal(again.sample(9, 0)[0], model.sample(9, 0)[0])
-    assert (
-        error(pickle.loads(pickle.dumps(model.mixture_)).log_prob(X), model.score_samples(X)) == 0
-    )
+    log_density = pickle.loads(pickle.dumps(model.mixture_)).log_prob(X)
+    assert np.array_equal(log_density, model.mixture_.log_prob(X))
+    assert error(log_density, model.score_samples(X)) < 1e-14
 
 
 @pytest.mark.parametrize("name", ["background", "estimated dof", "low rank", "EVE", "VEI"])

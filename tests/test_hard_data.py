@@ -169,7 +169,7 @@ def test_the_unit_of_the_weights_does_not_matter(where, unit):
     assert error(spreads(scaled), spreads(plain)) < 1e-4
 
 
-@pytest.mark.parametrize("engine", ["portable", "numba"])
+@pytest.mark.parametrize("engine", ["portable", "native"])
 def test_a_reversed_strided_or_fortran_view_equals_its_copy(engine):
     X = pair(d=4)[0]
     for view in (X[::-1, ::2], np.asfortranarray(X)):

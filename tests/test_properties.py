@@ -15,7 +15,7 @@ def problems(draw):
     """Rows, a start for them, and an estimator's covariance type and engine."""
     d, k, seed = draw(st.integers(1, 9)), draw(st.integers(1, 4)), draw(st.integers(0, 999))
     X, kind = blobs(draw(st.integers(300, 700)), d, k, seed=seed)[0], draw(st.sampled_from(KINDS))
-    return X, start_for(X, k, kind, seed), kind, draw(st.sampled_from(["portable", "numba"]))
+    return X, start_for(X, k, kind, seed), kind, draw(st.sampled_from(["portable", "native"]))
 
 
 @quick

@@ -22,7 +22,7 @@ def test_the_work_runs_on_the_backend_that_is_named(xp, name, monkeypatch):
         return prepare(self, components, request, place)
 
     monkeypatch.setattr(Choice, "prepare", watched)
-    model = plain_em(start_for(X, 3), backend=backend, device=device or None)
+    model = plain_em(start_for(X, 3), backend=backend, device=device or None, engine="portable")
     for method in (model.fit, model.predict, model.score, model.partial_fit):
         places.clear()
         method(xp(X))
@@ -97,7 +97,8 @@ def test_no_leap_lands_under_the_floor(kind, monkeypatch):
     for seed in range(10):
         rows = np.round(blobs(n=60, d=2, seed=seed)[0])  # components close in on repeated values
         start = init_settings(start_for(rows, 6, kind), kind)
-        ga.GaussianMixture(6, covariance_type=kind, max_iter=200, **start).fit(rows)
+        settings = {"covariance_type": kind, "max_iter": 200, "engine": "portable"}
+        ga.GaussianMixture(6, **settings, **start).fit(rows)
     assert 0.9 < max(depths) < 1.1
 
 

@@ -1,4 +1,4 @@
-"""Sparse passes and bursts only hurry a fit: it ends at a fixed point of exact EM."""
+"""Sparse passes only speed a fit up: it ends at a fixed point of exact EM."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,9 @@ from sklearn.datasets import load_sample_image
 from sklearn.feature_extraction.image import extract_patches_2d
 
 import gmm_accel as ga
-from gmm_accel import GaussianMixture, reference
-from gmm_accel._arrays.place import HOST
-from gmm_accel._core.block import Block
-from gmm_accel._core.families import covariance_type_named
-from gmm_accel._engines.numba import bursts
-from gmm_accel._engines.numba.sparse import SparsePass
-from tests.helpers import KINDS, blobs, error, init_settings, start_for
+from gmm_accel import GaussianMixture
+from gmm_accel._engines.native.sparse import SparsePass
+from tests.helpers import blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::gmm_accel.DegenerateFitWarning")
 
@@ -74,42 +70,3 @@ def test_passes_stay_exact(patches, reason, sparse_passes):
     model.fit(ga.batches([X]) if reason == "batches" else X)
     assert model.n_iter_ == 8
     assert not sparse_passes
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("n", [100, 700])
-def test_a_burst_is_plain_em(kind, n):
-    sets, weights = [blobs(n=n, seed=seed)[0] for seed in range(2)], np.arange(n) % 3
-    starts = [start_for(X, 3, kind) for X in sets]
-    batch = ga.Mixture(*map(np.array, zip(*starts, strict=True)), kind)._parameters(HOST)
-    block, own = (
-        Block(rows=np.array(sets), weights=np.array([weights] * 2)),
-        covariance_type_named(kind),
-    )
-    found = bursts.plain_steps(block, batch, own, 0.01, np.zeros((2, 3)), 5, "float64")
-    for b, (X, start) in enumerate(zip(sets, starts, strict=True)):
-        wanted = reference.fit(
-            np.repeat(X, weights, axis=0), *start, kind, reg_covar=0.01, max_iter=5
-        )
-        assert error(found.means[b], wanted[1]) < 1e-9
-        assert error(own.squeeze(found.covariances)[b], np.asarray(wanted[2])) < 1e-9
-
-
-def test_a_burst_stops_short_of_the_floor():
-    X = np.concatenate([blobs(n=100, k=1)[0], np.full((10, 3), 9.0)])
-    start = ga.Mixture([0.9, 0.1], [[0.0] * 3, [9.0] * 3], [np.eye(3)] * 2)._parameters(HOST)
-    full, least = covariance_type_named("full"), np.full((1, 3), 1e-4)
-    found = bursts.plain_steps(Block(rows=X[None]), start, full, 1e-6, least, 50, "float64")
-    np.testing.assert_array_equal(found.covariances, start.covariances)
-
-
-def test_slow_small_fits_need_fewer_passes_on_the_fused_engine():
-    X, _ = blobs(n=400, d=2, k=4, gap=1.0)
-    start = init_settings(start_for(X, 4, "diag"), "diag")
-    fused, portable = (
-        GaussianMixture(4, covariance_type="diag", engine=engine, tol=1e-11, **start).fit(X)
-        for engine in ("numba", "portable")
-    )
-    assert fused.n_iter_ < portable.n_iter_ / 2
-    assert np.diff(fused.lower_bounds_).min() > -1e-12
-    assert fused.lower_bound_ == pytest.approx(portable.lower_bound_, abs=1e-7)

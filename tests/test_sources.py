@@ -78,7 +78,7 @@ def test_rows_sorted_by_group_do_no_harm(weighted, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("engine", ["portable", "numba"])
+@pytest.mark.parametrize("engine", ["portable", "native"])
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
 def test_a_memory_map_is_never_copied_whole(tmp_path, dtype, engine):
     rows = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", dtype, (9_000_000, 3))

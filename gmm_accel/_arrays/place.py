@@ -55,6 +55,23 @@ def wants_gradient(*arrays: Array) -> bool:
     return tracked and sys.modules["torch"].is_grad_enabled()
 
 
+def is_recorded(*arrays: Array) -> bool:
+    """Whether torch must see what is done with these arrays, so that no kernel of ours may do it.
+
+    That holds under autograd in either mode, the transforms of `torch.func`, and `torch.jit.trace`.
+    """
+    tensors = [array for array in arrays if backend_of(array) == "torch"]
+    if not tensors:
+        return False
+    torch = sys.modules["torch"]
+
+    def transformed(tensor: Array) -> bool:
+        wrapped = torch.func.debug_unwrap(tensor) is not tensor
+        return wrapped or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+    return wants_gradient(*tensors) or torch.jit.is_tracing() or any(map(transformed, tensors))
+
+
 def is_compiling() -> bool:
     """Whether torch is tracing a graph, in which no value can be read."""
     torch = sys.modules.get("torch")

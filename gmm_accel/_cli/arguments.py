@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._core.families import PLAIN_TYPES
-from .._engines.selection import ENGINES
+from .._engines.selection import ENGINE_NAMES
 from . import demo, describe, fit, info, predict, sample, values
 from .messages import tell
 
@@ -161,4 +161,4 @@ def _place_flags(command: ArgumentParser, *, engine: bool) -> None:
     add("--backend", choices=("numpy", "cupy", "torch"), help="(default: to suit the device)")
     add("--device", help="cpu, cuda, cuda:1 or mps (default: cpu, or cuda for cupy)")
     if engine:
-        add("--engine", choices=("auto", *ENGINES), default="auto", help="(default: the fastest)")
+        add("--engine", choices=ENGINE_NAMES, default="auto", help="(default: the fastest)")

@@ -42,7 +42,7 @@ def run(arguments: Namespace) -> None:
     mean = model.score(pixels)
     print(f"Backend         {place}")
     print(f"Engine          {model.engine_}")
-    print(f"First fit       {first:.2f} s, which includes compiling or loading any kernels")
+    print(f"First fit       {first:.2f} s")
     print(f"Second fit      {second:.2f} s, with {model.n_iter_} iterations on all the pixels")
     print(f"Log-likelihood  {mean * len(pixels):,.0f} ({mean:.4f} a pixel)")
     pictures.write_picture(arguments.output, _figure(model, pixels))

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 from .. import __version__
 from .._arrays.backends import available_backends, choose_place, quick_dtype
+from .._engines.native import library
 from .._engines.selection import ENGINES, obstacle, why_not_triton
 
 _OPTIONAL = {
@@ -31,10 +32,16 @@ def run(_: Namespace) -> None:
                 print(f"{'':<9}{verdict(why_not_triton(place), quick_dtype(place))}")
     for backend in sorted({"cupy", "torch"} - backends.keys()):
         print(f"{backend:<9}{'finds no GPU' if find_spec(backend) else 'not installed'}")
-    print()
+    print(f"\nThe native engine {native_build()}.\n")
     for module, (purpose, extra) in _OPTIONAL.items():
         state = "installed" if find_spec(module) else f"pip install 'gmm-accel[{extra}]'"
         print(f"{module}, for {purpose}: {state}")
+
+
+def native_build() -> str:
+    if reason := library.why_unavailable():
+        return f"cannot run: {reason}"
+    return f"runs its {library.runnable()[-1]} build"
 
 
 def verdict(against_triton: str | None, quick: str) -> str:

@@ -96,7 +96,8 @@ def log_weights(weights: Array) -> Array:
 
 def gaussians(log_priors: Array, means: Array, factors: Array) -> Components:
     """Components whose scores are a log-prior plus a normal log-density."""
-    normaliser = form_of(factors, means).log_determinant(factors) - means.shape[-1] * LOG_TWO_PI / 2
+    width = int(means.shape[-1])  # under torch.jit.trace it is a tensor, which would give float32
+    normaliser = form_of(factors, means).log_determinant(factors) - width * LOG_TWO_PI / 2
     return Components(means=means, factors=factors, constants=log_priors + normaliser)
 
 

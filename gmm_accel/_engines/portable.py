@@ -19,7 +19,7 @@ from .._core.products import Products, as_products
 from .._core.statistics import Request, Statistics
 from .base import Wanted
 from .blas import serial_blas
-from .threads import Result, in_order, thread_count
+from .threads import Result, in_order
 from .tiles import Model, accumulate_tiles, score_at_once
 
 # Elements in one temporary: enough to fill a GPU, or few enough to stay in a CPU's cache.
@@ -95,7 +95,7 @@ class _Pass:
         size = -(-len(spans) // _MOST_TASKS)
         groups = [spans[start : start + size] for start in range(0, len(spans), size)]
         with serial_blas():
-            yield from in_order(np.errstate(all="ignore")(work), groups, thread_count(self.n_jobs))
+            yield from in_order(np.errstate(all="ignore")(work), groups, self.n_jobs)
 
 
 def given_responsibilities(

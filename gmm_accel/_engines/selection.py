@@ -1,4 +1,7 @@
-"""Choosing an engine, from the place and the size of the work alone."""
+"""Choosing an engine, from the place of the work alone."""
+
+import warnings
+from functools import cache
 
 from .._arrays.place import Place
 from .._arrays.validation import check_choice
@@ -7,18 +10,19 @@ from .._core.statistics import Request
 from . import cards
 from .base import Engine, Pass
 from .guarded import Guarded, failure
+from .native import Native
+from .native.library import why_unavailable
 from .portable import Portable
 
-ENGINES = ("portable", "numba", "triton")
-
-# Under this many products of a row, a column and a component, loading Numba would not pay.
-_TINY = 20_000
+ENGINES = ("portable", "native", "triton")
+_NATIVE_NAMES = ("native", "numba")  # programs and saved models of earlier releases use the second
+ENGINE_NAMES = ("auto", *ENGINES, "numba")
 
 
 def obstacle(name: str, place: Place) -> str | None:
     """Why the named engine cannot run at a place, or None if it can."""
-    if name == "numba" and not place.is_cpu:
-        return "it needs NumPy arrays or CPU tensors"
+    if name in _NATIVE_NAMES:
+        return why_unavailable() if place.is_cpu else "it needs NumPy arrays or CPU tensors"
     return cards.cannot_run(place) if name == "triton" else None
 
 
@@ -29,25 +33,31 @@ def why_not_triton(place: Place) -> str | None:
     return (cause := failure(place)) and f"it failed earlier ({cause})"
 
 
-def choose_engine(name: str, place: Place, size: float, n_jobs: int | None = None) -> "Choice":
-    """The named engine, or for "auto" the fastest on `size` = rows × columns × components."""
-    check_choice("engine", name, ("auto", *ENGINES))
+def choose_engine(name: str, place: Place, n_jobs: int | None = None) -> "Choice":
+    """The named engine, or for "auto" the fastest."""
+    check_choice("engine", name, ENGINE_NAMES)
     if name == "auto":
         portable = Portable(n_jobs)
         if place.is_cuda and not why_not_triton(place):
             return Choice(Guarded(place, portable), portable)
-        fused = place.is_cpu and size >= _TINY
-        return Choice(_engine("numba", n_jobs) if fused else portable, portable)
+        return Choice(Native(n_jobs) if place.is_cpu and _has_native() else portable, portable)
     if reason := obstacle(name, place):
         raise ValueError(f"engine={name!r} cannot run on {place}: {reason}. Use engine='auto'.")
     return Choice(_engine(name, n_jobs), None)
 
 
-def _engine(name: str, n_jobs: int | None) -> Engine:
-    if name == "numba":
-        from .numba import Numba
+@cache
+def _has_native() -> bool:
+    """It is cached, so that a process is warned once."""
+    if reason := why_unavailable():
+        message = f"The native engine cannot run: {reason}. The slower portable one takes over."
+        warnings.warn(message, stacklevel=2)
+    return reason is None
 
-        return Numba(n_jobs)
+
+def _engine(name: str, n_jobs: int | None) -> Engine:
+    if name in _NATIVE_NAMES:
+        return Native(n_jobs, name)
     if name == "triton":
         from .triton import Triton
 

@@ -1,4 +1,4 @@
-"""A thread pool for serial work. Numba's own is unsafe under fork and concurrent callers."""
+"""A thread pool for serial work, which is safe under fork and for concurrent callers."""
 
 import os
 from collections import deque
@@ -36,10 +36,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def in_order(
-    function: Callable[[Task], Result], tasks: Sequence[Task], threads: int
+    function: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None
 ) -> Iterator[Result]:
     """The results in the order of the tasks. The caller is one of the threads."""
-    if threads == 1 or len(tasks) == 1:
+    if len(tasks) <= 1 or (threads := thread_count(n_jobs)) == 1:
         yield from map(function, tasks)
         return
     results: deque[Future[Result]] = deque(Future() for _ in tasks)

@@ -18,11 +18,10 @@ from .._core.covariance import CovarianceType
 from .._core.families import Family, covariance_type_named
 from .._core.parameters import Components, Parameters
 from .._engines.base import Wanted
-from .._engines.selection import ENGINES
+from .._engines.selection import ENGINE_NAMES
 from .._fitting.iterating.state import Run
 from .._fitting.problem import Problem
 from .._fitting.scoring import Scorer
-from .._fitting.searching.race import MOST_STARTS
 from .._fitting.searching.starts import INIT_METHODS
 from .._mixture import Mixture
 from .._sources import as_source
@@ -315,7 +314,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
             check_number("verbose", self.verbose, 0, whole=True)
         check_number("verbose_interval", self.verbose_interval, 1, whole=True)
         check_choice("init_params", self.init_params, INIT_METHODS)
-        check_choice("engine", self.engine, ("auto", *ENGINES))
+        check_choice("engine", self.engine, ENGINE_NAMES)
         check_choice("warm_start", self.warm_start, (True, False))
         check_choice("accelerate", self.accelerate, (True, False))
         if self.n_jobs not in (None, -1):
@@ -325,11 +324,10 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     def _fitting_context(self, source: Source, *, online: bool = False) -> Iterator[Problem]:
         """The checked problem of fitting this estimator to a source, in the context to solve it."""
         self._check_settings()
-        n_starts = MOST_STARTS if isinstance(self.n_init, str) else self.n_init
         with source.layout.place.active():
             problem = Problem(
                 source, self._family(), self.n_components, self.random_state,
-                self.engine, self.n_jobs, self._marginalize, n_starts,
+                self.engine, self.n_jobs, self._marginalize,
             )  # fmt: skip
             if not online:
                 problem.check_enough_rows()

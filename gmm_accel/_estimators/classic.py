@@ -1,7 +1,6 @@
 """`GaussianMixtureModel`: the textbook interface, over the same core and loop as the rest."""
 
 import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from .._engines.portable import given_responsibilities
 from .._fitting.iterating.loop import iterate
 from .._fitting.iterating.state import Run, State
 from .._fitting.iterating.step import Step
-from .._fitting.iterating.stopping import small_change
+from .._fitting.iterating.stopping import SmallChange
 from .._fitting.problem import Problem
 from .._fitting.rules.rule import Rule
 from .._fitting.scoring import Scorer
@@ -216,7 +215,7 @@ class GaussianMixtureModel:
             start = self._start(problem, source)
             history, n_rows = [_triple(start, source.layout)], problem.census.n_rows
 
-            step, stop = Step(problem.data, _rule(problem)), partial(small_change, tol / n_rows)
+            step, stop = Step(problem.data, _rule(problem)), SmallChange(tol / n_rows)
             state = State(Run.begin(start))
             with problem.solving():
                 for reached in iterate(state, step, stop, self.max_iter):

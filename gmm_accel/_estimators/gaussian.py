@@ -51,7 +51,8 @@ class GaussianMixture(LikelihoodEstimator):
         Show the stage and a progress bar, and refresh its likelihood after this many passes.
     backend, device : optional
         Where to compute: "numpy", "cupy" or "torch", and a device. By default, where the rows are.
-    engine : "auto", "portable", "numba" or "triton"
+    engine : "auto", "portable", "native" or "triton"
+        "numba" is another name for "native".
     accelerate : bool
         Extrapolate between passes, and skip far components where that pays. False is plain EM.
     n_jobs : int, optional

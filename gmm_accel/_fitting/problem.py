@@ -11,6 +11,7 @@ from .._arrays.place import HOST, Place
 from .._arrays.random import RandomState, generator
 from .._core.families import Family
 from .._engines.blas import serial_blas
+from .._engines.native import Native
 from .._engines.selection import Choice, choose_engine
 from .._sources.base import Source
 from .._sources.census import take_census
@@ -33,7 +34,6 @@ class Problem:
     engine: str = "auto"
     n_jobs: int | None = None
     marginalize: bool = False
-    n_starts: int = 1  # how many may share a pass, which only guides the choice of engine
 
     def __post_init__(self) -> None:
         self._check_memory()
@@ -86,7 +86,7 @@ class Problem:
 
     def solving(self) -> AbstractContextManager[None]:
         """The context to iterate in. Where the engine has threads of its own, BLAS gets none."""
-        threaded = self.choice.name == "numba" or self.source.layout.place == HOST
+        threaded = isinstance(self.choice.first, Native) or self.source.layout.place == HOST
         return serial_blas() if threaded else nullcontext()
 
     def check_enough_rows(self) -> None:
@@ -101,9 +101,7 @@ class Problem:
             raise ValueError("X has 1 sample, and a variance needs at least 2.")
 
     def _choose(self, n_jobs: int | None) -> Choice:
-        members = self.n_sets * self.n_starts
-        size = self.census.n_rows * self.n_features * self.n_components * members
-        return choose_engine(self.engine, self.source.layout.place, size, n_jobs)
+        return choose_engine(self.engine, self.source.layout.place, n_jobs)
 
     def _check_memory(self) -> None:
         needed = _BYTES_TO_UPDATE * self.matrix_size

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from .._arrays import records
-from .._arrays.place import Array, Place, cast, to_numpy, wants_gradient
+from .._arrays.place import Array, Place, cast, is_recorded, to_numpy
 from .._arrays.validation import as_array
 from .._core.block import Block
 from .._core.parameters import Components
 from .._core.statistics import Request, Statistics
-from .._engines.threads import in_order, thread_count
+from .._engines.threads import in_order
 from .._sources.array import ArraySource
 from .data import Reader
 from .scoring import Scorer
@@ -72,8 +72,8 @@ def _by_run(
     most_rows = layout.block_elements // layout.n_features
     groups = list(_groups(lengths, _most_runs(components, layout.place), most_rows))
     # Half of a short run's work lies outside the engine, so NumPy's groups share the threads too.
-    parts = in_order(summed, groups, thread_count(None) if layout.place.backend == "numpy" else 1)
-    tracked = wants_gradient(*records.arrays((source.whole, components)))
+    parts = in_order(summed, groups, None if layout.place.backend == "numpy" else 1)
+    tracked = is_recorded(*records.arrays((source.whole, components)))
     if layout.place.backend == "numpy" or (layout.place.is_cpu and not tracked):
         return _written_in_place(parts, len(lengths))
     order, results = zip(*parts, strict=True)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from .._arrays import records
-from .._arrays.place import HOST, Array, Place, namespace, to_numpy, wants_gradient, widened
+from .._arrays.place import HOST, Array, Place, is_recorded, namespace, to_numpy, widened
 from .._arrays.validation import check_width
 from .._core.block import Block
 from .._core.parameters import Components
@@ -79,7 +79,7 @@ class Scorer:
 
     def reader(self, source: Source) -> tuple[Census, Reader]:
         """The count of the checked rows, and a pass that suits them."""
-        layout, (batch, n_components, n_features) = source.layout, self.components.means.shape
+        layout, (_, n_components, n_features) = source.layout, self.components.means.shape
         check_width(layout.n_features, n_features, self.owner)
         checked, given = source, None
         if isinstance(source, ArraySource):
@@ -87,7 +87,7 @@ class Scorer:
         census = take_census(
             checked, fitting=False, allow_nan=self.marginalize, n_components=n_components
         )
-        tracked = wants_gradient(*records.arrays((given, self.components)))
+        tracked = is_recorded(*records.arrays((given, self.components)))
         # The engine that a model names is for where it was fitted; these rows may lie elsewhere.
         name = (
             "portable"
@@ -96,8 +96,7 @@ class Scorer:
             if obstacle(self.engine, layout.place)
             else self.engine
         )
-        size = census.n_rows * batch * n_components * n_features
-        engine = choose_engine(name, layout.place, size, source.n_jobs or self.n_jobs)
+        engine = choose_engine(name, layout.place, source.n_jobs or self.n_jobs)
         on_host = source.remote or layout.place.is_cpu or Place.of(self.components.means) == HOST
         home = HOST if on_host and not tracked else layout.place
         components = records.transfer(self.components, home).rounded(layout.dtype)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .acceleration import leap
 from .ahead import Ahead
-from .hurrying import hurried
+from .compiled import can_compile, iterate_compiled
 from .sparse import Sparse
 from .state import Run, State
 from .step import Move, Step
@@ -18,9 +18,16 @@ Watcher: TypeAlias = Callable[[State], bool | None]
 
 
 def iterate(
-    state: State, step: Step, stop: Stop, max_passes: int, accelerate: bool = False
-) -> Iterator[State]:
-    """The state after each pass, until every member is done or has made `max_passes` in all."""
+    state: State, step: Step, stop: Stop, max_passes: int, accelerate: bool = False,
+    each_pass: bool = True,
+) -> Iterator[State]:  # fmt: skip
+    """The state after each pass, until every member is done or has made `max_passes` in all.
+
+    Without `each_pass`, it may skip any state but the last.
+    """
+    if can_compile(state, step, stop):
+        yield from iterate_compiled(state, step, stop, max_passes, accelerate, each_pass)
+        return
     step = step.select(state.active)
     ahead = Ahead.where_it_pays(step, state.parameters, accelerate)
     possible = accelerate and not step.data.sparse and Sparse.is_possible(step, state.parameters)
@@ -31,7 +38,7 @@ def iterate(
             step = step.select(state.compact())
         moves = sparse.moves(step, state) if sparse else []
         moves = moves or (ahead.moves(step, state, max_passes) if ahead else [])
-        for move in moves or [_next_move(step, state, accelerate)]:
+        for move in moves or [_next_move(step, state)]:
             state.record(move, stop, accelerate)
             yield state
             if state.count == max_passes or not state.live.any():
@@ -43,14 +50,13 @@ def advance(
     watch: Watcher | None = None,
 ) -> Run:  # fmt: skip
     """Iterate to the end."""
-    for reached in iterate(state, step, stop, max_passes, accelerate):
+    for reached in iterate(state, step, stop, max_passes, accelerate, each_pass=bool(watch)):
         if watch and watch(reached):
             break
     return state.run()
 
 
-def _next_move(step: Step, state: State, accelerate: bool) -> Move:
-    step = hurried(step, state.parameters, state.count) if accelerate else step
+def _next_move(step: Step, state: State) -> Move:
     if len(state.path) < 3:
         return step(state.parameters)
     move, state.reach = leap(step, state.path, state.objective, state.reach)

@@ -49,6 +49,10 @@ class State:
     stay in it a while longer."""
 
     def __init__(self, run: Run) -> None:
+        self.reset(run)
+
+    def reset(self, run: Run) -> None:
+        """Stand where the run ended."""
         self.trace, self.passes = run.trace.copy(), run.passes.copy()
         self.converged, self.failed = run.converged.copy(), run.failed.copy()
         self.restarted, self.start = run.restarted.copy(), run.start

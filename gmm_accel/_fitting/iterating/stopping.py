@@ -5,7 +5,7 @@ The first entry is the objective before this fit: minus infinity, except in a wa
 
 import math
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -38,29 +38,41 @@ def crawl(n_parameters: int, n_rows: float) -> float:
 def stopping_rule(tol: float | str, dtype: str, n_features: int, crawl: float) -> Stop:
     if isinstance(tol, str):
         noise = float(np.finfo(dtype).eps) * (1 + math.sqrt(n_features))
-        return partial(little_remains, _REMAINING, max(noise, _NOTHING), crawl)
-    return partial(small_change, tol)
+        return LittleRemains(_REMAINING, max(noise, _NOTHING), crawl)
+    return SmallChange(tol)
 
 
-def small_change(tol: float, trace: np.ndarray) -> np.ndarray:
-    return abs(trace[:, -1] - trace[:, -2]) < tol
+@dataclass(frozen=True)
+class SmallChange:
+    tol: float
+
+    def __call__(self, trace: np.ndarray) -> np.ndarray:
+        return abs(trace[:, -1] - trace[:, -2]) < self.tol
 
 
-def little_remains(tol: float, noise: float, crawl: float, trace: np.ndarray) -> np.ndarray:
+@dataclass(frozen=True)
+class LittleRemains:
     """Aitken's estimate of the gain still to come, from the gains over the last two windows.
 
     A slow plateau has small gains that do not shrink, so its estimate stays large.
     """
-    passes = trace.shape[1] - 1
-    window = _CYCLE * max(1, passes // (_CYCLE * _WINDOWS))
-    crawling = small_change(crawl, trace)
-    if passes <= 2 * window:
-        return small_change(_NOTHING, trace) | crawling
-    recent, earlier = abs(trace[:, [-1, -1 - window]] - trace[:, [-1 - window, -1 - 2 * window]]).T
-    gains = abs(np.diff(trace[:, -1 - 2 * window :], axis=1))
-    shrinking = (recent < _RECENT * tol) & (recent * recent < tol * (earlier - recent))
-    shrinking &= (earlier < _EARLIER * tol) & (gains[:, -1] < _LAST * tol)
-    shrinking &= gains[:, -1] <= _FALLING * gains[:, -1 - window]
-    path, headway = gains.sum(axis=1), abs(trace[:, -1] - trace[:, -1 - 2 * window])
-    wandering = (headway < _HEADWAY * path) & (path < _WANDERING_STEP * 2 * window)
-    return shrinking | wandering | crawling | (recent <= noise)
+
+    tol: float
+    noise: float  # what rounding may do to the objective
+    crawl: float  # a gain that is not worth a pass
+
+    def __call__(self, trace: np.ndarray) -> np.ndarray:
+        passes, tol = trace.shape[1] - 1, self.tol
+        window = _CYCLE * max(1, passes // (_CYCLE * _WINDOWS))
+        crawling = SmallChange(self.crawl)(trace)
+        if passes <= 2 * window:
+            return SmallChange(_NOTHING)(trace) | crawling
+        marks = trace[:, [-1, -1 - window, -1 - 2 * window]]
+        recent, earlier = abs(np.diff(marks, axis=1)).T
+        gains = abs(np.diff(trace[:, -1 - 2 * window :], axis=1))
+        shrinking = (recent < _RECENT * tol) & (recent * recent < tol * (earlier - recent))
+        shrinking &= (earlier < _EARLIER * tol) & (gains[:, -1] < _LAST * tol)
+        shrinking &= gains[:, -1] <= _FALLING * gains[:, -1 - window]
+        path, headway = gains.sum(axis=1), abs(trace[:, -1] - trace[:, -1 - 2 * window])
+        wandering = (headway < _HEADWAY * path) & (path < _WANDERING_STEP * 2 * window)
+        return shrinking | wandering | crawling | (recent <= self.noise)

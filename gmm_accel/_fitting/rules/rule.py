@@ -55,6 +55,12 @@ class Rule:
         return self.family.waits or bool(self.prior and self.prior.waits)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is maximum likelihood for normals, with at most a ridge and a floor."""
+        plain = Rule(family=Family(self.family.kind))
+        return self.allowance is None and replace(self, ridge=0.0, floor=None) == plain
+
+    @property
     def restarts(self) -> bool:
         """Under a prior an empty component is well defined, and fixed parts must not move."""
         return bool(self.floor) and not (self.prior or self.fixed)

@@ -1,7 +1,5 @@
 """k-means, as hard EM that moves the means alone."""
 
-from functools import partial
-
 import numpy as np
 
 from ..._arrays.place import Array, namespace
@@ -12,7 +10,7 @@ from ..data import Data
 from ..iterating.loop import advance
 from ..iterating.state import Run, State
 from ..iterating.step import Step
-from ..iterating.stopping import small_change
+from ..iterating.stopping import SmallChange
 from ..rules.restarts import restarted
 from ..rules.rule import Rule
 
@@ -27,7 +25,7 @@ _RULE = Rule(
 
 def k_means(data: Data, seeds: Array, scales: Array, passes: int) -> Array:
     """The means (B, K, D) that seeds settle on, with each column times its scale (B, 1, D)."""
-    stop = partial(small_change, _TOL / (2 * seeds.shape[1]))
+    stop = SmallChange(_TOL / (2 * seeds.shape[1]))
     state = State(Run.begin(_even(seeds, scales)))
     return advance(state, Step(data, _RULE), stop, passes).parameters.means
 

@@ -5,7 +5,6 @@ type starts from those, and adds its own for the next.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from ..._core.statistics import Estimates, Request
 from ..iterating.loop import advance
 from ..iterating.state import Run, State
 from ..iterating.step import Step
-from ..iterating.stopping import small_change
+from ..iterating.stopping import SmallChange
 from .order import in_order
 from .race import group_size, leaders
 from .search import Search
@@ -55,7 +54,7 @@ class Relatives:
     def best(self, search: Search) -> Run:
         """The finished run from the partition that suits this search's type best."""
         problem, size = search.problem, group_size(search.problem)
-        step, stop = Step(problem.sample.data, search.rule), partial(small_change, _TOL)
+        step, stop = Step(problem.sample.data, search.rule), SmallChange(_TOL)
         passes = min(_PASSES, search.plan.max_iter)
         heats = [
             advance(State(self._starts(search, first, size)), step, stop, passes, True)

@@ -178,9 +178,8 @@ class Search:
                 observe(stage, state)
             return watch and watch(state)
 
-        return advance(
-            state, Step(data, self.rule), self._stop, passes, self.plan.accelerate, watched
-        )
+        step, watcher = Step(data, self.rule), watched if observe or watch else None
+        return advance(state, step, self._stop, passes, self.plan.accelerate, watcher)
 
     @property
     def _crawl(self) -> float:

@@ -1,0 +1,119 @@
+// Whole iterations of EM. `_fitting/iterating/loop.py` and `State.record` define them.
+#pragma once
+
+#include "m_step.h"
+#include "squarem.h"
+#include "stopping.h"
+
+class Loop {
+  public:
+    Loop(Arena& arena, const Block& block, const Settings& settings, const Fits& fits)
+        : block_(block),
+          settings_(settings),
+          fits_(fits),
+          layout_(settings),
+          e_step_(arena, block, settings, layout_),
+          m_step_(arena, settings, layout_),
+          squarem_(arena, layout_),
+          proposal_(arena.zeros<double>(layout_.size())) {}
+
+    // Makes passes until the member has made so many in all, or ends, or needs a repair.
+    void advance(Index member, Index until) {
+        member_ = member;
+        set_ = member % block_.n_sets;
+        while (fits_.passes(member_) < until) {
+            if (status() != Status::RUNNING && status() != Status::REPAIRED) return;
+            fits_.path_length(member_) < 3 ? plain_pass() : extrapolated_pass();
+        }
+    }
+
+  private:
+    enum { TRIAL = 3 };
+
+    // What a step found. Its new parameters are the trial.
+    struct Step {
+        double objective;  // of the parameters that it began from
+        bool failed = false, restarted = false, needs_repair = false;
+    };
+
+    void plain_pass() {
+        Index length = fits_.path_length(member_);
+        Step step = take_step(iterate(length - 1));
+        if (step.needs_repair) return hand_back(iterate(length - 1));
+        keep(TRIAL, settings_.accelerate && !step.restarted ? length : 0);
+        record(step.objective, step.failed, !step.restarted);
+    }
+
+    // Steps from beyond the path. If that point scores under the last, the plain iterate is kept.
+    void extrapolated_pass() {
+        Parameters path[3] = {iterate(0), iterate(1), iterate(2)}, beyond = layout_.view(proposal_);
+        squarem_.extrapolate(path, fits_.max_step(member_), beyond);
+        bool admitted = m_step_.admit(beyond, path[2], floor());
+        const Parameters& start = admitted ? beyond : path[2];
+
+        Step step = take_step(start);
+        double last = fits_.trace(member_, fits_.passes(member_));
+        bool accepted = step.objective >= last && !step.failed && !step.restarted;
+        if (accepted && step.needs_repair) return hand_back(start);
+        fits_.max_step(member_) = squarem_.next_max_step(admitted && accepted);
+        keep(accepted ? TRIAL : 2, 0);
+        record(accepted ? step.objective : last, false, false);
+    }
+
+    Step take_step(const Parameters& start) {
+        if (status() == Status::REPAIRED) {
+            const double* found = fits_.repair.vector(member_);
+            return {.objective = found[0], .failed = found[1] != 0, .restarted = found[2] != 0};
+        }
+        double objective = e_step_.run(data_set(), settings_.weight(set_), start);
+        bool sound = m_step_.run(e_step_.estimates(), start, floor(), iterate(TRIAL));
+        return {.objective = objective, .needs_repair = !sound};
+    }
+
+    void hand_back(const Parameters& start) {
+        layout_.assign(start, iterate(TRIAL));
+        status() = Status::NEEDS_REPAIR;
+    }
+
+    // Puts an iterate at a place of the path, which then ends there.
+    void keep(Index slot, Index place) {
+        layout_.assign(iterate(slot), iterate(place));
+        fits_.path_length(member_) = place + 1;
+    }
+
+    void record(double objective, bool failed, bool may_stop) {
+        Index passes = ++fits_.passes(member_);
+        double* last = &fits_.trace(member_, passes);
+        *last = objective;
+        if (failed || !__builtin_isfinite(objective)) {
+            status() = Status::FAILED;
+        } else if (may_stop && should_stop(settings_, last, passes)) {
+            status() = Status::CONVERGED;
+        } else {
+            status() = Status::RUNNING;
+        }
+    }
+
+    Block data_set() const {
+        Block own = block_;
+        own.n_sets = 1;
+        own.rows.data = &block_.rows(set_);
+        if (own.weights) own.weights.data = &block_.weights(set_);
+        if (own.labels) own.labels.data = &block_.labels(set_);
+        return own;
+    }
+
+    Parameters iterate(Index slot) const { return layout_.view(fits_.parameters[member_][slot]); }
+    Status& status() const { return fits_.status(member_); }
+    const double* floor() const { return settings_.floor ? settings_.floor.vector(set_) : nullptr; }
+
+    const Block& block_;
+    const Settings& settings_;
+    const Fits& fits_;
+    Layout layout_;
+    EStep e_step_;
+    MStep m_step_;
+    Squarem squarem_;
+    double* proposal_;
+    Index member_ = 0, set_ = 0;
+};

@@ -1,0 +1,102 @@
+// SQUAREM (Varadhan and Roland, 2008): after two plain steps, extrapolate along their path.
+// `_fitting/iterating/acceleration.py` defines it.
+#pragma once
+
+#include "parameters.h"
+
+class Squarem {
+  public:
+    Squarem(Arena& arena, const Layout& layout)
+        : layout_(layout),
+          velocity_(arena.zeros<double>(layout.size())),
+          curvature_(arena.zeros<double>(layout.size())),
+          scratch_(arena.matrix<double>(2, layout.n_columns)) {}
+
+    // Writes the weights, means and covariances of a point beyond three successive iterates.
+    void extrapolate(const Parameters (&path)[3], double max_step, const Parameters& beyond) {
+        for (Index i = 0; i < layout_.n_free(); i++) {
+            double first = coordinate(path[0], i), second = coordinate(path[1], i);
+            velocity_[i] = second - first;
+            curvature_[i] = coordinate(path[2], i) - second - velocity_[i];
+            beyond.weights[i] = first;
+        }
+        double wanted = sqrt(squared_norm(layout_.view(velocity_), path[2]) /
+                             max(squared_norm(layout_.view(curvature_), path[2]), 1e-300));
+        max_step_ = max_step;
+        capped_ = wanted > max_step;
+        step_ = min(max(wanted, 1.0), max_step);
+        for (Index i = 0; i < layout_.n_free(); i++) {
+            beyond.weights[i] += step_ * (2 * velocity_[i] + step_ * curvature_[i]);
+        }
+        softmax(beyond.weights);
+    }
+
+    // The longest step to allow next. It grows with each success that it held back.
+    double next_max_step(bool succeeded) const {
+        constexpr double LEAST = 2, GROWTH = 4;
+        return max(succeeded ? max_step_ * (capped_ ? GROWTH : 1) : step_ / 2, LEAST);
+    }
+
+  private:
+    // The i-th number of the flat parameters, with the weights as logarithms.
+    double coordinate(const Parameters& parameters, Index i) const {
+        double value = parameters.weights[i];
+        return i < layout_.n_components ? log(max(value, 1e-300)) : value;
+    }
+
+    void softmax(double* values) const {
+        double highest = values[0], total = 0;
+        for (Index k = 0; k < layout_.n_components; k++) highest = max(highest, values[k]);
+        for (Index k = 0; k < layout_.n_components; k++)
+            total += values[k] = exp(values[k] - highest);
+        for (Index k = 0; k < layout_.n_components; k++) values[k] /= total;
+    }
+
+    // In the Fisher metric, which does not depend on the columns' units.
+    double squared_norm(const Parameters& change, const Parameters& at) {
+        double total = 0, of_covariance = 0;
+        for (Index k = 0; k < layout_.n_components; k++) {
+            if (k < layout_.n_matrices)
+                of_covariance = whitened_matrix_norm(change.covariances[k], at.factors[k]);
+            double of_mean = whitened_norm(change.means[k], at.factors[k]);
+            total += at.weights[k] *
+                     (change.weights[k] * change.weights[k] + of_mean + of_covariance / 2);
+        }
+        return total;
+    }
+
+    // |Pᵀ v|²
+    double whitened_norm(const double* vector, const double* factor) {
+        Index n = layout_.n_columns;
+        double* white = scratch_[0];
+        fill(white, n, 0.0);
+        for (Index i = 0; i < n; i++) {
+            Index count = layout_.form.dense ? n - i : 1;
+            add_multiple(factor + layout_.form.diagonal(i), vector[i], count, white + i);
+        }
+        return dot(white, white, n);
+    }
+
+    // |Pᵀ M P|². It need only be about right, so a large matrix is measured on some of its rows.
+    double whitened_matrix_norm(const double* matrix, const double* factor) {
+        constexpr Index MEASURED_ROWS = 32;
+        Index n = layout_.n_columns, stride = max<Index>(1, n / MEASURED_ROWS);
+        double total = 0, *row = scratch_[1];
+        if (!layout_.form.dense) {
+            for (Index d = 0; d < n; d++) row[d] = factor[d] * matrix[d];
+            return whitened_norm(row, factor);
+        }
+        for (Index j = 0; j < n; j += stride) {
+            fill(row, n, 0.0);
+            for (Index i = 0; i <= j; i++) add_multiple(matrix + i * n, factor[i * n + j], n, row);
+            total += whitened_norm(row, factor);
+        }
+        return stride * total;
+    }
+
+    const Layout& layout_;
+    double *velocity_, *curvature_;  // the first and second differences of the path
+    Matrix<double> scratch_;
+    double step_ = 1, max_step_ = 1;
+    bool capped_ = false;
+};

@@ -1,0 +1,77 @@
+// The functions that Python calls. Each is serial and keeps no state, so any number of threads may
+// be in them. Those that return a bool give false if there was no memory for their scratch space.
+
+#include "fitting/loop.h"
+#include "pass.h"
+#include "processor.h"
+#include "sparse.h"
+
+#ifdef _WIN32
+#define EXPORTED extern "C" __declspec(dllexport)
+#else
+#define EXPORTED extern "C" __attribute__((visibility("default")))
+#endif
+
+EXPORTED Index gmm_runnable_builds() { return count_runnable_builds(); }
+
+// In these two, the block and the sums or results hold only the members from `first` on.
+
+EXPORTED bool gmm_accumulate(const Block* block, const Model* model, Index first, Index n_members,
+                             double cut, bool hard, const Sums* sums) {
+    Arena arena;
+    Accumulator accumulator(arena, *block, *model, cut, hard);
+    if (arena.failed()) return false;
+    accumulator.add(*block, first, n_members, *sums);
+    return true;
+}
+
+EXPORTED bool gmm_score(const Block* block, const Model* model, Index first, Index n_members,
+                        double cut, const Results* results) {
+    Arena arena;
+    Scorer scorer(arena, *block, *model);
+    Ranking best(arena, scorer.tile, results->n_best);
+    if (arena.failed()) return false;
+    for_each_tile(*block, n_members, scorer.tile, [&](Index i, Index start) {
+        scorer.score(first + i);
+        write_results(scorer.tile, scorer.table, best, cut, model->farthest, *results, i, start);
+    });
+    return true;
+}
+
+// Advances each of the listed members until it has made so many passes in all.
+EXPORTED bool gmm_iterate(const Block* block, const Settings* settings, const Fits* fits,
+                          const Array<const int64_t>* members, Index n_members, Index until) {
+    Arena arena;
+    Loop loop(arena, *block, *settings, *fits);
+    if (arena.failed()) return false;
+    for (Index i = 0; i < n_members; i++) loop.advance((*members)(i), until);
+    return true;
+}
+
+// The stages of a sparse pass, each for a range of rows or of components.
+
+EXPORTED bool gmm_add_diagonal_pairs(const Block* block, const Model* model, const Pairs* pairs,
+                                     Index start, Index stop, double cut,
+                                     const Array<double>* counts, const Array<Real>* moments) {
+    return add_diagonal_pairs(*block, *model, *pairs, start, stop, cut, *counts, *moments);
+}
+
+EXPORTED bool gmm_sort_pairs(const Block* block, const Model* model, const Pairs* pairs) {
+    sort_pairs(block->n_rows, model->n_components, *pairs);
+    return true;
+}
+
+EXPORTED bool gmm_score_dense_pairs(const Block* block, const Model* model, const Pairs* pairs,
+                                    Index first, Index stop) {
+    return score_dense_pairs(*block, *model, *pairs, first, stop);
+}
+
+EXPORTED bool gmm_normalise_dense_pairs(const Block* block, const Model* model, const Pairs* pairs,
+                                        Index start, Index stop, double cut) {
+    return normalise_dense_pairs(*block, *model, *pairs, start, stop, cut);
+}
+
+EXPORTED bool gmm_add_dense_pairs(const Block* block, const Model* model, const Pairs* pairs,
+                                  Index first, Index stop, const Sums* sums) {
+    return add_dense_pairs(*block, *model, *pairs, first, stop, *sums);
+}

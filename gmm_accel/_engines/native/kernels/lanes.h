@@ -1,0 +1,79 @@
+// Moving values between lanes: transposing, and adding registers to float64 sums.
+#pragma once
+
+#include "vectors.h"
+
+using Four = Real __attribute__((vector_size(4 * sizeof(Real))));
+
+INLINED void transpose(Four (&rows)[4]) {
+    Four a = __builtin_shufflevector(rows[0], rows[1], 0, 4, 1, 5);
+    Four b = __builtin_shufflevector(rows[0], rows[1], 2, 6, 3, 7);
+    Four c = __builtin_shufflevector(rows[2], rows[3], 0, 4, 1, 5);
+    Four d = __builtin_shufflevector(rows[2], rows[3], 2, 6, 3, 7);
+    rows[0] = __builtin_shufflevector(a, c, 0, 1, 4, 5);
+    rows[1] = __builtin_shufflevector(a, c, 2, 3, 6, 7);
+    rows[2] = __builtin_shufflevector(b, d, 0, 1, 4, 5);
+    rows[3] = __builtin_shufflevector(b, d, 2, 3, 6, 7);
+}
+
+// Sets target[j][i] = source[i][j], for a source of this height and width.
+STAGE void transpose(Matrix<const Real> source, Index height, Index width, Matrix<Real> target) {
+    Index whole_height = height - height % 4, whole_width = width - width % 4;
+    for (Index i = 0; i < whole_height; i += 4) {
+        for (Index j = 0; j < whole_width; j += 4) {
+            Four block[4];
+            UNROLLED for (int r = 0; r < 4; r++) memcpy(&block[r], source[i + r] + j, sizeof(Four));
+            transpose(block);
+            UNROLLED for (int r = 0; r < 4; r++) memcpy(target[j + r] + i, &block[r], sizeof(Four));
+        }
+    }
+    for (Index j = whole_width; j < width; j++) {
+        for (Index i = 0; i < whole_height; i++) target[j][i] = source[i][j];
+    }
+    for (Index i = whole_height; i < height; i++) {
+        for (Index j = 0; j < width; j++) target[j][i] = source[i][j];
+    }
+}
+
+// Folds a register onto four lanes that have the same sum.
+INLINED void fold(const Register& value, Four& total) {
+    constexpr Index COUNT = (LANES + 3) / 4;
+    Four pieces[COUNT] = {};
+    memcpy(pieces, &value, sizeof(value));
+    total = pieces[0];
+    UNROLLED for (int i = 1; i < COUNT; i++) total += pieces[i];
+}
+
+template <int N>
+INLINED Real sum(const Registers<N>& values) {
+    Four total;
+    fold(values.folded(), total);
+    return (total[0] + total[2]) + (total[1] + total[3]);
+}
+
+// Adds the sum of each of up to four registers to its own element of `sums`.
+template <int N>
+INLINED void add_totals(const Vector (&values)[N], double* sums) {
+    Four folded[4] = {};
+    UNROLLED for (int i = 0; i < N; i++) fold(values[i].part[0], folded[i]);
+    transpose(folded);
+    Four totals = (folded[0] + folded[1]) + (folded[2] + folded[3]);
+    UNROLLED for (int i = 0; i < N; i++) sums[i] += totals[i];
+}
+
+// Adds each lane to its own element of `sums`, which has room for `count` of them.
+template <int N>
+INLINED void add_lanes(const Registers<N>& values, Index count, double* sums) {
+    using Doubles = double __attribute__((vector_size(LANES * sizeof(double))));
+    UNROLLED for (int i = 0; i < N; i++) {
+        Doubles added = __builtin_convertvector(values.part[i], Doubles), before;
+        double* own = sums + i * LANES;
+        if (i < N - 1 || count >= N * LANES) {
+            memcpy(&before, own, sizeof(before));
+            added += before;
+            memcpy(own, &added, sizeof(added));
+        } else {
+            for (Index lane = 0; lane < count - i * LANES; lane++) own[lane] += added[lane];
+        }
+    }
+}

@@ -1,0 +1,81 @@
+// Scratch memory that lasts for one call.
+#pragma once
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "interface.h"
+
+constexpr Index CACHE_LINE = 64;
+
+constexpr Index round_up(Index count, Index unit) { return (count + unit - 1) / unit * unit; }
+
+template <class T>
+void copy(const T* source, Index count, T* target) {
+    memcpy(target, source, count * sizeof(T));
+}
+
+template <class T>
+void fill(T* target, Index count, T value) {
+    for (Index i = 0; i < count; i++) target[i] = value;
+}
+
+// Hands out zeroed arrays, each on a cache line, and frees them all at the end. There are no
+// exceptions, so a kernel takes all that it needs first, and then asks whether that `failed`.
+class Arena {
+  public:
+    Arena() = default;
+    Arena(const Arena&) = delete;
+    ~Arena() {
+        while (last_) {
+            Header* block = last_;
+            last_ = block->previous;
+            release(block);
+        }
+    }
+
+    bool failed() const { return failed_; }
+
+    template <class T>
+    T* zeros(Index count) {
+        if (count == 0) return nullptr;
+        size_t bytes = sizeof(Header) + count * sizeof(T);
+        Header* block = static_cast<Header*>(allocate(bytes));
+        failed_ |= !block;
+        if (!block) return nullptr;
+        memset(block, 0, bytes);
+        block->previous = last_;
+        last_ = block;
+        return reinterpret_cast<T*>(block + 1);
+    }
+
+    template <class T>
+    Matrix<T> matrix(Index height, Index width) {
+        return {zeros<T>(height * width), width};
+    }
+
+    // Its rows lie an odd number of cache lines apart, so that a column falls in many cache sets.
+    Matrix<Real> staggered(Index height, Index width) {
+        constexpr Index LINE = CACHE_LINE / sizeof(Real);
+        return matrix<Real>(height, (round_up(width, LINE) / LINE | 1) * LINE);
+    }
+
+  private:
+    struct alignas(CACHE_LINE) Header {
+        Header* previous;
+    };
+
+#ifdef _WIN32
+    static void* allocate(size_t bytes) { return _aligned_malloc(bytes, CACHE_LINE); }
+    static void release(void* block) { _aligned_free(block); }
+#else
+    static void* allocate(size_t bytes) {
+        void* block;
+        return posix_memalign(&block, CACHE_LINE, bytes) ? nullptr : block;
+    }
+    static void release(void* block) { free(block); }
+#endif
+
+    Header* last_ = nullptr;
+    bool failed_ = false;
+};

@@ -1,0 +1,104 @@
+"""The native engine's sparse pass: each row meets its candidate components alone."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..._arrays import records
+from ..._arrays.place import Array, Place
+from ..._core.block import Block
+from ..._core.expectation import FITTING_CUT
+from ..._core.parameters import Components
+from ..._core.statistics import Request, Statistics
+from ..base import Wanted
+from ..threads import in_order, thread_count
+from . import interface
+from .arrangement import Arrangement, Sums
+from .blocks import crossing
+from .interface import checked, laid_out
+from .library import kernels
+from .tasks import CALL_WORK, pair_work, pieces, split
+
+_TASKS_EACH = 3  # for a thread, of about equally many pairs. The bits do not depend on it.
+# A run of rows has diagonal moments of its own, in the rows' dtype. It is long enough to repay
+# adding those to the rest, and short enough for their rounding.
+_ROWS_PER_COMPONENT, _SHORTEST_RUN, _LONGEST_RUN = 8, 2048, 2**14
+
+
+class SparsePass:
+    """For one mixture."""
+
+    def __init__(self, components: Components, request: Request, n_jobs: int | None) -> None:
+        self.arranged = Arrangement(components, replace(request, precision="centred"))
+        self.home, self.n_jobs = Place.of(components.means), n_jobs
+        self.kernels, self.cut = kernels(self.arranged.dtype), FITTING_CUT[self.arranged.dtype]
+
+    def accumulate(self, block: Block) -> Statistics:
+        arranged, n_rows = self.arranged, block.n_rows
+        candidates = laid_out(block.candidates, "int32")
+        if candidates.max() >= arranged.n_components:
+            raise ValueError(f"Candidate {candidates.max()} is not one of the components.")
+        contiguous = laid_out(block.rows, arranged.dtype)
+        rows = crossing(block.replace(rows=contiguous), arranged.dtype, arranged.n_columns)
+        n_slots, log_density = candidates.shape[-1], np.empty(n_rows)
+        pairs = interface.Pairs(
+            n_slots=n_slots,
+            candidates=checked(candidates, "int32", (1, n_rows, n_slots)),
+            log_density=checked(log_density, "float64", (n_rows,), written=True),
+        )
+        sums = (self._by_component if arranged.dense else self._by_row)(rows, pairs)
+        sums.log_likelihood[0] = log_density.sum()
+        return records.transfer(arranged.statistics(sums), self.home)
+
+    def score(self, block: Block, wanted: Wanted) -> Array:
+        raise NotImplementedError("A sparse pass only accumulates.")
+
+    def _by_row(self, rows: interface.Block, pairs: interface.Pairs) -> Sums:
+        arranged, n_rows = self.arranged, rows.n_rows
+        k, d, dtype = arranged.n_components, arranged.n_columns, arranged.dtype
+
+        def added(span: slice) -> tuple[np.ndarray, np.ndarray]:
+            counts, moments = np.zeros(k), np.zeros((2, k, d), dtype)
+            self.kernels.gmm_add_diagonal_pairs(
+                rows, arranged.model, pairs, span.start, span.stop, self.cut,
+                checked(counts, "float64", (k,)), checked(moments, dtype, (2, k, d)),
+            )  # fmt: skip
+            return counts, moments
+
+        shortest = max(_ROWS_PER_COMPONENT * k, _SHORTEST_RUN)
+        n_runs = max(pieces(n_rows / shortest), -(-n_rows // _LONGEST_RUN))
+        sums, _ = arranged.no_sums(1)
+        for counts, (first, second) in in_order(added, split(n_rows, n_runs), self.n_jobs):
+            sums.counts[0] += counts
+            sums.first[0] += first
+            sums.second[0] += second
+        return sums
+
+    def _by_component(self, rows: interface.Block, pairs: interface.Pairs) -> Sums:
+        arranged, shape = self.arranged, (1, rows.n_rows, pairs.n_slots)
+        values, order = np.empty(shape, arranged.dtype), np.empty(np.prod(shape), np.int32)
+        starts = np.empty(arranged.n_components + 1, np.int64)
+        pairs.values = checked(values, arranged.dtype, shape)
+        pairs.sorted = checked(order, "int32", order.shape)
+        pairs.starts = checked(starts, "int64", starts.shape)
+        self.kernels.gmm_sort_pairs(rows, arranged.model, pairs)
+
+        work = int(starts[-1]) * pair_work(arranged.n_columns, dense=True)
+        n_tasks = max(_TASKS_EACH * thread_count(self.n_jobs), work // CALL_WORK)
+        marks = np.searchsorted(starts[:-1], np.linspace(0, starts[-1], n_tasks, endpoint=False))
+        components = [slice(*ends) for ends in pairwise([*marks.tolist(), arranged.n_components])]
+        sums, target = arranged.no_sums(1)
+
+        def run(kernel: Callable[..., Any], spans: list[slice], *more: Any) -> None:
+            def call(span: slice) -> None:
+                kernel(rows, arranged.model, pairs, span.start, span.stop, *more)
+
+            list(in_order(call, spans, self.n_jobs))
+
+        run(self.kernels.gmm_score_dense_pairs, components)
+        run(self.kernels.gmm_normalise_dense_pairs, split(rows.n_rows, n_tasks), self.cut)
+        run(self.kernels.gmm_add_dense_pairs, components, target)
+        return sums

@@ -1,0 +1,53 @@
+"""Cutting a pass into tasks for the threads. Work is counted in multiply-adds."""
+
+import math
+from typing import NamedTuple
+
+TASK_WORK = 2**23  # the least that is worth handing to a thread
+CALL_WORK = 2**29  # the most for one call, since Python sees Ctrl-C only between calls
+MOST_TASKS = 64
+_TILE_ROWS = 256
+# A task's own totals cost as much as so many rows, and one thread adds them all. So t tasks on t
+# threads take N / t + t times this, which is least at the root. Past 4,096 rows a task it is noise.
+_TOTALS_ROWS, _AMPLE_ROWS = 512, 4096
+
+
+class Task(NamedTuple):
+    members: slice
+    spans: list[slice]  # of the rows, one for each call
+
+    @property
+    def n_members(self) -> int:
+        return self.members.stop - self.members.start
+
+
+def cut(batch: int, n_rows: int, row_work: int, totals: bool = True) -> list[Task]:
+    """Equal tasks, cut by the sizes alone, so that the threads never change the order of sums."""
+    work = batch * n_rows * row_work
+    if work < 2 * TASK_WORK:
+        return [Task(slice(0, batch), [slice(0, n_rows)])]
+    affordable = max(math.sqrt(n_rows / _TOTALS_ROWS), n_rows / _AMPLE_ROWS)
+    most = affordable if totals else n_rows / _TILE_ROWS
+    across = pieces(min(n_rows * row_work / TASK_WORK, most))
+    down = min(batch, pieces(min(work / TASK_WORK, MOST_TASKS) / across))
+    n_calls = 1 + min(work // (down * across * CALL_WORK), n_rows // (across * _TILE_ROWS))
+    spans = split(n_rows, across * n_calls)
+    return [
+        Task(members, spans[first : first + n_calls])
+        for members in split(batch, down)
+        for first in range(0, len(spans), n_calls)
+    ]
+
+
+def split(count: int, n_parts: int) -> list[slice]:
+    return [slice(count * i // n_parts, count * (i + 1) // n_parts) for i in range(n_parts)]
+
+
+def pieces(most: float) -> int:
+    """A power of two, which threads share evenly."""
+    return 1 << (int(min(max(most, 1), MOST_TASKS)).bit_length() - 1)
+
+
+def pair_work(n_columns: int, dense: bool) -> int:
+    """What one row and one component cost in a pass."""
+    return n_columns * (n_columns + 4 if dense else 4) + 32

@@ -1,0 +1,159 @@
+"""The native engine among threads, forks, interrupts, other processors and unbuilt checkouts."""
+
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import gmm_accel as ga
+from gmm_accel._arrays.place import HOST
+from gmm_accel._core.block import Block
+from gmm_accel._core.statistics import Request
+from gmm_accel._engines.native import Native, builds, library, tasks
+from gmm_accel._engines.native.interface import checked
+from gmm_accel._engines.threads import thread_count
+from tests.helpers import blobs, plain_em, start_for
+
+X = blobs(n=200_000, d=6)[0].astype("float32")
+START = start_for(X[:1000], 5)
+
+
+def covariances(n_jobs=2, engine="native"):
+    model = plain_em(START, n_jobs=n_jobs, engine=engine).fit(X)
+    return model.covariances_
+
+
+@pytest.mark.parametrize("engine", ["native", "portable"])
+def test_the_bits_do_not_depend_on_the_threads(engine):
+    wanted = covariances(1, engine)
+    assert all(np.array_equal(covariances(n_jobs, engine), wanted) for n_jobs in (2, 5, None))
+
+
+def test_concurrent_callers_agree_and_leave_the_blas_threads_as_they_were():
+    wanted = covariances()
+    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        assert all(np.array_equal(result, wanted) for result in pool.map(covariances, [2] * 8))
+        assert threadpool_info() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_it_works_after_a_fork_and_under_joblib():
+    wanted = covariances()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert np.array_equal(pool.apply_async(covariances).get(60), wanted)
+    for result in joblib.Parallel(2)(joblib.delayed(covariances)() for _ in range(2)):
+        assert np.array_equal(result, wanted)
+
+
+def test_omp_num_threads_limits_the_default(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert (thread_count(None), thread_count(3)) == (1, 3)
+
+
+def test_the_old_name_of_the_engine_still_works(tmp_path):
+    model = plain_em(START, engine="numba").fit(X)
+    assert model.engine_ == "numba"
+    assert np.array_equal(model.covariances_, covariances())
+    model.save(tmp_path / "model")
+    assert np.array_equal(ga.load(tmp_path / "model").predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("array", "needs", "message"),
+    [
+        (np.zeros((2, 3, 4), "float32"), {}, "expects float64"),
+        (np.zeros((2, 3, 4), ">f8"), {}, "expects float64"),
+        (np.zeros((2, 3, 5)), {}, "expects the shape"),
+        (np.zeros((2, 1, 4)), {}, "expects the shape"),
+        (np.zeros((2, 3, 8))[..., ::2], {}, "strides"),
+        (np.zeros(193, "uint8")[1:].view(float).reshape(2, 3, 4), {"strided": True}, "strides"),
+        (np.broadcast_to(np.zeros((3, 4)), (2, 3, 4)), {"written": True}, "read-only"),
+    ],
+)
+def test_no_pointer_crosses_to_an_array_that_a_kernel_would_misread(array, needs, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        checked(array, "float64", (2, 3, 4), **needs)
+
+
+def unaligned(array):
+    moved = np.zeros(array.nbytes + 1, "uint8")[1:].view(array.dtype).reshape(array.shape)
+    moved[...] = array
+    return moved
+
+
+def test_unaligned_rows_and_parameters_are_copied_for_the_kernels():
+    components = ga.Mixture(*START)._components().rounded("float32")
+    rows = Block(rows=X[None, :100])
+    found = Native().prepare(components.map(unaligned), Request(), HOST)
+    wanted = Native().prepare(components, Request(), HOST)
+    assert np.array_equal(
+        found.accumulate(rows.map(unaligned)).second, wanted.accumulate(rows).second
+    )
+
+
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux's list of features")
+def test_the_widest_build_that_the_processor_has_is_chosen():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    widest = "avx512" if "avx512vl" in flags else "avx2" if "avx2" in flags else "baseline"
+    assert library.runnable()[-1] == widest
+
+
+@pytest.mark.parametrize("row_work", [50, 3000, 10**6, 10**8])
+@pytest.mark.parametrize(("batch", "n_rows"), [(1, 1), (1, 10**6), (7, 12_345), (3000, 100)])
+def test_the_tasks_cover_each_row_of_each_member_once(batch, n_rows, row_work):
+    times = np.zeros((batch, n_rows), "int8")
+    for task in tasks.cut(batch, n_rows, row_work):
+        for span in task.spans:
+            times[task.members, span] += 1
+    assert (times == 1).all()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("n_rows", [2000, len(X)], ids=["whole iterations", "single passes"])
+def test_ctrl_c_ends_a_fit_that_would_take_hours(n_rows):
+    model = plain_em(START, passes=10**9)
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    began = time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X[:n_rows])
+    assert time.monotonic() - began < 30
+    assert not hasattr(model, "means_")
+
+
+@pytest.mark.parametrize("state", ["never built", "edited since", "damaged"])
+def test_without_kernels_it_warns_once_and_fits_portably(state, tmp_path):
+    package = Path(ga.__file__).parent
+    copy = shutil.copytree(package, tmp_path / "gmm_accel")
+    libraries = copy / builds.LIBRARIES.relative_to(package)
+    if state == "never built":
+        shutil.rmtree(libraries)
+    elif state == "edited since":
+        (copy / builds.SOURCES.relative_to(package) / "pass.h").write_text("// something else")
+    else:
+        for path in libraries.iterdir():
+            path.write_bytes(b"no library")
+    code = (
+        "import gmm_accel as ga\n"
+        "for _ in range(2): model = ga.GaussianMixture().fit([[1.0], [3.0]])\n"
+        "print(model.engine_, model.means_, model.predict([[0.0]]))\n"
+        "ga.GaussianMixture(engine='native').fit([[1.0], [3.0]])"
+    )
+    command = [sys.executable, "-W", "always::UserWarning", "-c", code]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.strip() == "portable [[2.]] [0]"
+    assert done.stderr.count("UserWarning") == 1
+    assert ("install gmm-accel again" if state == "damaged" else "pip install -e .") in done.stderr
+    assert "ValueError: engine='native' cannot run" in done.stderr
