@@ -19,7 +19,7 @@ from .arrangement import products_pay
 from .blocks import crossing
 from .interface import Status, checked, laid_out
 from .library import kernels
-from .tasks import CALL_WORK, TASK_WORK, pair_work, pieces, split
+from .tasks import CALL_WORK, count_tasks, pair_work, split
 
 # The types whose M step the kernels have. They are matched by class and fields, under any name.
 KNOWN_TYPES = (
@@ -120,7 +120,7 @@ class Fits:
             self._kernel(self._rows, self._settings, fits, listed, len(some), until)
 
         total = int((until - self.passes[members]).sum()) * self._work
-        n_tasks = min(len(members), max(pieces(total / TASK_WORK), -(-total // CALL_WORK)))
+        n_tasks = min(len(members), max(count_tasks(total), -(-total // CALL_WORK)))
         list(in_order(work, [members[span] for span in split(len(members), n_tasks)], self._n_jobs))
         return np.flatnonzero(self.status == Status.NEEDS_REPAIR)
 

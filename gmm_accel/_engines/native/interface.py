@@ -7,6 +7,7 @@ will assume.
 import ctypes
 from ctypes import c_double, c_int64
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -53,16 +54,21 @@ def checked(
         raise TypeError(f"A kernel expects {dtype}, but was given {array.dtype}.")
     if array.shape != shape and not (shared and array.shape == (shape[0], 1, *shape[2:])):
         raise ValueError(f"A kernel expects the shape {shape}, but was given {array.shape}.")
-    flags, size = array.flags, array.itemsize
+    flags = array.flags
     contiguous = flags.c_contiguous or (array.ndim > 1 and array[0].flags.c_contiguous)
     if not (flags.aligned and (strided or contiguous)):
         raise ValueError(f"A kernel cannot read an array with the strides {array.strides}.")
     if written and not flags.writeable:
         raise ValueError("A kernel cannot write to a read-only array.")
-    steps = [step // size * (n > 1) for step, n in zip(array.strides, array.shape, strict=True)]
-    pointer = Array(array.ctypes.data, *steps)
+    pointer = Array(array.ctypes.data, *_in_elements(array.strides, array.shape, array.itemsize))
     pointer.owner = array
     return pointer
+
+
+@lru_cache(maxsize=256)
+def _in_elements(strides: tuple[int, ...], shape: tuple[int, ...], size: int) -> tuple[int, ...]:
+    """An axis of length one gets a stride of zero, so that it broadcasts."""
+    return tuple(step // size if n > 1 else 0 for step, n in zip(strides, shape, strict=True))
 
 
 class _Record(ctypes.Structure):

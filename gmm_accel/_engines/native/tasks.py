@@ -3,13 +3,12 @@
 import math
 from typing import NamedTuple
 
-TASK_WORK = 2**23  # the least that is worth handing to a thread
+TASK_WORK = 2**22  # what it costs to prepare a task in Python, which one thread does at a time
 CALL_WORK = 2**29  # the most for one call, since Python sees Ctrl-C only between calls
 MOST_TASKS = 64
 _TILE_ROWS = 256
-# A task's own totals cost as much as so many rows, and one thread adds them all. So t tasks on t
-# threads take N / t + t times this, which is least at the root. Past 4,096 rows a task it is noise.
-_TOTALS_ROWS, _AMPLE_ROWS = 512, 4096
+_TOTALS_ROWS = 512  # a task's own totals cost as much as so many rows
+_NEGLIGIBLE = 16  # a task with so many times its own cost in work
 
 
 class Task(NamedTuple):
@@ -24,12 +23,11 @@ class Task(NamedTuple):
 def cut(batch: int, n_rows: int, row_work: int, totals: bool = True) -> list[Task]:
     """Equal tasks, cut by the sizes alone, so that the threads never change the order of sums."""
     work = batch * n_rows * row_work
-    if work < 2 * TASK_WORK:
+    if work < 4 * TASK_WORK:
         return [Task(slice(0, batch), [slice(0, n_rows)])]
-    affordable = max(math.sqrt(n_rows / _TOTALS_ROWS), n_rows / _AMPLE_ROWS)
-    most = affordable if totals else n_rows / _TILE_ROWS
-    across = pieces(min(n_rows * row_work / TASK_WORK, most))
-    down = min(batch, pieces(min(work / TASK_WORK, MOST_TASKS) / across))
+    across = count_tasks(n_rows * row_work, TASK_WORK + totals * _TOTALS_ROWS * row_work)
+    across = min(across, pieces(n_rows / _TILE_ROWS))
+    down = min(batch, pieces(count_tasks(work) / across))
     n_calls = 1 + min(work // (down * across * CALL_WORK), n_rows // (across * _TILE_ROWS))
     spans = split(n_rows, across * n_calls)
     return [
@@ -37,6 +35,11 @@ def cut(batch: int, n_rows: int, row_work: int, totals: bool = True) -> list[Tas
         for members in split(batch, down)
         for first in range(0, len(spans), n_calls)
     ]
+
+
+def count_tasks(work: int, cost: int = TASK_WORK) -> int:
+    """On as many threads, t tasks take work / t + t · cost, which is least at the square root."""
+    return pieces(max(math.sqrt(work / cost), work / (_NEGLIGIBLE * cost)))
 
 
 def split(count: int, n_parts: int) -> list[slice]:

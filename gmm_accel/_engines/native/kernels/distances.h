@@ -23,9 +23,10 @@ INLINED void whiten(const Tile& tile, Index n, const Real* mean, Matrix<const Re
 template <bool KEEP = false>
 STAGE void dense_distances(Tile tile, const Real* mean, Matrix<const Real> lower, Pack* offsets,
                            Real* distances, Matrix<Real> whitened = {}) {
+    constexpr int AT_ONCE = min(HEIGHT, 16 / DEPTH);  // which leaves registers for `total`
     for (Index n = 0; n < tile.width; n += PACK) {
         Pack total;
-        in_groups<4>(tile.n_columns, [&]<int N>(Index j) {
+        in_groups<AT_ONCE>(tile.n_columns, [&]<int N>(Index j) {
             Pack white[N];
             whiten(tile, n, mean, lower, j, offsets, white);
             UNROLLED for (int r = 0; r < N; r++) {
@@ -37,11 +38,11 @@ STAGE void dense_distances(Tile tile, const Real* mean, Matrix<const Real> lower
     }
 }
 
-// |scales · (x - mean)|² for each component and row, two components at a time.
+// |scales · (x - mean)|² for each component and row, a few components at a time.
 STAGE void diagonal_distances(Tile tile, Index n_components, Matrix<const Real> means,
                               Matrix<const Real> scales, Matrix<Real> distances) {
     for (Index n = 0; n < tile.width; n += PACK) {
-        in_groups<2>(n_components, [&]<int N>(Index k) {
+        in_groups<8 / DEPTH>(n_components, [&]<int N>(Index k) {
             Pack totals[N];
             for (Index d = 0; d < tile.n_columns; d++) {
                 Pack x = Pack::load(tile.columns[d] + n);

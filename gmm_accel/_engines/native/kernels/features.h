@@ -34,14 +34,14 @@ STAGE void make_powers(Tile tile, const Real* origin, Features features) {
     }
 }
 
-// norm + coefficients · features for each component and row, four components at a time.
+// norm + coefficients · features for each component and row, HEIGHT components at a time.
 STAGE void feature_distances(Features features, Index width, Index n_components,
                              Matrix<const Real> coefficients, Matrix<Real> distances) {
     for (Index n = 0; n < width; n += PACK) {
         for (Index f = 0; f < features.count; f++) {
             features.one_pack[f] = Pack::load(features.values[f] + n);
         }
-        in_groups<4>(n_components, [&]<int N>(Index k) {
+        in_groups<HEIGHT>(n_components, [&]<int N>(Index k) {
             Pack totals[N];
             UNROLLED for (int r = 0; r < N; r++) totals[r] = Pack::load(features.norms + n);
             for (Index f = 0; f < features.count; f++) {

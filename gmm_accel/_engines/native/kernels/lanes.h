@@ -18,9 +18,12 @@ INLINED void transpose(Four (&rows)[4]) {
 
 // Sets target[j][i] = source[i][j], for a source of this height and width.
 STAGE void transpose(Matrix<const Real> source, Index height, Index width, Matrix<Real> target) {
+    constexpr Index ROWS_AHEAD = 32;
     Index whole_height = height - height % 4, whole_width = width - width % 4;
     for (Index i = 0; i < whole_height; i += 4) {
         for (Index j = 0; j < whole_width; j += 4) {
+            // Users' rows come from main memory, and the processor alone asks for them too late.
+            __builtin_prefetch(source[i + ROWS_AHEAD + j / 4 % 4] + j, 0, 2);
             Four block[4];
             UNROLLED for (int r = 0; r < 4; r++) memcpy(&block[r], source[i + r] + j, sizeof(Four));
             transpose(block);
@@ -51,14 +54,31 @@ INLINED Real sum(const Registers<N>& values) {
     return (total[0] + total[2]) + (total[1] + total[3]);
 }
 
+// Adds lanes that lie STEP apart. The sums of `a` stand where a lane's number lacks that bit, and
+// those of `b` where it has it. The recursion only lists the lanes' numbers.
+template <int STEP, int... I>
+INLINED Register add_pairs(Register a, Register b) {
+    if constexpr (sizeof...(I) < LANES) {
+        return add_pairs<STEP, I..., sizeof...(I)>(a, b);
+    } else {
+        return __builtin_shufflevector(a, b, (I & STEP ? LANES + I : I)...) +
+               __builtin_shufflevector(a, b, (I & STEP ? LANES + (I ^ STEP) : I ^ STEP)...);
+    }
+}
+
 // Adds the sum of each of up to four registers to its own element of `sums`.
 template <int N>
 INLINED void add_totals(const Vector (&values)[N], double* sums) {
-    Four folded[4] = {};
-    UNROLLED for (int i = 0; i < N; i++) fold(values[i].part[0], folded[i]);
-    transpose(folded);
-    Four totals = (folded[0] + folded[1]) + (folded[2] + folded[3]);
-    UNROLLED for (int i = 0; i < N; i++) sums[i] += totals[i];
+    if constexpr (LANES < 4) {
+        UNROLLED for (int i = 0; i < N; i++) sums[i] += sum(values[i]);
+    } else {
+        Register four[4] = {};
+        UNROLLED for (int i = 0; i < N; i++) four[i] = values[i].part[0];
+        Register low = add_pairs<1>(four[0], four[1]), high = add_pairs<1>(four[2], four[3]);
+        Four totals;
+        fold(add_pairs<2 % LANES>(low, high), totals);  // the step must be valid in every build
+        UNROLLED for (int i = 0; i < N; i++) sums[i] += totals[i];
+    }
 }
 
 // Adds each lane to its own element of `sums`, which has room for `count` of them.

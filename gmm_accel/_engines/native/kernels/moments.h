@@ -23,9 +23,10 @@ class Moments {
     void add_dense(const Real* roots, Index n_nonzero, const Real* centre, double* first,
                    double* second) {
         if (n_nonzero == 0) return;
-        // Multiply-adds, with the padding and the final additions that each way has.
-        Index d = n_columns_, by_column = (tile_.width + 8 * LANES) * d * (d + 7);
-        Index by_row = (n_nonzero + 8) * (d + LANES + 8) * (d + 8);
+        // Multiply-adds, with the padding and the final additions that each way has. Those by row
+        // were measured to take a fifth longer each.
+        Index d = n_columns_, by_column = (tile_.width + 4 * LANES) * d * (d + 7);
+        Index by_row = (n_nonzero + 8) * (d + LANES + 8) * (d + 8) * 6 / 5;
         if (by_column < by_row) {
             add_dense_by_column(columns_, d, tile_.width, roots, centre, scaled_, first,
                                 {second, d});
@@ -51,6 +52,12 @@ class Moments {
 
     // Each component's weighted sum of the features.
     void add_features(const Table& table, Index n_components, Matrix<double> totals) {
+        // With few components, the additions across lanes cost less than transposing the features.
+        if (n_components * LANES < 2 * tile_.width) {
+            add_weighted_columns(table.values, n_components, columns_, n_columns_, tile_.width,
+                                 totals);
+            return;
+        }
         Index n_nonzero = 0, n_pairs = n_components * tile_.count;
         for (Index k = 0; k < n_components; k++) n_nonzero += table.n_nonzero[k];
         if (n_pairs * n_columns_ < n_nonzero * (3 * n_columns_ + 24 * LANES) + 8 * n_pairs) {

@@ -1,5 +1,5 @@
 // Moments as dot products of a tile's columns. Every row takes part, and each sum ends with an
-// addition across the lanes. That suits few columns, and components that most rows belong to.
+// addition across the lanes. That suits components that most rows belong to.
 //
 // Of a dense second moment, only the upper triangle is right until it is mirrored.
 #pragma once
@@ -26,20 +26,23 @@ INLINED void add_diagonal_block(Matrix<const Real> columns, Index width, const R
     UNROLLED for (int r = 0; r < N; r++) add_totals(products[r], second[i + r] + i);
 }
 
-// Adds the products of M scaled columns from column j with N from column i.
-template <int M, int N>
-INLINED void add_upper_block(Matrix<const Real> scaled, Index width, Index j, Index i,
-                             Matrix<double> second) {
-    Vector products[M][N];
-    for (Index n = 0; n < width; n += LANES) {
-        Vector left[M];
-        UNROLLED for (int r = 0; r < M; r++) left[r] = Vector::load(scaled[j + r] + n);
-        UNROLLED for (int c = 0; c < N; c++) {
-            Vector right = Vector::load(scaled[i + c] + n);
-            UNROLLED for (int r = 0; r < M; r++) products[r][c] += left[r] * right;
+// Adds left[j] · right[i] to sums[j][i], for the first `n_left` values of j, and N of i from `i`.
+template <int N>
+STAGE void add_dot_products(Matrix<const Real> left, Index n_left, Matrix<const Real> right,
+                            Index i, Index width, Matrix<double> sums) {
+    constexpr int MOST = N_REGISTERS > 16 ? 4 : 3;  // then the sums and operands fit in registers
+    in_groups<MOST>(n_left, [&]<int M>(Index j) {
+        Vector products[M][N];
+        for (Index n = 0; n < width; n += LANES) {
+            Vector x[M];
+            UNROLLED for (int r = 0; r < M; r++) x[r] = Vector::load(left[j + r] + n);
+            UNROLLED for (int c = 0; c < N; c++) {
+                Vector y = Vector::load(right[i + c] + n);
+                UNROLLED for (int r = 0; r < M; r++) products[r][c] += x[r] * y;
+            }
         }
-    }
-    UNROLLED for (int r = 0; r < M; r++) add_totals(products[r], second[j + r] + i);
+        UNROLLED for (int r = 0; r < M; r++) add_totals(products[r], sums[j + r] + i);
+    });
 }
 
 STAGE void add_dense_by_column(Matrix<const Real> columns, Index n_columns, Index width,
@@ -47,8 +50,7 @@ STAGE void add_dense_by_column(Matrix<const Real> columns, Index n_columns, Inde
                                double* first, Matrix<double> second) {
     in_groups<4>(n_columns, [&]<int N>(Index i) {
         add_diagonal_block<N>(columns, width, roots, centre, i, scaled, first, second);
-        in_groups<DEPTH>(
-            i, [&]<int M>(Index j) { add_upper_block<M, N>(scaled, width, j, i, second); });
+        add_dot_products<N>(scaled, i, scaled, i, width, second);
     });
 }
 
@@ -67,5 +69,14 @@ STAGE void add_diagonal_by_column(Tile tile, const Real* responsibilities, const
         }
         add_totals(totals, first + d);
         add_totals(squares, second + d);
+    });
+}
+
+// Adds the product of the responsibilities (K, width) with all the columns.
+static void add_weighted_columns(Matrix<const Real> responsibilities, Index n_components,
+                                 Matrix<const Real> columns, Index n_columns, Index width,
+                                 Matrix<double> totals) {
+    in_groups<4>(n_columns, [&]<int N>(Index i) {
+        add_dot_products<N>(responsibilities, n_components, columns, i, width, totals);
     });
 }

@@ -1,5 +1,5 @@
 // Moments as sums over rows, with each row's values across the lanes. Any rows can be left out, and
-// nothing is added across lanes. That suits many columns, and components that few rows belong to.
+// nothing is added across lanes. That suits components that few rows belong to.
 //
 // Of a dense second moment, only the upper triangle is right until it is mirrored.
 #pragma once
@@ -43,20 +43,20 @@ STAGE void choose_rows(const Real* weights, Index width, Rows& rows) {
     rows.n_chosen = count;
 }
 
-// Adds Σₙ left(i, n) · right[n][j] to sums[i][j], for `height` ≤ 4 values of i and `length` of j,
-// which span N registers. left(i, n) lies at left[i · i_step + n · n_step].
+// Adds Σₙ left(i, n) · right[n][j] to sums[i][j], for `height` ≤ HEIGHT values of i and `length` of
+// j, which span N registers. left(i, n) lies at left[i · i_step + n · n_step].
 template <int N>
 STAGE void add_outer_products(const Real* left, Index i_step, Index n_step, Index height,
                               Matrix<const Real> right, Index length, Index n_rows,
                               Matrix<double> sums) {
-    Index steps[4];
-    UNROLLED for (int i = 0; i < 4; i++) steps[i] = min<Index>(i, height - 1) * i_step;
-    Registers<N> totals[4];
+    Index steps[HEIGHT];
+    UNROLLED for (int i = 0; i < HEIGHT; i++) steps[i] = min<Index>(i, height - 1) * i_step;
+    Registers<N> totals[HEIGHT];
     for (Index n = 0; n < n_rows; n++, left += n_step) {
         auto row = Registers<N>::load(right[n]);
-        UNROLLED for (int i = 0; i < 4; i++) totals[i] += row * left[steps[i]];
+        UNROLLED for (int i = 0; i < HEIGHT; i++) totals[i] += row * left[steps[i]];
     }
-    UNROLLED for (int i = 0; i < 4; i++) {
+    UNROLLED for (int i = 0; i < HEIGHT; i++) {
         if (i < height) add_lanes(totals[i], length, sums[i]);
     }
 }
@@ -80,7 +80,7 @@ STAGE void scale_rows(Rows rows, Index start, Index count, double* first) {
 STAGE void add_gram_matrix(Rows rows, Index count, Matrix<double> second) {
     in_groups<DEPTH>(rows.n_registers, [&]<int N>(Index group) {
         Index end = (group + N) * LANES;
-        for (Index i = 0; i < min(end, rows.length); i += 4) {
+        for (Index i = 0; i < min(end, rows.length); i += HEIGHT) {
             Index j = max(group, i / LANES) * LANES;  // what lies before is under the diagonal
             Matrix<const Real> right{rows.scaled.data + j, rows.scaled.pitch};
             Matrix<double> sums{second[i] + j, second.pitch};
@@ -126,7 +126,7 @@ STAGE void add_weighted_rows(Matrix<const Real> responsibilities, Index n_compon
         in_groups<DEPTH>(rows.n_registers, [&]<int N>(Index group) {
             Index d = group * LANES;
             Matrix<const Real> right{rows.values[start] + d, rows.values.pitch};
-            for (Index k = 0; k < n_components; k += 4) {
+            for (Index k = 0; k < n_components; k += HEIGHT) {
                 add_outer_products<N>(responsibilities[k] + start, responsibilities.pitch, 1,
                                       n_components - k, right, rows.length - d, count,
                                       {totals[k] + d, totals.pitch});

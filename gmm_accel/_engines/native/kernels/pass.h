@@ -20,7 +20,7 @@ struct Scorer {
 
     Scorer(Arena& arena, const Block& block, const Model& model)
         : model(model),
-          tile(arena, block, model.n_columns, model.n_scores),
+          tile(arena, block, model.n_columns, model.n_scores + model.n_features),
           table(arena, tile, model.n_scores),
           features(arena, tile, model.n_features),
           tails(arena, tile, model.dof ? model.n_components : 0),

@@ -15,9 +15,10 @@ struct Tile {
     Matrix<Real> errors;   // (n_errors, width)
     Real *weights, *labels;
 
-    Tile(Arena& arena, const Block& block, Index n_columns, Index n_scores)
+    // The later stages keep `n_derived` more values of each row.
+    Tile(Arena& arena, const Block& block, Index n_columns, Index n_derived)
         : n_columns(n_columns),
-          capacity(capacity_for(block.n_rows, n_columns, n_scores)),
+          capacity(capacity_for(block.n_rows, n_columns + n_derived)),
           labelled(block.labels),
           columns(arena.staggered(n_columns, capacity)),
           errors(arena.staggered(block.n_errors, capacity)),
@@ -30,8 +31,8 @@ struct Tile {
     }
 
     // Enough rows to repay the sums across lanes, and few enough to stay in the cache.
-    static Index capacity_for(Index n_rows, Index n_columns, Index n_scores) {
-        Index bytes = min<Index>(2048, max<Index>(1024, (1 << 18) / (n_scores + 2 * n_columns)));
+    static Index capacity_for(Index n_rows, Index n_values) {
+        Index bytes = min<Index>(2048, max<Index>(1024, (1 << 18) / n_values));
         return round_up(min<Index>(max<Index>(n_rows, 1), bytes / sizeof(Real)), PACK);
     }
 };

@@ -5,22 +5,25 @@
 
 #include "interface.h"
 
-// A pack is DEPTH registers. Four packs and their operands must fit in the processor's registers.
-// The sanitizers' builds set both numbers, to check other processors' layouts on this one.
-#if defined(REGISTER_BYTES) && defined(DEPTH)
+// The sanitizers' builds define these, to check other processors' layouts on this one.
+#if defined(REGISTER_BYTES) && defined(N_REGISTERS)
 #elif defined(__AVX512F__)
 #define REGISTER_BYTES 64
-#define DEPTH 4
+#define N_REGISTERS 32
 #elif defined(__AVX2__)
 #define REGISTER_BYTES 32
-#define DEPTH 3
+#define N_REGISTERS 16
 #elif defined(__aarch64__)
 #define REGISTER_BYTES 16
-#define DEPTH 4
+#define N_REGISTERS 32
 #else
 #define REGISTER_BYTES 16
-#define DEPTH 3
+#define N_REGISTERS 16
 #endif
+
+// A matrix product keeps HEIGHT × DEPTH sums in registers. It needs DEPTH more for one operand, and
+// two for the other. With fewer to spare, compilers move a sum to memory, which halves the speed.
+constexpr int HEIGHT = 6, DEPTH = N_REGISTERS / 8;
 
 // For loops of a fixed length and small functions, whose arrays can then live in registers.
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -131,13 +134,13 @@ INLINED void with_size(Index size, auto work) {
     }
 }
 
-// Calls `work<size>(first)` for groups of at most MOST that cover 0 to `count`. A lone last item
-// would leave the processor waiting on too few chains, so the group before it shares its items.
+// Calls `work<size>(first)` for groups of at most MOST that cover 0 to `count`. A small last
+// group would leave the processor waiting on too few chains, so the last two share their items.
 template <int MOST>
 INLINED void in_groups(Index count, auto work) {
     for (Index first = 0, size; first < count; first += size) {
         Index left = count - first;
-        size = left == MOST + 1 ? left / 2 : min<Index>(left, MOST);
+        size = left <= MOST ? left : min<Index>(left / 2 + left % 2, MOST);
         with_size<MOST>(size, [&]<int N>() { work.template operator()<N>(first); });
     }
 }
