@@ -29,6 +29,30 @@ def assert_scores_as(model, weights, means, covariances):
     assert error(model.score_samples(X), wanted) < 1e-9
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("settings", [{}, {"background": True}, {"missing": "marginalize"}])
+def test_a_few_rows_score_as_they_do_among_many(settings, dtype):
+    model = ga.GaussianMixture(3, n_init=1, random_state=0, **settings).fit(X)
+    many = np.tile(3 * X, (200, 1)).astype(dtype)
+    for method in model.predict, model.predict_proba, model.score_samples:
+        for few in many[:1], many[:120:2]:
+            wanted = method(many)[: 2 * len(few) : 2]
+            np.testing.assert_array_equal(method(few), wanted, strict=True)
+
+
+def test_a_kept_pass_follows_edits_and_settings():
+    model = fitted()
+    before = model.score_samples(X)
+    model.means_ += 1
+    assert error(model.score_samples(X + 1), before) < 1e-12
+    with pytest.raises(ValueError, match="X has NaN at row 0"):
+        model.score_samples(X * np.nan)
+    model.set_params(missing="marginalize")
+    assert np.abs(model.score_samples(X * np.nan)).max() < 1e-12
+    with pytest.raises(ValueError, match="backend must be"):
+        model.set_params(backend="abacus").score_samples(X)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("name", "factor"), [("covariances_", 4), ("precisions_", 0.25), ("precisions_cholesky_", 0.5)]

@@ -8,7 +8,6 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
-import array_api_compat
 import numpy as np
 
 from . import cupy_only, lean_numpy
@@ -37,7 +36,7 @@ def namespace(array: Array) -> Any:
         import array_api_compat.torch as xp  # a plain import is one that torch.compile can follow
 
         return xp
-    return array_api_compat.array_namespace(array)
+    return import_module("array_api_compat").array_namespace(array)  # NumPy users never load it
 
 
 def dtype_of(array: Array) -> str:

@@ -12,6 +12,8 @@ from .place import Array, Place, backend_of, cast, dtype_of
 
 def as_array(value: Any, name: str) -> Array:
     """A real array of a known backend, with NaN for what is masked. Frames give NumPy's."""
+    if type(value) is np.ndarray and value.dtype.char in "fd":  # by far the commonest
+        return value
     # A frame's columns pass for attributes, so only its type is asked.
     backend = backend_of(value)
     if hasattr(type(value), "nnz") or (backend == "torch" and "sparse" in str(value.layout)):

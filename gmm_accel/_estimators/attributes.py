@@ -11,11 +11,14 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .._arrays.place import Array, Place, backend_of, detached, dtype_of, namespace, widened
+import numpy as np
+
+from .._arrays.place import Array, Place, detached, dtype_of, namespace, widened
 from .._arrays.validation import as_array, check_shape, working_dtype
 from .._core.checks import check_finite, check_shapes, check_weights, checked_factors, upper_factors
 from .._core.families import Family
 from .._core.parameters import Components, Parameters
+from .._fitting.scoring import Scorer
 from .._mixture import Mixture
 
 _FACTORS, _PRECISIONS = "precisions_cholesky_", "precisions_"
@@ -24,6 +27,7 @@ DEFINING = (
     "weights_", "means_", *SPREADS, "loadings_", "dof_",
     "background_weight_", "background_log_density_", "background_bounds_",
 )  # fmt: skip
+_FEW_VALUES = 4096  # so few are quicker to compare as bytes
 _AGREEMENT = 1e-2  # between factors, as a share of the largest; rounding to float32 stays under it
 
 
@@ -34,6 +38,8 @@ class Reading:
     copies: dict[str, Array]
     family: Family | None = None
     mixture: Mixture | None = None
+    scorer: Scorer | None = None
+    scorer_settings: tuple[Any, ...] = ()
 
     @cached_property
     def components(self) -> Components:
@@ -137,14 +143,30 @@ def copied(array: Array) -> Array:
 
 def _edited(arrays: dict[str, Array], copies: dict[str, Array]) -> set[str]:
     """The names whose values differ. Where none does, a device is waited for once."""
+    changes = {
+        name: _differs(array, copies[name])
+        for name, array in arrays.items()
+        if _are_comparable(array, copies.get(name))
+    }
+    if _on_one_gpu([arrays[name] for name in changes]) and not sum(changes.values()):
+        return arrays.keys() - changes
+    return {name for name in arrays if changes.get(name, True)}
 
-    def outside(array: Array) -> tuple[Any, ...]:
-        return backend_of(array), array.device, array.dtype, array.shape
 
-    alike = [n for n in arrays if n in copies and outside(arrays[n]) == outside(copies[n])]
-    same = {name: namespace(arrays[name]).all(arrays[name] == copies[name]) for name in alike}
-    flags = list(same.values())
-    on_one_gpu = len({str(Place.of(flag)) for flag in flags}) == 1 and Place.of(flags[0]).is_gpu
-    if not (on_one_gpu and namespace(flags[0]).all(namespace(flags[0]).stack(flags))):
-        alike = [name for name in alike if same[name]]
-    return arrays.keys() - alike
+def _are_comparable(array: Array, other: Array) -> bool:
+    if type(array) is not type(other):
+        return False
+    return (array.device, array.dtype, array.shape) == (other.device, other.dtype, other.shape)
+
+
+def _differs(array: Array, other: Array) -> Array:
+    """Non-zero if any value does. It is left on the arrays' device."""
+    if type(array) is np.ndarray and array.size < _FEW_VALUES:
+        return array.tobytes() != other.tobytes()
+    return namespace(array).count_nonzero(array != other)
+
+
+def _on_one_gpu(arrays: list[Array]) -> bool:
+    if not (arrays and Place.of(arrays[0]).is_gpu):
+        return False
+    return len({str(Place.of(array)) for array in arrays}) == 1

@@ -286,8 +286,13 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         return mixture._parameters(problem.home)
 
     def _scorer(self) -> Scorer:
-        components, name = self._components(), type(self).__name__
-        return Scorer(components, name, self._target, self.engine, self.n_jobs, self._marginalize)
+        """It is kept until an attribute is edited, and so are the passes that it has prepared."""
+        reading = self._read()
+        settings = self._target, self.engine, self.n_jobs, self._marginalize
+        if reading.scorer is None or reading.scorer_settings != settings:
+            reading.scorer = Scorer(reading.components, type(self).__name__, *settings)
+            reading.scorer_settings = settings
+        return reading.scorer
 
     def _scoring(self, given: Block) -> tuple[Scorer, Source]:
         scorer, source = self._scorer(), as_source(given, self._target)
@@ -295,7 +300,12 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         return scorer, source
 
     def _each_row(self, given: Block, wanted: Wanted) -> Array:
-        scorer, source = self._scoring(given)
+        scorer = self._scorer()
+        unnamed = not hasattr(self, "feature_names_in_")
+        if unnamed and given.errors is None and scorer.takes_directly(given.rows):
+            return scorer.directly(given.rows, wanted)
+        source = as_source(given, self._target)
+        self._check_source(source)
         return scorer.each_row(source, wanted)
 
     def _check_source(self, source: Source) -> None:

@@ -8,7 +8,6 @@ from itertools import groupby
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
-from tqdm.auto import tqdm
 
 from .._arrays.place import to_numpy
 from .._arrays.validation import check_choice
@@ -110,6 +109,8 @@ def select_model(
     models = [model for model in models if model.n_components in possible] or models
     hidden = None if verbose is None else not verbose
     order = sorted(models, key=_turn)
+    from tqdm.auto import tqdm  # it would add a tenth to the package's import
+
     bar = tqdm(order, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
     assessed: dict[LikelihoodEstimator, tuple[dict[str, Any], str, float]] = {}
     for _, of_one_size in groupby(bar, lambda model: model.n_components):

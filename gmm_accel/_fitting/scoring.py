@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from .._arrays import records
-from .._arrays.place import HOST, Array, Place, is_recorded, namespace, to_numpy, widened
+from .._arrays.place import HOST, Array, Place, dtype_of, is_recorded, namespace, to_numpy, widened
 from .._arrays.validation import check_width
 from .._core.block import Block
 from .._core.parameters import Components
@@ -21,6 +23,8 @@ from .._sources.census import Census, take_census
 from .data import Data, Reader, for_rows
 
 _WITH_THE_ROWS = Target()
+_FLOATS = np.dtype("float64"), np.dtype("float32")
+_FEW_VALUES = 2**16  # with more, the cost of opening a source is small beside the pass
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,32 @@ class Scorer:
             def score(_: int, block: Block) -> Array:
                 return records.apply(layout.origin.put, reader.score(block, wanted))
 
-            results = _joined(iter(source.each(score)), census.n_rows)
-            if wanted != "labels" or self.components.background is None:
-                return results
-            return layout.origin.xp.where(results == self.components.means.shape[1], -1, results)
+            return self._published(_joined(iter(source.each(score)), census.n_rows), wanted)
+
+    def takes_directly(self, X: Any) -> bool:
+        """Whether these are a few finite NumPy rows, which need no source and raise no error."""
+        if type(X) is not np.ndarray or X.dtype not in _FLOATS or self.target != _WITH_THE_ROWS:
+            return False
+        suits = X.shape[1:] == self.components.means.shape[2:] and 0 < X.size <= _FEW_VALUES
+        return suits and np.count_nonzero(np.isfinite(X)) == X.size
+
+    @np.errstate(all="ignore")
+    def directly(self, X: np.ndarray, wanted: Wanted) -> Array:
+        """`each_row` for rows that it `takes_directly`, by a pass that is prepared only once."""
+        if (dtype := dtype_of(X)) not in self._direct_readers:
+            self._direct_readers[dtype] = self.reader(ArraySource.of(Block(rows=X)))[1]
+        results = self._direct_readers[dtype].score(Block(rows=X[None]), wanted)
+        return records.apply(itemgetter(0), self._published(results, wanted))
+
+    @cached_property
+    def _direct_readers(self) -> dict[str, Reader]:
+        return {}
+
+    def _published(self, results: Array, wanted: Wanted) -> Array:
+        """With -1 as a background's label."""
+        if wanted != "labels" or self.components.background is None:
+            return results
+        return namespace(results).where(results == self.components.means.shape[1], -1, results)
 
     def total(self, source: Source, *, hard: bool = False) -> tuple[float, Census]:
         """One mixture's total log-likelihood, and the count of the rows."""
@@ -89,13 +115,8 @@ class Scorer:
         )
         tracked = is_recorded(*records.arrays((given, self.components)))
         # The engine that a model names is for where it was fitted; these rows may lie elsewhere.
-        name = (
-            "portable"
-            if tracked
-            else "auto"
-            if obstacle(self.engine, layout.place)
-            else self.engine
-        )
+        name = "auto" if obstacle(self.engine, layout.place) else self.engine
+        name = "portable" if tracked else name
         engine = choose_engine(name, layout.place, source.n_jobs or self.n_jobs)
         on_host = source.remote or layout.place.is_cpu or Place.of(self.components.means) == HOST
         home = HOST if on_host and not tracked else layout.place
