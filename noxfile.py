@@ -1,5 +1,6 @@
 """Each session sets up its own environment. Plain ``nox`` runs `lint` and `tests`."""
 
+import shutil
 from itertools import chain
 from pathlib import Path
 
@@ -9,8 +10,22 @@ nox.options.sessions = ["lint", "tests"]
 nox.options.default_venv_backend = "venv"
 
 ROOT = Path(__file__).parent.resolve()
+KERNELS = ROOT / "gmm_accel" / "_engines" / "native" / "kernels"
 TORCH = "torch==2.13.0"
-PEERS = ["torchgmm", "pomegranate", "gmmx", "astroML", "pygmmis"]
+PEERS = [
+    "torchgmm",
+    "pomegranate",
+    "gmmx",
+    "astroML",
+    "pygmmis",
+    "scikit-learn-intelex; platform_machine in 'x86_64 AMD64'",
+]
+# Flags that lay the kernels out as for another processor's registers, on any machine.
+LAYOUTS = {
+    "own": "",
+    "neon": "-DREGISTER_BYTES=16 -DN_REGISTERS=32",
+    "avx512": "-DREGISTER_BYTES=64 -DN_REGISTERS=32 -Wno-psabi",
+}
 TEST_ENVIRONMENT = {
     "GMM_ACCEL_REQUIRE": "numpy,torch,strict",
     # pytest's workers fill the cores, and idle BLAS threads would spin against them.
@@ -23,11 +38,14 @@ TEST_ENVIRONMENT = {
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff on all code, and mypy on the package."""
+    """ruff on all Python, mypy on the package, and clang-format on the kernels."""
     session.install("-q", "--no-compile", "ruff~=0.17.0", "mypy~=2.5.0", "numpy")
+    session.install("-q", "--no-compile", "clang-format~=23.1")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    sources = [path for path in KERNELS.rglob("*") if path.suffix in (".h", ".cpp")]
+    session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
 
 
 @nox.session
@@ -49,10 +67,35 @@ def kernels(session: nox.Session) -> None:
 
 
 @nox.session
-def processors(session: nox.Session) -> None:
-    """The tests that compile the numba engine afresh, as for other processors and homes."""
-    session.install("-q", "--no-compile", "-e", ".[test]")
-    session.run("pytest", "-m", "recompiles", "tests/test_numba.py", *session.posargs)
+@nox.parametrize("layout", list(LAYOUTS), ids=list(LAYOUTS))
+def sanitizers(session: nox.Session, layout: str) -> None:
+    """The native engine's contracts under ASan and UBSan. It needs Linux and g++."""
+    # A build puts its libraries into the tree that it was made from, so that must be a copy.
+    tree, ignored = Path(session.create_tmp()) / "tree", shutil.ignore_patterns(".*", "libraries")
+    shutil.copytree(ROOT, tree, ignore=ignored, dirs_exist_ok=True)
+    flags = f"-O1 -g -Werror -fsanitize=address,undefined -fno-sanitize-recover {LAYOUTS[layout]}"
+    session.chdir(tree)
+    session.install("-q", "--no-compile", "-e", ".[test]", env={"CXX": "g++", "CXXFLAGS": flags})
+    runtimes = [
+        session.run("g++", f"-print-file-name={name}", external=True, silent=True).strip()
+        for name in ("libasan.so", "libstdc++.so")  # ASan intercepts the exceptions of the second
+    ]
+    environment = TEST_ENVIRONMENT | {
+        "GMM_ACCEL_REQUIRE": "numpy",
+        "LD_PRELOAD": " ".join(runtimes),
+        "ASAN_OPTIONS": "detect_leaks=0",  # Python frees little at exit
+    }
+    contracts = ["tests/test_engines.py", "tests/test_native_iterations.py", "-k", "native"]
+    session.run("pytest", "-n", "auto", "--capture=sys", *contracts, env=environment)
+
+
+@nox.session
+def wheels(session: nox.Session) -> None:
+    """Wheels for every platform, or for those named in the arguments, in dist/."""
+    session.install("-q", "build", "hatchling")
+    listing = "import hatch_build; print(*hatch_build.TARGETS)"
+    for target in session.posargs or session.run("python", "-c", listing, silent=True).split():
+        session.run("python", "-m", "build", "--wheel", env={"GMM_ACCEL_TARGET": target})
 
 
 @nox.session
@@ -73,17 +116,20 @@ def oldest(session: nox.Session) -> None:
 @nox.session
 @nox.parametrize("origin", ["wheel", "git"], ids=["wheel", "git"])
 def bare(session: nox.Session, origin: str) -> None:
-    """An install without torch or CuPy runs the demo and the README's example, from elsewhere."""
+    """With no compiler, torch or CuPy, an install runs the demo and the README's example."""
     folder = Path(session.create_tmp()).resolve()
+    (folder / "git").unlink(missing_ok=True)
+    (folder / "git").symlink_to(shutil.which("git"))
+    only_git = {"PATH": str(folder), "CXX": None}  # nox adds the environment's own programs
     url = f"git+file://localhost{ROOT.as_posix()}"  # older pips refuse a URL with no host
     if origin == "wheel":
-        session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ".")
+        session.run("pip", "wheel", "-q", "--no-deps", "-w", folder, ".", env=only_git)
         url = next(folder.glob("*.whl")).as_uri()
-    session.install("-q", f"gmm-accel[plot] @ {url}")
+    session.install("-q", f"gmm-accel[plot] @ {url}", env=only_git)
     with session.chdir(folder):
-        session.run("gmm-accel", "demo")
+        session.run("gmm-accel", "demo", "--engine=native", env=only_git)
         example = (ROOT / "README.md").read_text("utf-8").split("```python")[1].split("```")[0]
-        session.run("python", "-c", example)
+        session.run("python", "-c", f"{example}assert model.engine_ == 'native'", env=only_git)
 
 
 @nox.session(reuse_venv=True)

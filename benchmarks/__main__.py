@@ -13,12 +13,13 @@ import json
 import math
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from . import machine, publishing, report
-from .contenders import CONTENDERS
+from .contenders import CONTENDERS, current_name
 from .runner import ROOT, Record, finished, run_cases, run_gpu_tests
 
 _QUICK_ON_A_GPU = ["triton, torch CUDA", "scikit-learn, torch CUDA"]
@@ -33,7 +34,8 @@ def parse() -> argparse.Namespace:
     add("--quick", action="store_true", help="the main workloads, smaller, in float32")
     add("--gpu", action="store_true", help="only the GPU, which must be there")
     add("--compare", metavar="REVISION", help="time a git revision beside this tree")
-    add("--contender", action="append", choices=CONTENDERS, metavar="NAME", help="may be repeated")
+    named = {"type": current_name, "choices": CONTENDERS, "metavar": "NAME"}
+    add("--contender", action="append", help="may be repeated", **named)
     add("-k", metavar="EXPRESSION", help="only the cases that match, as in pytest")
     add("--limit", type=float, metavar="SECONDS", help="for one case; default: 120")
     add("--resume", action="store_true", help="keep the cases that the run in --out completed")
@@ -45,7 +47,10 @@ def parse() -> argparse.Namespace:
 def main() -> None:
     arguments = parse()
     if arguments.docs:
-        return publishing.update_docs(json.loads(arguments.docs.read_text()))
+        results = json.loads(arguments.docs.read_text())
+        for record in results["records"]:
+            record["contender"] = current_name(record["contender"])
+        return publishing.update_docs(results)
     usual = [name for name, c in CONTENDERS.items() if c.device == "cuda" or not arguments.gpu]
     if arguments.quick:
         usual = [name for name in usual if CONTENDERS[name].engine or name == "scikit-learn"]
@@ -113,11 +118,12 @@ def write(results: dict[str, Any], folder: Path, last: bool) -> None:
 def compare(revision: str, names: list[str], options: list[str]) -> None:
     """Run today's cases on both packages."""
     with tempfile.TemporaryDirectory() as folder:
-        old = Path(folder)
-        command = ["git", "archive", "-o", old / "old.zip", revision, "gmm_accel"]
-        if subprocess.run(command, cwd=ROOT).returncode:
-            raise SystemExit(f"git has no gmm_accel at {revision!r}.")
-        shutil.unpack_archive(old / "old.zip", old)
+        old, archive = Path(folder) / "old", Path(folder) / "old.zip"
+        if subprocess.run(["git", "archive", "-o", archive, revision], cwd=ROOT).returncode:
+            raise SystemExit(f"git has no revision {revision!r}.")
+        install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", old]
+        if subprocess.run([*install, archive]).returncode:
+            raise SystemExit(f"pip could not build {revision!r}.")
         shutil.copytree(ROOT / "benchmarks", old / "benchmarks")
         before = run_cases(names, options, old)
     if not any(record["status"] == "ok" for record in before):

@@ -46,7 +46,8 @@ def time_em(case: Case, workload: Workload, dtype: str, passes: int) -> None:
     n, d, k = workload[1:4]
     flops = 2 * n * k * d * (d + 1 if workload.kind == "full" else 4)
     case.record(iteration=iteration, fit=whole, gflops=flops / iteration / 1e9)
-    case.record(predict=min(case.seconds(predict) for _ in range(2)))
+    if predict:
+        case.record(predict=min(case.seconds(predict) for _ in range(2)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

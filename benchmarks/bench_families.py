@@ -101,7 +101,7 @@ def test_family_low_rank(case: Case) -> None:
 def test_family_shrinkage(case: Case) -> None:
     X, held_out = real.split(real.tokens())
     auto, plain = (ga.GaussianMixture(16, shrinkage=s, random_state=0) for s in ("auto", 0.0))
-    ga.GaussianMixture(2, n_init=1).fit(X[:2000, :8])  # may compile
+    ga.GaussianMixture(2, n_init=1).fit(X[:2000, :8])  # so that the libraries are loaded
     ours, theirs = (case.seconds(partial(model.fit, X)) for model in (auto, plain))
     what = "A fit of the token table, K=16: shrinkage='auto'"
     note = f"{auto.score(held_out):.1f} a held-out row against {plain.score(held_out):.1f}"

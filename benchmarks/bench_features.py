@@ -20,7 +20,7 @@ Work = Callable[[], Any]
 
 
 def compare(case: Case, what: str, work: Work, against: str, other: Work) -> None:
-    work()  # may compile
+    work()  # the first call loads libraries
     others_seconds = case.seconds(other)
     seconds = case.benchmark(work, case.seconds(work))
     case.record(what=what, ours=seconds, against=against, theirs=others_seconds)
@@ -46,6 +46,26 @@ def test_small_table(case: Case, table: str, n_init: Any) -> None:
     compare(
         case, f"{table}, K=3, n_init={n_init!r}, 10 seeds", ours, "scikit-learn's default", theirs
     )
+
+
+def test_small_iteration(case: Case) -> None:
+    X, start = Workload("small", 150, 4, 3).make("float64")
+    settings = plain_em(start, "full", 1000)
+    ours = ga.GaussianMixture(**settings, accelerate=False)
+    theirs = mixture.GaussianMixture(**settings, init_params="random_from_data")
+    what = "A fit of 1,000 iterations on 150 × 4, K=3"
+    compare(case, what, partial(ours.fit, X), "scikit-learn", partial(theirs.fit, X))
+    assert ours.n_iter_ == theirs.n_iter_ == 1000
+
+
+def test_one_row(case: Case) -> None:
+    X = datasets.load_iris().data
+
+    def scoring(library: Any) -> Work:
+        model = library.GaussianMixture(3, random_state=0).fit(X)
+        return lambda: [model.score_samples(row[None]) for row in X]
+
+    compare(case, "Scoring iris, one row a call", scoring(ga), "scikit-learn", scoring(mixture))
 
 
 def test_acceleration(case: Case) -> None:
@@ -107,5 +127,5 @@ def test_default_memory(case: Case, workload: Workload, times: int) -> None:
     model = ga.GaussianMixture(
         workload.n_components, covariance_type=workload.kind, max_iter=4, random_state=0
     )
-    ga.GaussianMixture(engine="native").fit(X[:1000])
+    ga.GaussianMixture().fit(X[:1000])  # so that the libraries are loaded
     case.benchmark(partial(model.fit, X), np.inf)

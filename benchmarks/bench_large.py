@@ -1,7 +1,6 @@
 """Large models: whole default fits beside scikit-learn's, and what each shortcut saves."""
 
 import time
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -44,13 +43,6 @@ def once(work: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def compile_kernels() -> None:
-    """By a small fit that takes moves, sparse passes and bursts."""
-    with warnings.catch_warnings(action="ignore"):
-        ga.GaussianMixture(64, random_state=0, max_iter=12).fit(real.patches(4000))
-        ga.GaussianMixture(4, tol=0, max_iter=30).fit(real.patches(400)[:, :2])
-
-
 @pytest.mark.limit(600)
 @pytest.mark.parametrize("name", WHOLE)
 def test_whole_fit(case: Case, name: str) -> None:
@@ -59,7 +51,6 @@ def test_whole_fit(case: Case, name: str) -> None:
     ours, theirs = (
         m.GaussianMixture(k, covariance_type=kind, random_state=0) for m in (ga, mixture)
     )
-    compile_kernels()
     seconds = case.benchmark(partial(ours.fit, train), np.inf)
     try:
         others = once(partial(theirs.fit, train))
@@ -83,7 +74,6 @@ def timeline(model: ga.GaussianMixture, X: np.ndarray) -> np.ndarray:
 def test_sparse_fit(case: Case, name: str) -> None:
     make, k, kind = SPARSE[name]
     X, settings = make(), {"n_components": k, "covariance_type": kind}
-    compile_kernels()
     start = ga.GaussianMixture(**settings, n_init=1, max_iter=0, random_state=0).fit(X)
     settings |= {"weights_init": start.weights_, "means_init": start.means_}
     settings["precisions_init"] = start.precisions_.astype(float)

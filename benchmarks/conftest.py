@@ -10,14 +10,14 @@ from typing import Any
 
 import pytest
 
-from .contenders import CONTENDERS, Contender
+from .contenders import CONTENDERS, Contender, current_name
 from .memory import peak_memory
 
 TIMED_OUT = 75  # the exit status after which the runner goes on with the next case
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--contender", default="native", choices=list(CONTENDERS))
+    parser.addoption("--contender", default="native", type=current_name, choices=list(CONTENDERS))
     parser.addoption("--records", type=Path, help="JSON lines; cases already there are left out")
     parser.addoption("--scale", type=float, default=1.0, help="multiplies the number of rows")
     parser.addoption("--seconds", type=float, default=1.0, help="time spent on repeating a case")

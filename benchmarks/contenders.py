@@ -17,8 +17,11 @@ from .workloads import Start
 
 RIDGE = 1e-6
 
+# --compare runs these cases on other revisions too, and the early ones know only the old name.
+_NATIVE = "native" if find_spec("gmm_accel._engines.native") else "numba"
+
 Predict = Callable[[], Any]
-Fit = Callable[[], Predict]  # fits, and returns a function that labels the same rows
+Fit = Callable[[], Predict | None]  # fits, and returns any function that labels the same rows
 
 
 @dataclass(frozen=True)
@@ -125,13 +128,34 @@ def _gmmx(self: Contender, X: Any, start: Start, kind: str, passes: int) -> Fit:
     return fit
 
 
+def _onedal(self: Contender, X: Any, start: Start, kind: str, passes: int) -> Fit:
+    """It cannot label rows."""
+    import daal4py
+
+    def fit() -> None:
+        algorithm = daal4py.em_gmm(
+            len(start.weights),
+            fptype="float" if X.dtype == np.float32 else "double",
+            maxIterations=passes,
+            accuracyThreshold=0,
+            regularizationFactor=RIDGE,
+            covarianceStorage="diagonal" if kind == "diag" else "full",
+        )
+        covariances = [np.atleast_2d(each) for each in start.covariances]
+        result = algorithm.compute(X, start.weights[None], start.means, covariances)
+        assert result.nIterations.item() == passes, "rounding stopped it early"
+
+    return fit
+
+
 _ALL = [
-    Contender("native", _ours, engine="native"),
+    Contender("native", _ours, engine=_NATIVE),
     Contender("portable", _ours, engine="portable"),
-    Contender("native, torch", _ours, ("torch",), "torch", engine="native"),
+    Contender("native, torch", _ours, ("torch",), "torch", engine=_NATIVE),
     Contender("portable, torch", _ours, ("torch",), "torch", engine="portable"),
     Contender("reference", _reference),
     Contender("scikit-learn", _scikit_learn),
+    Contender("oneDAL", _onedal, ("daal4py",)),
     Contender("torchgmm", _torchgmm, ("torchgmm",), "torch"),
     Contender("pomegranate", _pomegranate, ("pomegranate",), "torch"),
     Contender("gmmx", _gmmx, ("gmmx",)),
@@ -143,3 +167,8 @@ _ALL = [
     Contender("scikit-learn, CuPy", _scikit_learn, ("cupy",), "cupy", "cuda"),
 ]
 CONTENDERS = {contender.name: contender for contender in _ALL}
+
+
+def current_name(name: str) -> str:
+    """A contender's name, from one that an earlier release's flags or results may have."""
+    return name.replace("numba", "native")

@@ -7,20 +7,20 @@ import subprocess
 from importlib import import_module, metadata
 from pathlib import Path
 
-from gmm_accel._engines.numba.vectors import REGISTER_BYTES
-
 import gmm_accel as ga
+from gmm_accel._engines.native import library
 from gmm_accel._engines.threads import thread_count
 
-_PACKAGES = ["numpy", "native", "scikit-learn", "torch", "triton", "cupy-cuda12x", "cupy-cuda13x"]
-_PEERS = ["torchgmm", "pomegranate", "gmmx", "jax"]
+_PACKAGES = ["numpy", "scikit-learn", "torch", "triton", "cupy-cuda12x", "cupy-cuda13x"]
+_PEERS = ["torchgmm", "pomegranate", "gmmx", "jax", "scikit-learn-intelex"]
 
 
 def describe(gpu: bool) -> dict[str, str]:
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
     cpu = named[1] if named else platform.processor() or platform.machine()
-    hardware = f"{cpu}, {thread_count(None)} threads, {8 * REGISTER_BYTES}-bit vectors"
+    build = "no" if library.why_unavailable() else library.runnable()[-1]
+    hardware = f"{cpu}, {thread_count(None)} threads, {build} build"
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     versions = [f"{name} {installed[name]}" for name in _PACKAGES + _PEERS if name in installed]
     return {
