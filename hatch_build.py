@@ -106,4 +106,6 @@ def compiler(target: Target, instructions: str) -> list[str]:
     # "zig c++" would first build a C++ runtime. Other compilers' warnings must not stop an install.
     zig = [sys.executable, "-m", "ziglang", "cc", "-x", "c++", "-s", "-Werror"]
     zig += ["-target", target.triple] if target.triple else []
+    if target.system == "linux":  # Zig's own runtime is not needed, and would double the build time
+        zig += ["-rtlib=none", "-Wl,-z,defs"]
     return [*zig, f"-mcpu={level.replace('-', '_') if level else 'baseline'}", *wide]
