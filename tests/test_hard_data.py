@@ -6,7 +6,7 @@ from scipy.stats import norm
 from sklearn.metrics import adjusted_rand_score
 
 import gmm_accel as ga
-from tests.helpers import SKLEARN_KINDS, error, host
+from tests.helpers import SKLEARN_KINDS, blobs, error, host
 
 
 def pair(n=240, d=2, gap=9.0):
@@ -191,3 +191,28 @@ def test_a_dead_unit_among_sound_columns_counts_as_constant(fit, width, backgrou
     wanted = fit(zeroed, kind="diag", background=background)
     assert float(model.lower_bound_) == pytest.approx(float(wanted.lower_bound_), abs=1e-4)
     assert separates(model, dead, labels)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+def test_given_means_far_from_their_rows_do_not_cancel_in_float32(where, kind):
+    rows = blobs(n=400, k=1)[0].astype("float32")
+    settings = {"covariance_type": kind, "reg_covar": 1e-3, "engine": where.engine}
+    far, near = (
+        ga.GaussianMixture(means_init=[[at] * 3], max_iter=0, **settings).fit(where(rows))
+        for at in (1e4, 0.0)
+    )
+    assert error(far.covariances_, near.covariances_) < 1e-4
+
+
+def test_a_label_on_a_component_without_weight_is_not_ignored(where):
+    rows, groups = blobs(n=200, k=2)
+    start = {"weights_init": [0.0, 1.0], "means_init": rows[:2]}
+    model = ga.GaussianMixture(2, reg_covar=1e-3, engine=where.engine, **start)
+    with pytest.raises(ValueError, match="singular"):
+        model.fit(where(rows), labels=where(groups))
+
+
+def test_a_tensor_that_is_a_negated_view_is_read_as_its_values():
+    torch, rows = pytest.importorskip("torch"), blobs()[0]
+    model, view = ga.GaussianMixture().fit(rows), (1j * torch.tensor(rows)).conj().imag
+    assert error(model.score_samples(view), model.score_samples(-rows)) == 0

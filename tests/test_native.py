@@ -71,6 +71,11 @@ def test_the_old_name_of_the_engine_still_works(tmp_path):
     assert np.array_equal(ga.load(tmp_path / "model").predict(X), model.predict(X))
 
 
+def test_a_fit_names_the_engine_that_made_its_passes():
+    models = ga.GaussianMixture(), ga.GaussianMixture(covariance_type="low_rank", rank=1)
+    assert [model.fit(X[:100]).engine_ for model in models] == ["native", "portable"]
+
+
 @pytest.mark.parametrize(
     ("array", "needs", "message"),
     [

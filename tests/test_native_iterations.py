@@ -150,6 +150,12 @@ def test_the_bits_of_many_starts_do_not_depend_on_the_threads(calls):
         assert_same_fit(other, first, 0)
 
 
+def test_a_small_numpy_integer_may_count_the_passes(calls):
+    found = fitted("native", max_iter=np.uint8(255))
+    assert found.lower_bounds_ == fitted("native", max_iter=255).lower_bounds_
+    assert calls
+
+
 @dataclass(frozen=True)
 class BlockDiagonal(CovarianceType):
     """The first two columns are independent of the rest."""

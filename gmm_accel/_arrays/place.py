@@ -171,7 +171,7 @@ HOST = Place("numpy", "cpu")
 
 def _on_host(array: Array, origin: Place) -> Array:
     if origin.backend == "torch":
-        return array.cpu().numpy()
+        return array.numpy(force=True)
     if origin.backend == "cupy":
         return cupy_only.download(array)
     if origin.backend == "array_api_strict":

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from .._arrays.linalg import at_least
-from .._arrays.place import Array, namespace, widened
+from .._arrays.place import Array, dtype_of, namespace, widened
 from .._arrays.records import Record
 from .forms import Form, form_of
 
@@ -142,3 +142,10 @@ def estimate(statistics: Statistics, centres: Array) -> Estimates:
         extra["background"] = statistics.background / (statistics.background + total[:, 0])
     means = widened(centres) + shift
     return Estimates(shares=members / total, means=means, covariances=covariances, **extra)
+
+
+def cancelled(estimates: Estimates, centres: Array) -> Array:
+    """Members (B,) whose means lie so far from the centres that the moments lost their digits."""
+    shift = estimates.means - widened(centres)
+    room = SAFE_SHIFT[dtype_of(centres)] * estimates.form.diagonal(estimates.covariances)
+    return namespace(shift).any(shift * shift > room, axis=(1, 2))

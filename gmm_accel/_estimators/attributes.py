@@ -39,7 +39,6 @@ class Reading:
     family: Family | None = None
     mixture: Mixture | None = None
     scorer: Scorer | None = None
-    scorer_settings: tuple[Any, ...] = ()
 
     @cached_property
     def components(self) -> Components:

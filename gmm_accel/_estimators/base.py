@@ -267,7 +267,11 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         return mixture
 
     def _components(self) -> Components:
-        return self._read().components
+        return self._components_of(self._read())
+
+    def _components_of(self, reading: attributes.Reading) -> Components:
+        """What rows are scored by."""
+        return reading.components
 
     def _current(self, problem: Problem) -> Parameters:
         """The fitted parameters, as a start for more fitting."""
@@ -286,13 +290,13 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         return mixture._parameters(problem.home)
 
     def _scorer(self) -> Scorer:
-        """It is kept until an attribute is edited, and so are the passes that it has prepared."""
+        """It is kept, with the passes that it has prepared, while all that it is made of stays."""
         reading = self._read()
         settings = self._target, self.engine, self.n_jobs, self._marginalize
-        if reading.scorer is None or reading.scorer_settings != settings:
-            reading.scorer = Scorer(reading.components, type(self).__name__, *settings)
-            reading.scorer_settings = settings
-        return reading.scorer
+        scorer, components = reading.scorer, self._components_of(reading)
+        if not (scorer and scorer.components is components and scorer.settings == settings):
+            scorer = reading.scorer = Scorer(components, type(self).__name__, *settings)
+        return scorer
 
     def _scoring(self, given: Block) -> tuple[Scorer, Source]:
         scorer, source = self._scorer(), as_source(given, self._target)
@@ -353,7 +357,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
             "n_iter_": int(run.passes[0]),
             "lower_bound_": float(run.objective[0]),
             "lower_bounds_": run.trace[0, 1 : run.passes[0] + 1].tolist(),
-            "engine_": problem.data.engine.name,
+            "engine_": problem.engine_name(run.parameters),
             "n_features_in_": problem.n_features,
         }
 

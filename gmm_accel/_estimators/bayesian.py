@@ -21,6 +21,7 @@ from .._fitting.rules.variational import Variational
 from .._fitting.searching.search import Plan, Search
 from .._sources import as_source
 from . import diagnosis
+from .attributes import Reading
 from .base import MixtureEstimator, published
 from .priors import beliefs, number_above
 
@@ -182,8 +183,8 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
     def _log_likelihood(self) -> None:
         return None
 
-    def _components(self) -> Components:
-        plain = super()._components()
+    def _components_of(self, reading: Reading) -> Components:
+        plain = reading.components
         if not hasattr(self, "weight_concentration_"):  # only the three parameters were assigned
             return plain
         given = self.weight_concentration_

@@ -10,8 +10,10 @@ from .._arrays.backends import total_memory
 from .._arrays.place import HOST, Place
 from .._arrays.random import RandomState, generator
 from .._core.families import Family
+from .._core.parameters import Parameters
 from .._engines.blas import serial_blas
 from .._engines.native import Native
+from .._engines.portable import Portable
 from .._engines.selection import Choice, choose_engine
 from .._sources.base import Source
 from .._sources.census import take_census
@@ -88,6 +90,11 @@ class Problem:
         """The context to iterate in. Where the engine has threads of its own, BLAS gets none."""
         threaded = isinstance(self.choice.first, Native) or self.source.layout.place == HOST
         return serial_blas() if threaded else nullcontext()
+
+    def engine_name(self, parameters: Parameters) -> str:
+        """The engine that makes the passes. The portable one takes what another cannot."""
+        engine, components = self.data.engine, self.family.components(parameters)
+        return engine.name if engine.supports(components, self.family.request()) else Portable.name
 
     def check_enough_rows(self) -> None:
         n_rows, positive = self.census.n_rows, int(self.census.positive.min())

@@ -36,6 +36,10 @@ class Scorer:
     n_jobs: int | None = None
     marginalize: bool = False
 
+    @property
+    def settings(self) -> tuple[Target, str, int | None, bool]:
+        return self.target, self.engine, self.n_jobs, self.marginalize
+
     def each_row(self, source: Source, wanted: Wanted) -> Array:
         """One mixture's result for each row: at once, or lazily for a Dask array."""
         if not source.remote:

@@ -32,7 +32,7 @@ _LETTERS = {replace(COVARIANCE_TYPES[name], name=""): name for name in KNOWN_TYP
 _MOST_WORK = 2**25
 # The M step is not vectorised across rows. These are its costs for each D³, in the same units.
 _FACTORISING, _FINDING_AXES = 20, 600
-_TRIAL = 3  # the slot after the path's three, as in the kernels
+_TRIAL = _FULL_PATH = 3  # SQUAREM needs three iterates, and the trial has the slot after them
 
 
 def knows(kind: CovarianceType) -> bool:
@@ -50,7 +50,8 @@ def pays(kind: CovarianceType, parameters: Parameters, n_rows: int) -> bool:
 
 def _pass_work(kind: CovarianceType, n_components: int, n_columns: int, n_rows: int) -> int:
     dense, letters = kind.form is DENSE, _LETTERS[replace(kind, name="")]
-    cost = _FINDING_AXES if letters[1] != letters[2] else _FACTORISING
+    has_own_axes = letters[1] != letters[2]  # the shape and the orientation are not held alike
+    cost = _FINDING_AXES if has_own_axes else _FACTORISING
     m_step = cost * (n_columns + 4) ** 3 if dense else 100 * _FACTORISING * n_columns
     return n_components * (n_rows * pair_work(n_columns, dense) + m_step)
 
@@ -88,7 +89,7 @@ class Fits:
         self._slots = np.empty((batch, _TRIAL + 1, self._size))
         self._slots[:, 0] = self._flat(start)
         self._max_step, self._repair = np.full(batch, settings.first_max_step), np.empty((batch, 3))
-        self.path_length, self.trace = np.ones(batch, np.int64), trace.copy()
+        self._path_length, self.trace = np.ones(batch, np.int64), trace.copy()
         self.passes, self.status = passes.astype(np.int64), status.astype(np.int64)
 
         self._rows = crossing(block, settings.dtype, d)
@@ -104,13 +105,19 @@ class Fits:
     @property
     def parameters(self) -> Parameters:
         """Each member's latest."""
-        return self._unflat(self._slots[np.arange(len(self._slots)), self.path_length - 1])
+        return self._unflat(self._slots[np.arange(len(self._slots)), self._path_length - 1])
+
+    @property
+    def extrapolating(self) -> np.ndarray:
+        """The members (B,) whose present pass begins beyond their path."""
+        return self._path_length == _FULL_PATH
 
     def advance(self, until: int) -> np.ndarray:
         """Iterate each member until it has made so many passes in all, or ends, or needs a repair.
 
         Returns those that need one.
         """
+        until = int(until)  # a user's small NumPy integer could wrap around in the sizes below
         running = (self.status == Status.RUNNING) | (self.status == Status.REPAIRED)
         members = np.flatnonzero(running & (self.passes < until)).astype(np.int64)
         fits = self._crossing(until)
@@ -143,7 +150,7 @@ class Fits:
             self.trace = np.concatenate([self.trace, np.full((batch, missing), np.nan)], axis=1)
         arrays = {
             "parameters": (self._slots, "float64", (batch, _TRIAL + 1, self._size)),
-            "path_length": (self.path_length, "int64", (batch,)),
+            "path_length": (self._path_length, "int64", (batch,)),
             "max_step": (self._max_step, "float64", (batch,)),
             "trace": (self.trace, "float64", (batch, width)),
             "passes": (self.passes, "int64", (batch,)),

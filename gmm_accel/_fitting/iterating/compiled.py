@@ -51,8 +51,8 @@ def iterate_compiled(
             move = step.select(members)(batch.handed_back(members))
             found = move.objective, move.failed, np.any(move.restarted, axis=1)
             batch.take_repaired(members, move.parameters, np.column_stack(found))
-            extrapolated = batch.path_length[members] == 3  # then a restart is not accepted
-            restarted[members] |= move.restarted & ~extrapolated[:, None]
+            # An extrapolation that restarts a component is not accepted.
+            restarted[members] |= move.restarted & ~batch.extrapolating[members, None]
         if each_pass or not goes_on():
             trace = batch.trace[:, : batch.passes.max() + 1]
             ended = batch.status == Status.CONVERGED, batch.status == Status.FAILED

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.place import Array, cast, detached, dtype_of, namespace, to_numpy, widened
+from ..._arrays.place import Array, cast, detached, dtype_of, namespace, to_numpy
 from ..._arrays.records import Record
 from ..._core.parameters import Components, Parameters
 from ..._core.products import has_products, shrunk
-from ..._core.statistics import SAFE_SHIFT, Estimates, Precision
+from ..._core.statistics import Estimates, Precision, cancelled
 from ..data import Data
 from ..rules.rule import Rule
 
@@ -91,13 +91,10 @@ class Step:
     def jumped(self, seen: Expectation, updated: Parameters) -> Array:
         """Members (B,) whose moments were taken so far from their means that they cancelled."""
         components, estimates, request = seen.components, seen.estimates, self.rule.request()
-        xp, shift = namespace(estimates.means), estimates.means - widened(components.means)
         if "covariances" in self.rule.fixed:
-            return xp.zeros_like(shift[:, 0, 0], dtype=xp.bool)
-        room = SAFE_SHIFT[dtype_of(components.means)] * estimates.form.diagonal(
-            estimates.covariances
-        )
-        far = xp.any(shift * shift > room, axis=(1, 2))
+            xp = namespace(estimates.means)
+            return xp.zeros_like(estimates.means[:, 0, 0], dtype=xp.bool)
+        far = cancelled(estimates, components.means)
         plain_products = has_products(components, request) and components.projections is None
         centred = self.data.sparse or not plain_products
         return far if centred else far | shrunk(components, updated)

@@ -13,7 +13,7 @@ from ..._core.block import Block
 from ..._core.families import Family
 from ..._core.forms import DENSE
 from ..._core.parameters import Components, Parameters
-from ..._core.statistics import Estimates, Request, estimate
+from ..._core.statistics import Estimates, Request, cancelled, estimate
 from ..._engines.portable import given_responsibilities
 from ..data import Data
 from ..iterating.state import Run
@@ -172,7 +172,12 @@ class Starter:
         request = Request(hard=True, pooled=family.request().pooled)
         if request.pooled and not xp.all(family.form.diagonal(factors) > 0):
             request = replace(request, precision="centred")  # a constant column cannot be whitened
-        estimates, _ = data.estimates(components.rounded(data.source.layout.dtype), request)
+        components = components.rounded(data.source.layout.dtype)
+        estimates, _ = data.estimates(components, request)
+        # Our own seeds lie among their rows, but given means may be anywhere.
+        if self.given.means is not None and xp.any(cancelled(estimates, components.means)):
+            centres = cast(estimates.means, data.source.layout.dtype)
+            estimates, _ = data.estimates(components, replace(request, centres=centres))
         if estimates.is_pooled:
             return estimates
         counts = estimates.shares * home.put(data.weight / data.unit)[:, None]

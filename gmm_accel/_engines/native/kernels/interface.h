@@ -60,7 +60,7 @@ struct Model {
     Index n_components, n_columns;
     Index n_scores;               // K, or K + 1 with a background, whose distance is zero
     Index n_features;             // the coefficients of POWERS or WHITENED, and otherwise zero
-    double farthest;              // a distance that overflows counts as this
+    double farthest;              // the most that a distance can take from a score
     Array<const Real> means;      // (B, K, D); with features, the origin
     Array<const Real> centres;    // (B, K, D): the moments are taken around these
     Array<const Real> factors;    // (B, K, ...)

@@ -34,8 +34,8 @@ struct Scorer {
         }
         if (model.dof)
             student_distances(tile, model.dof.vector(member), model.farthest, table, tails);
-        if (tile.labelled) obey_labels(tile, model.farthest, table);
         make_scores(tile.width, model.constants.vector(member), model.farthest, table);
+        if (tile.labelled) obey_labels(tile, table);
     }
 
   private:

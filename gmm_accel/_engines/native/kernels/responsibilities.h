@@ -24,26 +24,28 @@ struct Table {
           n_nonzero(arena.zeros<Index>(n_scores)) {}
 };
 
-// Moves each labelled row as far as can be from all components but its own.
-STAGE void obey_labels(Tile tile, Real farthest, Table table) {
-    for (Index n = 0; n < tile.width; n += PACK) {
-        Pack label = Pack::load(tile.labels + n);
-        if (!any_greater(label, -1)) continue;
-        Pack labelled = if_greater(label, -1, 1, 0);
-        for (Index k = 0; k < table.n_scores; k++) {
-            Pack mismatch = (label - k) * labelled;
-            Real* distances = table.values[k] + n;
-            if_greater(mismatch * mismatch, 0, farthest, Pack::load(distances)).store(distances);
-        }
-    }
-}
-
 // Turns distances into scores, and finds each row's highest.
 STAGE void make_scores(Index width, const Real* constants, Real farthest, Table table) {
     for (Index n = 0; n < width; n += PACK) {
         Pack highest = -INFINITE;
         for (Index k = 0; k < table.n_scores; k++) {
-            Pack score = constants[k] - 0.5 * at_most(Pack::load(table.values[k] + n), farthest);
+            Pack score = constants[k] - at_most(0.5 * Pack::load(table.values[k] + n), farthest);
+            score.store(table.values[k] + n);
+            highest = at_least(score, highest);
+        }
+        highest.store(table.log_density + n);
+    }
+}
+
+// Rules out all components but a labelled row's own, and finds its highest score again.
+STAGE void obey_labels(Tile tile, Table table) {
+    for (Index n = 0; n < tile.width; n += PACK) {
+        Pack label = if_greater(Pack::load(tile.weights + n), 0, Pack::load(tile.labels + n), -1);
+        if (!any_greater(label, -1)) continue;
+        Pack labelled = if_greater(label, -1, 1, 0), highest = -INFINITE;
+        for (Index k = 0; k < table.n_scores; k++) {
+            Pack mismatch = (label - k) * labelled, score = Pack::load(table.values[k] + n);
+            score = if_greater(mismatch * mismatch, 0, -INFINITE, score);
             score.store(table.values[k] + n);
             highest = at_least(score, highest);
         }

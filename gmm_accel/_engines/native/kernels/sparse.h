@@ -19,8 +19,7 @@ STAGE void normalise_row(const Block& block, const Model& model, const Pairs& pa
     Index count = count_candidates(pairs, row);
     Real highest = -INFINITE, total = 0, weight = block.weights ? block.weights(0, row) : 1;
     for (Index i = 0; i < count; i++) {
-        Real distance = min<Real>(model.farthest, values[i]);
-        exponents[i] = model.constants(0, candidates[i]) - distance / 2;
+        exponents[i] = model.constants(0, candidates[i]) - min<Real>(model.farthest, values[i] / 2);
         highest = max(highest, exponents[i]);
     }
     for (Index i = 0; i < count; i += LANES) {

@@ -16,6 +16,7 @@ class Constraint {
           n_(layout.n_columns),
           shares_(nullptr),
           sizes_(arena.zeros<double>(n_components_)),
+          weights_(arena.zeros<double>(n_components_)),
           lengths_(arena.matrix<double>(n_components_, n_)),
           trial_lengths_(arena.matrix<double>(n_components_, n_)),
           each_(arena.matrix<double>(has_own_axes() ? n_components_ : 0, form_.size())),
@@ -80,8 +81,8 @@ class Constraint {
         double *common = scratch_[COMMON], *factor = scratch_[FACTOR], *precision = scratch_[LEFT];
         for (int round = 0; round < ROUNDS; round++) {
             for (Index k = 0; k < n_components_; k++)
-                sizes_[k] = shares_[k] / max(sizes_[k], 1e-300);
-            average(form, covariances, sizes_, common);
+                weights_[k] = shares_[k] / max(sizes_[k], 1e-300);
+            average(form, covariances, weights_, common);
             if (!form.factorise(common, factor, precision)) return false;
             if (form.dense) multiply_transposed(factor, factor, n_, precision);
             for (Index d = 0; !form.dense && d < n_; d++) precision[d] = factor[d] * factor[d];
@@ -196,6 +197,7 @@ class Constraint {
     Index n_components_, n_;
     const double* shares_;
     double* sizes_;                           // (K): each component's mean variance, or its volume
+    double* weights_;                         // (K): of the components, in an average
     Matrix<double> lengths_, trial_lengths_;  // (K, D): the variances along the axes
     Matrix<double> each_;                     // a matrix for each component
     Matrix<double> scratch_;

@@ -78,7 +78,8 @@ class EStep {
                 }
             }
         }
-        double *exact = found_.shares, level = -INFINITE;
+        double* exact = found_.shares;  // as scratch, since the pass has yet to fill it
+        double level = -INFINITE;
         for (Index k = 0; k < layout_.n_components; k++) {
             exact[k] =
                 log(parameters.weights[k]) + layout_.form.log_determinant(parameters.factors[k]);

@@ -45,8 +45,9 @@ struct Form {
     }
 };
 
-// A view of one flat array, which holds these four in this order.
+// A view of one flat array, which holds the four parts in this order.
 struct Parameters {
+    double* flat;
     double* weights;
     Matrix<double> means;        // (K, D)
     Matrix<double> covariances;  // (K, size); a shared one is stored once, with a pitch of zero
@@ -75,11 +76,14 @@ struct Layout {
     Parameters view(double* flat) const {
         Index pitch = n_matrices > 1 ? form.size() : 0;
         double* covariances = flat + n_components * (1 + n_columns);
-        return {
-            flat, {flat + n_components, n_columns}, {covariances, pitch}, {flat + n_free(), pitch}};
+        return {flat,
+                flat,
+                {flat + n_components, n_columns},
+                {covariances, pitch},
+                {flat + n_free(), pitch}};
     }
 
     void assign(const Parameters& source, const Parameters& target) const {
-        copy(source.weights, size(), target.weights);
+        copy(source.flat, size(), target.flat);
     }
 };

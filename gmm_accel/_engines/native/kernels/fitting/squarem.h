@@ -18,7 +18,7 @@ class Squarem {
             double first = coordinate(path[0], i), second = coordinate(path[1], i);
             velocity_[i] = second - first;
             curvature_[i] = coordinate(path[2], i) - second - velocity_[i];
-            beyond.weights[i] = first;
+            beyond.flat[i] = first;
         }
         double wanted = sqrt(squared_norm(layout_.view(velocity_), path[2]) /
                              max(squared_norm(layout_.view(curvature_), path[2]), 1e-300));
@@ -26,7 +26,7 @@ class Squarem {
         capped_ = wanted > max_step;
         step_ = min(max(wanted, 1.0), max_step);
         for (Index i = 0; i < layout_.n_free(); i++) {
-            beyond.weights[i] += step_ * (2 * velocity_[i] + step_ * curvature_[i]);
+            beyond.flat[i] += step_ * (2 * velocity_[i] + step_ * curvature_[i]);
         }
         softmax(beyond.weights);
     }
@@ -40,7 +40,7 @@ class Squarem {
   private:
     // The i-th number of the flat parameters, with the weights as logarithms.
     double coordinate(const Parameters& parameters, Index i) const {
-        double value = parameters.weights[i];
+        double value = parameters.flat[i];
         return i < layout_.n_components ? log(max(value, 1e-300)) : value;
     }
 
