@@ -30,7 +30,7 @@ class Arena {
         while (last_) {
             Header* block = last_;
             last_ = block->previous;
-            release(block);
+            free(block);
         }
     }
 
@@ -39,14 +39,14 @@ class Arena {
     template <class T>
     T* zeros(Index count) {
         if (count == 0) return nullptr;
-        size_t bytes = sizeof(Header) + count * sizeof(T);
-        Header* block = static_cast<Header*>(allocate(bytes));
+        // Aligned by hand, since glibc seldom reuses the memory of its own aligned blocks.
+        Header* block = static_cast<Header*>(calloc(1, CACHE_LINE + count * sizeof(T)));
         failed_ |= !block;
         if (!block) return nullptr;
-        memset(block, 0, bytes);
         block->previous = last_;
         last_ = block;
-        return reinterpret_cast<T*>(block + 1);
+        char* start = reinterpret_cast<char*>(block);
+        return reinterpret_cast<T*>(start + CACHE_LINE - uintptr_t(start) % CACHE_LINE);
     }
 
     template <class T>
@@ -61,20 +61,9 @@ class Arena {
     }
 
   private:
-    struct alignas(CACHE_LINE) Header {
+    struct Header {
         Header* previous;
     };
-
-#ifdef _WIN32
-    static void* allocate(size_t bytes) { return _aligned_malloc(bytes, CACHE_LINE); }
-    static void release(void* block) { _aligned_free(block); }
-#else
-    static void* allocate(size_t bytes) {
-        void* block;
-        return posix_memalign(&block, CACHE_LINE, bytes) ? nullptr : block;
-    }
-    static void release(void* block) { free(block); }
-#endif
 
     Header* last_ = nullptr;
     bool failed_ = false;

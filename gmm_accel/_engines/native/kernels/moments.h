@@ -52,16 +52,11 @@ class Moments {
 
     // Each component's weighted sum of the features.
     void add_features(const Table& table, Index n_components, Matrix<double> totals) {
-        // With few components, the additions across lanes cost less than transposing the features.
-        if (n_components * LANES < 2 * tile_.width) {
-            add_weighted_columns(table.values, n_components, columns_, n_columns_, tile_.width,
-                                 totals);
-            return;
-        }
-        Index n_nonzero = 0, n_pairs = n_components * tile_.count;
+        Index d = n_columns_, n_nonzero = 0, n_pairs = n_components * tile_.count;
         for (Index k = 0; k < n_components; k++) n_nonzero += table.n_nonzero[k];
-        if (n_pairs * n_columns_ < n_nonzero * (3 * n_columns_ + 24 * LANES) + 8 * n_pairs) {
-            add_weighted_rows(table.values, n_components, rows(), tile_.count, totals);
+        Index transposing = 16 * tile_.count * d, choosing = 8 * n_pairs;
+        if (n_pairs * d < transposing + choosing + n_nonzero * (3 * d + 24 * LANES)) {
+            add_weighted_columns(table.values, n_components, columns_, d, tile_.width, totals);
             return;
         }
         for (Index k = 0; k < n_components; k++) {

@@ -43,21 +43,21 @@ STAGE void choose_rows(const Real* weights, Index width, Rows& rows) {
     rows.n_chosen = count;
 }
 
-// Adds Σₙ left(i, n) · right[n][j] to sums[i][j], for `height` ≤ HEIGHT values of i and `length` of
-// j, which span N registers. left(i, n) lies at left[i · i_step + n · n_step].
+// Adds Σₙ scaled[n][i] · scaled[n][j] to second[i][j], for HEIGHT values of i and N registers of j,
+// or as many of either as a row has left.
 template <int N>
-STAGE void add_outer_products(const Real* left, Index i_step, Index n_step, Index height,
-                              Matrix<const Real> right, Index length, Index n_rows,
-                              Matrix<double> sums) {
-    Index steps[HEIGHT];
-    UNROLLED for (int i = 0; i < HEIGHT; i++) steps[i] = min<Index>(i, height - 1) * i_step;
+STAGE void add_outer_products(const Rows& rows, Index count, Index i, Index j,
+                              Matrix<double> second) {
+    Index columns[HEIGHT];
+    UNROLLED for (int r = 0; r < HEIGHT; r++) columns[r] = min(i + r, rows.length - 1);
     Registers<N> totals[HEIGHT];
-    for (Index n = 0; n < n_rows; n++, left += n_step) {
-        auto row = Registers<N>::load(right[n]);
-        UNROLLED for (int i = 0; i < HEIGHT; i++) totals[i] += row * left[steps[i]];
+    for (Index n = 0; n < count; n++) {
+        const Real* row = rows.scaled[n];
+        auto right = Registers<N>::load(row + j);
+        UNROLLED for (int r = 0; r < HEIGHT; r++) totals[r] += right * row[columns[r]];
     }
-    UNROLLED for (int i = 0; i < HEIGHT; i++) {
-        if (i < height) add_lanes(totals[i], length, sums[i]);
+    UNROLLED for (int r = 0; r < HEIGHT; r++) {
+        if (i + r < rows.length) add_lanes(totals[r], rows.length - j, second[i + r] + j);
     }
 }
 
@@ -82,12 +82,8 @@ STAGE void add_gram_matrix(Rows rows, Index count, Matrix<double> second) {
         Index end = (group + N) * LANES;
         for (Index i = 0; i < min(end, rows.length); i += HEIGHT) {
             Index j = max(group, i / LANES) * LANES;  // what lies before is under the diagonal
-            Matrix<const Real> right{rows.scaled.data + j, rows.scaled.pitch};
-            Matrix<double> sums{second[i] + j, second.pitch};
-            with_size<N>((end - j) / LANES, [&]<int M>() {
-                add_outer_products<M>(rows.scaled.data + i, 1, rows.scaled.pitch, rows.length - i,
-                                      right, rows.length - j, count, sums);
-            });
+            with_size<N>((end - j) / LANES,
+                         [&]<int M>() { add_outer_products<M>(rows, count, i, j, second); });
         }
     });
 }
@@ -116,21 +112,4 @@ STAGE void add_diagonal_by_row(Rows rows, double* first, double* second = nullpt
         add_lanes(total, rows.length - d, first + d);
         if (SQUARES) add_lanes(squares, rows.length - d, second + d);
     });
-}
-
-// Adds the product of the responsibilities (K, n_rows) with all the rows.
-STAGE void add_weighted_rows(Matrix<const Real> responsibilities, Index n_components, Rows rows,
-                             Index n_rows, Matrix<double> totals) {
-    for (Index start = 0; start < n_rows; start += ROWS_AT_ONCE) {
-        Index count = min(ROWS_AT_ONCE, n_rows - start);
-        in_groups<DEPTH>(rows.n_registers, [&]<int N>(Index group) {
-            Index d = group * LANES;
-            Matrix<const Real> right{rows.values[start] + d, rows.values.pitch};
-            for (Index k = 0; k < n_components; k += HEIGHT) {
-                add_outer_products<N>(responsibilities[k] + start, responsibilities.pitch, 1,
-                                      n_components - k, right, rows.length - d, count,
-                                      {totals[k] + d, totals.pitch});
-            }
-        });
-    }
 }

@@ -32,7 +32,7 @@ struct Tile {
 
     // Enough rows to repay the sums across lanes, and few enough to stay in the cache.
     static Index capacity_for(Index n_rows, Index n_values) {
-        Index bytes = min<Index>(2048, max<Index>(1024, (1 << 18) / n_values));
+        Index bytes = n_values <= 1024 ? 2048 : 1024;  // of each column
         return round_up(min<Index>(max<Index>(n_rows, 1), bytes / sizeof(Real)), PACK);
     }
 };
