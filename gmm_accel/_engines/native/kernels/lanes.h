@@ -16,11 +16,28 @@ INLINED void transpose(Four (&rows)[4]) {
     rows[3] = __builtin_shufflevector(b, d, 2, 3, 6, 7);
 }
 
-// Sets target[j][i] = source[i][j], for a source of this height and width.
-STAGE void transpose(Matrix<const Real> source, Index height, Index width, Matrix<Real> target) {
+// Transposes adjacent rows of under four values, LANES rows at a time. With the width known, the
+// compiler turns the inner loops into shuffles of whole registers.
+template <int WIDTH>
+INLINED void transpose_narrow(const Real* source, Index height, Matrix<Real> target) {
+    constexpr Index ROWS_AHEAD = 512;
+    for (Index i = 0; i < height; i += LANES) {
+        Real rows[LANES][WIDTH], column[LANES];
+        memcpy(rows, source + i * WIDTH, sizeof(rows));
+        UNROLLED for (int j = 0; j < WIDTH; j++) {
+            __builtin_prefetch(source + (i + ROWS_AHEAD) * WIDTH + j * LANES);
+            UNROLLED for (int r = 0; r < LANES; r++) column[r] = rows[r][j];
+            memcpy(target[j] + i, column, sizeof(column));
+        }
+    }
+}
+
+// Transposes any rows, four at a time.
+INLINED void transpose_wide(Matrix<const Real> source, Index height, Index width,
+                            Matrix<Real> target) {
     constexpr Index ROWS_AHEAD = 32;
-    Index whole_height = height - height % 4, whole_width = width - width % 4;
-    for (Index i = 0; i < whole_height; i += 4) {
+    Index whole_width = width - width % 4;
+    for (Index i = 0; i < height; i += 4) {
         for (Index j = 0; j < whole_width; j += 4) {
             // Users' rows come from main memory, and the processor alone asks for them too late.
             __builtin_prefetch(source[i + ROWS_AHEAD + j / 4 % 4] + j, 0, 2);
@@ -31,9 +48,20 @@ STAGE void transpose(Matrix<const Real> source, Index height, Index width, Matri
         }
     }
     for (Index j = whole_width; j < width; j++) {
-        for (Index i = 0; i < whole_height; i++) target[j][i] = source[i][j];
+        for (Index i = 0; i < height; i++) target[j][i] = source[i][j];
     }
-    for (Index i = whole_height; i < height; i++) {
+}
+
+// Sets target[j][i] = source[i][j], for a source of this height and width.
+STAGE void transpose(Matrix<const Real> source, Index height, Index width, Matrix<Real> target) {
+    bool is_narrow = width < 4 && source.pitch == width;
+    Index whole = height - height % (is_narrow ? LANES : 4);
+    if (is_narrow) {
+        with_size<3>(width, [&]<int N>() { transpose_narrow<N>(source.data, whole, target); });
+    } else {
+        transpose_wide(source, whole, width, target);
+    }
+    for (Index i = whole; i < height; i++) {
         for (Index j = 0; j < width; j++) target[j][i] = source[i][j];
     }
 }
