@@ -106,8 +106,8 @@ def test_bayesian(case: Case) -> None:
 
 def test_missing(case: Case) -> None:
     X, start = CYTO.make("float32")
-    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.float32("nan"), X)
-    ours = fitting(gappy, CYTO, start, missing="marginalize")
+    incomplete = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.float32("nan"), X)
+    ours = fitting(incomplete, CYTO, start, missing="marginalize")
     theirs = mixture.GaussianMixture(**plain_em(start, "full", 10), init_params="random_from_data")
     what = "10% missing, 10 iterations on cyto"
     compare(case, what, ours, "scikit-learn on complete rows", partial(theirs.fit, X))

@@ -141,10 +141,10 @@ def test_tied(case: Case, against: str) -> None:
     compare(case, "Tied, 10 iterations on 50,000 × 64, K=128", ours, against, partial(other.fit, X))
 
 
-def test_diagonal_gaps(case: Case) -> None:
-    X, start = Workload("gaps", 3000, 20, 20, "diag").make("float32")
-    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.3, np.float32("nan"), X)
+def test_diagonal_missing(case: Case) -> None:
+    X, start = Workload("missing", 3000, 20, 20, "diag").make("float32")
+    incomplete = np.where(np.random.default_rng(0).random(X.shape) < 0.3, np.float32("nan"), X)
     settings = plain_em(start, "diag", 50) | {"accelerate": False}
-    ours = partial(ga.GaussianMixture(**settings, missing="marginalize").fit, gappy)
+    ours = partial(ga.GaussianMixture(**settings, missing="marginalize").fit, incomplete)
     what = "30% missing, 50 iterations on 3,000 × 20, K=20 diag"
     compare(case, what, ours, "complete rows", partial(ga.GaussianMixture(**settings).fit, X))

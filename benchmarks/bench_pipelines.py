@@ -37,7 +37,7 @@ def test_statistics_of_runs(case: Case, n_components: int) -> None:
     mixture = background_model(n_components).mixture_
     lengths = np.random.default_rng(0).integers(100, 500, int(2000 * case.options.scale))
     X, _ = mixture.sample(int(lengths.sum()), random_state=0)
-    what = f"statistics of {len(lengths):,} runs, {len(X):,}×{COLUMNS}, diag, K={n_components}"
+    what = f"statistics of {len(lengths):,} segments, {len(X):,}×{COLUMNS}, diag, K={n_components}"
     ours = partial(mixture.statistics, X, lengths=lengths)
     compare(case, what, ours, "one pass over all the rows", partial(mixture.statistics, X))
 

@@ -2,7 +2,7 @@
 
     python examples/background_model.py
 
-An image is a run of 25 patches, as an utterance is a run of frames. The background model learns
+An image is a set of 25 patches, as an utterance is a set of frames. The background model learns
 what patches look like from images without labels. Each digit's own model is that one, moved a bit.
 """
 

@@ -14,7 +14,7 @@ from ._fitting.data import Data
 from ._fitting.iterating.step import Expectation, Step
 from ._fitting.rules.rule import Rule
 from ._mixture import Mixture
-from ._sources.census import take_census
+from ._sources.data_summary import summarise_data
 
 
 def em_step(
@@ -52,32 +52,32 @@ def em_step(
     place, dtype, kind = source.layout.place, source.layout.dtype, mixture._kind
     check_width(source.layout.n_features, mixture.n_features, "Mixture")
     with place.active():
-        census, start = take_census(source.detached(), fitting=True), mixture._parameters(place)
+        summary, start = summarise_data(source.detached(), fitting=True), mixture._parameters(place)
         name = "portable" if is_recorded(*records.arrays((source.whole, start))) else "auto"
-        data = Data.of(source, census, choose_engine(name, place))
+        data = Data.of(source, summary, choose_engine(name, place))
         step = Step(data, Rule(family=family_of(kind, start), ridge=float(reg_covar)))
-        seen = step.e_step(start)
-        stepped, singular = _m_step(step.rule, seen)
-        if place.xp.any(jumped := step.jumped(seen, stepped)):
-            stepped, singular = _m_step(step.rule, step.recentred(seen, jumped))
+        expectation = step.e_step(start)
+        stepped, singular = _m_step(step.rule, expectation)
+        if place.xp.any(cancelled := step.needs_recentring(expectation, stepped)):
+            stepped, singular = _m_step(step.rule, step.recentred(expectation, cancelled))
         if (failed := to_numpy(singular)).any():
             raise ValueError(
                 f"The new covariance of component {np.argwhere(failed)[0, 1]} is singular: its "
                 "rows are too few, or lie in a plane. Pass a larger reg_covar."
             )
-        mean = seen.mean_log_likelihood
+        mean = expectation.mean_log_likelihood
         if source.whole.weights is not None:  # summed again, for the gradient
             weight = place.xp.sum(widened(place.put(source.whole.weights)), axis=1)
-            level = step.components(start)[1]
-            mean = (mean - level) * (detached(weight) / weight) + level
+            baseline = step.components(start)[1]
+            mean = (mean - baseline) * (detached(weight) / weight) + baseline
     stored = records.transfer(stepped, place, dtype).replace(factors=stepped.factors)
     stepped_mixture = Mixture._trusted(kind, stored, batched=mixture._batched)
     return stepped_mixture, mixture._without_batch(cast(mean, dtype))
 
 
-def _m_step(rule: Rule, seen: Expectation) -> tuple[Parameters, Array]:
-    estimates, previous = seen.estimates, seen.parameters
-    if not estimates.is_pooled and Place.of(previous.means).xp.any(empty := estimates.shares == 0):
+def _m_step(rule: Rule, expectation: Expectation) -> tuple[Parameters, Array]:
+    estimates, previous = expectation.estimates, expectation.parameters
+    if not estimates.is_pooled and Place.of(previous.means).xp.any(empty := estimates.weights == 0):
         kept = records.where(empty, previous.covariances, estimates.covariances)
         estimates = estimates.replace(covariances=kept)
     return rule.maximised(estimates, previous)

@@ -81,14 +81,14 @@ def m_step(
     weights, means, covariances : arrays
     """
     _check_type(covariance_type)
-    X, shares = np.asarray(X, float), np.asarray(responsibilities, float).T  # (K, N)
+    X, weighted = np.asarray(X, float), np.asarray(responsibilities, float).T  # (K, N)
     if sample_weight is not None:
-        shares = shares * np.asarray(sample_weight, float)
-    counts = shares.sum(axis=1)
-    weights, means = counts / counts.sum(), shares @ X / counts[:, None]
+        weighted = weighted * np.asarray(sample_weight, float)
+    counts = weighted.sum(axis=1)
+    weights, means = counts / counts.sum(), weighted @ X / counts[:, None]
     scatter = np.zeros((len(means), X.shape[1], X.shape[1]))
     for start in range(0, len(X), 1024):
-        part = shares[:, start : start + 1024]
+        part = weighted[:, start : start + 1024]
         differences = X[start : start + 1024] - means[:, None, :]  # (K, rows, D)
         scatter += np.einsum("kn,kni,knj->kij", part, differences, differences, optimize=True)
     covariances = scatter / counts[:, None, None] + reg_covar * np.eye(X.shape[1])

@@ -11,11 +11,12 @@ from ._arrays.place import HOST, Place, dtype_of, is_compiling, is_recorded
 from ._arrays.random import RandomState, seed_for
 from ._arrays.validation import check_number, working_dtype
 from ._core.block import Block
-from ._core.families import LOW_RANK, covariance_type_named
+from ._core.covariance import LOW_RANK, covariance_type_named
+from ._core.engine import Wanted
+from ._core.families.gaussian import gaussians
 from ._core.forms import DENSE
-from ._core.parameters import Parameters, gaussians
-from ._engines.base import Wanted
-from ._engines.tiles import score_at_once
+from ._core.observations.exact import score_rows
+from ._core.parameters import Parameters
 from ._estimators.gaussian import GaussianMixture
 from ._estimators.watching import Progress
 from ._fitting.scoring import Scorer
@@ -105,7 +106,7 @@ class GaussianMixtureLayer(nn.Module):
         """
         if not isinstance(mixture, Mixture) or mixture._batched:
             raise TypeError("from_mixture takes one Mixture, such as model.mixture_ or batch[0].")
-        if mixture._stored.dof is not None or mixture._stored.background:
+        if not mixture._is_normal:
             raise ValueError("The layer needs normal components, and no background.")
         mixture = mixture.to("torch")
         size, means = (mixture.n_components, mixture.n_features), mixture.means
@@ -281,7 +282,7 @@ class GaussianMixtureLayer(nn.Module):
             components = gaussians(*self._stored())
             if is_compiling() or is_recorded(x, *self.parameters()) or x.numel() == 0:
                 dtype = working_dtype(dtype_of(x), place)
-                result = score_at_once(Block(rows=rows), components.rounded(dtype), wanted, dtype)
+                result = score_rows(components.rounded(dtype), Block(rows=rows), wanted, dtype)
             else:
                 source = ArraySource(Block(rows=rows))
                 result = Scorer(components, type(self).__name__).batched(source, wanted)

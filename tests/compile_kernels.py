@@ -22,7 +22,9 @@ from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from gmm_accel._arrays.place import Place
 from gmm_accel._core.block import Block
-from gmm_accel._core.parameters import Components
+from gmm_accel._core.families.gaussian import GaussianComponents
+from gmm_accel._core.families.student import StudentComponents
+from gmm_accel._core.families.uniform import UniformComponent
 from gmm_accel._core.statistics import Request
 from gmm_accel._engines.triton import Triton
 
@@ -30,26 +32,32 @@ from gmm_accel._engines.triton import Triton
 SHARED = {"sm_80": 163, "sm_89": 99, "sm_90": 227, "gfx90a": 64, "gfx942": 64, "gfx1100": 64}
 
 
-def use(dtype, d, k, kind, precision=None, given=None, weighted=False, robust=False, gaps=False):
+def use(dtype, d, k, kind, precision=None, given=None, weighted=False, robust=False, missing=False):
     """Sum and score rows under one model, as a fit and `predict` do."""
     factors = np.ones((1, k, d)) if kind == "diag" else np.eye(d) * np.ones((1, k, 1, 1))
-    components = Components(
+    components = GaussianComponents(
         means=np.zeros((1, k, d)),
         factors=factors[:, :1] if kind == "tied" else factors,
         constants=np.zeros((1, k)),
-        dof=np.ones((1, k)) if robust else None,
-        background=np.zeros(1) if robust else None,
-    ).rounded(dtype)
+    )
+    if robust:
+        uniform = UniformComponent(score=np.zeros(1), bounds=None)
+        components = StudentComponents.extending(
+            components, dof=np.ones((1, k)), background=uniform
+        )
+    components = components.rounded(dtype)
     rows = torch.zeros(1, 8, d, dtype=getattr(torch, given or dtype))
     weights = rows[..., 0] if weighted else None
     block = Block(rows=rows, weights=weights, labels=rows[..., 0].long() if robust else None)
-    request = Request(pooled=kind == "tied", precision=precision, gaps=gaps)
+    request = Request(
+        pooled=kind == "tied", precision=precision, observation="missing" if missing else "exact"
+    )
     for screened_work in (0, np.inf):
         ready = Triton(screened_work).prepare(components, request, Place.of(rows))
         ready.accumulate(block)
         ready.score(block, "labels")
     ready.score(block, 1)
-    if not (robust or gaps or given):
+    if not (robust or missing or given):
         listed = block.replace(candidates=torch.zeros(1, 8, 1, dtype=torch.int32))
         Triton().prepare(components, replace(request, sparse=True), Place.of(rows)).accumulate(
             listed
@@ -75,7 +83,7 @@ def every():
             use(dtype, d, k, kind)
         for d in (2, 16):
             use(dtype, d, 2, "full", weighted=True, robust=True)
-            use(dtype, d, 2, "diag", dtype, gaps=True)
+            use(dtype, d, 2, "diag", dtype, missing=True)
     for given, d in itertools.product(("float16", "bfloat16"), (2, 16)):
         use("float32", d, 2, "full", given=given)
     use("float32", 40, 17, "diag", "float64")

@@ -60,9 +60,11 @@ def blobs(n=600, d=3, k=3, gap=3.0, seed=0):
 
 def start_for(X, k, kind="full", seed=0):
     """Weights, means and covariances from random, uneven responsibilities."""
-    shares = np.random.default_rng(seed).dirichlet(np.full(k, 0.5), len(X))
-    shares[np.arange(len(X)), np.arange(len(X)) % k] += 1
-    return reference.m_step(X, shares / shares.sum(1, keepdims=True), kind, reg_covar=0.1)
+    responsibilities = np.random.default_rng(seed).dirichlet(np.full(k, 0.5), len(X))
+    responsibilities[np.arange(len(X)), np.arange(len(X)) % k] += 1
+    return reference.m_step(
+        X, responsibilities / responsibilities.sum(1, keepdims=True), kind, reg_covar=0.1
+    )
 
 
 def init_settings(start, kind="full"):

@@ -58,7 +58,7 @@ def test_steps_follow_the_textbook_and_the_input(xp, dtype):
     weights, means, covariances = start_for(X, 3)
     joint = np.array([multivariate_normal(means[k], covariances[k]).pdf(X) for k in range(3)])
     joint *= weights[:, None]
-    shares, total = joint / joint.sum(0), np.log(joint.sum(0)).sum()
+    exact, total = joint / joint.sum(0), np.log(joint.sum(0)).sum()
     model, rows = GaussianMixtureModel(3, 10), xp(X.astype(dtype))
     given = xp(means), [xp(each) for each in covariances], xp(weights)
 
@@ -66,10 +66,10 @@ def test_steps_follow_the_textbook_and_the_input(xp, dtype):
     new_means, new_covariances, new_weights = model.m_step(rows, responsibilities)
     around = model.calculate_covariances_vectorised(rows, responsibilities, given[0])
 
-    offsets, update = X - means[:, None], reference.m_step(X, shares.T, "full", reg_covar=0)
-    scatter = np.einsum("kn,kni,knj->kij", shares / shares.sum(1)[:, None], offsets, offsets)
+    offsets, update = X - means[:, None], reference.m_step(X, exact.T, "full", reg_covar=0)
+    scatter = np.einsum("kn,kni,knj->kij", exact / exact.sum(1)[:, None], offsets, offsets)
     results = responsibilities, evidence, new_weights, new_means, new_covariances, around
-    for result, wanted in zip(results, (shares, joint.sum(0)[None], *update, scatter), strict=True):
+    for result, wanted in zip(results, (exact, joint.sum(0)[None], *update, scatter), strict=True):
         assert xp.owns(result)
         assert host(result).dtype == dtype
         assert error(result, wanted) < TOLERANCE[dtype]
@@ -121,9 +121,9 @@ def test_says_when_it_does_not_converge(capsys):
 
 
 def test_covariances_need_no_array_of_every_outer_product():
-    X, shares = blobs(n=20_000, d=24)[0], np.full((4, 20_000), 0.25)
+    X, responsibilities = blobs(n=20_000, d=24)[0], np.full((4, 20_000), 0.25)
     tracemalloc.start()
-    GaussianMixtureModel(4, 1).calculate_covariances_vectorised(X, shares, X[:4])
+    GaussianMixtureModel(4, 1).calculate_covariances_vectorised(X, responsibilities, X[:4])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * X.nbytes

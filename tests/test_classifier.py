@@ -51,8 +51,10 @@ def test_a_tied_covariance_of_several_components_is_the_most_likely_one():
     model = ga.MixtureClassifier(2, covariance_type="tied", tol=1e-13, random_state=0)
     fit = model.fit(rows, classes).density_
     each = textbook.scores(rows, fit.weights_, fit.means_, textbook.dense(fit))
-    shares = softmax(np.where(classes[:, None] == np.arange(6) // 2, each, -np.inf), axis=1)
-    again = reference.m_step(rows, shares, "tied", reg_covar=0)
+    responsibilities = softmax(
+        np.where(classes[:, None] == np.arange(6) // 2, each, -np.inf), axis=1
+    )
+    again = reference.m_step(rows, responsibilities, "tied", reg_covar=0)
     for part, wanted in zip((fit.weights_, fit.means_, fit.covariances_), again, strict=True):
         assert error(part, wanted) < 1e-5
 

@@ -169,11 +169,11 @@ def test_samples_follow_the_model_and_their_names_stay_text(run):
 
 
 def test_missing_cells_need_the_flag_which_the_model_remembers(run):
-    write("gaps.csv", np.vstack([X, [[1, np.nan]]]), "a,b")
-    assert "--missing" in run("fit gaps.csv -k 2", 1)
-    run("fit gaps.csv -k 2 --missing --model m")
+    write("missing.csv", np.vstack([X, [[1, np.nan]]]), "a,b")
+    assert "--missing" in run("fit missing.csv -k 2", 1)
+    run("fit missing.csv -k 2 --missing --model m")
     wanted = load("m").mixture_.marginal([0]).log_prob([[1.0]])[0]
-    assert numbers(run("predict m gaps.csv"))[-1, -1] == pytest.approx(wanted)
+    assert numbers(run("predict m missing.csv"))[-1, -1] == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""The manual's table of which model works with which feature is true, cell by cell."""
+"""The manual's table of which model works with which feature comes from trying each pair.
+
+`python -m tests.test_combinations` writes it.
+"""
 
 import re
 from pathlib import Path
@@ -12,11 +15,9 @@ from tests.helpers import KINDS, blobs
 
 X, GROUPS = blobs(n=150, k=2, gap=0)
 X += 5 * GROUPS[:, None]
-PAGE = (Path(__file__).parents[1] / "docs" / "choosing-a-model.md").read_text("utf-8")
-LINES = re.findall(
-    r"^\| (.*) \|$", PAGE.partition("## What works together")[2].split("\n## ")[0], re.M
-)
-(_, *COLUMNS), _, *ROWS = (line.split(" | ") for line in LINES)
+HOLED = np.where(np.eye(*X.shape), np.nan, X)
+PAGE = Path(__file__).parents[1] / "docs" / "choosing-a-model.md"
+TABLE = re.compile(r"(?<=<!-- combinations -->\n).*(?=\n<!-- /combinations -->)", re.S)
 
 FURTHER = ["VEI", "EVI", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV"]
 MODELS = {
@@ -51,6 +52,10 @@ def fitted(given=None, rows=X, **more):
     return lambda settings: model(settings, **more).fit(rows, **given or {}).predict_proba(X)
 
 
+def streamed(**more):
+    return lambda settings: model(settings, **more).partial_fit(X).partial_fit(X).predict_proba(X)
+
+
 def conditioned(settings):
     return (
         model(settings)
@@ -62,16 +67,20 @@ def conditioned(settings):
 
 # Each tries a feature with a model's settings, and gives the rows' probabilities.
 FEATURES = {
-    '`missing="marginalize"`': fitted(
-        rows=np.where(np.eye(*X.shape), np.nan, X), missing="marginalize"
-    ),
+    '`missing="marginalize"`': fitted(rows=HOLED, missing="marginalize"),
     "`error_covariance`": fitted({"error_covariance": textbook.random_errors(*X.shape)}),
+    "missing values and errors": fitted(
+        {"error_covariance": textbook.random_errors(*X.shape)}, HOLED, missing="marginalize"
+    ),
     "`labels`": fitted({"labels": np.where(np.arange(len(X)) < 6, GROUPS, -1)}),
     "`prior`": fitted(prior=ga.Prior()),
     "`shrinkage`": fitted(shrinkage="auto"),
+    "a prior and shrinkage": fitted(prior=ga.Prior(), shrinkage="auto"),
     "`fixed`": fitted(fixed=("weights", "covariances")),
     "`background`": lambda own: model(own | {"background": True}).fit(X).predict_proba(X),
-    "`partial_fit`": lambda own: model(own).partial_fit(X).partial_fit(X).predict_proba(X),
+    "`partial_fit`": streamed(),
+    "`partial_fit` with a prior": streamed(prior=ga.Prior()),
+    "`partial_fit` with shrinkage": streamed(shrinkage="auto"),
     "`fit_batch`": lambda own: (
         ga.fit_batch([X, -X], 2, **QUICK, **own).mixture[0].responsibilities(X)
     ),
@@ -79,39 +88,54 @@ FEATURES = {
     "`condition`": conditioned,
     "the torch layer": in_a_layer,
     "`BayesianGaussianMixture`": bayesian,
-    "fused engines": fitted(engine="native"),
+    "the native engine": fitted(engine="native"),
 }
 
 
-def test_the_table_has_every_model_and_feature():
-    assert list(MODELS) == COLUMNS
-    assert [row[0] for row in ROWS] == list(FEATURES)
-
-
-@pytest.mark.parametrize(
-    ("feature", "column", "cell"),
-    [(name, *pair) for name, *cells in ROWS for pair in zip(COLUMNS, cells, strict=True)],
-)
-def test_a_cell_is_true(feature, column, cell):
-    assert cell in ("yes", "no")
-    for settings in MODELS[column]:
-        if cell == "yes":
-            agreement = np.mean(FEATURES[feature](settings).argmax(axis=1) == GROUPS)
-            assert abs(agreement - 0.5) > 0.45
-            continue
+def works(feature, settings):
+    """Whether it finds the groups, or else is refused for a cause that the error names."""
+    try:
+        probabilities = FEATURES[feature](settings)
+    except (ValueError, TypeError, AttributeError) as error:
         causes = "Student|dof|low.rank|background|normal components|[EV]{2}[EVI]|mclust"
-        with pytest.raises((ValueError, TypeError, AttributeError), match=causes):
-            FEATURES[feature](settings)
+        if not re.search(causes, str(error)):
+            raise
+        return False
+    assert abs(np.mean(probabilities.argmax(axis=1) == GROUPS) - 0.5) > 0.45
+    return True
 
 
-@pytest.mark.parametrize(
-    ("settings", "given", "message"),
-    [
-        ({"missing": "marginalize"}, {"error_covariance": X * X}, "does not work with missing"),
-        ({"prior": ga.Prior(), "shrinkage": 0.1}, {}, "prior does not work with shrinkage"),
-        ({"dof": 4, "covariance_type": "low_rank"}, {}, "does not work with StudentMixture"),
-    ],
-)
-def test_features_that_exclude_each_other_say_so(settings, given, message):
-    with pytest.raises(ValueError, match=message):
-        model(settings).fit(X, **given)
+def line_for(feature):
+    cells = []
+    for column in MODELS.values():
+        (answer,) = {works(feature, settings) for settings in column}
+        cells.append("yes" if answer else "no")
+    return line([feature, *cells])
+
+
+def line(cells):
+    return f"| {' | '.join(cells)} |"
+
+
+HEAD = [line(["feature", *MODELS]), line(["---"] * (1 + len(MODELS)))]
+
+
+def test_the_table_has_every_model_and_feature():
+    lines = TABLE.search(PAGE.read_text("utf-8"))[0].splitlines()
+    assert lines[:2] == HEAD
+    assert [own[2:].partition(" | ")[0] for own in lines[2:]] == list(FEATURES)
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_line_of_the_table_is_true(feature):
+    assert line_for(feature) in PAGE.read_text("utf-8").splitlines()
+
+
+def test_students_of_low_rank_are_refused():
+    with pytest.raises(ValueError, match="does not work with StudentMixture"):
+        model({"dof": 4, "covariance_type": "low_rank"}).fit(X)
+
+
+if __name__ == "__main__":
+    table = "\n".join([*HEAD, *map(line_for, FEATURES)])
+    PAGE.write_text(TABLE.sub(table, PAGE.read_text("utf-8")), "utf-8")

@@ -42,13 +42,13 @@ def matrices(mixture):
 
 def textbook_statistics(mixture, rows, weights=1.0):
     k, d = mixture.means.shape
-    shares = mixture.responsibilities(rows)[:, :k] if len(rows) else np.zeros((0, k))
-    shares, offsets = (shares.T * weights).T, rows[:, None, :] - mixture.means
-    second = np.einsum("nk,nki,nkj->kij", shares, offsets, offsets)
+    responsibilities = mixture.responsibilities(rows)[:, :k] if len(rows) else np.zeros((0, k))
+    responsibilities, offsets = (responsibilities.T * weights).T, rows[:, None, :] - mixture.means
+    second = np.einsum("nk,nki,nkj->kij", responsibilities, offsets, offsets)
     dense = mixture.covariance_type in ("full", "tied", "VEE")
     return (
-        shares.sum(0),
-        np.einsum("nk,nki->ki", shares, offsets),
+        responsibilities.sum(0),
+        np.einsum("nk,nki->ki", responsibilities, offsets),
         second if dense else second[:, range(d), range(d)],
     )
 
@@ -72,11 +72,11 @@ def test_component_scores_equal_scipys(xp, name):
 @pytest.mark.parametrize("name", ["full", "diag", *FAMILIES[:3]])
 def test_top_components_are_the_largest_responsibilities(xp, name):
     mixture = mixture_of(name)
-    shares = mixture.responsibilities(X)
-    best = np.argsort(-shares, axis=1)[:, :3]
+    responsibilities = mixture.responsibilities(X)
+    best = np.argsort(-responsibilities, axis=1)[:, :3]
     indices, found = mixture.top_components(xp(X), 3)
     np.testing.assert_array_equal(host(indices), np.where(best == 4, -1, best))
-    assert error(found, np.take_along_axis(shares, best, axis=1)) < 1e-9
+    assert error(found, np.take_along_axis(responsibilities, best, axis=1)) < 1e-9
 
 
 def test_far_and_weightless_components_keep_their_scores_in_float32(xp):
@@ -133,12 +133,12 @@ def test_many_runs_far_from_the_origin(xp, kind, dtype):
 
 def reynolds(mixture, rows, relevance):
     """Equations 8 to 14 of Reynolds, Quatieri and Dunn (2000), with whole matrices."""
-    shares = mixture.responsibilities(rows)
-    n, old = shares.sum(0), mixture.means
+    responsibilities = mixture.responsibilities(rows)
+    n, old = responsibilities.sum(0), mixture.means
     alpha = n / (n + relevance)
     weights = alpha * n / len(rows) + (1 - alpha) * mixture.weights
-    means = alpha[:, None] * (shares.T @ rows) / n[:, None] + (1 - alpha[:, None]) * old
-    squares = np.einsum("nk,ni,nj,k->kij", shares, rows, rows, alpha / n)
+    means = alpha[:, None] * (responsibilities.T @ rows) / n[:, None] + (1 - alpha[:, None]) * old
+    squares = np.einsum("nk,ni,nj,k->kij", responsibilities, rows, rows, alpha / n)
     squares += (1 - alpha[:, None, None]) * (matrices(mixture) + old[:, :, None] * old[:, None])
     return weights / weights.sum(), means, squares - means[:, :, None] * means[:, None]
 
@@ -229,7 +229,7 @@ def test_gradients(kind):
         ("diag", "top_components", {"k": 0}, "k must be an integer"),
         ("diag", "statistics", {"lengths": [100, 100]}, "sum to 200, but X has 240"),
         ("diag", "statistics", {"lengths": [250, -10]}, "not be negative"),
-        ("diag", "statistics", {"lengths": [239.5, 0.5]}, "one integer for each run"),
+        ("diag", "statistics", {"lengths": [239.5, 0.5]}, "one integer for each segment"),
         ("diag", "adapt", {"relevance": 0}, "above 0"),
         ("diag", "adapt", {"parts": ["variances"]}, "'covariances'; got 'variances'"),
         ("low_rank", "adapt", {"parts": EVERYTHING}, "only its weights and its means"),

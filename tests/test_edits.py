@@ -83,10 +83,10 @@ def test_an_edit_that_was_never_used_survives_a_copy(how, tmp_path):
     model.covariances_[1] = covariances[1] = np.diag([1.0, 2, 3])
     if how == "save":
         model.save(tmp_path / "model")
-    twin = ga.load(tmp_path / "model") if how == "save" else CLONES[how](model)
-    assert_scores_as(twin, weights, means, covariances)
-    twin.covariances_ = 2 * covariances
-    assert_scores_as(twin, weights, means, 2 * covariances)
+    copied = ga.load(tmp_path / "model") if how == "save" else CLONES[how](model)
+    assert_scores_as(copied, weights, means, covariances)
+    copied.covariances_ = 2 * covariances
+    assert_scores_as(copied, weights, means, 2 * covariances)
 
 
 def test_a_warm_start_begins_from_the_edit():
@@ -182,9 +182,9 @@ def test_a_copied_mixture_is_the_same_in_every_use(kind, how):
     from gmm_accel.torch import GaussianMixtureLayer
 
     start = start_for(X, 3, kind)
-    twin, wanted = CLONES[how](ga.Mixture(*start, kind)), reference.e_step(X, *start, kind)[1]
-    layer = CLONES[how](GaussianMixtureLayer.from_mixture(twin))
+    copied, wanted = CLONES[how](ga.Mixture(*start, kind)), reference.e_step(X, *start, kind)[1]
+    layer = CLONES[how](GaussianMixtureLayer.from_mixture(copied))
     assert error(layer(torch.tensor(X)), wanted) < 1e-9
     assert error(layer.distribution().log_prob(torch.tensor(X)), wanted) < 1e-9
     stepped = reference.fit(X, *start, kind, max_iter=1)
-    assert error(ga.em_step(X, twin)[0].covariances, stepped.covariances) < 1e-9
+    assert error(ga.em_step(X, copied)[0].covariances, stepped.covariances) < 1e-9

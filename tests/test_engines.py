@@ -10,9 +10,12 @@ from scipy.special import logsumexp, softmax
 from gmm_accel import reference
 from gmm_accel._arrays.place import Place
 from gmm_accel._core.block import Block
-from gmm_accel._core.families import COVARIANCE_TYPES, family_of
-from gmm_accel._core.parameters import Parameters, Uniform, gaussians, log_weights
-from gmm_accel._core.statistics import Request, estimate
+from gmm_accel._core.covariance import COVARIANCE_TYPES
+from gmm_accel._core.families import Uniform, family_of
+from gmm_accel._core.families.gaussian import gaussians
+from gmm_accel._core.families.student import StudentParameters
+from gmm_accel._core.parameters import Parameters, log_weights
+from gmm_accel._core.statistics import Request
 from gmm_accel._engines.native import library
 from gmm_accel._engines.selection import choose_engine
 from tests import textbook
@@ -63,21 +66,23 @@ def check(where, tables, starts, kind, dtype, weights=None, hard=False, shift=0.
     assert all(where.owns(result) for result in scored.values())
     for b, (priors, _, covariances) in enumerate(starts):
         X = tables[b % len(tables)].astype(float)
-        shares, log_density = reference.e_step(X, priors, components.means[b], covariances, kind)
+        responsibilities, log_density = reference.e_step(
+            X, priors, components.means[b], covariances, kind
+        )
         if scored:
-            assert error(host(scored["responsibilities"])[b], shares) < tolerance
+            assert error(host(scored["responsibilities"])[b], responsibilities) < tolerance
             assert error(host(scored["log_density"])[b], log_density) < tolerance
-            chosen = shares[np.arange(len(X)), host(scored["labels"])[b]]
-            assert np.all(chosen > shares.max(axis=1) - tolerance)
+            chosen = responsibilities[np.arange(len(X)), host(scored["labels"])[b]]
+            assert np.all(chosen > responsibilities.max(axis=1) - tolerance)
         if hard:
-            log_density = log_density + np.log(shares.max(axis=1))
-            shares = np.eye(len(priors))[shares.argmax(axis=1)]
+            log_density = log_density + np.log(responsibilities.max(axis=1))
+            responsibilities = np.eye(len(priors))[responsibilities.argmax(axis=1)]
         w = np.ones(len(X)) if weights is None else weights[b % len(tables)]
-        shares, offsets = shares.T * w, X - centres[b][:, None, :]
-        second = (offsets * shares[..., None]).mT @ offsets
+        responsibilities, offsets = responsibilities.T * w, X - centres[b][:, None, :]
+        second = (offsets * responsibilities[..., None]).mT @ offsets
         second = second if kind in ("full", "tied") else np.diagonal(second, axis1=1, axis2=2)
-        first = np.einsum("kn,kni->ki", shares, offsets)
-        assert error(sums.counts[b], shares.sum(axis=1)) < tolerance
+        first = np.einsum("kn,kni->ki", responsibilities, offsets)
+        assert error(sums.counts[b], responsibilities.sum(axis=1)) < tolerance
         assert np.abs(sums.first[b] - first).max() < tolerance * np.sqrt(second.max() * w.sum())
         assert error(sums.second[b], second) < tolerance
         assert error(sums.log_likelihood[b], w @ log_density) < tolerance
@@ -179,20 +184,26 @@ def test_a_sparse_pass_meets_only_the_candidates(where, kind, d, dtype):
     with Place.of(rows).active():
         sums = engine.prepare(components, request, Place.of(rows)).accumulate(block)
 
-    shares, log_density = reference.e_step(X, *start, kind)
-    shares *= (candidates[..., None] == np.arange(7)).any(axis=1)
-    log_density += np.log(shares.sum(axis=1))
-    shares, offsets = shares.T * weights / shares.sum(axis=1), X - start[1][:, None, :]
-    second = (offsets * shares[..., None]).mT @ offsets
+    responsibilities, log_density = reference.e_step(X, *start, kind)
+    responsibilities *= (candidates[..., None] == np.arange(7)).any(axis=1)
+    log_density += np.log(responsibilities.sum(axis=1))
+    responsibilities, offsets = (
+        responsibilities.T * weights / responsibilities.sum(axis=1),
+        X - start[1][:, None, :],
+    )
+    second = (offsets * responsibilities[..., None]).mT @ offsets
     second = second if kind == "full" else np.diagonal(second, axis1=1, axis2=2)
-    assert error(sums.counts[0], shares.sum(axis=1)) < TOLERANCE[dtype]
-    assert error(sums.first[0], np.einsum("kn,kni->ki", shares, offsets)) < 10 * TOLERANCE[dtype]
+    assert error(sums.counts[0], responsibilities.sum(axis=1)) < TOLERANCE[dtype]
+    assert (
+        error(sums.first[0], np.einsum("kn,kni->ki", responsibilities, offsets))
+        < 10 * TOLERANCE[dtype]
+    )
     assert error(sums.second[0], second) < TOLERANCE[dtype]
     assert error(sums.log_likelihood[0], weights @ log_density) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize("gap", [4, 1e3])
-def test_many_diagonal_components_of_which_few_have_a_share(where, gap):
+def test_many_diagonal_components_of_which_few_are_responsible(where, gap):
     n = 300 if where.engine == "triton" else 1500
     X, labels = blobs(n=n, d=60, k=150, gap=4 * gap)
     means = np.array([X[labels == k].mean(axis=0) for k in range(150)])
@@ -226,7 +237,7 @@ def test_richer_components_and_blocks(where, more, kind, d, dtype):
     factors, _ = own.form.factorise(own.expand(covariances[None], d))
     parameters = Parameters(weights=priors[None], means=means[None], factors=factors)
     if "dof" in known:
-        parameters = parameters.replace(dof=known["dof"][None])
+        parameters = StudentParameters.extending(parameters, dof=known["dof"][None])
     if "background" in known:
         uniform = Uniform(weight=np.array([0.1]), log_density=known["background"], bounds=None)
         parameters = parameters.replace(background=uniform)
@@ -239,44 +250,49 @@ def test_richer_components_and_blocks(where, more, kind, d, dtype):
         errors = np.linalg.diagonal(known["errors"]) if kind == "diag" else known["errors"]
         block = block.replace(errors=where(errors[None]))
     engine, place = choose_engine(where.engine, Place.of(rows)), Place.of(rows)
-    request = replace(family.request(), noisy="errors" in known)
+    request = replace(family.request(), observation="noisy" if "errors" in known else "exact")
     if not engine.supports(components, request):
         pytest.skip("this engine has no kernel for it")
     with place.active():
         sums = engine.prepare(components, request, place).accumulate(block)
         top = engine.prepare(components, request, place).score(block.replace(labels=None), 3)
 
-    found, tolerance = estimate(sums, components.means), TOLERANCE[dtype]
+    found, tolerance = sums.estimates(components.means), TOLERANCE[dtype]
     outside = 0 if found.background is None else found.background[0]
     second = np.average(wanted[2], 0, wanted[0])[None] if request.pooled else wanted[2]
     second = np.linalg.diagonal(second) if kind == "diag" else second
-    assert error(found.shares[0] * (1 - outside), wanted[0]) < tolerance
+    assert error(found.weights[0] * (1 - outside), wanted[0]) < tolerance
     assert error(found.means[0], wanted[1]) < tolerance
     assert error(found.covariances[0], second) < tolerance
     assert error(sums.log_likelihood[0], weights @ logsumexp(each, axis=1)) < tolerance
     free = textbook.scores(X, priors, means, matrices, **known | {"labels": None})
-    shares = softmax(free, axis=1)
-    best = np.take_along_axis(shares, host(top.indices)[0], axis=1)
-    assert error(best, -np.sort(-shares, axis=1)[:, :3]) < tolerance
+    responsibilities = softmax(free, axis=1)
+    best = np.take_along_axis(responsibilities, host(top.indices)[0], axis=1)
+    assert error(best, -np.sort(-responsibilities, axis=1)[:, :3]) < tolerance
     assert error(host(top.responsibilities)[0], best) < tolerance
     assert error(host(top.log_density)[0], logsumexp(free, axis=1)) < tolerance
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("d", [2, 40])
-def test_diagonal_products_leave_gaps_out(where, d, dtype):
+def test_diagonal_products_leave_missing_values_out(where, d, dtype):
     X, _ = blobs(n=333, d=d)
-    start, gaps = start_for(X, 5, "diag"), np.random.default_rng(0).random(X.shape) < 0.2
+    start, missing = start_for(X, 5, "diag"), np.random.default_rng(0).random(X.shape) < 0.2
     (priors, means, variances), components = start, components_of([start], "diag", dtype)
-    rows = where(np.where(gaps, np.nan, X)[None].astype(dtype))
-    engine, request = choose_engine(where.engine, Place.of(rows)), Request(gaps=True)
+    rows = where(np.where(missing, np.nan, X)[None].astype(dtype))
+    engine, request = choose_engine(where.engine, Place.of(rows)), Request(observation="missing")
     with Place.of(rows).active():
         sums = engine.prepare(components, request, Place.of(rows)).accumulate(Block(rows=rows))
 
-    offsets = np.where(gaps[:, None], 0, X[:, None] - means)
-    logs = offsets**2 / variances + ~gaps[:, None] * np.log(2 * np.pi * variances)
+    offsets = np.where(missing[:, None], 0, X[:, None] - means)
+    logs = offsets**2 / variances + ~missing[:, None] * np.log(2 * np.pi * variances)
     each = np.log(priors) - logs.sum(axis=-1) / 2
-    shares, squares = softmax(each, axis=1), offsets**2 + gaps[:, None] * variances
-    assert error(sums.first[0], np.einsum("nk,nki->ki", shares, offsets)) < 10 * TOLERANCE[dtype]
-    assert error(sums.second[0], np.einsum("nk,nki->ki", shares, squares)) < TOLERANCE[dtype]
+    responsibilities, squares = softmax(each, axis=1), offsets**2 + missing[:, None] * variances
+    assert (
+        error(sums.first[0], np.einsum("nk,nki->ki", responsibilities, offsets))
+        < 10 * TOLERANCE[dtype]
+    )
+    assert (
+        error(sums.second[0], np.einsum("nk,nki->ki", responsibilities, squares)) < TOLERANCE[dtype]
+    )
     assert error(sums.log_likelihood[0], logsumexp(each, axis=1).sum()) < TOLERANCE[dtype]

@@ -68,7 +68,7 @@ def test_a_replayed_graph_gives_the_same_fit(monkeypatch, engine, d, kind):
     assert graphs.graphs_are_on(Place.of(rows))
 
 
-def test_graphs_serve_races_and_batches_beside_another_threads_work(monkeypatch):
+def test_graphs_serve_short_runs_and_batches_beside_another_threads_work(monkeypatch):
     tables = torch.tensor(np.stack([blobs(seed=seed)[0] for seed in range(8)]), device="cuda")
 
     def fits():

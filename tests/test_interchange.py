@@ -67,8 +67,8 @@ def test_skl2onnx_converts_it():
     skl2onnx, runtime = pytest.importorskip("skl2onnx"), pytest.importorskip("onnxruntime")
     ours, rows = ga.GaussianMixture(3, **QUICK).fit(X), X.astype("float32")
     graph = skl2onnx.to_onnx(ours.to_sklearn(), rows[:1])
-    _, shares = runtime.InferenceSession(graph.SerializeToString()).run(None, {"X": rows})
-    assert error(shares, ours.predict_proba(X)) < 1e-4
+    _, responsibilities = runtime.InferenceSession(graph.SerializeToString()).run(None, {"X": rows})
+    assert error(responsibilities, ours.predict_proba(X)) < 1e-4
 
 
 def test_what_cannot_travel_is_named():

@@ -1,6 +1,7 @@
-"""Imports point one way."""
+"""Imports point one way, and fitting knows nothing that is particular to a family."""
 
 import ast
+import re
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -30,3 +31,8 @@ def test_imports_point_down_the_layers():
 
 def test_the_reference_shares_no_code():
     assert list(layers_imported_by(PACKAGE / "reference.py")) == []
+
+
+def test_fitting_names_no_familys_own_fields():
+    for path in (PACKAGE / "_fitting").rglob("*.py"):
+        assert not re.findall("dof|loadings|projections|background", path.read_text("utf-8")), path

@@ -11,8 +11,8 @@ X, LABELS = blobs(d=4, gap=5)
 
 
 def parameters(kind):
-    shares = np.eye(3)[LABELS] * [0.2, 1, 0.5]
-    return reference.m_step(X, shares, kind)
+    responsibilities = np.eye(3)[LABELS] * [0.2, 1, 0.5]
+    return reference.m_step(X, responsibilities, kind)
 
 
 def batch_of(kind, xp):
@@ -25,9 +25,9 @@ def test_a_batch_scores_shared_or_separate_rows(xp, kind):
     starts, batch = batch_of(kind, xp)
     stack = np.stack([X, X + 1])
     for b, start in enumerate(starts):
-        shares, log_density = reference.e_step(X, *start, kind)
+        responsibilities, log_density = reference.e_step(X, *start, kind)
         assert error(host(batch.log_prob(xp(X)))[b], log_density) < 1e-9
-        assert error(batch[b].responsibilities(xp(X)), shares) < 1e-9
+        assert error(batch[b].responsibilities(xp(X)), responsibilities) < 1e-9
         assert (
             error(host(batch.log_prob(xp(stack)))[b], reference.e_step(stack[b], *start, kind)[1])
             < 1e-9

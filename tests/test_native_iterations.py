@@ -1,15 +1,11 @@
 """The native engine's whole iterations have the iterates of the portable core."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
 
 import gmm_accel as ga
-from gmm_accel._core.covariance import CovarianceType
-from gmm_accel._core.families import COVARIANCE_TYPES, MCLUST_TYPES
-from gmm_accel._core.forms import DENSE
+from gmm_accel._core.covariance import MCLUST_TYPES
 from gmm_accel._engines.native import fits
 from tests.helpers import assert_same_fit, blobs, error
 
@@ -154,26 +150,3 @@ def test_a_small_numpy_integer_may_count_the_passes(calls):
     found = fitted("native", max_iter=np.uint8(255))
     assert found.lower_bounds_ == fitted("native", max_iter=255).lower_bounds_
     assert calls
-
-
-@dataclass(frozen=True)
-class BlockDiagonal(CovarianceType):
-    """The first two columns are independent of the rest."""
-
-    def constrain(self, covariances, shares, previous=None):
-        first = np.arange(covariances.shape[-1]) < 2
-        return covariances * (first[:, None] == first)
-
-    def n_parameters(self, n_components, n_features):
-        return super().n_parameters(n_components, n_features) - n_components * 2 * (n_features - 2)
-
-
-def test_a_new_linear_type_gets_its_own_m_step(calls, monkeypatch):
-    monkeypatch.setitem(COVARIANCE_TYPES, "blocks", BlockDiagonal("blocks", DENSE))
-    rows, _ = blobs(n=400, d=4, gap=1.5)
-    model = assert_same_iterates(rows, "blocks", max_iter=60, accelerate=False)
-    assert not calls
-    assert not model.covariances_[:, :2, 2:].any()
-    default = ga.GaussianMixture(3, covariance_type="blocks", random_state=0).fit(rows)
-    assert not default.covariances_[:, :2, 2:].any()
-    assert np.diff(default.lower_bounds_).min() > -1e-12

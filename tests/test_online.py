@@ -45,7 +45,7 @@ def test_a_small_first_batch_loses_no_component(settings):
     assert (model.shrinkage, model.n_samples_seen_) == (0, 3000)
 
 
-def test_starved_components_come_back(where):
+def test_components_without_rows_come_back(where):
     rows, truth = groups(100 * 20, 4)
     model = assigned(truth, engine=where.engine)
     model.weights_, model.n_samples_seen_ = np.array([0.5, 0.5, 0, 0]), 100

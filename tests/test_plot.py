@@ -39,13 +39,15 @@ def colours_by_row(ax, rows=X):
 
 
 def test_overview_colours_rows_by_label_and_by_blend(xp):
-    shares = np.random.default_rng(0).dirichlet(np.ones(3), len(X)).T
-    figure = plot.plot_data_overview(xp(X), xp(LABELS), xp(shares), xp(X[:3]), is_train=False)
+    responsibilities = np.random.default_rng(0).dirichlet(np.ones(3), len(X)).T
+    figure = plot.plot_data_overview(
+        xp(X), xp(LABELS), xp(responsibilities), xp(X[:3]), is_train=False
+    )
     labelled, _, blended = figure.axes
     palette = colours_by_row(labelled)[:3]
     assert len(np.unique(palette, axis=0)) == 3
     np.testing.assert_allclose(colours_by_row(labelled), palette[LABELS])
-    np.testing.assert_allclose(colours_by_row(blended), shares.T @ palette)
+    np.testing.assert_allclose(colours_by_row(blended), responsibilities.T @ palette)
     np.testing.assert_array_equal(labelled.collections[1].get_offsets(), X[:3, :2])
     assert all("Testing" in ax.get_title() for ax in figure.axes)
 
@@ -75,10 +77,10 @@ def test_ellipses_lie_at_one_and_two_deviations_of_the_chosen_columns(kind):
     ax = plot.plot_mixture(mixture, X, columns=[2, 0])
     precision = np.linalg.inv(mixture.covariance()[np.ix_([2, 0], [2, 0])])
     angles = np.linspace(0, 6, 7)
-    for reach, patch in zip((1, 2), ax.patches, strict=True):
+    for deviations, patch in zip((1, 2), ax.patches, strict=True):
         edge = patch.get_patch_transform().transform(np.c_[np.cos(angles), np.sin(angles)])
         offsets = edge - mixture.means[0, [2, 0]]
-        np.testing.assert_allclose(np.sum(offsets @ precision * offsets, axis=1), reach**2)
+        np.testing.assert_allclose(np.sum(offsets @ precision * offsets, axis=1), deviations**2)
 
 
 def test_one_column_shows_the_density_over_a_histogram(xp):

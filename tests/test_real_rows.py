@@ -135,10 +135,12 @@ def test_denoised_rows_are_the_posterior_means(where, kind, form):
 
 
 def test_a_huge_error_makes_a_value_as_good_as_missing(where):
-    gaps = np.random.default_rng(0).random(X.shape) < 0.2
-    wanted = plain_em(START, missing="marginalize").fit(np.where(gaps, np.nan, X))
+    missing = np.random.default_rng(0).random(X.shape) < 0.2
+    wanted = plain_em(START, missing="marginalize").fit(np.where(missing, np.nan, X))
     model = plain_em(START, engine=where.engine.replace("triton", "auto"))
-    model.fit(where(np.where(gaps, 0, X).astype("float32")), error_covariance=where(1e12 * gaps))
+    model.fit(
+        where(np.where(missing, 0, X).astype("float32")), error_covariance=where(1e12 * missing)
+    )
     assert_same_fit(model, wanted, 1e-4)
 
 

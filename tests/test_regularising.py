@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 import gmm_accel as ga
 from gmm_accel import reference
 from tests import textbook
-from tests.helpers import KINDS, blobs, error, init_settings, plain_em, start_for
+from tests.helpers import KINDS, assert_same_fit, blobs, error, init_settings, plain_em, start_for
 
 X, GROUPS = blobs(n=60, d=3)
 MEAN, PRECISION, FREEDOM, SCALE = np.array([1.0, 0.0, -1.0]), 2.0, 7.0, 3.0
@@ -123,11 +123,13 @@ def test_a_fixed_part_stays_and_the_others_are_best_given_it(part, kind):
     settings = {"covariance_type": kind, "fixed": (part,), "tol": 1e-14, "reg_covar": 0}
     model = ga.GaussianMixture(3, **settings, **init_settings(start, kind)).fit(X)
     assert model.converged_
-    shares = model.predict_proba(X)
-    weights, means, covariances = reference.m_step(X, shares, kind, reg_covar=0)
+    responsibilities = model.predict_proba(X)
+    weights, means, covariances = reference.m_step(X, responsibilities, kind, reg_covar=0)
     if part == "means":
         offsets = X[:, None] - start[1]
-        around = np.einsum("nk,nki,nkj->kij", shares / shares.sum(axis=0), offsets, offsets)
+        around = np.einsum(
+            "nk,nki,nkj->kij", responsibilities / responsibilities.sum(axis=0), offsets, offsets
+        )
         covariances = textbook.constrained(kind, weights, around)
     wanted = {"weights": weights, "means": means, "covariances": covariances}
     wanted[part] = start[list(wanted).index(part)]
@@ -137,3 +139,53 @@ def test_a_fixed_part_stays_and_the_others_are_best_given_it(part, kind):
     fewer = {"weights": 2, "means": 9, "covariances": {"full": 18, "tied": 6, "diag": 9}[kind]}
     free = sum(fewer.values()) - fewer[part]
     assert model.aic(X) == pytest.approx(2 * free - 2 * len(X) * model.score(X))
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+def test_shrinkage_applies_to_the_most_probable_covariances(kind):
+    prior, start = ga.Prior(MEAN, PRECISION, FREEDOM, SCALE), start_for(X, 3, kind)
+    plain, shrunk = (plain_em(start, kind, 1, prior=prior, shrinkage=s).fit(X) for s in (0, 0.3))
+    own = textbook.dense(plain)
+    target = own * np.eye(3) if kind == "tied" else np.average(own, 0, plain.weights_)
+    assert error(textbook.dense(shrunk), 0.7 * own + 0.3 * target) < 1e-12
+    assert error(shrunk.means_, plain.means_) < 1e-12
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"prior": ga.Prior(MEAN, 0.01, FREEDOM, SCALE)},
+        {"shrinkage": 0.3},
+        {"prior": ga.Prior(MEAN, 0.01, FREEDOM, SCALE), "shrinkage": 0.3, "reg_covar": 0.1},
+    ],
+    ids=["prior", "shrinkage", "both"],
+)
+def test_batches_of_separate_groups_end_at_the_fit_of_all_their_rows(xp, kind, settings):
+    """Where every row's component is certain, steps of 1 / t make online EM exact."""
+    rows, groups = blobs(n=600, d=3)
+    rows += 200 * (groups[:, None] - 1)
+    settings = settings | {"covariance_type": kind, "tol": 1e-9, "random_state": 0}
+    whole, model = (ga.GaussianMixture(3, **settings) for _ in range(2))
+    model.fit(xp(rows[:200]), labels=xp(groups[:200]))
+    model.partial_fit(xp(rows[200:400]), step=1 / 2).partial_fit(xp(rows[400:]), step=1 / 3)
+    assert_same_fit(model, whole.fit(rows, labels=groups), 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stream_of_small_batches_under_a_prior_keeps_every_group(seed):
+    rows = blobs(n=2400, d=10, gap=12, seed=seed)[0]
+    model = ga.GaussianMixture(3, prior=ga.Prior(), random_state=0)
+    for batch in np.split(rows, 80):
+        model.partial_fit(batch)
+    assert model.score(rows) > ga.GaussianMixture(3, random_state=0).fit(rows).score(rows) - 0.2
+
+
+def test_automatic_shrinkage_falls_as_a_stream_goes_on():
+    rows, groups = blobs(n=6000, d=10, gap=12)
+    rows *= np.array([1.0, 1.5, 2.0])[groups, None]
+    model = ga.GaussianMixture(3, shrinkage="auto", random_state=0)
+    used = [model.partial_fit(batch).shrinkage_ for batch in np.split(rows, 100)]
+    assert used[0] > 0.2 > 0.1 > used[-1] > 0
+    assert model.shrinkage == "auto"
+    assert model.score(rows) > ga.GaussianMixture(3, random_state=0).fit(rows).score(rows) - 0.2

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn import clone
 
 import gmm_accel as ga
 from gmm_accel._engines.selection import Choice
@@ -86,7 +87,7 @@ def test_the_criteria_count_each_types_parameters(kind, of_covariances):
 
 @pytest.mark.filterwarnings("ignore::gmm_accel.DegenerateFitWarning")
 @pytest.mark.parametrize("kind", ["full", "diag"])
-def test_no_leap_lands_under_the_floor(kind, monkeypatch):
+def test_no_extrapolation_lands_under_the_floor(kind, monkeypatch):
     depths, e_step = [], Step.e_step
 
     def watched(self, parameters, *more):
@@ -102,7 +103,19 @@ def test_no_leap_lands_under_the_floor(kind, monkeypatch):
     assert 0.9 < max(depths) < 1.1
 
 
-def test_a_trace_that_wanders_in_rounding_stops_and_one_that_climbs_does_not():
+def test_a_trace_of_rounding_noise_stops_and_one_that_climbs_does_not():
     stop, noise = stopping_rule("auto", "float32", 50, 0), 1e-3 * np.sin(np.arange(60.0) ** 2)
-    wandering, climbing = (np.r_[-np.inf, noise + slope * np.arange(60)] for slope in (0, 2e-3))
-    assert stop(np.stack([wandering, climbing])).tolist() == [True, False]
+    noisy, climbing = (np.r_[-np.inf, noise + slope * np.arange(60)] for slope in (0, 2e-3))
+    assert stop(np.stack([noisy, climbing])).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("engine", ["portable", "native"])
+def test_a_large_model_stops_once_its_gains_no_longer_help_held_out_rows(engine, monkeypatch):
+    rows = blobs(n=6000, d=24, k=8, gap=1)[0]
+    model = ga.GaussianMixture(8, n_init=1, init_params="k-means++", engine=engine, random_state=0)
+    early = clone(model).fit(rows[:4000])  # 2,599 parameters
+    monkeypatch.setattr("gmm_accel._fitting.iterating.stopping._SMALL_MODEL", 10**9)
+    late = clone(model).fit(rows[:4000])
+    assert early.converged_
+    assert early.n_iter_ < 0.7 * late.n_iter_
+    assert early.score(rows[4000:]) > late.score(rows[4000:]) - 0.01

@@ -11,6 +11,13 @@ from sklearn.metrics import adjusted_rand_score
 
 import gmm_accel as ga
 from gmm_accel import DegenerateFitWarning, GaussianMixture
+from gmm_accel._core.block import Block
+from gmm_accel._fitting.iterating.loop import iterate
+from gmm_accel._fitting.iterating.state import State
+from gmm_accel._fitting.iterating.step import Step
+from gmm_accel._fitting.iterating.stopping import SmallChange
+from gmm_accel._fitting.searching import split_and_merge
+from gmm_accel._sources import as_source
 from tests.helpers import KINDS, host
 
 
@@ -54,7 +61,7 @@ def test_moves_work_on_every_backend(where):
     assert agreement(model, where(X), labels) > 0.995
 
 
-@pytest.mark.parametrize("source", ["batches", "dask", "weights", "gaps"])
+@pytest.mark.parametrize("source", ["batches", "dask", "weights", "missing"])
 def test_moves_work_on_every_source(source):
     X, labels = planted(np.geomspace(30, 400, 30).astype(int), 6, 6)
     rng, rows, more, settings = np.random.default_rng(1), X, {}, {}
@@ -86,7 +93,7 @@ def test_a_periodic_order_of_rows_hides_no_group():
 
 
 @pytest.mark.parametrize("kind", ["diag", "spherical"])
-def test_wide_rows_of_uneven_length_starve_no_component(kind):
+def test_wide_rows_of_uneven_length_leave_no_component_undersized(kind):
     rng = np.random.default_rng(0)
     X, _ = planted(np.full(40, 100), 96, 0.3)
     X *= np.exp(0.4 * rng.standard_t(4, (len(X), 1)).clip(-4, 4))
@@ -121,7 +128,7 @@ def test_moves_repair_wide_groups_with_strong_factors(kind, rows, d, seeds):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_starved_component_is_named_and_the_advice_works(kind):
+def test_an_undersized_component_is_named_and_the_advice_works(kind):
     X = np.concatenate([planted([150, 150], 2, 8)[0], [[1e4, -1e4]]])
     with pytest.warns(DegenerateFitWarning, match="component 2: too few rows.*background=True"):
         GaussianMixture(3, covariance_type=kind, random_state=0).fit(X)
@@ -156,30 +163,30 @@ def test_our_k_means_is_as_good_as_scikit_learns():
     assert ours < 1.01 * theirs
 
 
-def test_many_patterns_of_gaps_are_not_raced(monkeypatch):
+def test_many_patterns_of_missing_values_get_one_start(monkeypatch):
     X, _ = planted([200, 200], 14, 3)
     X[np.random.default_rng(0).random(X.shape) < 0.2] = np.nan
-    batches, accumulate = [], ga._engines.marginal.Marginalising.prepare
+    batches, accumulate = [], ga._core.observations.missing.Missing.prepare
 
-    def counted(engine, components, *rest):
+    def counted(observation, engine, components, *rest):
         batches.append(len(components.means))
-        return accumulate(engine, components, *rest)
+        return accumulate(observation, engine, components, *rest)
 
-    monkeypatch.setattr("gmm_accel._engines.marginal.Marginalising.prepare", counted)
+    monkeypatch.setattr("gmm_accel._core.observations.missing.Missing.prepare", counted)
     GaussianMixture(2, missing="marginalize", random_state=0).fit(X)
     assert max(batches) == 1
 
 
-def test_needles_do_not_win_a_selection(monkeypatch):
+def test_spurious_components_do_not_win_a_selection(monkeypatch):
     def chosen():
         samples = np.random.default_rng(100).normal(size=(8, 25, 2))
         settings = {"covariance_types": "full", "random_state": 0}
         return [ga.select_model(X, (1, 2, 3), **settings).best.n_components for X in samples]
 
     assert chosen() == [1] * 8
-    monkeypatch.setattr("gmm_accel._estimators.selection.fluke", lambda *_: 0.0)
+    monkeypatch.setattr("gmm_accel._estimators.selection.spurious_gain", lambda *_: 0.0)
     with warnings.catch_warnings(action="ignore"):
-        assert max(chosen()) > 1, "no sample has a needle, so this test shows nothing"
+        assert max(chosen()) > 1, "no sample has a spurious component, so this test shows nothing"
 
 
 def test_a_small_far_group_does_win_a_selection():
@@ -210,3 +217,39 @@ def test_weights_that_are_shares_are_named_by_the_criteria():
 def test_rows_without_weight_are_not_rows():
     with pytest.raises(ValueError, match="n_samples = 2 with weight"):
         GaussianMixture(3).fit(planted([50], 2, 1)[0], sample_weight=np.arange(50) < 2)
+
+
+def test_a_move_that_ends_in_a_collapse_is_refused(monkeypatch):
+    """The rows on a line would give a component of no width a far higher likelihood."""
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(1500, 2)) + np.repeat([[12, 0], [0, 12], [0, 0]], 500, axis=0)
+    X[:120, 1] = 4.0
+    model = GaussianMixture(4, means_init=[[12, 1], [0, 12], [-1, 0], [1, 0]], random_state=0)
+
+    def narrowest_after_moves():
+        with model._fitting_context(as_source(Block(rows=X), model._target)) as problem:
+            search, run = model._search(problem)
+            step = Step(problem.data, search.rule)
+
+            def advance(run, passes):
+                return iterate(State(run), step, SmallChange(0), passes)
+
+            run = split_and_merge.split_and_merge(problem, search.rule, run, advance, 0.0)
+        return np.linalg.eigvalsh(run.parameters.covariances).min()
+
+    assert narrowest_after_moves() > 0.1
+    monkeypatch.setattr(split_and_merge, "collapsed", lambda *_: np.zeros((1, 4), bool))
+    assert narrowest_after_moves() < 1e-3, "no move collapses, so this test shows nothing"
+
+
+def test_finalists_are_compared_on_all_the_rows(monkeypatch):
+    """Of three groups in a row, two components isolate the first or the last: the larger is best.
+
+    The sample is mirrored, so that it prefers the wrong one.
+    """
+    groups = np.random.default_rng(0).choice([-1, 0, 1], 12_000, p=[0.4, 0.35, 0.25])
+    X = 10.0 * groups[:, None] + np.random.default_rng(1).normal(size=(12_000, 1))
+    monkeypatch.setattr("gmm_accel._fitting.sample.draw", lambda *_: Block(rows=-X[None, :2000]))
+    monkeypatch.setattr("gmm_accel._fitting.searching.search.Search._splits_and_merges", False)
+    model = GaussianMixture(2, random_state=0).fit(X)
+    assert model.means_[0, 0] == pytest.approx(-10, abs=0.2)

@@ -98,10 +98,13 @@ def test_a_memory_map_is_never_copied_whole(tmp_path, dtype, engine):
 def test_partial_fit_takes_the_documented_step(xp, kind):
     model = plain_em(start_for(X, 3, kind), kind, reg_covar=0.01).partial_fit(xp(X[:600]))
     old = [host(part) for part in (model.weights_, model.means_, model.covariances_)]
-    step, shares = (300 / 900) ** 0.6, reference.e_step(X[600:], *old, kind)[0]
+    step, responsibilities = (300 / 900) ** 0.6, reference.e_step(X[600:], *old, kind)[0]
     before = reference.fit(X[:600], *start_for(X, 3, kind), kind, reg_covar=0.01, max_iter=2)
     pooled = np.vstack(
-        [reference.e_step(X[:600], *before[:3], kind)[0] * (1 - step) / 600, shares * step / 300]
+        [
+            reference.e_step(X[:600], *before[:3], kind)[0] * (1 - step) / 600,
+            responsibilities * step / 300,
+        ]
     )
     assert_same_fit(
         model.partial_fit(xp(X[600:])), reference.m_step(X, pooled, kind, reg_covar=0.01), 1e-9

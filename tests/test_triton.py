@@ -14,8 +14,10 @@ from gmm_accel import reference
 from gmm_accel._arrays import records
 from gmm_accel._arrays.place import HOST, Place
 from gmm_accel._core.block import NO_CANDIDATE, Block
+from gmm_accel._core.families.gaussian import gaussians
+from gmm_accel._core.families.student import StudentComponents
+from gmm_accel._core.families.uniform import UniformComponent
 from gmm_accel._core.forms import DENSE, DIAGONAL
-from gmm_accel._core.parameters import gaussians
 from gmm_accel._core.statistics import Request
 from gmm_accel._engines.portable import Portable
 from tests.helpers import assert_same_fit, blobs, error, host, plain_em, start_for
@@ -55,7 +57,9 @@ class Both:
         self.on_device = self.block.map(lambda field: torch.tensor(field, device=device))
         request = Request(pooled=components.factors.shape[1] < components.means.shape[1], **request)
         self.ours = (engine or Triton()).prepare(components, request, Place.of(self.on_device.rows))
-        exact = replace(request, precision="float64" if request.gaps else "centred")
+        exact = replace(
+            request, precision="float64" if request.observation == "missing" else "centred"
+        )
         self.theirs = Portable().prepare(components.rounded("float64"), exact, HOST)
 
     def assert_same_sums(self, slack=1):
@@ -130,8 +134,11 @@ def test_a_hard_pass_of_a_batch_on_shared_rows_around_other_centres(kernels, d, 
 )
 def test_a_background_heavy_tails_and_known_labels(kernels, d, kind, student, hard):
     components, block = mixture(d, 3, kind)
-    dof = np.array([[1.5, 4.0, 300.0]]) if student else None
-    components = components.replace(dof=dof, background=np.array([-d / 2 - 1]))
+    if student:
+        components = StudentComponents.extending(components, dof=np.array([[1.5, 4.0, 300.0]]))
+    components = components.replace(
+        background=UniformComponent(score=np.array([-d / 2 - 1]), bounds=None)
+    )
     labels = np.where(np.arange(100) % 4 == 0, np.arange(100) % 3, -1)[None]
     Both(kernels, components, block.replace(labels=labels), hard=hard).assert_same_sums()
     if not hard:
@@ -147,7 +154,9 @@ def test_a_sparse_pass_meets_only_each_rows_candidates(kernels, monkeypatch, d, 
     candidates[0, ::2, 2] = NO_CANDIDATE
     block = block.replace(candidates=candidates, weights=rng.integers(3, size=(1, 150)) / 2)
     if kind == "diag":
-        components = components.replace(background=np.array([-d / 2]))
+        components = components.replace(
+            background=UniformComponent(score=np.array([-d / 2]), bounds=None)
+        )
     Both(kernels, components, block, sparse=True).assert_same_sums()
 
 
@@ -158,10 +167,10 @@ def test_the_best_components_come_in_order_even_when_they_tie(kernels):
     Both(kernels, doubled, block).assert_same(1, 13, "labels", "log_density")
 
 
-def test_gaps_are_left_out_of_diagonal_products(kernels):
+def test_missing_values_are_left_out_of_diagonal_products(kernels):
     components, block = mixture(3, 3, "diag")
     block.rows[0, ::3, 1] = block.rows[0, ::5, 0] = np.nan
-    both = Both(kernels, components, block, gaps=True, precision="float32")
+    both = Both(kernels, components, block, observation="missing", precision="float32")
     both.assert_same_sums()
     both.assert_same("log_density")
 
@@ -250,7 +259,7 @@ def test_the_screen_bounds_every_score_and_drops_no_pair_that_counts(kernels, aw
     method, right = both.ours.method, both.theirs.score(both.block, "scores")[0].T
     chunk = Chunk(both.on_device, method.staging, method.constants, 6, Triton().scratch)
     chunk.stage(both.on_device)
-    cells, bounds = map(host, method._held.screen(chunk, method._everyone, margin))
+    cells, bounds = map(host, method._shared_origin.screen(chunk, method._everyone, margin))
     assert np.all(host(chunk.table)[0] >= right - 1e-5)
     assert np.all(host(chunk.take("floors")) <= right.max(axis=0) + 1e-5)
     listed = np.concatenate([cells.ravel()[begin:end] for begin, end in bounds[0]])
@@ -270,7 +279,7 @@ def test_the_screen_allows_for_roundings_that_all_go_one_way(kernels):
     method, right = both.ours.method, both.theirs.score(both.block, "scores").max()
     chunk = Chunk(both.on_device, method.staging, method.constants, 4, Triton().scratch)
     chunk.stage(both.on_device)
-    method._held.screen(chunk, method._everyone, 0)
+    method._shared_origin.screen(chunk, method._everyone, 0)
     assert right - 0.2 < float(chunk.take("floors")[0, 0]) <= right
 
 

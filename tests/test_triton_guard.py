@@ -60,7 +60,7 @@ def test_sound_kernels_are_checked_once(kernels, auto, launched):
         (9, 3, "diag", 2, {"precision": "centred"}),
         (9, 3, "full", None, {"sparse": True}),
         (9, 3, "tied", "responsibilities", {}),
-        (3, 3, "diag", None, {"gaps": True, "precision": "float32"}),
+        (3, 3, "diag", None, {"observation": "missing", "precision": "float32"}),
     ],
 )
 def test_a_trial_takes_every_kernel_of_the_real_pass(kernels, launched, d, k, kind, wanted, asked):

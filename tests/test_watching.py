@@ -67,4 +67,4 @@ def test_bad_watchers_are_named():
 def test_verbose_names_the_stages(capsys):
     ga.GaussianMixture(2, random_state=0, verbose=1).fit(X, callback=lambda progress: None)
     shown = capsys.readouterr().err
-    assert 0 <= shown.index("Racing") < shown.index("EM")
+    assert 0 <= shown.index("Short runs") < shown.index("EM")

@@ -1,7 +1,7 @@
 """The richer models as their papers state them: dense, by SciPy, and sharing no code with ours."""
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, multivariate_t
 
 
@@ -46,19 +46,19 @@ def true_rows(X, means, matrices, errors):
 def em_step(X, weights, means, matrices, *, sample_weight=1.0, **model):
     """New weights, means and full matrices. Degrees of freedom stay as they are."""
     (k, d), dof, errors = means.shape, model.get("dof"), model.get("errors")
-    shares = softmax(scores(X, weights, means, matrices, **model), axis=1)
-    shares = shares * np.reshape(sample_weight, (-1, 1))
-    total, shares = shares.sum(), shares[:, :k]
-    rows, doubts, pulls = np.broadcast_to(X[:, None], (len(X), k, d)), 0.0, shares
+    responsibilities = softmax(scores(X, weights, means, matrices, **model), axis=1)
+    responsibilities = responsibilities * np.reshape(sample_weight, (-1, 1))
+    total, responsibilities = responsibilities.sum(), responsibilities[:, :k]
+    rows, doubts, pulls = np.broadcast_to(X[:, None], (len(X), k, d)), 0.0, responsibilities
     if errors is not None:
         rows, doubts = true_rows(X, means, matrices, errors)
     if dof is not None:
         offsets = rows - means
         distances = np.einsum("nki,kij,nkj->nk", offsets, np.linalg.inv(matrices), offsets)
-        pulls = shares * (dof + d) / (dof + distances)
+        pulls = responsibilities * (dof + d) / (dof + distances)
     means = np.einsum("nk,nki->ki", pulls, rows) / pulls.sum(axis=0)[:, None]
     squares = (rows - means)[..., None] * (rows - means)[..., None, :] + doubts
-    counts = shares.sum(axis=0)
+    counts = responsibilities.sum(axis=0)
     return counts / total, means, np.einsum("nk,nkij->kij", pulls, squares) / counts[:, None, None]
 
 
@@ -76,3 +76,35 @@ def random_errors(n, d, seed=0):
     """Covariances (n, d, d) of errors that are about half as wide as the groups of `blobs`."""
     roots = np.random.default_rng(seed).normal(size=(n, d, d)) / np.sqrt(4 * d)
     return roots @ roots.mT
+
+
+def with_missing(X, weights, means, matrices, *, dof=None, errors=None, box=None):
+    """Row by row, for rows with NaN: the log-densities, the expected rows, and an EM step.
+
+    A background on the `box` (2, D) has the weight that the others leave.
+    """
+    (n, d), k = X.shape, len(weights)
+    each, u = np.tile(np.log(weights), (n, 1)), np.ones((n, k))
+    rows, spreads = np.zeros((n, k, d)), np.zeros((n, k, d, d))
+    for i, j in np.ndindex(n, k):
+        seen = ~np.isnan(X[i])
+        total = (matrices[j] + (0 if errors is None else errors[i]))[np.ix_(seen, seen)]
+        offset, gain = (X[i] - means[j])[seen], matrices[j][:, seen] @ np.linalg.inv(total)
+        rows[i, j], spreads[i, j] = means[j] + gain @ offset, matrices[j] - gain @ matrices[j][seen]
+        if seen.any() and dof is None:
+            each[i, j] += multivariate_normal(cov=total).logpdf(offset)
+        elif seen.any():
+            each[i, j] += multivariate_t(shape=total, df=dof[j]).logpdf(offset)
+            u[i, j] = (dof[j] + seen.sum()) / (dof[j] + offset @ np.linalg.solve(total, offset))
+    if box is not None:
+        own = np.log(1 - weights.sum()) - ~np.isnan(X) @ np.log(box[1] - box[0])
+        each = np.column_stack([each, own])
+    responsibilities = softmax(each, axis=1)
+    r, outside = responsibilities[:, :k], responsibilities[:, k:].sum(axis=1, keepdims=True)
+    expected = np.einsum("nk,nki->ni", r, rows)
+    if box is not None:
+        expected += outside * np.where(np.isnan(X), box.mean(axis=0), X)
+    new_means = np.einsum("nk,nki->ki", r * u, rows) / (r * u).sum(axis=0)[:, None]
+    squares = np.einsum("nk,nki,nkj->nkij", u, rows - new_means, rows - new_means) + spreads
+    new_matrices = np.einsum("nk,nkij->kij", r / r.sum(axis=0), squares)
+    return logsumexp(each, axis=1), expected, (r.mean(axis=0), new_means, new_matrices)

@@ -4,7 +4,7 @@ On a small table, those wrappers cost more than the arithmetic.
 """
 
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,3 +17,6 @@ xp.all = partial(np.logical_and.reduce, axis=None)
 xp.matrix_transpose = attrgetter("mT")
 xp.permute_dims = np.ndarray.transpose
 xp.reshape = np.ndarray.reshape
+xp.squeeze = np.ndarray.squeeze
+xp.linalg = SimpleNamespace(**vars(np.linalg))
+xp.linalg.diagonal = methodcaller("diagonal", 0, -2, -1)

@@ -1,5 +1,6 @@
 """Linear algebra that behaves alike on every backend."""
 
+import math
 import sys
 from typing import Any
 
@@ -85,14 +86,14 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
     xp = namespace(matrices)
     if backend_of(matrices) == "torch":
         lower, info = sys.modules["torch"].linalg.cholesky_ex(matrices)
-        sound = (info == 0) & xp.all(xp.isfinite(xp.linalg.diagonal(lower)), axis=-1)
+        valid = (info == 0) & xp.all(xp.isfinite(xp.linalg.diagonal(lower)), axis=-1)
     else:
         lower = _cholesky_or_nan(matrices)
         pivots = xp.linalg.diagonal(lower)
-        sound = xp.all((pivots > 0) & xp.isfinite(pivots), axis=-1)
-    if isinstance(lower, np.ndarray) and sound.all():
-        return lower, ~sound
-    return xp.where(sound[..., None, None], lower, identity(lower)), ~sound
+        valid = xp.all((pivots > 0) & xp.isfinite(pivots), axis=-1)
+    if isinstance(lower, np.ndarray) and valid.all():
+        return lower, ~valid
+    return xp.where(valid[..., None, None], lower, identity(lower)), ~valid
 
 
 def _cholesky_or_nan(matrices: Array) -> Array:
@@ -146,14 +147,22 @@ def solve_lower(lower: Array, columns: Array) -> Array:
     return matmul(transposed(invert_upper(transposed(lower))), columns)
 
 
+def softmax(values: Array, axis: int, cut: float | None = None) -> tuple[Array, Array]:
+    """The normalised exponentials along an axis, and the log of the sum that normalised them.
+
+    Those under exp(cut) of the largest become exact zeros.
+    """
+    xp = namespace(values)
+    top = xp.max(values, axis=axis, keepdims=True)
+    relative = values - xp.where(xp.isfinite(top), top, 0.0)
+    odds = xp.exp(relative if cut is None else xp.where(relative < cut, -math.inf, relative))
+    total = xp.sum(odds, axis=axis, keepdims=True)
+    return odds / total, xp.squeeze(top + xp.log(total), axis=axis)
+
+
 def log_sum_exp(values: Array) -> Array:
     """Over the last axis."""
-    if backend_of(values) == "torch":
-        return values.logsumexp(-1)
-    xp = namespace(values)
-    top = xp.max(values, axis=-1)
-    top = xp.where(xp.isfinite(top), top, 0.0)
-    return top + xp.log(xp.sum(xp.exp(values - top[..., None]), axis=-1))
+    return values.logsumexp(-1) if backend_of(values) == "torch" else softmax(values, -1)[1]
 
 
 def log_softmax(values: Array) -> Array:

@@ -19,7 +19,7 @@ _BACKENDS = {"torch": "Tensor", "cupy": "ndarray"}
 
 def backend_of(value: object) -> str | None:
     """The library that owns an array, or None. Only libraries already imported are asked."""
-    if isinstance(value, (np.ndarray, np.generic)):
+    if type(value) is np.ndarray or isinstance(value, (np.ndarray, np.generic)):
         return "numpy"
     for backend, array_type in _BACKENDS.items():
         module = sys.modules.get(backend)
@@ -30,9 +30,9 @@ def backend_of(value: object) -> str | None:
 
 def namespace(array: Array) -> Any:
     """The array API namespace of an array."""
-    if isinstance(array, (np.ndarray, np.generic)):
+    if type(array) is np.ndarray or (backend := backend_of(array)) == "numpy":
         return lean_numpy.xp
-    if backend_of(array) == "torch":
+    if backend == "torch":
         import array_api_compat.torch as xp  # a plain import is one that torch.compile can follow
 
         return xp

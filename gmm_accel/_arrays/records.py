@@ -7,7 +7,7 @@ tuples of records, and bare arrays.
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -21,14 +21,19 @@ Tree = TypeVar("Tree")
 class Record:
     """Fields are given by name, so that a record can grow without a change to its users."""
 
-    _names: ClassVar[tuple[str, ...]]
+    names: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
         made: Any = dataclass(frozen=True, kw_only=True, eq=False)(cls)
-        cls._names = tuple(made.__dataclass_fields__)
+        cls.names = tuple(field.name for field in fields(made))
+
+    @classmethod
+    def extending(cls, base: "Record", **changes: Any) -> Self:
+        """A record of this class with the fields of one that has fewer, and the changes."""
+        return cls(**{**base.__dict__, **changes})
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**{name: getattr(self, name) for name in self._names} | changes)
+        return type(self)(**{**self.__dict__, **changes})
 
     def map(self, function: Callable[[Array], Array]) -> Self:
         return apply(function, self)
@@ -37,16 +42,16 @@ class Record:
 def apply(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tree:
     """The result of calling `function` on each array, and on its counterparts in the others."""
     found: Any = tree
-    if type(tree) is np.ndarray:  # by far the commonest
-        found = function(tree, *others)
-    elif isinstance(tree, Record):
-        fields = {}
-        for name in tree._names:
-            if (field := getattr(tree, name)) is not None:
-                beside = [getattr(other, name) for other in others] if others else ()
+    if isinstance(tree, Record):
+        results = {}
+        for name, field in tree.__dict__.items():
+            beside = [getattr(other, name) for other in others] if others else ()
+            if type(field) is np.ndarray:  # by far the commonest
+                field = function(field, *beside)
+            elif field is not None:
                 field = apply(function, field, *beside)
-            fields[name] = field
-        found = type(tree)(**fields)
+            results[name] = field
+        found = type(tree)(**results)
     elif isinstance(tree, tuple):
         found = tuple(apply(function, *parts) for parts in zip(tree, *others, strict=True))
     elif tree is not None:
@@ -84,8 +89,14 @@ def take(tree: Tree, members: Array) -> Tree:
 
 
 def repeated(tree: Tree, count: int) -> Tree:
-    """A batch of one as a view with `count` members."""
-    return apply(lambda a: namespace(a).broadcast_to(a, (count, *a.shape[1:])), tree)
+    """A batch repeated whole until it has `count` members. A batch of one gives a view."""
+
+    def repeat(array: Array) -> Array:
+        if array.shape[0] == 1:
+            return namespace(array).broadcast_to(array, (count, *array.shape[1:]))
+        return concatenate([array] * (count // array.shape[0]))
+
+    return apply(repeat, tree)
 
 
 def for_members(tree: Tree, members: np.ndarray) -> Tree:
@@ -96,7 +107,7 @@ def for_members(tree: Tree, members: np.ndarray) -> Tree:
 def concatenate(trees: Sequence[Tree], axis: int = 0) -> Tree:
     if len(trees) == 1:
         return trees[0]
-    return apply(lambda *fields: namespace(fields[0]).concat(fields, axis=axis), *trees)
+    return apply(lambda *parts: namespace(parts[0]).concat(parts, axis=axis), *trees)
 
 
 def where(mask: Array, chosen: Array, other: Array) -> Array:
@@ -107,13 +118,21 @@ def where(mask: Array, chosen: Array, other: Array) -> Array:
 
 
 def choose(mask: Array, chosen: Tree, other: Tree) -> Tree:
+    if isinstance(mask, np.ndarray) and not mask.any():
+        return other
     return apply(lambda left, right: where(mask, left, right), chosen, other)
 
 
+def interpolated(start: Array, end: Array, fractions: Array) -> Array:
+    """The points that lie these fractions of the way, with fractions over the leading axes."""
+    fractions = fractions[(..., *[None] * (end.ndim - fractions.ndim))]
+    return (1 - fractions) * start + fractions * end
+
+
 def flatten(tree: Any) -> Array:
-    fields = arrays(tree)
-    xp = namespace(fields[0])
-    return xp.concat([xp.reshape(field, (-1,)) for field in fields])
+    parts = arrays(tree)
+    xp = namespace(parts[0])
+    return xp.concat([xp.reshape(part, (-1,)) for part in parts])
 
 
 def unflatten(flat: Array, like: Tree) -> Tree:
@@ -129,10 +148,10 @@ def unflatten(flat: Array, like: Tree) -> Tree:
 
 def transfer(tree: Tree, place: Place, dtype: str | None = None) -> Tree:
     """Move every field. To or from a GPU, those of one dtype travel together, which waits once."""
-    fields = arrays(tree)
-    origin = Place.of(fields[0])
+    parts = arrays(tree)
+    origin = Place.of(parts[0])
     if origin == place and dtype is None:
         return tree
-    if origin.is_gpu != place.is_gpu and len(set(map(dtype_of, fields))) == 1:
+    if origin.is_gpu != place.is_gpu and len(set(map(dtype_of, parts))) == 1:
         return unflatten(place.put(flatten(tree), dtype), tree)
     return apply(lambda field: place.put(field, dtype), tree)

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from .. import __version__
-from .._core.families import PLAIN_TYPES
+from .._core.covariance import PLAIN_TYPES
 from .._engines.selection import ENGINE_NAMES
 from . import demo, describe, fit, info, predict, sample, values
 from .messages import tell

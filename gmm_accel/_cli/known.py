@@ -31,5 +31,5 @@ def known_labels(cells: np.ndarray, sizes: list[int]) -> tuple[np.ndarray, dict[
 
 
 def _plain(cell: str) -> str:
-    """A column of whole numbers with gaps is often saved as floats."""
+    """A column of whole numbers with missing values is often saved as floats."""
     return cell.removesuffix(".0") if cell.removesuffix(".0").isdecimal() else cell

@@ -78,7 +78,9 @@ def _overview(
     from .._plots.style import label_axes
 
     errors = None if rows.variances is None else rows.variances[view.shown]
-    shares = model.predict_proba(rows.values[view.shown], error_covariance=errors).T
-    plot.plot_data_overview(view.rows, view.labels, shares, view.means, is_train, ax=panels)
+    responsibilities = model.predict_proba(rows.values[view.shown], error_covariance=errors).T
+    plot.plot_data_overview(
+        view.rows, view.labels, responsibilities, view.means, is_train, ax=panels
+    )
     for ax in panels:
         label_axes(ax, view.names)

@@ -83,10 +83,15 @@ def write_labels(path: Path | None, model: MixtureEstimator, rows: Rows) -> None
         for start in range(0, len(rows.values), ROWS_AT_ONCE):
             part = slice(start, start + ROWS_AT_ONCE)
             errors = None if rows.variances is None else rows.variances[part]
-            shares = model.predict_proba(rows.values[part], error_covariance=errors)
+            responsibilities = model.predict_proba(rows.values[part], error_covariance=errors)
             densities = model.score_samples(rows.values[part], error_covariance=errors)
             kept = [cells[part] for cells in rows.texts.values()]
-            yield [*kept, np.take(labels, shares.argmax(axis=1)), *shares.T, densities]
+            yield [
+                *kept,
+                np.take(labels, responsibilities.argmax(axis=1)),
+                *responsibilities.T,
+                densities,
+            ]
 
     names = ["label", *[f"probability_{'background' if k < 0 else k}" for k in labels]]
     names.append("log_density")

@@ -1,4 +1,4 @@
-"""Describing a set of rows by how it departs from a mixture: MAP adaptation, and Fisher vectors.
+"""MAP adaptation of a mixture to a set of rows, and the set's Fisher vector.
 
 Both take one mixture, or one for each set, and the sets' statistics around its means.
 """
@@ -27,15 +27,15 @@ def adapted(
     shift = sums.first / pool[..., None]
     total = at_least(xp.sum(sums.counts, axis=1, keepdims=True), NO_ROWS)
     blended = (sums.counts * (sums.counts / total) + relevance * prior.weights) / pool
-    shares = blended / xp.sum(blended, axis=1, keepdims=True)
-    if "weights" in parts:  # a background keeps its own
-        result = result.replace(weights=shares * xp.sum(prior.weights, axis=1, keepdims=True))
+    weights = blended / xp.sum(blended, axis=1, keepdims=True)
+    if "weights" in parts:
+        result = result.with_weights(weights)
     if "means" in parts:
         result = result.replace(means=prior.means + shift)
     if "covariances" in parts:
         own = (sums.second + relevance * prior.covariances) / form.broadcast(pool)
         own = own - form.outer(shift, shift) if "means" in parts else own
-        result = result.replace(covariances=kind.constrain(own, shares), factors=None)
+        result = result.replace(covariances=kind.constrain(own, weights), factors=None)
     return result
 
 

@@ -1,4 +1,6 @@
-"""Some rows, with whatever is known about each."""
+"""Some rows, with any weights, labels and measurement errors."""
+
+from collections.abc import Iterator
 
 from .._arrays.place import Array
 from .._arrays.records import Record
@@ -20,3 +22,8 @@ class Block(Record):
 
     def span(self, rows: slice) -> "Block":
         return self.map(lambda field: field[:, rows, ...])
+
+
+def spans(n_rows: int, step: int) -> Iterator[slice]:
+    """Consecutive slices of at most `step` rows."""
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))

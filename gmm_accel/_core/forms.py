@@ -74,9 +74,9 @@ class Form(ABC):
     def symmetric(self, matrices: Array) -> Array:
         return (matrices + self.transpose(matrices)) / 2
 
-    def average(self, matrices: Array, shares: Array) -> Array:
-        """The mean (B, 1, ...) of the components' matrices, by their shares (B, K)."""
-        return namespace(shares).sum(matrices * self.broadcast(shares), axis=1, keepdims=True)
+    def average(self, matrices: Array, weights: Array) -> Array:
+        """The mean (B, 1, ...) of the components' matrices, by their weights (B, K)."""
+        return namespace(weights).sum(matrices * self.broadcast(weights), axis=1, keepdims=True)
 
     def total(self, matrices: Array) -> Array:
         return namespace(matrices).sum(matrices, axis=tuple(range(-self.axes, 0)))
@@ -178,8 +178,8 @@ class Diagonal(Form):
 
     def cholesky(self, matrices: Array) -> tuple[Array, Array]:
         xp = namespace(matrices)
-        sound = xp.all((matrices > 0) & xp.isfinite(matrices), axis=-1)
-        return xp.sqrt(xp.where(sound[..., None], matrices, 1.0)), ~sound
+        valid = xp.all((matrices > 0) & xp.isfinite(matrices), axis=-1)
+        return xp.sqrt(xp.where(valid[..., None], matrices, 1.0)), ~valid
 
     def invert(self, factors: Array) -> Array:
         return 1 / factors

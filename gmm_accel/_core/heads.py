@@ -1,17 +1,16 @@
-"""A batch of mixtures that each meet one row, as a network's outputs do.
+"""A batch of mixtures that each score one row, as in a mixture density network.
 
-Nothing here reads a value, so it compiles and never waits for a device.
+Nothing here reads a value on the host, so torch can compile it and it never waits for a GPU.
 """
 
 import math
 import sys
 
-from .._arrays.linalg import log_sum_exp, matmul, solve_lower, transposed
+from .._arrays.linalg import log_sum_exp, solve_lower
 from .._arrays.place import Array, namespace
 from .._arrays.records import gather
-from . import expectation
 from .forms import DENSE, form_of
-from .parameters import LOG_TWO_PI, Components, Parameters
+from .parameters import LOG_TWO_PI, Parameters
 
 
 def log_density_from_covariances(
@@ -31,19 +30,6 @@ def log_density_from_covariances(
         terms = offsets * offsets / covariances + xp.log(covariances)
     scores = log_weights - 0.5 * xp.sum(terms, axis=-1)
     return log_sum_exp(scores) - means.shape[-1] * LOG_TWO_PI / 2
-
-
-def log_density(components: Components, rows: Array) -> Array:
-    """The log-densities (B,) of rows (B, D) under components of any family."""
-    xp, offsets = namespace(rows), expectation.differences(rows[..., None], components.means)
-    distances = expectation.distances(offsets, components)  # (B, K, 1)
-    if components.projections is not None:
-        projected = matmul(transposed(components.projections), offsets)
-        distances = distances - xp.sum(projected * projected, axis=-2)
-    if (dof := components.dof) is not None:
-        distances = (dof + rows.shape[-1])[..., None] * expectation.tail_logs(distances, dof)
-    scores = expectation.scores_from(distances, components.constants)
-    return log_sum_exp(expectation.completed(scores, components.background, None)[..., 0])
 
 
 def sample_in_graph(parameters: Parameters, n_rows: int) -> Array:

@@ -1,31 +1,46 @@
-"""A mixture's parameters, and the view of them that an engine is given."""
+"""The parameters that every family has. A family that has more extends the record."""
 
 import math
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from .._arrays.linalg import transposed
-from .._arrays.place import Array, cast, namespace
+from .._arrays.place import Array, namespace
 from .._arrays.records import Record, gather
 from .forms import Form, form_of
 
+if TYPE_CHECKING:
+    from .families.uniform import Uniform
+
 LOG_TWO_PI = math.log(2 * math.pi)
+PARTS = ("weights", "means", "covariances")  # as users name them in `fixed=`
 
 
-class Uniform(Record):
-    """A component of constant density, for rows that belong to no group."""
+class PerComponent(Record):
+    """Arrays whose second axis is the components, or has length one if they all share it."""
 
-    weight: Array  # (B,); with the other weights, it sums to one
-    log_density: Array  # (B,)
-    bounds: Array  # (B, 2, D): the corners of the box that samples come from
-
-
-class Parameters(Record):
     weights: Array  # (B, K)
     means: Array  # (B, K, D)
-    covariances: Array = None  # (B, K or 1, D[, D]); with loadings, what those leave over
+    covariances: Array = None  # (B, K or 1, D[, D])
+    background: Any = None  # not one of the K components
+
+    def of_components(self, indices: Array) -> Self:
+        """The record with the components that indices (B, M) name."""
+        count = self.weights.shape[1]
+        own = self.replace(background=None)
+        own = own.map(lambda field: gather(field, indices) if field.shape[1] == count else field)
+        return own.replace(background=self.background)
+
+
+class Parameters(PerComponent):
     factors: Array = None  # of the precisions, shaped as the covariances
-    loadings: Array = None  # (B, K, D, rank)
-    dof: Array = None  # (B, K); with these, the covariances are a Student's scales
-    background: Uniform | None = None
+    background: "Uniform | None" = None
+
+    # The fields that make up each of the PARTS.
+    FIELDS: ClassVar[dict[str, tuple[str, ...]]] = {
+        "weights": ("weights", "background"),
+        "means": ("means",),
+        "covariances": ("covariances", "factors"),
+    }
 
     @property
     def form(self) -> Form:
@@ -33,72 +48,30 @@ class Parameters(Record):
 
     @property
     def variances(self) -> Array:
-        """The diagonals (B, K or 1, D) of the covariances, with the loadings' part."""
-        own = self.form.diagonal(self.covariances)
-        if self.loadings is None:
-            return own
-        return own + namespace(own).sum(self.loadings * self.loadings, axis=-1)
+        """The diagonals (B, K or 1, D) of `matrices`."""
+        return self.form.diagonal(self.covariances)
 
     @property
     def matrices(self) -> Array:
         """The covariances (B, K or 1, D, D), however they are stored."""
-        dense = self.form.dense(self.covariances)
-        return dense if self.loadings is None else dense + self.loadings @ transposed(self.loadings)
+        return self.form.dense(self.covariances)
 
-    def of_components(self, indices: Array) -> "Parameters":
-        """The parameters with the components that indices (B, M) name. What all share stays."""
-        count = self.weights.shape[1]
-        own = self.replace(background=None)
-        own = own.map(lambda field: gather(field, indices) if field.shape[1] == count else field)
-        return own.replace(background=self.background)
+    def with_parts(self, parts: Collection[str], source: Self) -> Self:
+        """The parameters with these of the PARTS taken from `source`."""
+        names = [name for part in parts for name in self.FIELDS[part]]
+        return self.replace(**{name: getattr(source, name) for name in names})
 
-
-class Components(Record):
-    """Row x scores ``constant − ½ δ`` under a component, where δ = |Pᵀ(x − mean)|² for factor P.
-
-    With projections V, δ loses |Vᵀ(x − mean)|². With ν degrees of freedom, (ν + D) log(1 + δ / ν)
-    stands in its place. A background is one more component, which gives every row the same score.
-    """
-
-    means: Array  # (B, K, D)
-    factors: Array  # (B, K or 1, D[, D])
-    constants: Array  # (B, K)
-    projections: Array = None  # (B, K, D, rank)
-    dof: Array = None  # (B, K)
-    background: Array = None  # (B,)
-
-    @property
-    def form(self) -> Form:
-        return form_of(self.factors, self.means)
-
-    @property
-    def n_scores(self) -> int:
-        return self.means.shape[1] + (self.background is not None)
-
-    def rounded(self, dtype: str) -> "Components":
-        """The components for work in `dtype`. A low-rank δ is a difference, so needs digits."""
-        rounded = self.map(lambda field: cast(field, dtype))
-        if self.projections is None:
-            return rounded
-        return rounded.replace(factors=self.factors, projections=self.projections)
-
-    def lowered(self, level: Array) -> "Components":
-        """The components with `level` (B,) taken from every score."""
-        background = None if self.background is None else self.background - level
-        return self.replace(constants=self.constants - level[:, None], background=background)
+    def with_weights(self, weights: Array) -> Self:
+        """The parameters with weights that sum to one, scaled to leave any background its own."""
+        if self.background:
+            weights = weights * (1 - self.background.weight[:, None])
+        return self.replace(weights=weights)
 
 
 def log_weights(weights: Array) -> Array:
     """Logarithms whose gradient is finite where a weight is zero."""
     xp = namespace(weights)
     return xp.where(weights > 0, xp.log(xp.where(weights > 0, weights, 1.0)), -math.inf)
-
-
-def gaussians(log_priors: Array, means: Array, factors: Array) -> Components:
-    """Components whose scores are a log-prior plus a normal log-density."""
-    width = int(means.shape[-1])  # under torch.jit.trace it is a tensor, which would give float32
-    normaliser = form_of(factors, means).log_determinant(factors) - width * LOG_TWO_PI / 2
-    return Components(means=means, factors=factors, constants=log_priors + normaliser)
 
 
 def overall_moments(weights: Array, means: Array, covariances: Array) -> tuple[Array, Array]:

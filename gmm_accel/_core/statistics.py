@@ -1,31 +1,38 @@
-"""What a pass is asked for, the additive statistics it yields, and their estimates."""
+"""What an E step is asked for, the sufficient statistics it yields, and the estimates from them.
+
+These are the zeroth, first and second moments. A family that needs more extends both records.
+"""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 from .._arrays.linalg import at_least
 from .._arrays.place import Array, dtype_of, namespace, widened
-from .._arrays.records import Record
+from .._arrays.records import Record, interpolated
 from .forms import Form, form_of
+from .parameters import PerComponent
 
 # Divides an empty component's zero moments. Its square is still a normal float32, for autograd.
 NO_ROWS = 1e-18
 
-# Moments lose about shift² / variance roundings. These ratios keep 1e-5 and 1e-11 of accuracy.
+# Moments taken around a point `shift` from the mean lose about shift² / variance roundings. Up to
+# these ratios, they keep a relative accuracy of 1e-5 and 1e-11.
 SAFE_SHIFT = {"float32": 100.0, "float64": 1e5}
 
-# How rows meet components: as products around one origin in a dtype, or centred on each mean.
+# How scores are computed: as matrix products around one origin in a dtype, or around each mean.
 Precision: TypeAlias = Literal["float32", "float64", "centred"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """How an engine is to make a pass."""
+
+    # With "missing", rows hold NaN. With "noisy", each row comes with its measurement error.
+    observation: Literal["exact", "missing", "noisy"] = "exact"
     hard: bool = False  # give each row to its best component, and sum that component's score
     centres: Array = None  # (B, K, D): take the moments around these, not the means
     pooled: bool = False  # dense second moments come summed over the components
-    rough: bool = False  # only counts and first moments will be read
-    gaps: bool = False  # rows hold NaN, which diagonal products can leave out
-    noisy: bool = False  # each row comes with its own measurement error
+    means_only: bool = False  # the second moments will not be read, so they may be inaccurate
     sparse: bool = False  # each row comes with its candidates, and meets no other component
     precision: Precision | None = None  # None lets the engine choose, which may wait for a device
 
@@ -34,62 +41,13 @@ class Request:
         return None if self.centres is None else widened(self.centres) - widened(means)
 
 
-class Tails(Record):
-    """A Student weighs a row by u = (ν + D) / (ν + δ). These are sums, or means, without that."""
+class Estimates(PerComponent):
+    """Each component's weighted sample moments, before any constraint, prior or floor.
 
-    counts: Array  # (B, K)
-    logs: Array  # (B, K): of log(1 + δ / ν)
+    The weights sum to one. If the covariances are pooled, they hold only their weighted mean.
+    """
 
-
-class Latent(Record):
-    """Sums with each row's projection y = Vᵀ(x − mean)."""
-
-    first: Array  # (B, K, rank)
-    cross: Array  # (B, K, D, rank): of (x − centre) yᵀ
-
-
-class Statistics(Record):
-    """Sums over rows, weighted by responsibility and taken around each component's centre."""
-
-    counts: Array  # (B, K)
-    first: Array  # (B, K, D)
-    second: Array  # (B, K, D[, D]), or pooled (B, 1, D, D)
-    log_likelihood: Array  # (B,)
-    background: Array = None  # (B,): its count
-    tails: Tails | None = None
-    latent: Latent | None = None
-
-    @property
-    def form(self) -> Form:
-        return form_of(self.second, self.first)
-
-    @property
-    def is_pooled(self) -> bool:
-        return self.second.shape[1] < self.first.shape[1]
-
-    def pooled(self) -> "Statistics":
-        return self.replace(second=namespace(self.second).sum(self.second, axis=1, keepdims=True))
-
-    def moved(self, shift: Array) -> "Statistics":
-        """The same sums around centres that lie `shift` further on."""
-        outer = self.form.summed_outer if self.is_pooled else self.form.outer
-        first = self.first - self.counts[..., None] * shift
-        second = self.second - outer(shift, self.first) - outer(first, shift)
-        if latent := self.latent:
-            cross = latent.cross - shift[..., None] * latent.first[..., None, :]
-            latent = latent.replace(cross=cross)
-        return self.replace(first=first, second=second, latent=latent)
-
-
-class Estimates(Record):
-    """Each component's own sample moments, before any constraint, prior or floor."""
-
-    shares: Array  # (B, K), summing to one
-    means: Array  # (B, K, D)
-    covariances: Array  # (B, K, D[, D]), or their mean (B, 1, D, D)
-    background: Array = None  # (B,): its share of all the rows
-    tails: Tails | None = None  # `counts` holds the mean of u
-    cross: Array = None  # (B, K, D, rank): the covariance of the rows with their projections
+    background: Array = None  # (B,): the fraction of all the rows that it takes
 
     @property
     def form(self) -> Form:
@@ -99,53 +57,100 @@ class Estimates(Record):
     def is_pooled(self) -> bool:
         return self.covariances.shape[1] < self.means.shape[1]
 
-    def spread_by(self, offsets: Array, parts: Array) -> Array:
-        """The covariances, each with `parts` (B, K) of the outer product of its offset added."""
-        form, scaled = self.form, parts[..., None] * offsets
+    def counts(self, n_rows: Array) -> Array:
+        """Each component's rows (B, K), out of `n_rows` (B, 1) in all."""
+        counts = n_rows * self.weights
+        return counts if self.background is None else counts * (1 - self.background[:, None])
+
+    def moments(self) -> "Estimates":
+        """The weights, means and covariances alone."""
+        return Estimates(weights=self.weights, means=self.means, covariances=self.covariances)
+
+    def spread_by(self, offsets: Array, multiples: Array) -> Array:
+        """The covariances, each with a multiple (B, K) of the outer product of its offset added."""
+        form, scaled = self.form, multiples[..., None] * offsets
         if self.is_pooled:
-            return self.covariances + form.summed_outer(self.shares[..., None] * scaled, offsets)
+            return self.covariances + form.summed_outer(self.weights[..., None] * scaled, offsets)
         return self.covariances + form.outer(scaled, offsets)
 
-    def around(self, means: Array) -> "Estimates":
+    def around(self, means: Array) -> Self:
         """The estimates with the covariances taken around other means."""
-        everything = (
-            namespace(means).ones_like(self.shares) if self.tails is None else self.tails.counts
-        )
-        return self.replace(means=means, covariances=self.spread_by(self.means - means, everything))
+        ones = namespace(means).ones_like(self.weights)
+        return self.replace(means=means, covariances=self.spread_by(self.means - means, ones))
 
     def average_covariance(self) -> Array:
         if self.is_pooled:
             return self.covariances
-        return self.form.average(self.covariances, self.shares)
+        return self.form.average(self.covariances, self.weights)
+
+    def towards(self, other: Self, fractions: Array) -> Self:
+        """The estimates with each covariance moved a fraction (B, K) of the way to the other's."""
+        return self.replace(
+            covariances=interpolated(self.covariances, other.covariances, fractions)
+        )
+
+    def shrunk(self, shrinkage: float, shared: bool) -> Self:
+        """Covariances moved towards the pooled one, or if there is only one, to its diagonal."""
+        form, target = self.form, self.average_covariance()
+        own = target if shared else self.covariances
+        if own.shape[1] == 1:
+            target = form.from_diagonal(form.diagonal(target))
+        return self.replace(covariances=(1 - shrinkage) * own + shrinkage * target)
+
+    def cancelled(self, centres: Array) -> Array:
+        """Members (B,) whose means lie so far from the centres that the moments lost accuracy."""
+        shift = self.means - widened(centres)
+        room = SAFE_SHIFT[dtype_of(centres)] * self.form.diagonal(self.covariances)
+        return namespace(shift).any(shift * shift > room, axis=(1, 2))
 
 
-def estimate(statistics: Statistics, centres: Array) -> Estimates:
-    xp, form, second = namespace(centres), statistics.form, statistics.second
-    counts = at_least(statistics.counts, NO_ROWS)
-    total, shift = xp.sum(counts, axis=-1, keepdims=True), statistics.first / counts[..., None]
-    if statistics.is_pooled:
-        scatter = second - form.summed_outer(statistics.first, shift)
-        covariances = form.symmetric(scatter) / form.broadcast(total)
-    else:
-        covariances = (second + form.transpose(second)) / form.broadcast(2 * counts)
-        covariances -= form.outer(shift, shift)
-    members, extra = statistics.counts, {}
-    if tails := statistics.tails:
-        members, each = tails.counts, at_least(tails.counts, NO_ROWS)
-        total, scales = xp.sum(each, axis=-1, keepdims=True), counts / each
-        covariances = covariances * form.broadcast(scales)
-        extra["tails"] = Tails(counts=scales, logs=tails.logs / each)
-    if latent := statistics.latent:
-        cross = latent.cross - shift[..., None] * latent.first[..., None, :]
-        extra["cross"] = cross / counts[..., None, None]
-    if statistics.background is not None:
-        extra["background"] = statistics.background / (statistics.background + total[:, 0])
-    means = widened(centres) + shift
-    return Estimates(shares=members / total, means=means, covariances=covariances, **extra)
+class Statistics(Record):
+    """Sums over rows, weighted by responsibility and taken around each component's centre."""
 
+    counts: Array  # (B, K)
+    first: Array  # (B, K, D)
+    second: Array  # (B, K, D[, D]), or pooled (B, 1, D, D)
+    log_likelihood: Array = None  # (B,)
+    background: Array = None  # (B,): its count
 
-def cancelled(estimates: Estimates, centres: Array) -> Array:
-    """Members (B,) whose means lie so far from the centres that the moments lost their digits."""
-    shift = estimates.means - widened(centres)
-    room = SAFE_SHIFT[dtype_of(centres)] * estimates.form.diagonal(estimates.covariances)
-    return namespace(shift).any(shift * shift > room, axis=(1, 2))
+    @property
+    def form(self) -> Form:
+        return form_of(self.second, self.first)
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.second.shape[1] < self.first.shape[1]
+
+    @property
+    def row_counts(self) -> Array:
+        """The sums (B, K) of the responsibilities, without any weight that a family gives rows."""
+        return self.counts
+
+    def pooled(self) -> Self:
+        return self.replace(second=namespace(self.second).sum(self.second, axis=1, keepdims=True))
+
+    def moved(self, shift: Array) -> Self:
+        """The same sums around centres that lie `shift` further on."""
+        outer = self.form.summed_outer if self.is_pooled else self.form.outer
+        first = self.first - self.counts[..., None] * shift
+        second = self.second - outer(shift, self.first) - outer(first, shift)
+        return self.replace(first=first, second=second)
+
+    def estimates(self, centres: Array) -> Estimates:
+        form, second, row_counts = self.form, self.second, self.row_counts
+        counts = at_least(self.counts, NO_ROWS)
+        total = namespace(counts).sum(at_least(row_counts, NO_ROWS), axis=-1, keepdims=True)
+        shift = self.first / counts[..., None]
+        if self.is_pooled:
+            scatter = second - form.summed_outer(self.first, shift)
+            covariances = form.symmetric(scatter) / form.broadcast(total)
+        else:
+            covariances = (second + form.transpose(second)) / form.broadcast(2 * counts)
+            covariances -= form.outer(shift, shift)
+        outside = self.background
+        return Estimates(
+            weights=row_counts / total,
+            means=widened(centres) + shift,
+            covariances=covariances,
+            background=None if outside is None else outside / (outside + total[:, 0]),
+        )

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, TypeVar
 from .._arrays.backends import device_name
 from .._arrays.place import Array, Place
 from .._core.block import Block
-from .._core.parameters import Components
+from .._core.components import Components
+from .._core.engine import Engine, Pass, Wanted
 from .._core.statistics import Request, Statistics
-from .base import Engine, Pass, Wanted
 
 if TYPE_CHECKING:
     from .triton import Triton, TritonPass

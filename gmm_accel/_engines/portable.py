@@ -1,33 +1,30 @@
-"""The portable engine: the core's E step, block by block. It defines the result."""
+"""The portable engine: the core's E step, on pieces of each block. It defines the result."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain
 
 import numpy as np
 
 from .._arrays import records
-from .._arrays.backends import quick_dtype
 from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, wants_gradient, widened
-from .._core import expectation
-from .._core.block import Block
-from .._core.deconvolution import Noisy
+from .._core.block import Block, spans
+from .._core.components import Components, Density
+from .._core.engine import Wanted
+from .._core.expectation import FITTING_CUT, as_columns
+from .._core.families.gaussian import GaussianComponents
 from .._core.forms import Form
-from .._core.parameters import Components
-from .._core.products import Products, as_products
+from .._core.observations.exact import e_step, score_rows
+from .._core.observations.noisy import NoisyGaussians
+from .._core.products import as_products
 from .._core.statistics import Request, Statistics
-from .base import Wanted
-from .blas import serial_blas
-from .threads import Result, in_order
-from .tiles import Model, accumulate_tiles, score_at_once
+from .threads import Result, in_order, serial_blas
 
-# Elements in one temporary: enough to fill a GPU, or few enough to stay in a CPU's cache.
-_GPU_ELEMENTS, _CPU_ELEMENTS = 2**25, 2**18
-_LOW_RANK_ELEMENTS = 2**21
+# Numbers in one temporary: enough to fill a GPU, or few enough to stay in a CPU's cache.
+_GPU_NUMBERS, _CPU_NUMBERS = 2**25, 2**18
 # A product over more rows than this would lose accuracy in float32, and leave a GPU idle.
 _TILE_ROWS = 2048
-_FEWEST_ROWS = 256
 _MOST_TASKS = 32
 
 
@@ -48,52 +45,60 @@ class _Pass:
         self, components: Components, request: Request, place: Place, n_jobs: int | None
     ) -> None:
         self.components, self.request, self.place, self.n_jobs = components, request, place, n_jobs
-        self.dtype = dtype_of(components.means)
-        self.at_home: Model = components
-        if request.noisy:
-            self.at_home = Noisy.of(components)
-            self.model: Model = records.transfer(self.at_home, place, self.dtype)
-            return
-        widest = quick_dtype(place) if components.projections is None else place.wide
-        self.at_home = as_products(components, request, widest) or components
-        self.model = records.transfer(self.at_home, place)
+        self.dtype, noisy = dtype_of(components.means), request.observation == "noisy"
+        self.density: Density = (
+            NoisyGaussians.of(components)
+            if noisy
+            else as_products(components, request, components.widest_dtype(place)) or components
+        )
+        self.parameter_place, self.with_rows = Place.of(components.means), self.density
+        if noisy or place != self.parameter_place:
+            self.with_rows = records.transfer(self.density, place, self.dtype if noisy else None)
+        self.rows_at_once = _rows_at_once(self.density, place)
 
     def accumulate(self, block: Block) -> Statistics:
-        model, request, home = self.model, self.request, Place.of(self.components.means)
-        centres = records.apply(self.place.put, request.centres)
-        cut = expectation.FITTING_CUT[self.dtype]
+        request, dtype = self.request, dtype_of(self.with_rows.constants)
+        if request.centres is not None:
+            request = replace(request, centres=self.place.put(request.centres))
 
-        def work(spans: list[slice]) -> Statistics:
-            pieces = (_tiled(block.span(span), dtype_of(model.constants)) for span in spans)
-            sums = (accumulate_tiles(tiles, model, request, centres, cut) for tiles in pieces)
-            return reduce(records.add, sums)
+        def summed(rows: Block) -> Statistics:
+            return e_step(self.with_rows, _by_column(rows, dtype), request, FITTING_CUT[self.dtype])
 
-        spans = list(_spans(block.n_rows, _rows_at_once(model)))
-        total = records.transfer(
-            reduce(records.add, self._shared_out(work, spans)), home, home.wide
-        )
-        if isinstance(self.at_home, Components):
-            return total
-        return self.at_home.statistics(total, self.components, request)
+        def in_tiles(span: slice) -> Statistics:
+            sums = summed(_tiled(block.span(span)))
+            xp, wide = namespace(sums.counts), sums.log_likelihood.dtype
+            return sums.map(lambda field: xp.sum(field, axis=0, dtype=wide))
+
+        def work(some: list[slice]) -> Statistics:
+            return reduce(records.add, map(in_tiles, some))
+
+        if block.n_rows <= min(_TILE_ROWS, self.rows_at_once):
+            total = summed(block)
+            total = total if dtype == "float64" else total.map(widened)
+        else:
+            pieces = list(_in_whole_tiles(block.n_rows, self.rows_at_once))
+            total = reduce(records.add, self._on_threads(work, pieces))
+        if self.parameter_place != self.place:
+            total = records.transfer(total, self.parameter_place, self.parameter_place.wide)
+        return self.density.finished(total, self.components, self.request)
 
     def score(self, block: Block, wanted: Wanted) -> Array:
-        def work(spans: list[slice]) -> list[Array]:
+        def work(some: list[slice]) -> list[Array]:
             return [
-                score_at_once(block.span(span), self.model, wanted, self.dtype) for span in spans
+                score_rows(self.with_rows, block.span(span), wanted, self.dtype) for span in some
             ]
 
-        spans = list(_slices(block.n_rows, _rows_at_once(self.model)))
-        return records.concatenate(list(chain(*self._shared_out(work, spans))), axis=1)
+        pieces = list(spans(block.n_rows, self.rows_at_once))
+        return records.concatenate(list(chain(*self._on_threads(work, pieces))), axis=1)
 
-    def _shared_out(
-        self, work: Callable[[list[slice]], Result], spans: list[slice]
+    def _on_threads(
+        self, work: Callable[[list[slice]], Result], pieces: list[slice]
     ) -> Iterator[Result]:
-        """Work on groups of spans. NumPy alone has no threads of its own, and gets ours."""
-        if self.place != HOST or len(spans) == 1:
-            yield work(spans)
+        """Work on groups of pieces. NumPy alone has no threads of its own, and gets ours."""
+        if self.place != HOST or len(pieces) == 1:
+            yield work(pieces)
             return
-        size = -(-len(spans) // _MOST_TASKS)
-        groups = [spans[start : start + size] for start in range(0, len(spans), size)]
+        groups = [pieces[span] for span in spans(len(pieces), -(-len(pieces) // _MOST_TASKS))]
         with serial_blas():
             yield from in_order(np.errstate(all="ignore")(work), groups, self.n_jobs)
 
@@ -102,43 +107,26 @@ def given_responsibilities(
     form: Form, rows: Array, responsibilities: Array, centres: Array
 ) -> Statistics:
     """Statistics around `centres` (B, K, D) from responsibilities (B, K, N) that are given."""
-    xp, unit = (
-        namespace(rows),
-        Components(means=centres, factors=centres, constants=centres[..., 0]),
-    )
+    dtype, request = dtype_of(centres), Request(centres=centres)
+    unit = form.from_diagonal(namespace(centres).ones_like(centres[:, :1, :]))
+    components = GaussianComponents(means=centres, factors=unit, constants=centres[..., 0])
 
     def part(span: slice) -> Statistics:
-        columns = expectation.as_columns(xp.astype(rows[:, span, :], centres.dtype))
-        shares = xp.astype(responsibilities[..., span], centres.dtype)
-        first, second = form.scatter(expectation.differences(columns, centres), shares)
-        counts, nothing = xp.sum(shares, axis=-1), xp.zeros_like(centres[:, 0, 0])
-        sums = Statistics(counts=counts, first=first, second=second, log_likelihood=nothing)
-        return sums.map(widened)
+        block = Block(rows=as_columns(cast(rows[:, span, :], dtype)))
+        given = cast(responsibilities[..., span], dtype)
+        return components.sums(block, None, given, request).map(widened)
 
-    spans = _slices(rows.shape[1], min(_TILE_ROWS, _rows_at_once(unit)))
-    return reduce(records.add, map(part, spans))
+    step = min(_TILE_ROWS, _rows_at_once(components, Place.of(rows)))
+    return reduce(records.add, map(part, spans(rows.shape[1], step)))
 
 
-def _rows_at_once(model: Model) -> int:
-    (batch, n_components), fewest = model.constants.shape, _FEWEST_ROWS
-    if isinstance(model, Products):
-        projected = 0 if model.projections is None else model.projections.shape[1]
-        each = max(n_components, model.coefficients.shape[-1], projected)
-        if projected:  # each piece has sums as large as the loadings, which few rows cannot repay
-            fewest = max(fewest, min(_TILE_ROWS, _LOW_RANK_ELEMENTS // (batch * each)))
-    elif isinstance(model, Noisy):  # its matrices must stay within bounds even for a few rows
-        each, fewest = n_components * int(np.prod(model.covariances.shape[2:])), 16
-    else:
-        each = n_components * model.means.shape[-1]
-    budget = _GPU_ELEMENTS if Place.of(model.constants).is_gpu else _CPU_ELEMENTS
-    return max(fewest, budget // (batch * each))
+def _rows_at_once(density: Density, place: Place) -> int:
+    numbers = _GPU_NUMBERS if place.is_gpu else _CPU_NUMBERS
+    per_row = density.constants.shape[0] * density.numbers_per_row
+    return max(density.fewest_rows_at_once, numbers // per_row)
 
 
-def _slices(n_rows: int, step: int) -> Iterator[slice]:
-    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
-
-
-def _spans(n_rows: int, step: int) -> Iterator[slice]:
+def _in_whole_tiles(n_rows: int, step: int) -> Iterator[slice]:
     """Pieces of at most `step` rows, each a whole number of equal tiles."""
     start = 0
     while start < n_rows:
@@ -146,18 +134,22 @@ def _spans(n_rows: int, step: int) -> Iterator[slice]:
         yield slice(start, start := start + available - available % min(available, _TILE_ROWS))
 
 
-def _tiled(block: Block, dtype: str) -> Block:
-    """The block with one more leading axis, of tiles, and with its rows along the last axis."""
+def _tiled(block: Block) -> Block:
+    """The block with one more leading axis, of tiles."""
     xp, size = namespace(block.rows), min(block.n_rows, _TILE_ROWS)
 
     def cut(field: Array) -> Array:
         field = xp.reshape(field, (field.shape[0], -1, size, *field.shape[2:]))
         return xp.permute_dims(field, (1, 0, *range(2, field.ndim)))
 
-    tiles = block.map(cut)
-    columns, weights = expectation.as_columns(cast(tiles.rows, dtype)), tiles.weights
+    return block.map(cut)
+
+
+def _by_column(block: Block, dtype: str) -> Block:
+    """The block in the dtype of the work, with its rows along the last axis."""
+    columns, weights = as_columns(cast(block.rows, dtype)), block.weights
     if weights is not None:
         weights = cast(weights, dtype)
         if not wants_gradient(weights):  # a weightless row may hold anything, even NaN
-            columns = xp.where(weights[..., None, :] > 0, columns, 0.0)
-    return tiles.replace(rows=columns, weights=weights)
+            columns = namespace(columns).where(weights[..., None, :] > 0, columns, 0.0)
+    return block.replace(rows=columns, weights=weights)

@@ -5,10 +5,10 @@ from functools import cache
 
 from .._arrays.place import Place
 from .._arrays.validation import check_choice
-from .._core.parameters import Components
+from .._core.components import Components
+from .._core.engine import Engine, Pass
 from .._core.statistics import Request
 from . import cards
-from .base import Engine, Pass
 from .guarded import Guarded, failure
 from .native import Native
 from .native.library import why_unavailable
@@ -83,6 +83,9 @@ class Choice:
         if self.supports(components, request):
             return self.first.prepare(components, request, place)
         if self.second is None:
-            work = "each row's own error_covariance" if request.noisy else "low-rank covariances"
-            raise ValueError(f"engine={self.name!r} has no kernel for {work}. Use engine='auto'.")
+            work = "each row's own error_covariance" if request.observation == "noisy" else ""
+            raise ValueError(
+                f"engine={self.name!r} has no kernel for {work or components.description}. "
+                "Use engine='auto'."
+            )
         return self.second.prepare(components, request, place)

@@ -1,14 +1,21 @@
-"""A thread pool for serial work, which is safe under fork and for concurrent callers."""
+"""The CPU engines' threads: a pool that is safe under fork and for concurrent callers."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
+from threadpoolctl import ThreadpoolController
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_controller = cache(ThreadpoolController)
+_limiting_blas = threading.Lock()
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -68,3 +75,21 @@ def in_order(
                 yield results.popleft().result()
     finally:
         waiting.clear()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """A context in which NumPy's BLAS has one thread.
+
+    After a threaded call, however small, its threads spin for about a tenth of a second. An M step
+    between two passes would thereby halve the speed of the next pass. The limit is global, so of
+    several fits at once, only the first sets and lifts it.
+    """
+    if not _limiting_blas.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _limiting_blas.release()

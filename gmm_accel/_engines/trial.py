@@ -1,7 +1,7 @@
 """A small made-up pass that takes the same kernels as a real one, to check them on this card.
 
-The user's own rows would not do: they may be so ill-conditioned that two sound engines differ, and
-they need not reach every branch.
+The user's own rows would not do: they may be so ill-conditioned that two correct engines differ,
+and they need not reach every branch.
 """
 
 from collections.abc import Iterator
@@ -13,10 +13,13 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import HOST, dtype_of
 from .._core.block import UNKNOWN, Block
+from .._core.components import Components
+from .._core.engine import Pass, Top, Wanted
+from .._core.families.gaussian import gaussians
+from .._core.families.student import StudentComponents
+from .._core.families.uniform import UniformComponent
 from .._core.forms import DENSE
-from .._core.parameters import Components, gaussians
 from .._core.statistics import Request
-from .base import Pass, Top, Wanted
 from .portable import Portable
 from .triton import Triton, TritonPass
 from .triton.tiles import MANY_COMPONENTS, NARROW
@@ -26,7 +29,7 @@ _ROWS = 200
 _MOST_MATRICES, _MOST_COMPONENTS = 17, MANY_COMPONENTS
 _OVERLAPPING, _APART, _OUTLIER = 2.0, 40.0, 1e4  # distances from the origin, in deviations
 _TIE = 0.01  # between two scores
-# Well over the rounding of sound kernels, and under what a lost low half or a lost row would do.
+# Well over the rounding of correct kernels, and under what a lost low half or a lost row would do.
 _TOLERANCE = {"float32": 5e-5, "float64": 1e-10}
 _COLUMNS = 32  # up to which that holds
 
@@ -43,9 +46,8 @@ def check(real: TritonPass, block: Block, wanted: Wanted | None) -> None:
     for gap, outlier in _scenes(real, block, wanted):
         components, request, rows = _like(real, block, gap, outlier)
         centres = records.apply(np.float64, request.centres)
-        exact = replace(
-            request, centres=centres, precision="float64" if request.gaps else "centred"
-        )
+        masked = request.observation == "missing"
+        exact = replace(request, centres=centres, precision="float64" if masked else "centred")
         ours = engine.prepare(components, request, real.place)
         theirs = Portable(1).prepare(components.rounded("float64"), exact, HOST)
         asked = min(wanted, components.n_scores) if isinstance(wanted, int) else wanted
@@ -111,7 +113,7 @@ def _like(
     owners = np.arange(_ROWS) % k
     rows = components.means[:, owners] + rng.normal(size=(1, _ROWS, d))
     rows[0, -1, 0] += outlier
-    if request.gaps:
+    if request.observation == "missing":
         rows[rng.random(rows.shape) < 0.1] = np.nan
     weights = None if block.weights is None else np.arange(_ROWS)[None] % 3
     labels = (
@@ -135,10 +137,11 @@ def _components_like(given: Components, gap: float, rng: np.random.Generator) ->
     if given.form is DENSE:
         mixing = np.triu(rng.normal(size=(*factors.shape, d)), 1) * 0.2 / np.sqrt(d)
         factors = DENSE.from_diagonal(factors) + mixing
-    made = gaussians(np.zeros((1, k)), rng.normal(size=(1, k, d)) * gap / np.sqrt(d), factors)
+    means = rng.normal(size=(1, k, d)) * gap / np.sqrt(d)
+    made: Components = gaussians(np.zeros((1, k)), means, factors)
     made = made.lowered(made.constants.max(axis=1))
-    if given.dof is not None:
-        made = made.replace(dof=rng.uniform(3, 9, (1, k)))
-    if given.background is not None:
-        made = made.replace(background=np.array([-d / 2]))
+    if isinstance(given, StudentComponents):
+        made = StudentComponents.extending(made, dof=rng.uniform(3, 9, (1, k)))
+    if given.background:
+        made = made.replace(background=UniformComponent(score=np.array([-d / 2]), bounds=None))
     return made.rounded(dtype_of(given.means))

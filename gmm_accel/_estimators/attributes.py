@@ -16,8 +16,10 @@ import numpy as np
 from .._arrays.place import Array, Place, detached, dtype_of, namespace, widened
 from .._arrays.validation import as_array, check_shape, working_dtype
 from .._core.checks import check_finite, check_shapes, check_weights, checked_factors, upper_factors
+from .._core.components import Components
+from .._core.covariance import LOW_RANK
 from .._core.families import Family
-from .._core.parameters import Components, Parameters
+from .._core.parameters import Parameters
 from .._fitting.scoring import Scorer
 from .._mixture import Mixture
 
@@ -28,7 +30,7 @@ DEFINING = (
     "background_weight_", "background_log_density_", "background_bounds_",
 )  # fmt: skip
 _FEW_VALUES = 4096  # so few are quicker to compare as bytes
-_AGREEMENT = 1e-2  # between factors, as a share of the largest; rounding to float32 stays under it
+_AGREEMENT = 1e-2  # between factors, as a fraction of the largest; float32's rounding is under it
 
 
 @dataclass
@@ -90,7 +92,7 @@ def _parameters(
     def batch(name: str) -> Array:
         return copied(place.put(arrays[name], dtype)[None, ...])
 
-    low_rank = "loadings_" in family.extra_shapes(1, 1)
+    low_rank = family.kind is LOW_RANK
     for name in spreads:
         if name != family.spread_name and (low_rank or name not in (_FACTORS, _PRECISIONS)):
             raise ValueError(

@@ -14,43 +14,34 @@ from .._arrays.place import Array, backend_of
 from .._arrays.random import RandomState
 from .._arrays.validation import check_choice, check_number, check_width
 from .._core.block import Block
-from .._core.covariance import CovarianceType
-from .._core.families import Family, covariance_type_named
-from .._core.parameters import Components, Parameters
-from .._engines.base import Wanted
+from .._core.components import Components
+from .._core.covariance import CovarianceType, covariance_type_named
+from .._core.engine import Wanted
+from .._core.families import Family, Gaussian
+from .._core.parameters import Parameters
 from .._engines.selection import ENGINE_NAMES
 from .._fitting.iterating.state import Run
 from .._fitting.problem import Problem
+from .._fitting.rules.rule import Rule
 from .._fitting.scoring import Scorer
+from .._fitting.searching.search import Search
 from .._fitting.searching.starts import INIT_METHODS
 from .._mixture import Mixture
 from .._sources import as_source
 from .._sources.base import Layout, Source, Target
-from .._sources.door import column_names
+from .._sources.validation import column_names
 from . import attributes
 from .interchange import to_sklearn
 from .saving import default_settings, save
+from .settings import Settings
 from .summary import summary
+from .watching import progress_bar
 
 
-class MixtureEstimator(DensityMixin, BaseEstimator):
+class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     _saved_as: ClassVar[str]  # the class that a file of this one, or of a user's subclass, opens as
 
-    n_components: int
-    covariance_type: str
-    tol: float | str
-    max_iter: int
-    n_init: int | str
-    init_params: str
-    random_state: RandomState
     warm_start: bool
-    verbose: int
-    verbose_interval: int
-    backend: str | None
-    device: Any
-    engine: str
-    accelerate: bool
-    n_jobs: int | None
 
     weights_: Array
     means_: Array
@@ -146,8 +137,8 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         scorer, source = self._scoring(
             Block(rows=X, weights=sample_weight, errors=error_covariance)
         )
-        total, census = scorer.total(source)
-        return total / float(census.weight[0])
+        total, summary = scorer.total(source)
+        return total / float(summary.weight[0])
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None) -> tuple[Array, Array]:
         """Draw new rows, in mixed order.
@@ -246,7 +237,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
 
     def _family(self) -> Family:
         """The one that the settings ask for."""
-        return Family(self._kind)
+        return Gaussian(self._kind)
 
     def _fitted_family(self) -> Family:
         """The one that the attributes belong to."""
@@ -287,7 +278,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
                 "The fitted model has another rank or background than the settings ask for. "
                 "Fit afresh, without warm_start."
             )
-        return mixture._parameters(problem.home)
+        return mixture._parameters(problem.parameter_place)
 
     def _scorer(self) -> Scorer:
         """It is kept, with the passes that it has prepared, while all that it is made of stays."""
@@ -347,6 +338,21 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
                 problem.check_enough_rows()
             with problem.solving():
                 yield problem
+
+    @contextmanager
+    def _searching(self, problem: Problem, rule: Rule) -> Iterator[Search]:
+        """A search with this estimator's settings, in the context of its progress bar."""
+        with progress_bar(self.verbose, self.verbose_interval) as observe:
+            yield Search(
+                problem=problem,
+                rule=rule,
+                tol=self.tol,
+                max_iter=self.max_iter,
+                n_init=self.n_init,
+                init_params=self.init_params,
+                accelerate=self.accelerate,
+                observe=observe,
+            )
 
     def _fitted(self, problem: Problem, run: Run) -> dict[str, Any]:
         """The attributes that describe a run of one member."""

@@ -70,8 +70,8 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
     with model._fitting_context(source) as problem:
         search, run = model._search(problem)
         # The trace ends one update before the parameters do.
-        seen = Step(problem.data, search.rule).e_step(run.parameters)
-        final = to_numpy(seen.mean_log_likelihood)
+        expectation = Step(problem.data, search.rule).e_step(run.parameters)
+        final = to_numpy(expectation.mean_log_likelihood)
         _report(search, run)
         stored = records.transfer(run.parameters, origin, dtype)
     return BatchFit(
@@ -86,7 +86,7 @@ def _report(search: Search, run: Run) -> None:
     if (failed := np.flatnonzero(run.failed)).size:
         warn(f"A covariance turned singular in {listed('data set', failed)}, whose result is "
              "not usable. Raise reg_covar, or leave it at 'auto'.")  # fmt: skip
-    if search.plan.max_iter and (slow := np.flatnonzero(~run.converged & ~run.failed)).size:
+    if search.max_iter and (slow := np.flatnonzero(~run.converged & ~run.failed)).size:
         which = listed("data set", slow)
         warn(f"The fit of {which} did not converge. Raise max_iter or tol.", ConvergenceWarning)
     if (flat := np.flatnonzero(search.collapsed(run.parameters).any(axis=1) & ~run.failed)).size:

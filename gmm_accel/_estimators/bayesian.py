@@ -7,26 +7,25 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays.place import HOST, Array, Place
-from .._arrays.random import RandomState
 from .._arrays.validation import check_choice, check_number
 from .._core.block import Block
-from .._core.families import LOW_RANK
-from .._core.parameters import Components, Parameters, gaussians
-from .._core.variational import WEIGHT_PRIORS, Posterior
-from .._fitting.iterating.progress import progress
-from .._fitting.iterating.state import Run, State
+from .._core.components import Components
+from .._core.covariance import LOW_RANK
+from .._core.families.gaussian import gaussians
+from .._core.parameters import Parameters
+from .._fitting.iterating.state import Run
 from .._fitting.problem import Problem
 from .._fitting.rules.rule import Rule
-from .._fitting.rules.variational import Variational
-from .._fitting.searching.search import Plan, Search
+from .._fitting.rules.variational import WEIGHT_PRIORS, Posterior, Variational
 from .._sources import as_source
 from . import diagnosis
 from .attributes import Reading
 from .base import MixtureEstimator, published
 from .priors import beliefs, number_above
+from .settings import BayesianSettings
 
 
-class BayesianGaussianMixture(MixtureEstimator):
+class BayesianGaussianMixture(BayesianSettings, MixtureEstimator):
     """A Gaussian mixture fitted by variational Bayes, in which surplus components fade.
 
     Parameters
@@ -64,55 +63,6 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
     degrees_of_freedom_: Array
     covariance_prior_: Array
 
-    def __init__(
-        self,
-        n_components: int = 1,
-        *,
-        covariance_type: str = "full",
-        tol: float = 1e-3,
-        reg_covar: float = 1e-6,
-        max_iter: int = 100,
-        n_init: int | str = 1,
-        init_params: str = "kmeans",
-        weight_concentration_prior_type: str = "dirichlet_process",
-        weight_concentration_prior: float | None = None,
-        mean_precision_prior: float | None = None,
-        mean_prior: Any = None,
-        degrees_of_freedom_prior: float | None = None,
-        covariance_prior: Any = None,
-        random_state: RandomState = None,
-        warm_start: bool = False,
-        verbose: int = 0,
-        verbose_interval: int = 10,
-        backend: str | None = None,
-        device: Any = None,
-        engine: str = "auto",
-        accelerate: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.tol = tol
-        self.reg_covar = reg_covar
-        self.max_iter = max_iter
-        self.n_init = n_init
-        self.init_params = init_params
-        self.weight_concentration_prior_type = weight_concentration_prior_type
-        self.weight_concentration_prior = weight_concentration_prior
-        self.mean_precision_prior = mean_precision_prior
-        self.mean_prior = mean_prior
-        self.degrees_of_freedom_prior = degrees_of_freedom_prior
-        self.covariance_prior = covariance_prior
-        self.random_state = random_state
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.verbose_interval = verbose_interval
-        self.backend = backend
-        self.device = device
-        self.engine = engine
-        self.accelerate = accelerate
-        self.n_jobs = n_jobs
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the mixture. If that fails, an earlier fit stays whole.
 
@@ -137,20 +87,15 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
     def _run(self, problem: Problem, prior: Variational) -> Run:
         """The loop works per row, whereas `tol` and the lower bound are totals."""
         rounding = float(np.finfo(problem.source.layout.dtype).eps)
-        tol = self.tol and max(float(self.tol) / prior.weight, rounding)
-        with progress(self.verbose, self.verbose_interval) as observe:
-            plan = Plan(
-                tol=tol, max_iter=self.max_iter, n_init=self.n_init, init_params=self.init_params,
-                accelerate=self.accelerate, observe=observe,
-            )  # fmt: skip
-            search = Search(problem, Rule(family=problem.family, prior=prior), plan)
+        with self._searching(problem, Rule(family=problem.family, prior=prior)) as search:
+            search.tol = self.tol and max(float(self.tol) / prior.weight, rounding)
             if not self._resumes:
-                return search.best(lambda: Parameters(weights=None, means=None))
+                return search.run(lambda: search.best_start(Parameters(weights=None, means=None)))
             counts = HOST.put(self.mean_precision_, "float64") - prior.mean_precision
-            shares = problem.home.put(np.maximum(counts, 0)[None, :] / prior.weight)
+            weights = problem.parameter_place.put(np.maximum(counts, 0)[None, :] / prior.weight)
             before = getattr(self, "lower_bound_", -math.inf) / prior.weight
-            start = self._current(problem).replace(weights=shares)
-            return search.finish(State(Run.begin(start, before)))
+            start = self._current(problem).replace(weights=weights)
+            return search.run(lambda: Run.begin(start, before))
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -171,7 +116,7 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
         d, scale = problem.n_features, (self.covariance_prior, "covariance_prior")
         return Variational(
             kind=self._kind,
-            weight=float(problem.census.weight[0]),
+            weight=float(problem.summary.weight[0]),
             weight_type=self.weight_concentration_prior_type,
             weight_concentration=number("weight_concentration_prior", 1 / self.n_components, 0),
             mean_precision=number("mean_precision_prior", 1.0, 0),
@@ -191,14 +136,14 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
         concentrations = given if isinstance(given, tuple) else (given,)
         parts = *concentrations, self.mean_precision_, self.degrees_of_freedom_
         *mixing, precision, freedom = (HOST.put(part, "float64").reshape(1, -1) for part in parts)
-        prior, home = WEIGHT_PRIORS[self.weight_concentration_prior_type], Place.of(plain.means)
+        prior, place = WEIGHT_PRIORS[self.weight_concentration_prior_type], Place.of(plain.means)
         posterior = Posterior(prior(*mixing), precision, freedom)
         log_priors = posterior.log_priors(plain.means.shape[-1])
         weights = HOST.put(self._mixture.weights, "float64")
         if not np.allclose(weights, posterior.mixing.weights()[0], rtol=1e-3, atol=1e-30):
             with np.errstate(divide="ignore"):  # weights_ was edited
                 log_priors = log_priors - posterior.mixing.expected_log_weights() + np.log(weights)
-        return gaussians(home.put(log_priors, home.wide), plain.means, plain.factors)
+        return gaussians(place.put(log_priors, place.wide), plain.means, plain.factors)
 
 
 def _variational_attributes(problem: Problem, prior: Variational, run: Run) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from sklearn import clone
 from .._arrays import records
 from .._arrays.place import HOST, Place, to_numpy
 from .._core.block import Block
+from .._core.observations.by_class import ByClass, together
 from .._core.parameters import Parameters
-from .._engines.by_class import ByClass, together
 from .._fitting.iterating.state import Run
 from .._sources.array import ArraySource
 from . import diagnosis
@@ -42,7 +42,7 @@ class Classes:
         return np.bincount(self.indices + 1)[1:]
 
     @property
-    def shares(self) -> np.ndarray:
+    def priors(self) -> np.ndarray:
         return np.bincount(self.indices + 1, self.weights)[1:] / self.weights.sum()
 
     def stacked(self) -> ArraySource:
@@ -83,7 +83,7 @@ def _fit_apart(
     return {name: published(array, classes.source.layout) for name, array in arrays.items()} | {
         "converged_": bool(run.converged.all()),
         "n_iter_": int(run.passes.max()),
-        "engine_": problem.data.engine.name,
+        "engine_": problem.engine_name(run.parameters),
         "n_features_in_": problem.n_features,
         "shrinkage_": search.rule.shrinkage,
     }
@@ -100,8 +100,8 @@ def _fit_together(
         stack = problem.source
     joint = clone(density).set_params(weights_init=first.weights, means_init=first.means, n_init=1)
     with joint._fitting_context(classes.source) as problem:
-        engine = ByClass(problem.data.engine, len(classes.names))
-        problem.data = replace(problem.data, source=stack, engine=engine)
+        observation = ByClass(problem.data.observation, len(classes.names))
+        problem.data = replace(problem.data, source=stack, observation=observation)
         search, run = joint._search(problem)
         diagnosis.check_survived(run, model.reg_covar)
         diagnosis.report_convergence(run, model.max_iter)
@@ -109,8 +109,8 @@ def _fit_together(
 
 
 def _joined(each: Parameters, classes: Classes) -> Parameters:
-    home = Place.of(each.means)
-    weights = each.weights * home.put(classes.shares[:, None], home.wide)
+    place = Place.of(each.means)
+    weights = each.weights * place.put(classes.priors[:, None], place.wide)
     return each.replace(weights=weights).map(together)
 
 

@@ -13,10 +13,11 @@ from .._arrays.random import generator
 from .._arrays.validation import as_array, check_number, check_shape
 from .._core.block import Block
 from .._core.checks import check_finite
-from .._core.families import Family, covariance_type_named
+from .._core.covariance import covariance_type_named
+from .._core.families import Gaussian
 from .._core.forms import DENSE
 from .._core.parameters import Parameters
-from .._core.statistics import Estimates, estimate
+from .._core.statistics import Estimates
 from .._engines.portable import given_responsibilities
 from .._fitting.iterating.loop import iterate
 from .._fitting.iterating.state import Run, State
@@ -29,11 +30,11 @@ from .._mixture import Mixture
 from .._sources import as_source
 from .._sources.array import ArraySource
 from .._sources.base import Layout
-from .._sources.census import take_census
+from .._sources.data_summary import summarise_data
 from . import diagnosis
 from .base import published
 
-_FULL = Family(covariance_type_named("full"))
+_FULL = Gaussian(covariance_type_named("full"))
 _KEYS = ("mean_vectors", "cov_matrices", "mixing_coeffs")
 
 
@@ -195,7 +196,7 @@ class GaussianMixtureModel:
         source = _source(X)
         with source.layout.place.active():
             estimates = _estimates(source, responsibility_matrix)
-            problem = _problem(source, estimates.shares.shape[1])
+            problem = _problem(source, estimates.weights.shape[1])
             return _triple(_maximised(problem, estimates), source.layout)
 
     def fit(self, X: Any, tol: float = 1e-5) -> None:
@@ -213,14 +214,14 @@ class GaussianMixtureModel:
         with source.layout.place.active():
             problem = self._problem(source)
             start = self._start(problem, source)
-            history, n_rows = [_triple(start, source.layout)], problem.census.n_rows
+            history, n_rows = [_triple(start, source.layout)], problem.summary.n_rows
+
+            def remember(state: State) -> None:
+                history.append(_triple(state.parameters, source.layout))
 
             step, stop = Step(problem.data, _rule(problem)), SmallChange(tol / n_rows)
-            state = State(Run.begin(start))
             with problem.solving():
-                for reached in iterate(state, step, stop, self.max_iter):
-                    history.append(_triple(reached.parameters, source.layout))
-            run = state.run()
+                run = iterate(State(Run.begin(start)), step, stop, self.max_iter, watch=remember)
             diagnosis.check_survived(run, "auto")
             diagnosis.report_components(problem, step.rule, run, run.restarted[0])
         if run.converged[0]:
@@ -261,7 +262,7 @@ class GaussianMixtureModel:
         whole = _estimates(source, np.ones((1, n_rows)))
         covariance = HOST.put(whole.covariances, "float64") * (n_rows / (n_rows - 1))
         start = Estimates(
-            shares=np.full((1, k), 1 / k),
+            weights=np.full((1, k), 1 / k),
             means=means[None],
             covariances=np.repeat(covariance, k, axis=1),
         )
@@ -316,27 +317,27 @@ def _responsibilities(scorer: Scorer, X: Any) -> Array:
 def _estimates(source: ArraySource, responsibility_matrix: Any) -> Estimates:
     """Each component's moments. A first pass finds the means, so that the second cannot cancel."""
     rows, place = source.whole.rows, source.layout.place
-    n_rows = take_census(source, fitting=True).n_rows
-    shares = place.put(_stacked(responsibility_matrix, "responsibility_matrix"))
-    if shares.ndim != 2 or shares.shape[1] != n_rows or shares.shape[0] == 0:
+    n_rows = summarise_data(source, fitting=True).n_rows
+    given = place.put(_stacked(responsibility_matrix, "responsibility_matrix"))
+    if given.ndim != 2 or given.shape[1] != n_rows or given.shape[0] == 0:
         raise ValueError(
             f"responsibility_matrix must have shape (components, {n_rows}), with a column for "
-            f"each row of X; got {tuple(shares.shape)}."
+            f"each row of X; got {tuple(given.shape)}."
         )
-    check_finite(shares, "responsibility_matrix")
-    if place.xp.any(shares < 0) or not place.xp.any(shares > 0):
+    check_finite(given, "responsibility_matrix")
+    if place.xp.any(given < 0) or not place.xp.any(given > 0):
         raise ValueError("responsibility_matrix must have no negative value, and some above zero.")
-    centres = place.put(np.zeros((1, shares.shape[0], rows.shape[2])), place.wide)
+    centres = place.put(np.zeros((1, given.shape[0], rows.shape[2])), place.wide)
     for _ in range(2):
-        statistics = given_responsibilities(DENSE, rows, shares[None, ...], centres)
-        estimates = estimate(statistics, centres)
+        statistics = given_responsibilities(DENSE, rows, given[None, ...], centres)
+        estimates = statistics.estimates(centres)
         centres = estimates.means
     return estimates
 
 
 def _maximised(problem: Problem, estimates: Estimates) -> Parameters:
     return _rule(problem).repair(
-        records.transfer(estimates, problem.home, problem.home.wide), None
+        records.transfer(estimates, problem.parameter_place, problem.parameter_place.wide), None
     )[0]
 
 

@@ -10,24 +10,24 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._arrays import records
+from .._arrays.linalg import log_softmax, log_sum_exp
 from .._arrays.place import Array, Place, backend_of, namespace, to_numpy
-from .._arrays.random import RandomState
 from .._core.block import Block
-from .._engines.by_class import apart
+from .._core.observations.by_class import apart
 from .._mixture import Mixture
 from .._sources import as_source
 from .._sources.array import ArraySource
 from .._sources.base import Source
-from .._sources.census import take_census
+from .._sources.data_summary import summarise_data
 from .classes import Classes, fit_classes
 from .gaussian import GaussianMixture
 from .likelihood import LikelihoodEstimator
-from .priors import Prior
 from .saving import save
+from .settings import ClassifierSettings
 from .student import StudentMixture
 
 
-class MixtureClassifier(ClassifierMixin, BaseEstimator):
+class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     """A scikit-learn classifier with a mixture for each class.
 
     With one component, "full" is quadratic discriminant analysis and "tied" is linear. The classes
@@ -70,51 +70,6 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
     density_: LikelihoodEstimator
 
-    def __init__(
-        self,
-        n_components: int = 1,
-        *,
-        covariance_type: str = "full",
-        dof: Any = None,
-        tol: float | str = "auto",
-        reg_covar: float | str = "auto",
-        max_iter: int = 1000,
-        n_init: int | str = "auto",
-        init_params: str = "auto",
-        random_state: RandomState = None,
-        verbose: int = 0,
-        verbose_interval: int = 10,
-        backend: str | None = None,
-        device: Any = None,
-        engine: str = "auto",
-        accelerate: bool = True,
-        n_jobs: int | None = None,
-        missing: str = "raise",
-        rank: int | None = None,
-        shrinkage: float | str = 0.0,
-        prior: Prior | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.dof = dof
-        self.tol = tol
-        self.reg_covar = reg_covar
-        self.max_iter = max_iter
-        self.n_init = n_init
-        self.init_params = init_params
-        self.random_state = random_state
-        self.verbose = verbose
-        self.verbose_interval = verbose_interval
-        self.backend = backend
-        self.device = device
-        self.engine = engine
-        self.accelerate = accelerate
-        self.n_jobs = n_jobs
-        self.missing = missing
-        self.rank = rank
-        self.shrinkage = shrinkage
-        self.prior = prior
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a mixture to the rows of each class.
 
@@ -134,8 +89,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         model._check_settings()
         source = _in_memory(as_source(Block(rows=X, weights=sample_weight), model._target))
         with source.layout.place.active():  # so that a bad value is named by its row in X
-            census = take_census(source, fitting=True, allow_nan=model._marginalize)
-        classes = Classes.of(source, _labels(y, census.n_rows))
+            summary = summarise_data(source, fitting=True, allow_nan=model._marginalize)
+        classes = Classes.of(source, _labels(y, summary.n_rows))
         return self._adopt(fit_classes(model, classes), classes.names)
 
     def predict(self, X: Any) -> Array:
@@ -167,9 +122,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         -------
         array (N, C)
         """
-        joint = self._log_joint(X)
-        joint = joint - namespace(joint).max(joint, axis=1, keepdims=True)
-        return joint - _log_sum_exp(joint)[:, None]
+        return log_softmax(self._log_joint(X))
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability given each row.
@@ -200,7 +153,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         return self.density_.score_samples(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the rows whose class is predicted.
+        """The fraction of the rows whose class is predicted.
 
         Parameters
         ----------
@@ -263,13 +216,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         scorer, source = self.density_._scoring(Block(rows=X))
         scores = scorer.each_row(_in_memory(source), "scores")
         shape = scores.shape[0], len(self.classes_), -1
-        return _log_sum_exp(namespace(scores).reshape(scores, shape))
-
-
-def _log_sum_exp(scores: Array) -> Array:
-    xp = namespace(scores)
-    top = xp.max(scores, axis=-1)
-    return top + xp.log(xp.sum(xp.exp(scores - top[..., None]), axis=-1))
+        return log_sum_exp(namespace(scores).reshape(scores, shape))
 
 
 def _in_memory(source: Source) -> ArraySource:

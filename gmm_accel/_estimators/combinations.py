@@ -1,23 +1,21 @@
-"""Which features work together. docs/choosing-a-model.md has the same as a table."""
+"""The pairs of features that are refused, because no exact EM step for them is implemented."""
 
 from collections.abc import Collection
 
-STUDENT, LOW_RANK, BACKGROUND = "StudentMixture", 'covariance_type="low_rank"', "background"
+STUDENT, LOW_RANK = "StudentMixture", 'covariance_type="low_rank"'
 CONSTRAINED = "mclust's eight further covariance types"
-MISSING, ERRORS, ONLINE = 'missing="marginalize"', "error_covariance", "partial_fit"
-PRIOR, SHRINKAGE, LABELS = "prior", "shrinkage", "labels"
+ERRORS, ONLINE, PRIOR, SHRINKAGE = "error_covariance", "partial_fit", "prior", "shrinkage"
 
-_REFUSED = {
-    MISSING: (STUDENT, LOW_RANK, BACKGROUND),
+REFUSED = {
     ERRORS: (STUDENT, LOW_RANK),
-    ONLINE: (STUDENT, PRIOR, SHRINKAGE),
-    PRIOR: (STUDENT, LOW_RANK, CONSTRAINED, SHRINKAGE),
+    ONLINE: (STUDENT,),
+    PRIOR: (STUDENT, LOW_RANK, CONSTRAINED),
     LOW_RANK: (STUDENT, SHRINKAGE),
 }
 
 
 def check_together(features: Collection[str]) -> None:
     for feature in features:
-        for other in _REFUSED.get(feature, ()):
+        for other in REFUSED.get(feature, ()):
             if other in features:
                 raise ValueError(f"{feature} does not work with {other}. Leave one of them out.")

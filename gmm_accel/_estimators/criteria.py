@@ -3,7 +3,7 @@
 import math
 import warnings
 
-from .._sources.census import Census
+from .._sources.data_summary import DataSummary
 
 CRITERIA = ("bic", "aic", "icl")
 
@@ -13,12 +13,12 @@ def criterion(name: str, log_likelihood: float, n_parameters: int, n_rows: float
     return float(n_parameters * (2 if name == "aic" else math.log(n_rows)) - 2 * log_likelihood)
 
 
-def check_counts(census: Census) -> None:
-    """Weights count as repeats. Shares of one would leave a criterion without its penalty."""
-    weight, n_rows = float(census.weight[0]), int(census.positive[0])
+def check_counts(summary: DataSummary) -> None:
+    """Weights count as repeats. Fractions of one would leave a criterion without its penalty."""
+    weight, n_rows = float(summary.weight[0]), int(summary.positive[0])
     if weight < min(n_rows / 2, 2) or weight < n_rows / 10:
         warnings.warn(
             f"sample_weight sums to {weight:.3g} over {n_rows} rows, and the criteria take that "
-            "for the number of rows. If the weights are shares, scale them to sum to that number.",
+            "for the number of rows. If the weights are fractions, scale them to sum to that.",
             stacklevel=4,
         )

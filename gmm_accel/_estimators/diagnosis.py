@@ -11,13 +11,13 @@ from .._arrays.place import HOST, to_numpy
 from .._fitting.iterating.state import Run
 from .._fitting.problem import Problem
 from .._fitting.rules.rule import Rule
-from .._fitting.searching.soundness import collapsed, starved
-from .._sources.door import column_names
+from .._fitting.searching.collapse import collapsed, undersized
+from .._sources.validation import column_names
 
 _OFTEN, _STANDS_OUT = (
     0.05,
     10,
-)  # a point mass: its share of the rows, and its repeats over the usual
+)  # a point mass: its fraction of the rows, and its repeats over the usual
 
 
 class DegenerateFitWarning(UserWarning):
@@ -52,31 +52,31 @@ def report_convergence(run: Run, max_iter: int) -> None:
 
 
 def report_components(problem: Problem, rule: Rule, run: Run, restarted: np.ndarray) -> None:
-    """Name the components that were restarted (K,), that are starved, or that collapsed."""
+    """Name the components that were restarted (K,), that are undersized, or that collapsed."""
     if restarted.any():
         warn(f"No rows were left in {listed('component', np.flatnonzero(restarted))}, so the "
              "fit restarted it from half of the heaviest component.")  # fmt: skip
     if not (lost := collapsed(problem, rule, run.parameters)[0]).any():
         return
-    k, hungry = problem.n_components, starved(problem, rule, run.parameters)[0]
+    k, too_small = problem.n_components, undersized(problem, rule, run.parameters)[0]
     rows = to_numpy(problem.sample.filled.rows[0, ...])
     if (distinct := len(np.unique(rows[: 100 * k + 10_000], axis=0))) < k:
         warn(f"X has only {distinct} distinct rows, fewer than n_components={k}.")
         return
-    if hungry.any():
+    if too_small.any():
         fewer = (
-            f"Lower n_components to {k - hungry.sum()} or under"
-            if not hungry.all()
+            f"Lower n_components to {k - too_small.sum()} or under"
+            if not too_small.all()
             else "Get more rows"
         )
         simpler = ", or use a simpler covariance_type or shrinkage='auto'"
         warn(
-            f"The fit has collapsed in {listed('component', np.flatnonzero(hungry))}: too few rows "
-            f"are left there, which inflates the likelihood. {fewer}"
+            f"The fit has collapsed in {listed('component', np.flatnonzero(too_small))}: too few "
+            f"rows are left there, which inflates the likelihood. {fewer}"
             f"{simpler * (rule.family.fewest_rows(problem.n_features) > 2)}. If those rows are "
             "outliers, background=True takes them."
         )
-    if (flat := lost & ~hungry).any():
+    if (flat := lost & ~too_small).any():
         warn(
             f"The fit has collapsed in {listed('component', np.flatnonzero(flat))}: no spread in a "
             f"direction in which the data varies. {point_mass(problem)}That "
@@ -87,22 +87,23 @@ def report_components(problem: Problem, rule: Rule, run: Run, restarted: np.ndar
 
 def point_mass(problem: Problem) -> str:
     """A sentence on the column that most often has one and the same value, if that is often."""
-    rows = HOST.put(problem.sample.thinned().filled.rows[0, ...])
+    rows = HOST.put(problem.sample.thinned().block.rows[0, ...])
     ordered = np.sort(rows, axis=0)
     places = np.arange(len(rows))[:, None]
     starts = np.where(np.diff(ordered, axis=0, prepend=np.nan) != 0, places, 0)
     lengths = places + 1 - np.maximum.accumulate(starts, axis=0)
-    longest, distinct = lengths.max(axis=0), (lengths == 1).sum(axis=0)
+    longest, distinct = lengths.max(axis=0), ((lengths == 1) & ~np.isnan(ordered)).sum(axis=0)
+    n_values = (~np.isnan(rows)).sum(axis=0)
     # Rounded values repeat too, but none of them far more often than the rest.
-    stands_out = (longest > _STANDS_OUT * (len(rows) - longest) / np.maximum(distinct - 1, 1)) & (
+    stands_out = (longest > _STANDS_OUT * (n_values - longest) / np.maximum(distinct - 1, 1)) & (
         distinct > 1
     )
-    shares = np.where(stands_out, longest / len(rows), 0)
-    if shares[column := int(shares.argmax())] < _OFTEN:
+    fractions = np.where(stands_out, longest / len(rows), 0)
+    if fractions[column := int(fractions.argmax())] < _OFTEN:
         return ""
     names, value = (
         column_names(problem.source.first_table),
         ordered[lengths[:, column].argmax(), column],
     )
     name = repr(names[column]) if names else column
-    return f"Column {name} is exactly {value:g} in {shares[column]:.0%} of the rows. "
+    return f"Column {name} is exactly {value:g} in {fractions[column]:.0%} of the rows. "

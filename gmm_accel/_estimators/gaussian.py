@@ -1,25 +1,22 @@
 """`GaussianMixture`."""
 
-from collections.abc import Collection
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from .._arrays.place import Array
-from .._arrays.random import RandomState
 from .._arrays.validation import check_number
 from .._core.block import Block
-from .._core.families import LOW_RANK, Family
-from .._core.families.low_rank import LowRank
+from .._core.covariance import LOW_RANK
+from .._core.families import Gaussian, LowRank
 from .._sources import as_source
 from . import attributes, combinations
 from .likelihood import LikelihoodEstimator
 from .online import first_batch_model, update
-from .priors import Prior
+from .settings import GaussianSettings
 
 
-class GaussianMixture(LikelihoodEstimator):
+class GaussianMixture(GaussianSettings, LikelihoodEstimator):
     """A Gaussian mixture fitted by EM, with scikit-learn's interface, on any backend.
 
     Arguments that scikit-learn has keep their meaning when they are given a value.
@@ -32,17 +29,17 @@ class GaussianMixture(LikelihoodEstimator):
         mclust's 14 names, "EII" to "VVV".
     tol : float or "auto"
         Stop when the mean log-likelihood changes by less than this. "auto" stops when the gain
-        still to come is estimated at under 1e-6 a row, or when a large model only crawls.
+        still to come is estimated at under 1e-6 a row, or when a large model gains little.
     reg_covar : float or "auto"
         Added to every variance. "auto" lifts only singular covariances, by an amount that follows
         each column's scale, and restarts empty components.
     max_iter : int
         The most passes over the rows.
     n_init : int or "auto"
-        Starts, each run to the end. "auto" races as many as are cheap, and repairs the best by
-        splitting and merging components.
+        Starts, each run to the end. "auto" gives short runs to as many as are cheap, and
+        improves the best by splitting and merging components.
     init_params : "auto", "kmeans", "k-means++", "random" or "random_from_data"
-        "auto" suits the seeds to the rows' width, and takes turns among views of the columns.
+        "auto" suits the seeds to the rows' width, and takes turns among scalings of the columns.
     weights_init, means_init, precisions_init : arrays, optional
     random_state : None, int, Generator or RandomState
     warm_start : bool
@@ -62,8 +59,8 @@ class GaussianMixture(LikelihoodEstimator):
     rank : int
         The factors of each "low_rank" component, whose covariance is W Wᵀ plus a diagonal.
     shrinkage : float or "auto"
-        The share by which each covariance moves to the pooled one, and a tied or single one to its
-        diagonal. "auto" chooses it by cross-validation.
+        The fraction by which each covariance moves to the pooled one, and a tied or single one to
+        its diagonal. "auto" chooses it by cross-validation.
     prior : Prior, optional
         Find the most probable parameters. The trace is then the log-posterior per row.
     fixed : any of "weights", "means" and "covariances"
@@ -87,7 +84,7 @@ class GaussianMixture(LikelihoodEstimator):
     n_samples_seen_ : float
         The total weight of the rows fitted so far.
     shrinkage_ : float
-        The share that was used.
+        The fraction that was used.
 
     Examples
     --------
@@ -103,67 +100,12 @@ class GaussianMixture(LikelihoodEstimator):
 
     _saved_as = "GaussianMixture"
 
-    def __init__(
-        self,
-        n_components: int = 1,
-        *,
-        covariance_type: str = "full",
-        tol: float | str = "auto",
-        reg_covar: float | str = "auto",
-        max_iter: int = 1000,
-        n_init: int | str = "auto",
-        init_params: str = "auto",
-        weights_init: Any = None,
-        means_init: Any = None,
-        precisions_init: Any = None,
-        random_state: RandomState = None,
-        warm_start: bool = False,
-        verbose: int = 0,
-        verbose_interval: int = 10,
-        backend: str | None = None,
-        device: Any = None,
-        engine: str = "auto",
-        accelerate: bool = True,
-        n_jobs: int | None = None,
-        missing: str = "raise",
-        rank: int | None = None,
-        shrinkage: float | str = 0.0,
-        prior: Prior | None = None,
-        fixed: Collection[str] = (),
-        background: bool | float = False,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.tol = tol
-        self.reg_covar = reg_covar
-        self.max_iter = max_iter
-        self.n_init = n_init
-        self.init_params = init_params
-        self.weights_init = weights_init
-        self.means_init = means_init
-        self.precisions_init = precisions_init
-        self.random_state = random_state
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.verbose_interval = verbose_interval
-        self.backend = backend
-        self.device = device
-        self.engine = engine
-        self.accelerate = accelerate
-        self.n_jobs = n_jobs
-        self.missing = missing
-        self.rank = rank
-        self.shrinkage = shrinkage
-        self.prior = prior
-        self.fixed = fixed
-        self.background = background
-
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, step: float | None = None
     ) -> Self:
         """One step of online EM on a batch. The first batch of an unfitted model is fitted in full.
 
-        A component that the stream starves moves to the rows that the others fit worst. A model
+        A component that loses all its rows moves to the rows that the others fit worst. A model
         without `n_samples_seen_`, such as an imported one, counts as 50 rows for each parameter.
 
         Parameters
@@ -193,22 +135,6 @@ class GaussianMixture(LikelihoodEstimator):
         attributes.remember(self)
         return self
 
-    def impute(self, X: Any) -> Array:
-        """Fill the gaps in rows.
-
-        Parameters
-        ----------
-        X : rows (N, D)
-
-        Returns
-        -------
-        array (N, D)
-            A copy with each NaN replaced by its expectation, given its row.
-        """
-        combinations.check_together({*self._features(), combinations.MISSING})
-        scorer, source = self._scoring(Block(rows=X))
-        return replace(scorer, marginalize=True).each_row(source, "expected")
-
     def denoise(self, X: Any, error_covariance: Any) -> Array:
         """Take the measurement error out of rows.
 
@@ -227,9 +153,9 @@ class GaussianMixture(LikelihoodEstimator):
             raise ValueError("denoise needs the rows' error_covariance.")
         return scorer.each_row(source, "expected")
 
-    def _own_family(self, *, fitted: bool) -> Family:
+    def _own_family(self, *, fitted: bool) -> Gaussian:
         if self._kind is not LOW_RANK:
-            return Family(self._kind)
+            return Gaussian(self._kind)
         shape = np.shape(vars(self).get("loadings_", 0)) if fitted else ()
         return LowRank(LOW_RANK, int(shape[-1] if shape else self.rank or 1))
 

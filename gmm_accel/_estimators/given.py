@@ -27,7 +27,9 @@ def given_start(problem: Problem, weights: Any, means: Any, precisions: Any) -> 
 
 
 def _batch(problem: Problem, value: Any, shape: tuple[int, ...], name: str) -> Array:
-    array = problem.home.put(detached(as_array(value, name)), problem.home.wide)
+    array = problem.parameter_place.put(
+        detached(as_array(value, name)), problem.parameter_place.wide
+    )
     if tuple(array.shape) == (problem.n_sets, *shape):
         return array
     check_shape(array, shape, name)

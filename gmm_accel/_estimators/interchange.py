@@ -8,8 +8,7 @@ import sklearn.mixture
 from sklearn.exceptions import NotFittedError
 
 from .._arrays.place import backend_of, to_numpy
-from .._core.covariance import CovarianceType
-from .._core.families import LOW_RANK, covariance_type_named
+from .._core.covariance import LOW_RANK, CovarianceType, covariance_type_named
 from .._core.forms import DENSE
 
 _HISTORY = ("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "feature_names_in_")
@@ -25,7 +24,7 @@ _SHAPED_BY_TYPE = ("precisions_init", "covariance_prior")
 def to_sklearn(model: Any) -> Any:
     """A type that scikit-learn lacks becomes the narrowest of its four that holds it."""
     mixture, bayesian = model._mixture.to("numpy"), model._saved_as == "BayesianGaussianMixture"
-    if mixture._stored.dof is not None or mixture._stored.background:
+    if not mixture._is_normal:
         raise ValueError("scikit-learn has no Student components and no background.")
     own, stored = mixture._kind, mixture._parameters(mixture._place)
     kind = covariance_type_named(_nearest_type(own))
@@ -38,24 +37,24 @@ def to_sklearn(model: Any) -> Any:
     )
     parameters = [np.array(a, mixture._dtype) for a in (mixture.weights, mixture.means, *spreads)]
 
-    twin = (
+    theirs = (
         sklearn.mixture.BayesianGaussianMixture if bayesian else sklearn.mixture.GaussianMixture
     )()
     widened = (own.form, own.shared) != (kind.form, kind.shared)
-    for name in twin.get_params().keys() - set(_SHAPED_BY_TYPE * widened):
+    for name in theirs.get_params().keys() - set(_SHAPED_BY_TYPE * widened):
         value = getattr(model, name)
         if not isinstance(value, np.random.Generator) and not (
             isinstance(value, str) and value == "auto"
         ):
-            setattr(twin, name, _on_host(value))
-    twin.set_params(n_components=k, covariance_type=kind.name)
-    vars(twin).update(zip(_PARAMETERS, parameters, strict=True), n_features_in_=d)
-    vars(twin).update(_copies(model, _HISTORY + _POSTERIOR))
-    if bayesian and not hasattr(twin, "degrees_of_freedom_"):
+            setattr(theirs, name, _on_host(value))
+    theirs.set_params(n_components=k, covariance_type=kind.name)
+    vars(theirs).update(zip(_PARAMETERS, parameters, strict=True), n_features_in_=d)
+    vars(theirs).update(_copies(model, _HISTORY + _POSTERIOR))
+    if bayesian and not hasattr(theirs, "degrees_of_freedom_"):
         raise NotFittedError("scikit-learn scores a Bayesian mixture by its posterior. Call fit.")
     if bayesian and widened:
-        twin.degrees_of_freedom_ = np.repeat(twin.degrees_of_freedom_, k)
-    return twin
+        theirs.degrees_of_freedom_ = np.repeat(theirs.degrees_of_freedom_, k)
+    return theirs
 
 
 def fit_of(model: Any) -> dict[str, Any]:

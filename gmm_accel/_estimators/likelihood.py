@@ -8,42 +8,35 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._arrays import records
 from .._arrays.place import Array, to_numpy
 from .._arrays.validation import check_choice, check_number
 from .._core.block import Block
-from .._core.families import LOW_RANK, Family
-from .._core.families.background import WithBackground
-from .._core.parameters import Parameters
-from .._fitting.iterating.progress import progress
-from .._fitting.iterating.state import Run, State
-from .._fitting.overview import background_for
+from .._core.covariance import LOW_RANK
+from .._core.families import Family, Gaussian, Uniform, WithBackground
+from .._core.parameters import PARTS, Parameters
+from .._fitting.iterating.state import Run
+from .._fitting.overview import bounding_box
 from .._fitting.problem import Problem
-from .._fitting.rules.rule import PARTS, Rule
+from .._fitting.rules.rule import Rule
 from .._fitting.searching.relatives import Relatives
-from .._fitting.searching.search import Plan, Search
+from .._fitting.searching.search import Search
 from .._fitting.searching.shrinking import best_shrunk
 from .._sources import as_source
 from .._sources.base import Source
-from .._sources.door import column_names
+from .._sources.validation import column_names
 from . import combinations, diagnosis
 from .base import MixtureEstimator
 from .criteria import check_counts, criterion
 from .given import given_start
 from .priors import Prior, conjugate
+from .settings import LikelihoodSettings
 from .watching import Progress, Watcher
 
+_MISSING = ("raise", "marginalize")
 
-class LikelihoodEstimator(MixtureEstimator):
-    reg_covar: float | str
-    weights_init: Any
-    means_init: Any
-    precisions_init: Any
-    missing: str
-    shrinkage: float | str
-    prior: Prior | None
-    fixed: Collection[str]
-    background: bool | float
 
+class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
     n_samples_seen_: float
     shrinkage_: float
     _floor: np.ndarray | None  # (D,) the automatic floor, which partial_fit goes on using
@@ -166,6 +159,21 @@ class LikelihoodEstimator(MixtureEstimator):
         given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
         return self._criterion("icl", given)
 
+    def impute(self, X: Any) -> Array:
+        """Fill in missing values.
+
+        Parameters
+        ----------
+        X : rows (N, D)
+
+        Returns
+        -------
+        array (N, D)
+            A copy with each NaN replaced by its expectation, given its row.
+        """
+        scorer, source = self._scoring(Block(rows=X))
+        return replace(scorer, marginalize=True).each_row(source, "expected")
+
     def __getattr__(self, name: str) -> Array:
         """Covariances that are not stored are built when they are asked for."""
         if name != "covariances_" or not vars(self).keys() & {"scales_", "residual_variances_"}:
@@ -182,32 +190,30 @@ class LikelihoodEstimator(MixtureEstimator):
 
     @property
     def _marginalize(self) -> bool:
-        check_choice("missing", self.missing, ("raise", "marginalize"))
+        check_choice("missing", self.missing, _MISSING)
         return self.missing == "marginalize"
 
     @property
     def _has_background(self) -> bool:
         return self.background is not False and self.background is not np.False_
 
-    def _own_family(self, *, fitted: bool) -> Family:
+    def _own_family(self, *, fitted: bool) -> Gaussian:
         """The family without any background."""
         raise NotImplementedError
 
     def _family(self) -> Family:
         own = self._own_family(fitted=False)
-        return WithBackground(own.kind, own) if self._has_background else own
+        return WithBackground(own) if self._has_background else own
 
     def _fitted_family(self) -> Family:
         own = self._own_family(fitted=True)
-        return WithBackground(own.kind, own) if "background_weight_" in vars(self) else own
+        return WithBackground(own) if "background_weight_" in vars(self) else own
 
     def _features(self) -> set[str]:
         """Those in use that not every other works with."""
         used = {
             combinations.LOW_RANK: self._kind is LOW_RANK,
             combinations.CONSTRAINED: not self._kind.linear,
-            combinations.BACKGROUND: self._has_background,
-            combinations.MISSING: self._marginalize,
             combinations.PRIOR: self.prior is not None,
             combinations.SHRINKAGE: self.shrinkage != 0,
         }
@@ -218,7 +224,8 @@ class LikelihoodEstimator(MixtureEstimator):
         check_number("reg_covar", self.reg_covar, 0, auto=True)
         check_number("shrinkage", self.shrinkage, 0, auto=True)
         if not isinstance(self.shrinkage, str) and self.shrinkage > 1:
-            raise ValueError(f"shrinkage is a share, so at most 1; got {self.shrinkage!r}.")
+            raise ValueError(f"shrinkage is a fraction, so at most 1; got {self.shrinkage!r}.")
+        check_choice("missing", self.missing, _MISSING)
         if not isinstance(self.prior, Prior | None):
             raise ValueError(f"prior must be None or a gmm_accel.Prior; got {self.prior!r}.")
         if not isinstance(self.background, bool | np.bool_):
@@ -263,7 +270,8 @@ class LikelihoodEstimator(MixtureEstimator):
         self._check_features(problem.source)
         if isinstance(family, WithBackground):
             log_density = None if isinstance(self.background, bool | np.bool_) else self.background
-            family = replace(family, first=background_for(problem, log_density))
+            start = Uniform.start(bounding_box(problem), log_density)
+            family = replace(family, start=records.transfer(start, problem.parameter_place))
         return Rule(
             family=family,
             ridge=0.0 if guarded else float(self.reg_covar),
@@ -277,11 +285,10 @@ class LikelihoodEstimator(MixtureEstimator):
         self, problem: Problem, watcher: Watcher | None = None, relatives: Relatives | None = None
     ) -> tuple[Search, Run]:
         """The best run for each data set of the problem."""
-        rule, starts = (
-            self._rule(problem),
-            (self.weights_init, self.means_init, self.precisions_init),
+        rule = self._rule(problem)
+        given = partial(
+            given_start, problem, self.weights_init, self.means_init, self.precisions_init
         )
-        given = partial(given_start, problem, *starts)
         if isinstance(self.shrinkage, str):
             known = (
                 Parameters(weights=None, means=self._current(problem).means)
@@ -289,26 +296,22 @@ class LikelihoodEstimator(MixtureEstimator):
                 else given()
             )
             rule = best_shrunk(problem, rule, self.init_params, known)
-        with progress(self.verbose, self.verbose_interval) as observe:
-            plan = Plan(
-                tol=self.tol, max_iter=self.max_iter, n_init=self.n_init, observe=observe,
-                init_params=self.init_params, accelerate=self.accelerate, watch=watcher,
-            )  # fmt: skip
-            search = Search(problem, rule, plan)
+        with self._searching(problem, rule) as search:
+            search.watch = watcher
             if self._resumes:
                 before = getattr(self, "lower_bound_", -math.inf)
-                run = search.finish(State(Run.begin(self._current(problem), before)))
+                run = search.run(lambda: Run.begin(self._current(problem), before))
             elif relatives and relatives.can_start(search):
                 run = relatives.best(search)
             else:
-                run = search.best(given)
+                run = search.run(lambda: search.best_start(given()))
         run = watcher.kept(run) if watcher else run
         return search, replace(run, parameters=search.arranged(run.parameters))
 
     def _described(self, search: Search, run: Run) -> dict[str, Any]:
         problem, floor = search.problem, search.rule.floor
         return self._fitted(problem, run) | {
-            "n_samples_seen_": float(problem.census.weight[0]),
+            "n_samples_seen_": float(problem.summary.weight[0]),
             "shrinkage_": search.rule.shrinkage,
             "_floor": floor and to_numpy(floor.absolute[0, 0, :]),
         }
@@ -319,13 +322,8 @@ class LikelihoodEstimator(MixtureEstimator):
         return self._free_parameters(self._fitted_family(), k, d)
 
     def _free_parameters(self, family: Family, k: int, d: int) -> int:
-        weights = k - 1 + isinstance(family, WithBackground)
-        sizes = {
-            "weights": weights,
-            "means": k * d,
-            "covariances": family.n_spread_parameters(k, d),
-        }
-        return int(family.n_parameters(k, d) - sum(sizes[part] for part in self._fixed))
+        counts = family.parameter_counts(k, d)
+        return int(sum(count for part, count in counts.items() if part not in self._fixed))
 
     def _log_likelihood(self) -> float | None:
         """Of the rows that were fitted, where the objective was that."""
@@ -334,6 +332,6 @@ class LikelihoodEstimator(MixtureEstimator):
 
     def _criterion(self, name: str, given: Block) -> float:
         scorer, source = self._scoring(given)
-        total, census = scorer.total(source, hard=name == "icl")
-        check_counts(census)
-        return criterion(name, total, self._n_parameters(), float(census.weight[0]))
+        total, summary = scorer.total(source, hard=name == "icl")
+        check_counts(summary)
+        return criterion(name, total, self._n_parameters(), float(summary.weight[0]))

@@ -3,66 +3,99 @@
 from copy import copy
 from dataclasses import replace
 
-from .._arrays.place import to_numpy
-from .._core.families import LOW_RANK
+from .._arrays.place import Array, to_numpy
+from .._core.covariance import LOW_RANK
+from .._core.parameters import Parameters, overall_moments
 from .._fitting.iterating.state import Run
 from .._fitting.iterating.step import Step
+from .._fitting.problem import Problem
 from .._fitting.rules.floor import Floor, floor_from_variances
-from .._fitting.rules.online import Blend, first_shrinkage, step_size
-from .._fitting.rules.revival import revived
+from .._fitting.rules.online import Blend, first_shrinkage, least_weight, step_size
 from .._fitting.rules.rule import Rule
+from .._fitting.searching.births import reborn
 from .._sources.base import Source
-from .._sources.census import take_census
+from .._sources.data_summary import summarise_data
 from . import attributes, diagnosis
 from .likelihood import LikelihoodEstimator
+from .priors import conjugate
 
 # What a model of unknown history is taken to have seen. A batch of any size up to its number of
 # parameters then costs it under 0.01 a row in expected log-likelihood.
 _ROWS_PER_PARAMETER = 50
-_STARVED = 0.5  # rows, of all those seen; a fitted component has had at least one
+_LOST = 0.5  # rows, of all those seen; a fitted component has had at least one
+_MOST_SHRINKAGE = 0.9  # that "auto" goes on from, since a shrinkage of one would never fall
 
 
 def first_batch_model(model: LikelihoodEstimator, source: Source) -> LikelihoodEstimator:
     """A copy to fit the first batch with, which shrinks covariances that its rows cannot carry."""
-    twin, family = copy(model), model._family()
-    if family.kind is not LOW_RANK and not family.kind.shared:
+    first, family = copy(model), model._family()
+    if not (model.shrinkage != 0 or family.kind is LOW_RANK or family.kind.shared):
         with source.layout.place.active():
-            census = take_census(source, fitting=True, allow_nan=model._marginalize)
-        rows_each = float(census.effective_rows[0]) / model.n_components
-        twin.shrinkage = first_shrinkage(rows_each, family.fewest_rows(source.layout.n_features))
-    return twin
+            summary = summarise_data(source, fitting=True, allow_nan=model._marginalize)
+        rows_each = float(summary.effective_rows[0]) / model.n_components
+        first.shrinkage = first_shrinkage(rows_each, family.fewest_rows(source.layout.n_features))
+    return first
 
 
 def update(model: LikelihoodEstimator, source: Source, step: float | None) -> None:
     model._check_source(source)
     with model._fitting_context(source, online=True) as problem:
-        parameters, weight = model._current(problem), float(problem.census.weight[0])
-        home, family, floor = problem.home, problem.family, getattr(model, "_floor", None)
+        parameters, weight = model._current(problem), float(problem.summary.weight[0])
+        floor = getattr(model, "_floor", None)
         floor = floor_from_variances(parameters) if floor is None else floor
-        row_weight = weight / float(problem.census.effective_rows[0])
+        row_weight = weight / float(problem.summary.effective_rows[0])
         assumed = max(weight, _ROWS_PER_PARAMETER * model._n_parameters() * row_weight)
         seen = getattr(model, "n_samples_seen_", assumed) or weight
         step = step or step_size(weight, seen)
-        row_share = step * row_weight / weight
+        one_row = step * row_weight / weight  # the weight of one new row in the blend
 
         weights = to_numpy(parameters.weights)[0]
-        starved = (weights * seen < _STARVED * row_weight) & (weights < weights.max())
-        if starved.any() and not model._fixed:
-            share = max(row_share, row_weight / seen)
-            parameters = revived(family, parameters, starved, problem.sample, share)
+        lost = (weights * seen < _LOST * row_weight) & (weights < weights.max())
+        if lost.any() and not model._fixed:
+            parameters = reborn(problem, parameters, lost, max(one_row, row_weight / seen))
 
-        rule = Rule(family=family, fixed=model._fixed)
-        if isinstance(model.reg_covar, str):
-            absolute = home.put(floor[None, None, :], home.wide)
-            rule = replace(rule, floor=Floor.of(absolute, source.layout.dtype, family.kind))
-        else:
-            rule = replace(rule, ridge=float(model.reg_covar))
-        blend = Blend.of(family, parameters, step, row_share, rule.ridge)
-        move = Step(problem.data, replace(rule, blend=blend))(parameters)
-        run = replace(Run.begin(move.parameters, move.objective[0]), failed=move.failed)
+        before, rule = _rules(model, problem, parameters, floor, seen, seen + weight)
+        blend = Blend(before.estimates_behind(parameters), step)
+        if not problem.family.kind.shared:
+            fewest = problem.family.fewest_rows(problem.n_features)
+            blend = replace(blend, least_weight=least_weight(fewest, one_row))
+        stepped = Step(problem.data, replace(rule, blend=blend))(parameters)
+        run = replace(Run.begin(stepped.parameters, stepped.objective[0]), failed=stepped.failed)
         diagnosis.check_survived(run, model.reg_covar)
         fitted = model._fitted(problem, run)
     fitted["lower_bounds_"] = [*getattr(model, "lower_bounds_", []), fitted["lower_bound_"]]
     fitted["n_iter_"] = getattr(model, "n_iter_", 0) + 1
+    fitted["shrinkage_"] = rule.shrinkage
     model.__dict__.update(fitted, n_samples_seen_=seen + weight, _floor=floor)
     attributes.remember(model)
+
+
+def _rules(
+    model: LikelihoodEstimator, problem: Problem, parameters: Parameters, floor: Array,
+    seen_before: float, seen: float,
+) -> tuple[Rule, Rule]:  # fmt: skip
+    """The M step that gave the present parameters, and the one for this batch."""
+    family, place = problem.family, problem.parameter_place
+    rule = Rule(family=family, fixed=model._fixed)
+    if isinstance(model.reg_covar, str):
+        absolute = place.put(floor[None, None, :], place.wide)
+        rule = replace(rule, floor=Floor.of(absolute, problem.source.layout.dtype, family.kind))
+    else:
+        rule = replace(rule, ridge=float(model.reg_covar))
+
+    used = getattr(model, "shrinkage_", 0.0) if model.shrinkage != 0 else 0.0
+    if isinstance(model.shrinkage, str):  # the target counts as a constant number of rows
+        odds = min(used, _MOST_SHRINKAGE) / (1 - min(used, _MOST_SHRINKAGE)) * seen_before / seen
+        shrinkage = odds / (1 + odds)
+    else:
+        shrinkage = float(model.shrinkage)
+    before, after = replace(rule, shrinkage=used), replace(rule, shrinkage=shrinkage)
+    if model.prior is None:
+        return before, after
+
+    # The earlier rows are gone, so the prior's defaults come from the mixture that stands for them.
+    own = family.as_estimates(parameters)
+    mean, covariance = overall_moments(own.weights, own.means, own.covariances)
+    moments = mean[:, None, :], family.kind.average_columns(covariance[:, None, ...])
+    prior = conjugate(model.prior, problem, moments)
+    return replace(before, prior=prior.among(seen_before)), replace(after, prior=prior.among(seen))

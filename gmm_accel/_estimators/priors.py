@@ -44,44 +44,55 @@ class Prior:
     scale: Any = None
 
 
-def conjugate(prior: Prior, problem: Problem) -> Conjugate:
-    kind, d, xp = problem.family.kind, problem.n_features, problem.home.xp
+def conjugate(
+    prior: Prior, problem: Problem, moments: tuple[Array, Array] | None = None
+) -> Conjugate:
+    """The prior with its defaults, which come from `moments`, or else from the problem's rows."""
+    kind, d, place = problem.family.kind, problem.n_features, problem.parameter_place
     precision = number_above("The prior's mean_precision", prior.mean_precision, 0)
     fewest = 0 if kind.form is DIAGONAL else d - 1
     freedom = number_above(
         "The prior's degrees_of_freedom", prior.degrees_of_freedom, fewest, d + 2
     )
-    scale = None if prior.scale is None else problem.home.put(as_array(prior.scale, "scale"))
+    scale = None if prior.scale is None else place.put(as_array(prior.scale, "scale"))
     if scale is not None and scale.ndim == 0 and not kind.isotropic:
-        scale = float(scale) * kind.form.from_diagonal(problem.home.put([1.0] * d))
-    held = beliefs(problem, (prior.mean, "The prior's mean"), (scale, "The prior's scale"))
+        scale = float(scale) * kind.form.from_diagonal(place.put([1.0] * d))
+    believed = beliefs(
+        problem, (prior.mean, "The prior's mean"), (scale, "The prior's scale"), moments
+    )
     if scale is None:
-        scale = held.scale / problem.n_components ** (2 / d)
+        scale = believed.scale / problem.n_components ** (2 / d)
         if kind.form is DIAGONAL:
-            scale = xp.broadcast_to(xp.mean(scale, axis=-1, keepdims=True), scale.shape)
-        held = held.replace(scale=scale)
-    return Conjugate(kind, held, precision, freedom)
+            scale = place.xp.broadcast_to(place.xp.mean(scale, axis=-1, keepdims=True), scale.shape)
+        believed = believed.replace(scale=scale)
+    return Conjugate(kind, believed, precision, freedom)
 
 
-def beliefs(problem: Problem, mean: tuple[Any, str], scale: tuple[Any, str]) -> Beliefs:
+def beliefs(
+    problem: Problem,
+    mean: tuple[Any, str],
+    scale: tuple[Any, str],
+    moments: tuple[Array, Array] | None = None,
+) -> Beliefs:
     """From a mean and a scale, each with its name. One that is None is taken from the rows."""
-    home, d, single = problem.home, problem.n_features, replace(problem.family.kind, shared=True)
+    place, d = problem.parameter_place, problem.n_features
+    single = replace(problem.family.kind, shared=True)
 
     def array(value: Any, name: str, shape: tuple[int, ...]) -> Array:
-        values = home.put(detached(as_array(value, name)), home.wide)
+        values = place.put(detached(as_array(value, name)), place.wide)
         check_shape(values, shape, name)
         check_finite(values, name)
         return values[None, ...]
 
     if mean[0] is None or scale[0] is None:
-        centre, spread = overall_moments(problem)
+        centre, spread = moments or overall_moments(problem)
     if mean[0] is not None:
         centre = array(*mean, (d,))[None, ...]
     if scale[0] is not None:
         spread = single.expand(array(*scale, single.shape(1, d)), d)
         checked_factors(single.form, spread, scale[1])
     return Beliefs(
-        mean=centre, scale=spread, weight=home.put(problem.census.weight[:, None], home.wide)
+        mean=centre, scale=spread, weight=place.put(problem.summary.weight[:, None], place.wide)
     )
 
 

@@ -12,13 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 from .._arrays.place import to_numpy
 from .._arrays.validation import check_choice
 from .._core.block import Block
-from .._core.families import MCLUST_TYPES
+from .._core.covariance import MCLUST_TYPES
 from .._core.forms import DENSE
+from .._fitting.searching.collapse import collapsed, spurious_gain
 from .._fitting.searching.relatives import SEARCHED, Relatives
-from .._fitting.searching.soundness import collapsed, fluke
 from .._sources import as_source
 from .._sources.base import Source
-from .._sources.census import take_census
+from .._sources.data_summary import summarise_data
 from .criteria import CRITERIA, check_counts, criterion
 from .diagnosis import DegenerateFitWarning, point_mass
 from .likelihood import LikelihoodEstimator
@@ -103,9 +103,11 @@ def select_model(
     given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
     source = as_source(given, models[0]._target)
     most = max(model.n_components for model in models)
-    census = take_census(source, fitting=True, allow_nan=models[0]._marginalize, n_components=most)
-    check_counts(census)
-    possible = range(census.n_labels, int(census.positive[0]) + 1)
+    summary = summarise_data(
+        source, fitting=True, allow_nan=models[0]._marginalize, n_components=most
+    )
+    check_counts(summary)
+    possible = range(summary.n_labels, int(summary.positive[0]) + 1)
     models = [model for model in models if model.n_components in possible] or models
     hidden = None if verbose is None else not verbose
     order = sorted(models, key=_turn)
@@ -116,8 +118,8 @@ def select_model(
     for _, of_one_size in groupby(bar, lambda model: model.n_components):
         relatives = _relatives(models)
         assessed |= {model: _assess(model, source, relatives) for model in of_one_size}
-    table, notes, flukes = zip(*[assessed[model] for model in models], strict=True)
-    _set_needles_aside(table, flukes, criterion)
+    table, notes, spurious_gains = zip(*[assessed[model] for model in models], strict=True)
+    _set_spurious_aside(table, spurious_gains, criterion)
     winner = min(range(len(table)), key=lambda index: _merit(table[index], criterion))
     _report(table[winner], [model.n_components for model in models], max(notes))
     return Selection(models[winner], list(table), criterion)
@@ -158,14 +160,16 @@ def _relatives(models: list[LikelihoodEstimator]) -> Relatives | None:
     return Relatives(dense=any(kind.form is DENSE for kind in kinds))
 
 
-def _set_needles_aside(
-    table: Sequence[dict[str, Any]], flukes: Sequence[float], criterion: str
+def _set_spurious_aside(
+    table: Sequence[dict[str, Any]], spurious_gains: Sequence[float], criterion: str
 ) -> None:
     """A fit that leads only by what a handful of rows can gain by chance counts as collapsed."""
-    sound = [(row, gain) for row, gain in zip(table, flukes, strict=True) if not row["collapsed"]]
-    if sound:
-        winner, _ = min(sound, key=lambda pair: pair[0][criterion] + 2 * pair[1])
-        for row, _ in sound:
+    valid = [
+        (row, gain) for row, gain in zip(table, spurious_gains, strict=True) if not row["collapsed"]
+    ]
+    if valid:
+        winner, _ = min(valid, key=lambda pair: pair[0][criterion] + 2 * pair[1])
+        for row, _ in valid:
             row["collapsed"] = row[criterion] < winner[criterion]
 
 
@@ -187,7 +191,7 @@ def _assess(
                 relatives.add(search, run.parameters)
         note = point_mass(problem) if lost or search.passed_over else ""
     size = model._free_parameters(problem.family, model.n_components, problem.n_features)
-    n_rows = float(problem.census.weight[0])
+    n_rows = float(problem.summary.weight[0])
     row = {
         "n_components": int(model.n_components),
         "covariance_type": model.covariance_type,
@@ -198,7 +202,7 @@ def _assess(
         "collapsed": lost,
         "smallest": float(to_numpy(run.parameters.weights).min()) * n_rows,
     }
-    return row, note, fluke(problem, search.rule, run.parameters)
+    return row, note, spurious_gain(problem, search.rule, run.parameters)
 
 
 def _report(best: dict[str, Any], sizes: list[int], mass: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.place import HOST
+from .._core.families.student import StudentParameters
 from .criteria import criterion
 
 _MOST_COMPONENTS, _MOST_COLUMNS = 20, 6
@@ -16,12 +17,8 @@ def summary(model: Any) -> str:
     parameters, k, d = mixture._parameters(HOST), mixture.n_components, mixture.n_features
     n_rows = getattr(model, "n_samples_seen_", None)
     names = getattr(model, "feature_names_in_", [f"column {index + 1}" for index in range(d)])
-    head = [
-        "component",
-        "weight",
-        *["rows"] * bool(n_rows),
-        *["dof"] * (parameters.dof is not None),
-    ]
+    dofs = parameters.dof[0] if isinstance(parameters, StudentParameters) else None
+    head = ["component", "weight", *["rows"] * bool(n_rows), *["dof"] * (dofs is not None)]
     table = [[*head, *map(str, names[:_MOST_COLUMNS])]]
     weights, means = parameters.weights[0], parameters.means[0]
     spreads = np.broadcast_to(np.sqrt(parameters.variances[0]), means.shape)
@@ -30,12 +27,12 @@ def summary(model: Any) -> str:
         return [f"{weight:.3g}", *([f"{weight * n_rows:,.0f}"] if n_rows else [])]
 
     for index in np.sort(np.argsort(-weights, kind="stable")[:_MOST_COMPONENTS]):
-        dof = [] if parameters.dof is None else [f"{parameters.dof[0, index]:.3g}"]
+        dof = [] if dofs is None else [f"{dofs[index]:.3g}"]
         cells = map(_give_or_take, means[index, :_MOST_COLUMNS], spreads[index])
         table.append([str(index), *sizes(weights[index]), *dof, *cells])
     if parameters.background:
         table.append(["background", *sizes(parameters.background.weight[0])])
-    spread = "standard deviation" if parameters.dof is None else "scale"
+    spread = "standard deviation" if dofs is None else "scale"
     notes = [f"Each cell is a mean ± a {spread}."]
     notes += [f"The {_MOST_COMPONENTS} heaviest components are shown."] * (k > _MOST_COMPONENTS)
     notes += [f"The first {_MOST_COLUMNS} columns are shown."] * (d > _MOST_COLUMNS)

@@ -1,7 +1,8 @@
-"""A user's view of a running fit: `callback=` and `validation=`."""
+"""A user's view of a running fit: `verbose=`, `callback=` and `validation=`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._core.parameters import Parameters
 from .._fitting.iterating.state import Run, State
 from .._fitting.problem import Problem
 from .._fitting.scoring import Scorer
+from .._fitting.searching.search import Observer
 from .._mixture import Mixture
 from .._sources.base import Source
 
@@ -84,5 +86,29 @@ class Watcher:
             problem.family.components(parameters), "The fit, for its validation rows,",
             engine=problem.engine, n_jobs=problem.n_jobs, marginalize=problem.marginalize,
         )  # fmt: skip
-        total, census = scorer.total(source)
-        return -math.inf if math.isnan(total) else total / float(census.weight[0])
+        total, summary = scorer.total(source)
+        return -math.inf if math.isnan(total) else total / float(summary.weight[0])
+
+
+@contextmanager
+def progress_bar(verbose: int, interval: int) -> Iterator[Observer | None]:
+    """An observer that counts passes, and shows the best objective every `interval` of them."""
+    if not verbose:
+        yield None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(desc="Starting", unit=" passes") as bar:
+        best = np.nan
+
+        def observe(stage: str, state: State) -> None:
+            nonlocal best
+            best = np.fmax.reduce(state.objective)
+            if bar.n % interval == 0:
+                bar.set_postfix(objective=f"{best:.6g}", refresh=False)
+            if stage != bar.desc:
+                bar.set_description_str(stage)
+            bar.update()
+
+        yield observe
+        bar.set_postfix(objective=f"{best:.6g}")

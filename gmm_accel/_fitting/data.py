@@ -7,45 +7,42 @@ import numpy as np
 
 from .._arrays.place import Array, Place, widened
 from .._core.block import Block
+from .._core.components import Components
+from .._core.engine import Pass, Wanted
 from .._core.forms import DENSE, DIAGONAL
-from .._core.parameters import Components
-from .._core.statistics import Estimates, Request, Statistics, estimate
-from .._engines.base import Engine, Pass, Wanted
-from .._engines.marginal import Marginalising
-from .._engines.noisy import Deconvolving
+from .._core.observations.exact import EXACT, Observation
+from .._core.observations.missing import Missing
+from .._core.observations.noisy import Noisy
+from .._core.statistics import Estimates, Request, Statistics
+from .._engines.selection import Choice
 from .._sources.base import Source
-from .._sources.census import Census
+from .._sources.data_summary import DataSummary
 
 _USUAL_WEIGHT = 1e3  # weights within this factor of one are used as they are
 
 
-def for_rows(engine: Engine, source: Source, marginalize: bool, complete: bool = False) -> Engine:
-    """The engine, wrapped to cope with the source's gaps or measurement errors."""
+def observation_of(source: Source, has_missing: bool) -> Observation:
+    """How the source's rows were seen."""
     common, form = source.common_error, source.layout.error_form
     if common is not None:
         form = DENSE if common.ndim == 4 else DIAGONAL
-    if form and marginalize:
-        raise ValueError(
-            'error_covariance does not work with missing="marginalize". Give a missing value any '
-            "number, and a large error."
-        )
-    if form:
-        return Deconvolving(engine, form, common)
-    return Marginalising(engine) if marginalize and not complete else engine
+    present = Noisy(form, common) if form else EXACT
+    return Missing(present) if has_missing else present
 
 
 @dataclass(frozen=True)
 class Reader:
     """A pass that is prepared on first use, so that it can travel to where the blocks are."""
 
-    engine: Engine
+    engine: Choice
     components: Components
     request: Request
     place: Place
+    observation: Observation = EXACT
 
     @cached_property
     def _prepared(self) -> Pass:
-        return self.engine.prepare(self.components, self.request, self.place)
+        return self.observation.prepare(self.engine, self.components, self.request, self.place)
 
     def score(self, block: Block, wanted: Wanted) -> Array:
         return self._prepared.score(block, wanted)
@@ -65,16 +62,18 @@ class Reader:
 @dataclass(frozen=True)
 class Data:
     source: Source
-    engine: Engine
+    engine: Choice
     weight: np.ndarray  # (G,) total weight of each data set
+    observation: Observation = EXACT
     unit: float = 1.0  # weights are divided by this, to keep their products within the float range
     sparse: bool = False  # whether the blocks hold candidates
 
     @staticmethod
-    def of(source: Source, census: Census, engine: Engine) -> "Data":
-        unit = float(np.max(census.weight / census.positive))
+    def of(source: Source, summary: DataSummary, engine: Choice) -> "Data":
+        unit = float(np.max(summary.weight / summary.positive))
         usual = 1 / _USUAL_WEIGHT < unit < _USUAL_WEIGHT
-        return Data(source, engine, census.weight, 1.0 if usual else unit)
+        observation = observation_of(source, summary.has_missing)
+        return Data(source, engine, summary.weight, observation, 1.0 if usual else unit)
 
     def select(self, members: np.ndarray) -> "Data":
         """The data for these members. Member b reads data set b mod G."""
@@ -85,13 +84,13 @@ class Data:
 
     def reader(self, components: Components, request: Request) -> Reader:
         request = replace(request, sparse=True) if self.sparse else request
-        return Reader(self.engine, components, request, self.source.layout.place)
+        return Reader(self.engine, components, request, self.source.layout.place, self.observation)
 
     def estimates(self, components: Components, request: Request) -> tuple[Estimates, Array]:
         """One pass: the estimates, and the total log-likelihood in units of `unit`."""
         total = self.source.total(partial(self.reader(components, request).accumulate, self.unit))
         around = components.means if request.centres is None else request.centres
-        return estimate(total, around), total.log_likelihood
+        return total.estimates(around), total.log_likelihood
 
     def mean(self, totals: Array) -> Array:
         """Totals from a pass, per unit of weight."""

@@ -1,4 +1,4 @@
-"""What a fit is asked: checked rows, a family and a number of components, and where to work."""
+"""A fit's inputs: validated rows, a family, a number of components, and the engine to use."""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ from .._arrays.place import HOST, Place
 from .._arrays.random import RandomState, generator
 from .._core.families import Family
 from .._core.parameters import Parameters
-from .._engines.blas import serial_blas
 from .._engines.native import Native
 from .._engines.portable import Portable
 from .._engines.selection import Choice, choose_engine
+from .._engines.threads import serial_blas
 from .._sources.base import Source
-from .._sources.census import take_census
-from .data import Data, for_rows
+from .._sources.data_summary import summarise_data
+from .data import Data
 from .iterating.graphs import graphs_are_on
 from .rules.floor import Floor, absolute_floor
 from .sample import Sample
@@ -40,13 +40,11 @@ class Problem:
     def __post_init__(self) -> None:
         self._check_memory()
         self.source = source = self.source.settled()
-        self.census = census = take_census(
+        self.summary = summary = summarise_data(
             source, fitting=True, allow_nan=self.marginalize, n_components=self.n_components
         )
-        self.n_sets, self.n_features = len(census.positive), source.layout.n_features
-        self.choice = self._choose(source.n_jobs or self.n_jobs)
-        engine = for_rows(self.choice, source, self.marginalize, complete=not census.has_gaps)
-        self.data = Data.of(source, census, engine)
+        self.n_sets, self.n_features = len(summary.positive), source.layout.n_features
+        self.data = Data.of(source, summary, self._choose(source.n_jobs or self.n_jobs))
 
     @property
     def matrix_size(self) -> int:
@@ -56,10 +54,10 @@ class Problem:
     @property
     def is_ordered(self) -> bool:
         """Whether labels or settings tell the components apart."""
-        return self.census.n_labels > 0 or self.family.is_ordered
+        return self.summary.n_labels > 0 or self.family.is_ordered
 
     @cached_property
-    def home(self) -> Place:
+    def parameter_place(self) -> Place:
         """Where the parameters live, in float64, and the M step runs."""
         place = self.source.layout.place
         worthwhile = self.n_sets * self.matrix_size > _SMALL_UPDATE or graphs_are_on(place)
@@ -76,28 +74,32 @@ class Problem:
 
     @cached_property
     def sample(self) -> Sample:
-        engine = self._choose(self.n_jobs) if self.source.n_jobs else self.choice
+        engine = self._choose(self.n_jobs) if self.source.n_jobs else self.data.engine
         fewest = self.family.fewest_rows(self.n_features)
-        return Sample.of(self.source, self.census, engine, self.n_components, fewest, self.rng())
+        return Sample.of(self.source, self.summary, engine, self.n_components, fewest, self.rng())
 
     @cached_property
     def floor(self) -> Floor:
         dtype = self.source.layout.dtype
         absolute = absolute_floor(self.sample.thinned().filled.rows, dtype)
-        return Floor.of(self.home.put(absolute), dtype, self.family.kind)
+        return Floor.of(self.parameter_place.put(absolute), dtype, self.family.kind)
 
     def solving(self) -> AbstractContextManager[None]:
         """The context to iterate in. Where the engine has threads of its own, BLAS gets none."""
-        threaded = isinstance(self.choice.first, Native) or self.source.layout.place == HOST
+        threaded = isinstance(self.data.engine.first, Native) or self.source.layout.place == HOST
         return serial_blas() if threaded else nullcontext()
 
     def engine_name(self, parameters: Parameters) -> str:
         """The engine that makes the passes. The portable one takes what another cannot."""
         engine, components = self.data.engine, self.family.components(parameters)
-        return engine.name if engine.supports(components, self.family.request()) else Portable.name
+        request = self.data.observation.for_engine(self.family.request())
+        return engine.name if engine.supports(components, request) else Portable.name
 
     def check_enough_rows(self) -> None:
-        n_rows, positive = self.census.n_rows, int(self.census.positive.min())
+        """For a fit from nothing. A later batch of online EM may have any rows."""
+        if empty := self.summary.empty_columns:
+            raise ValueError(f"Column {empty[0]} has no values, only NaN. Drop it.")
+        n_rows, positive = self.summary.n_rows, int(self.summary.positive.min())
         if n_rows < self.n_components or (self.n_sets == 1 and positive < self.n_components):
             raise ValueError(
                 f"Expected n_samples >= n_components but got n_components = {self.n_components}, "

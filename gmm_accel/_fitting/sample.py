@@ -1,4 +1,4 @@
-"""Rows in memory that stand for a source, for starts, races, moves and the floor."""
+"""Rows in memory that stand for a source, for starts, short runs, splits and the floor."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,12 +9,12 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import HOST, Array, namespace, widened
 from .._core.block import Block
-from .._engines.base import Engine
+from .._engines.selection import Choice
 from .._sources.array import ArraySource
 from .._sources.base import Source
-from .._sources.census import Census
+from .._sources.data_summary import DataSummary
 from .._sources.drawing import draw
-from .data import Data, for_rows
+from .data import Data, observation_of
 
 _FEWEST_ROWS = 10_000
 _ROWS_PER_COMPONENT = 100  # so that a group of a tenth of the usual size still has a few
@@ -27,26 +27,26 @@ _THIN_ELEMENTS, _FEWEST_THIN_ROWS = 2**20, 1000
 class Sample:
     block: Block  # its weights average one
     n_whole: int  # the rows with weight that it stands for
-    engine: Engine
+    engine: Choice
     marginalize: bool
     common_error: Array
 
     @staticmethod
     def of(
-        source: Source, census: Census, engine: Engine,
+        source: Source, summary: DataSummary, engine: Choice,
         n_components: int, fewest_rows: int, rng: np.random.Generator,
     ) -> "Sample":  # fmt: skip
-        width, n_whole = source.layout.n_features, int(census.positive.max())
+        width, n_whole = source.layout.n_features, int(summary.positive.max())
         for_spreads = min(
             _ROWS_PER_PARAMETER * n_components * fewest_rows, _USUAL_ELEMENTS // width
         )
         wanted = max(_FEWEST_ROWS, _ROWS_PER_COMPONENT * n_components, for_spreads)
         wanted = max(min(wanted, _MOST_ELEMENTS // width), 16 * n_components)
-        block = draw(source, census, wanted, rng)
-        return Sample(block, n_whole, engine, census.has_gaps, source.common_error)
+        block = draw(source, summary, wanted, rng)
+        return Sample(block, n_whole, engine, summary.has_missing, source.common_error)
 
     @property
-    def share(self) -> float:
+    def fraction(self) -> float:
         """Of the source's rows."""
         return min(self.block.n_rows / self.n_whole, 1.0)
 
@@ -61,27 +61,25 @@ class Sample:
 
     @cached_property
     def filled(self) -> Block:
-        """The rows without their errors, and with each column's mean in its gaps."""
+        """The rows without their errors, and with each column's mean for its missing values."""
         rows, block = self.block.rows, self.block.replace(errors=None)
         if not self.marginalize:
             return block
-        xp, gaps = namespace(rows), namespace(rows).isnan(rows)
-        highest = xp.max(xp.where(gaps, -math.inf, rows), axis=1, keepdims=True)
+        xp, missing = namespace(rows), namespace(rows).isnan(rows)
+        highest = xp.max(xp.where(missing, -math.inf, rows), axis=1, keepdims=True)
         highest = xp.where(xp.isinf(highest), 0.0, highest)  # from here, constants stay exact
-        sums = xp.sum(widened(xp.where(gaps, 0.0, rows - highest)), axis=1, keepdims=True)
-        counts = xp.sum(widened(~gaps), axis=1, keepdims=True)
+        sums = xp.sum(widened(xp.where(missing, 0.0, rows - highest)), axis=1, keepdims=True)
+        counts = xp.sum(widened(~missing), axis=1, keepdims=True)
         means = highest + xp.astype(sums / xp.where(counts > 0, counts, 1.0), rows.dtype)
-        return block.replace(rows=xp.where(gaps, means, rows))
+        return block.replace(rows=xp.where(missing, means, rows))
 
     @property
     def data(self) -> Data:
         source = ArraySource(self.block)
         source.common_error = self.common_error
-        return Data(source, for_rows(self.engine, source, self.marginalize), _weight(self.block))
-
-    def plain_data(self, block: Block) -> Data:
-        """Other rows without gaps or errors, read by the same engine."""
-        return Data(ArraySource(block), self.engine, _weight(block))
+        return Data(
+            source, self.engine, _weight(self.block), observation_of(source, self.marginalize)
+        )
 
 
 def weights_of(block: Block) -> Array:

@@ -1,4 +1,4 @@
-"""Scoring users' rows under given components, with results that follow the rows."""
+"""Scoring users' rows under given components, with results in the rows' array type and device."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,15 +12,15 @@ from .._arrays import records
 from .._arrays.place import HOST, Array, Place, dtype_of, is_recorded, namespace, to_numpy, widened
 from .._arrays.validation import check_width
 from .._core.block import Block
-from .._core.parameters import Components
+from .._core.components import Components
+from .._core.engine import Wanted
 from .._core.statistics import Request
-from .._engines.base import Wanted
 from .._engines.selection import choose_engine, obstacle
 from .._sources import as_source
 from .._sources.array import ArraySource
 from .._sources.base import Source, Target
-from .._sources.census import Census, take_census
-from .data import Data, Reader, for_rows
+from .._sources.data_summary import DataSummary, summarise_data
+from .data import Data, Reader, observation_of
 
 _WITH_THE_ROWS = Target()
 _FLOATS = np.dtype("float64"), np.dtype("float32")
@@ -60,12 +60,12 @@ class Scorer:
         layout = source.layout
         with layout.place.active():
             source = source.own_rows()
-            census, reader = self.reader(source)
+            summary, reader = self.reader(source)
 
             def score(_: int, block: Block) -> Array:
                 return records.apply(layout.origin.put, reader.score(block, wanted))
 
-            return self._published(_joined(iter(source.each(score)), census.n_rows), wanted)
+            return self._published(_joined(iter(source.each(score)), summary.n_rows), wanted)
 
     def takes_directly(self, X: Any) -> bool:
         """Whether these are a few finite NumPy rows, which need no source and raise no error."""
@@ -87,34 +87,30 @@ class Scorer:
         return {}
 
     def _published(self, results: Array, wanted: Wanted) -> Array:
-        """With -1 as a background's label."""
-        if wanted != "labels" or self.components.background is None:
-            return results
-        return namespace(results).where(results == self.components.means.shape[1], -1, results)
+        return self.components.public_labels(results) if wanted == "labels" else results
 
-    def total(self, source: Source, *, hard: bool = False) -> tuple[float, Census]:
+    def total(self, source: Source, *, hard: bool = False) -> tuple[float, DataSummary]:
         """One mixture's total log-likelihood, and the count of the rows."""
         with source.layout.place.active():
-            census, reader = self.reader(source)
+            summary, reader = self.reader(source)
             if hard or source.layout.labelled:
-                data, shared = (
-                    Data.of(source, census, reader.engine),
-                    self.components.factors.shape[1] == 1,
+                data, request = (
+                    Data.of(source, summary, reader.engine),
+                    replace(reader.request, hard=hard),
                 )
-                request = Request(hard=hard, pooled=shared and self.components.form.axes == 2)
                 total = data.unit * to_numpy(data.estimates(reader.components, request)[1])
             else:
                 total = source.total(partial(_log_likelihood, reader))
-        return float(total[0]), census
+        return float(total[0]), summary
 
-    def reader(self, source: Source) -> tuple[Census, Reader]:
+    def reader(self, source: Source) -> tuple[DataSummary, Reader]:
         """The count of the checked rows, and a pass that suits them."""
         layout, (_, n_components, n_features) = source.layout, self.components.means.shape
         check_width(layout.n_features, n_features, self.owner)
         checked, given = source, None
         if isinstance(source, ArraySource):
             checked, given = source.detached(), source.whole
-        census = take_census(
+        summary = summarise_data(
             checked, fitting=False, allow_nan=self.marginalize, n_components=n_components
         )
         tracked = is_recorded(*records.arrays((given, self.components)))
@@ -123,12 +119,11 @@ class Scorer:
         name = "portable" if tracked else name
         engine = choose_engine(name, layout.place, source.n_jobs or self.n_jobs)
         on_host = source.remote or layout.place.is_cpu or Place.of(self.components.means) == HOST
-        home = HOST if on_host and not tracked else layout.place
-        components = records.transfer(self.components, home).rounded(layout.dtype)
+        place = HOST if on_host and not tracked else layout.place
+        components = records.transfer(self.components, place).rounded(layout.dtype)
         request = Request(pooled=components.factors.shape[1] == 1 and components.form.axes == 2)
-        return census, Reader(
-            for_rows(engine, source, self.marginalize), components, request, layout.place
-        )
+        observation = observation_of(source, self.marginalize)
+        return summary, Reader(engine, components, request, layout.place, observation)
 
 
 def _log_likelihood(reader: Reader, block: Block) -> np.ndarray:

@@ -152,16 +152,24 @@ def _label_colours(X: Any, labels: Any, n_components: int) -> _Marks:
 
 def _blended_colours(X: Any, responsibility_matrix: Any, centers: Any) -> _Marks:
     """With one more row of responsibilities than there are centres, the last is a background's."""
-    shares, n_rows = as_array(responsibility_matrix, "responsibility_matrix"), as_rows(X).shape[0]
-    if shares.ndim != 2 or shares.shape[1] != n_rows:
+    responsibilities, n_rows = (
+        as_array(responsibility_matrix, "responsibility_matrix"),
+        as_rows(X).shape[0],
+    )
+    if responsibilities.ndim != 2 or responsibilities.shape[1] != n_rows:
         raise ValueError(
             f"responsibility_matrix must have shape (components, {n_rows}); got "
-            f"{tuple(shares.shape)}. Transpose the result of predict_proba."
+            f"{tuple(responsibilities.shape)}. Transpose the result of predict_proba."
         )
-    labels, n_shares = to_numpy(namespace(shares).argmax(detached(shares), axis=0)), shares.shape[0]
-    n_components = n_shares - (0 < _count(centers) == n_shares - 1)
+    labels, n_scores = (
+        to_numpy(namespace(responsibilities).argmax(detached(responsibilities), axis=0)),
+        responsibilities.shape[0],
+    )
+    n_components = n_scores - (0 < _count(centers) == n_scores - 1)
     shown, _ = shown_groups(labels)
-    blends = fetched(shares, shown, axis=1).T @ style.with_background(n_components)[:n_shares]
+    blends = (
+        fetched(responsibilities, shown, axis=1).T @ style.with_background(n_components)[:n_scores]
+    )
     return _Marks(shown, blends.clip(0, 1), np.where(labels < n_components, labels, -1)[shown])
 
 

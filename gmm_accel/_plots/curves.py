@@ -66,19 +66,19 @@ def plot_selection(
     """
     criterion = criterion or selection.criterion
     check_choice("criterion", criterion, CRITERIA)
-    sound = [row for row in selection.table if not row["collapsed"]] or selection.table
+    valid = [row for row in selection.table if not row["collapsed"]] or selection.table
     kinds = list(dict.fromkeys(row["covariance_type"] for row in selection.table))
     sizes = sorted({row["n_components"] for row in selection.table})
     ax = style.axes(ax)
     for kind, colour, marker in zip(kinds, style.palette(len(kinds)), cycle("os^Dv<")):
         own = {
-            row["n_components"]: row[criterion] for row in sound if row["covariance_type"] == kind
+            row["n_components"]: row[criterion] for row in valid if row["covariance_type"] == kind
         }
         values = [own.get(size, np.nan) for size in sizes]
         ax.plot(sizes, values, color=colour, marker=marker, markersize=5, label=kind)
-    best = min(sound, key=lambda row: row[criterion])
+    best = min(valid, key=lambda row: row[criterion])
     ax.scatter(best["n_components"], best[criterion], 220, facecolors="none", edgecolors="black")
-    _scale_to_contenders(ax, sound, criterion)
+    _scale_to_contenders(ax, valid, criterion)
     ax.legend(title="Covariance", fontsize="small", ncols=1 + len(kinds) // 8)
     _finish(ax, "Components", f"{criterion.upper()} (lower is better)")
     return ax

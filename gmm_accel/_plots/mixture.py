@@ -12,7 +12,7 @@ from . import style
 from .scene import Model, Scene, scene_of
 
 _MOST_IN_LEGEND = 8
-_REACHES = (1, 1.8), (2, 1.0)  # standard deviations, and the width of their line
+_CONTOURS = (1, 1.8), (2, 1.0)  # standard deviations, and the width of their line
 
 
 def plot_mixture(
@@ -70,8 +70,8 @@ def draw_plane(ax: Axes, scene: Scene, *, scale: float = 1.0) -> None:
         style.draw_points(ax, scene.rows, colours[scene.labels], scene.labels, scale)
     variances, directions = np.linalg.eigh(scene.matrices)
     angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
-    for reach, line in _REACHES:
-        diameters = 2 * _radii(scene, reach)[:, None] * np.sqrt(variances.clip(0))
+    for deviations, line in _CONTOURS:
+        diameters = 2 * _radii(scene, deviations)[:, None] * np.sqrt(variances.clip(0))
         for k, strength in enumerate(_strengths(scene)):
             ellipse = Ellipse(scene.means[k], *diameters[k], angle=angles[k], fill=False, zorder=2)
             ellipse.set(edgecolor=0.75 * colours[k], linewidth=line * scale, alpha=strength)
@@ -79,11 +79,11 @@ def draw_plane(ax: Axes, scene: Scene, *, scale: float = 1.0) -> None:
     style.draw_centres(ax, scene.means, scale)
 
 
-def _radii(scene: Scene, reach: float) -> np.ndarray:
-    """The distance (K,) within which a component has the mass that a normal has within `reach`."""
-    if (dof := scene.parameters.dof) is None:
-        return np.full(len(scene.weights), reach)
-    return np.sqrt(dof[0] * np.expm1(reach**2 / dof[0]))
+def _radii(scene: Scene, deviations: float) -> np.ndarray:
+    """The distance (K,) that holds as much of a component as `deviations` do of a normal."""
+    if (dof := scene.dof) is None:
+        return np.full(len(scene.weights), deviations)
+    return np.sqrt(dof[0] * np.expm1(deviations**2 / dof[0]))
 
 
 def _strengths(scene: Scene) -> list[float]:
@@ -102,7 +102,7 @@ def draw_density(ax: Axes, scene: Scene) -> None:
     near = means + deviations * np.linspace(-3.5, 3.5, 81)
     ends = np.append(near, values[seen])
     grid = np.union1d(near, np.linspace(ends.min(), ends.max(), 400))
-    dof, uniform = scene.parameters.dof, scene.parameters.background
+    dof, uniform = scene.dof, scene.parameters.background
     bell = stats.norm(means, deviations) if dof is None else stats.t(dof.T, means, deviations)
     parts = scene.weights[:, None] * bell.pdf(grid)  # (K, grid)
     level = uniform.weight[0] * np.exp(uniform.log_density[0]) if uniform else 0.0

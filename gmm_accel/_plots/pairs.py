@@ -69,8 +69,8 @@ def plot_pairs(
 def _most_telling(scene: Scene) -> list[int]:
     """The columns with the most variance between the components for that within them."""
     centre = np.average(scene.means, axis=0, weights=scene.weights)
-    shares = np.sqrt(scene.weights)  # so that a rare component has its say
-    apart = shares @ (scene.means - centre) ** 2
+    weights = np.sqrt(scene.weights)  # so that a rare component counts too
+    apart = weights @ (scene.means - centre) ** 2
     within = np.sum(scene.weights[:, None] * scene.parameters.variances[0], axis=0)
     return sorted(np.argsort(-apart / within, kind="stable")[:_USUAL_COLUMNS].tolist())
 

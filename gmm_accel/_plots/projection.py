@@ -13,7 +13,7 @@ from .mixture import draw
 from .scene import Model, Scene, scene_of
 
 _MOST_SEARCHED = 256  # directions, since the search holds a matrix of them for each component
-_SHAPE_SHARE = 1e-3  # small, so that shapes decide only what the means leave open
+_SHAPE_WEIGHT = 1e-3  # small, so that shapes decide only what the means leave open
 _NAMES = ["Separating direction 1", "Separating direction 2"]
 
 
@@ -62,7 +62,7 @@ def projected(scene: Scene) -> Scene:
     shapes = np.average(unlike @ unlike, axis=0, weights=own.weights)
     # Where the shapes are alike too, the widest directions remain.
     widths = np.diag(variances / variances[-1])
-    best = np.linalg.eigh(between + _SHAPE_SHARE * (shapes + _SHAPE_SHARE * widths))[1][:, :-3:-1]
+    best = np.linalg.eigh(between + _SHAPE_WEIGHT * (shapes + _SHAPE_WEIGHT * widths))[1][:, :-3:-1]
     return scene.along(basis @ whitening @ best, _NAMES)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from .._arrays.place import HOST, detached, namespace, to_numpy
 from .._arrays.validation import as_rows, check_width, one_for_each_row
 from .._core.block import Block
-from .._core.conditioning import of_columns
+from .._core.families import Family, family_of
+from .._core.families.student import StudentParameters
 from .._core.parameters import Parameters
 from .._estimators.base import MixtureEstimator
 from .._estimators.classic import GaussianMixtureModel
@@ -23,6 +24,7 @@ Model = MixtureEstimator | GaussianMixtureModel | Mixture
 
 @dataclass(frozen=True)
 class Scene:
+    family: Family
     parameters: Parameters  # a batch of one, on the host
     names: list[str]
     rows: np.ndarray  # (N, D), and N may be 0
@@ -37,6 +39,11 @@ class Scene:
     @property
     def means(self) -> np.ndarray:
         return self.parameters.means[0]
+
+    @property
+    def dof(self) -> np.ndarray | None:
+        """(1, K), if the components are Students."""
+        return self.parameters.dof if isinstance(self.parameters, StudentParameters) else None
 
     @property
     def matrices(self) -> np.ndarray:
@@ -56,25 +63,15 @@ class Scene:
         return found
 
     def of_columns(self, columns: list[int]) -> "Scene":
-        parameters = of_columns(self.parameters, np.array(columns))
+        parameters = self.family.marginal(self.parameters, np.array(columns))
         names = [self.names[column] for column in columns]
         return replace(self, parameters=parameters, names=names, rows=self.rows[:, columns])
 
     def along(self, directions: np.ndarray, names: list[str]) -> "Scene":
         """The scene in the coordinates ``row @ directions``, for directions (D, M)."""
-        own = self.parameters
-        if own.covariances.ndim == 4:
-            covariances = directions.T @ own.covariances @ directions
-        else:
-            covariances = (directions.T * own.covariances[:, :, None, :]) @ directions
-        parameters = Parameters(
-            weights=own.weights,
-            means=own.means @ directions,
-            covariances=covariances,
-            loadings=None if own.loadings is None else directions.T @ own.loadings,
-            dof=own.dof,
-        )
-        return replace(self, parameters=parameters, names=names, rows=self.rows @ directions)
+        parameters = self.family.along(self.parameters, directions)
+        family, rows = family_of(self.family.kind, parameters), self.rows @ directions
+        return replace(self, family=family, parameters=parameters, names=names, rows=rows)
 
 
 def scene_of(
@@ -85,7 +82,7 @@ def scene_of(
     names = list(getattr(model, "feature_names_in_", column_names(X, width)))
     if X is None:
         none = np.empty(0, int)
-        return Scene(parameters, names, np.empty((0, width)), none, none, none)
+        return Scene(mixture._family, parameters, names, np.empty((0, width)), none, none, none)
     rows = detached(as_rows(X))
     check_width(rows.shape[1], width, "the mixture")
     if isinstance(model, MixtureEstimator) and hasattr(X, "columns"):
@@ -98,7 +95,9 @@ def scene_of(
     if sample_weight is not None:
         weights = one_for_each_row(sample_weight, rows.shape[:1], "sample_weight")
         row_weights = row_weights * fetched(weights, shown)
-    return Scene(parameters, names, fetched(rows, shown), shown, labels[shown], row_weights)
+    return Scene(
+        mixture._family, parameters, names, fetched(rows, shown), shown, labels[shown], row_weights
+    )
 
 
 def _mixture_of(model: Any) -> Mixture:

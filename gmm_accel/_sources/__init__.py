@@ -8,7 +8,7 @@ import numpy as np
 from .._core.block import Block
 from .array import ArraySource
 from .base import Deferred, Source, Target
-from .census import take_census
+from .data_summary import summarise_data
 
 _WITH_THE_ROWS = Target()
 
@@ -21,7 +21,7 @@ def as_source(given: Block, target: Target = _WITH_THE_ROWS) -> Source:
         row = Block(rows=np.zeros((1, source.layout.n_features)), errors=given.errors)
         alone = ArraySource.of(row).detached()
         with alone.layout.place.active():
-            take_census(alone, fitting=False)
+            summarise_data(alone, fitting=False)
         source.common_error = alone.layout.moved(alone.whole).errors
     return source
 

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable, Collection, Iterator
 from copy import copy
+from functools import reduce
 
 import numpy as np
 
 from .._arrays import records
 from .._arrays.backends import total_memory
 from .._arrays.place import detached
+from .._arrays.records import Tree
 from .._core.block import Block
 from .base import Layout, Source, T, Target
-from .door import admit
+from .validation import validated
 
 _WITH_THE_ROWS = Target()
 
@@ -26,7 +28,7 @@ class ArraySource(Source):
     def of(
         given: Block, target: Target = _WITH_THE_ROWS, ndim: Collection[int] = (2,)
     ) -> "ArraySource":
-        source = ArraySource(admit(given, ndim=ndim), target)
+        source = ArraySource(validated(given, ndim=ndim), target)
         source.first_table = given.rows
         return source
 
@@ -37,6 +39,9 @@ class ArraySource(Source):
     def each(self, function: Callable[[int, Block], T]) -> Iterator[T]:
         for position, block in enumerate(self.layout.blocks(self.whole)):
             yield function(position, block)
+
+    def total(self, function: Callable[[Block], Tree]) -> Tree:
+        return reduce(records.add, map(function, self.layout.blocks(self.whole)))
 
     def select(self, sets: np.ndarray) -> "ArraySource":
         return self.holding(records.for_members(self.whole, sets))

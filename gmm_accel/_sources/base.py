@@ -1,4 +1,4 @@
-"""What every source does."""
+"""The interface of a source of rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator

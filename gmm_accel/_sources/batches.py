@@ -9,7 +9,7 @@ from .._arrays import records
 from .._arrays.place import Array, detached
 from .._core.block import Block
 from .base import Deferred, Layout, Source, T, Target
-from .door import admit, column_names
+from .validation import column_names, validated
 
 Picker: TypeAlias = Callable[[Any], Any] | None
 
@@ -114,7 +114,10 @@ class _BatchSource(Source):
         first = next(read(), None)
         if first is None:
             raise ValueError("The batches are empty: there is not one item.")
-        self.layout, self.first_table = Layout.of(admit(first, "Each batch"), target), first.rows
+        self.layout, self.first_table = (
+            Layout.of(validated(first, "Each batch"), target),
+            first.rows,
+        )
 
     def each(self, function: Callable[[int, Block], T]) -> Iterator[T]:
         n_rows = 0
@@ -141,7 +144,7 @@ class _BatchSource(Source):
             yield from layout.blocks(records.concatenate(pending, axis=1))
 
     def _admitted(self, index: int, given: Block) -> Block:
-        batch, width = admit(given, "Each batch").map(detached), self.layout.n_features
+        batch, width = validated(given, "Each batch").map(detached), self.layout.n_features
         if (found := batch.rows.shape[2]) != width:
             raise ValueError(f"Batch {index} has {found} columns, but the first has {width}.")
         names, first = column_names(given.rows), column_names(self.first_table)

@@ -15,7 +15,7 @@ from .._arrays.records import Tree
 from .._arrays.validation import as_array, check_table_shape
 from .._core.block import Block
 from .base import Layout, Source, T, Target
-from .door import admit
+from .validation import validated
 
 _FAN_IN = 16  # statistics that one task adds up
 
@@ -31,8 +31,8 @@ class DaskSource(Source):
         self.arrays = given.replace(rows=None).map(self._aligned).replace(rows=self.rows)
         meta = dask.array.utils.meta_from_array(rows)
         one_row = self.arrays.map(lambda field: np.zeros((1, *field.shape[1:])))
-        layout = Layout.of(admit(one_row).replace(rows=as_array(meta, "X")[None, ...]), target)
-        error_form = Layout.of(admit(one_row), Target()).error_form
+        layout = Layout.of(validated(one_row).replace(rows=as_array(meta, "X")[None, ...]), target)
+        error_form = Layout.of(validated(one_row), Target()).error_form
         self.layout = layout._replace(n_features=rows.shape[1], error_form=error_form)
         self._chunks = self.arrays.map(lambda field: field.to_delayed().ravel())
 
@@ -80,7 +80,7 @@ class DaskSource(Source):
 
 
 def _on_block(function: Callable[[int, Block], T], target: Target, index: int, **given: Any) -> T:
-    block = admit(Block(**given))
+    block = validated(Block(**given))
     layout = Layout.of(block, target)
     with layout.place.active():
         return function(index, layout.moved(block))

@@ -10,26 +10,26 @@ from .._arrays.place import HOST, Place, cast, namespace, widened
 from .._core.block import Block
 from .array import ArraySource
 from .base import Source
-from .census import Census
+from .data_summary import DataSummary
 
 
-def draw(source: Source, census: Census, n_rows: int, rng: np.random.Generator) -> Block:
+def draw(source: Source, summary: DataSummary, n_rows: int, rng: np.random.Generator) -> Block:
     """About `n_rows` rows in the working dtype that stand for the source, or all if it has no more.
 
     Each block's weight is cut into equal strata and a random row is drawn from each. So neither
     the order of the rows nor how they fall into blocks does harm, and rows without weight have no
     effect. The weights of the result average one.
     """
-    layout, whole = source.layout, census.positive.max() <= n_rows
+    layout, whole = source.layout, summary.positive.max() <= n_rows
     if isinstance(source, ArraySource):
-        if len(census.positive) > 1:
-            return _without_weightless_values(layout.moved(source.whole), census, layout.dtype)
+        if len(summary.positive) > 1:
+            return _without_weightless_values(layout.moved(source.whole), summary, layout.dtype)
         if whole and source.whole.weights is None:
             return source.whole.map(lambda field: layout.place.put(field, layout.dtype))
     if whole:
-        pick = partial(_all_with_weight, float(census.weight[0] / census.positive[0]))
+        pick = partial(_all_with_weight, float(summary.weight[0] / summary.positive[0]))
     else:
-        pick = partial(_by_strata, n_rows / float(census.weight[0]), int(rng.integers(2**63)))
+        pick = partial(_by_strata, n_rows / float(summary.weight[0]), int(rng.integers(2**63)))
     sample = gathered(source, pick)
     return sample.replace(weights=None) if layout.place.xp.all(sample.weights == 1) else sample
 
@@ -73,12 +73,12 @@ def _by_strata(rate: float, seed: int, position: int, block: Block) -> Block:
     return drawn.replace(weights=np.ones((1, len(marks))))
 
 
-def _without_weightless_values(block: Block, census: Census, dtype: str) -> Block:
+def _without_weightless_values(block: Block, summary: DataSummary, dtype: str) -> Block:
     """A stack cannot drop its padding, so padding takes the value of the set's heaviest row."""
     rows = cast(block.rows, dtype)
     if block.weights is None:
         return block.replace(rows=rows)
-    xp, unit = namespace(rows), Place.of(rows).put(census.weight / census.positive)
+    xp, unit = namespace(rows), Place.of(rows).put(summary.weight / summary.positive)
     weights = cast(widened(block.weights) / unit[:, None], dtype)
     stand_in = records.gather(rows, xp.argmax(weights, axis=1, keepdims=True))
     return block.replace(rows=xp.where(weights[..., None] > 0, rows, stand_in), weights=weights)

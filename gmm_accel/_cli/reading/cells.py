@@ -10,7 +10,7 @@ from .table import TEXT, Table
 
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
 # With fewer numbers than this share, a column is text in which some codes happen to be digits.
-_NUMERIC_SHARE = 0.1
+_NUMERIC_FRACTION = 0.1
 _INDEX_NAME = re.compile(r"Unnamed: 0|__index_level_\d+__")  # as pandas writes them
 _NUMBER = re.compile(
     r"\(?[-+−]?[$€£]?\s?-?"  # sign and currency
@@ -36,7 +36,7 @@ def is_text(cell: str) -> bool:
 def is_numeric(cells: Iterable[str]) -> bool:
     """Whether a column is meant to hold numbers, whatever its worst cells are."""
     numbers = [is_number(cell) for cell in cells if not is_missing(cell)]
-    return any(numbers) and sum(numbers) >= _NUMERIC_SHARE * len(numbers)
+    return any(numbers) and sum(numbers) >= _NUMERIC_FRACTION * len(numbers)
 
 
 def from_columns(
@@ -69,8 +69,8 @@ def _parse(table: Table, column: int, cells: np.ndarray, decimal: str) -> None:
         table.values[:, column] = np.array(plain, float)
     except ValueError:
         table.values[:, column] = list(map(_number, plain))
-    gaps = np.flatnonzero(np.isnan(table.values[:, column])).tolist()
-    row = next((row for row in gaps if not is_missing(texts[row])), None)
+    missing = np.flatnonzero(np.isnan(table.values[:, column])).tolist()
+    row = next((row for row in missing if not is_missing(texts[row])), None)
     if row is None:
         return
     if not is_numeric(texts):

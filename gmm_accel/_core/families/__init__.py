@@ -1,61 +1,35 @@
-"""A family owns a model: its density, its update, its coordinates and its attributes."""
+"""A family is a kind of component density. Its file holds all that is particular to it.
 
-from dataclasses import replace
+That is its parameters, its density and statistics, its M step, its marginals and samples, and how
+its components split and merge. Every family extends `Gaussian`, whose methods describe each part.
+"""
 
-from ..._arrays.validation import check_choice
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
 from ..covariance import CovarianceType
-from ..forms import DENSE, DIAGONAL
 from ..parameters import Parameters
-from . import equal_orientation, equal_shape, equal_volume
-from .background import WithBackground
-from .gaussian import Family
-from .low_rank import LOW_RANK, LowRank
+from .gaussian import Gaussian
+from .low_rank import LowRank
 from .student import Student
+from .uniform import Uniform, WithBackground
 
-__all__ = ["COVARIANCE_TYPES", "LOW_RANK", "Family", "covariance_type_named", "family_of"]
+Family: TypeAlias = Gaussian | WithBackground
 
-# The types that scikit-learn's names describe, by mclust's.
-_PLAIN = {
-    "VVV": CovarianceType("full", DENSE),
-    "EEE": CovarianceType("tied", DENSE, shared=True),
-    "VVI": CovarianceType("diag", DIAGONAL),
-    "VII": CovarianceType("spherical", DIAGONAL, isotropic=True),
-    "EEI": CovarianceType("tied_diag", DIAGONAL, shared=True),
-    "EII": CovarianceType("tied_spherical", DIAGONAL, shared=True, isotropic=True),
-}
-PLAIN_TYPES = tuple(kind.name for kind in _PLAIN.values())
-MCLUST_TYPES = (
-    "EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV"
-)  # fmt: skip
-
-COVARIANCE_TYPES = {
-    kind.name: kind
-    for kind in (
-        *_PLAIN.values(),
-        LOW_RANK,
-        *[replace(kind, name=alias) for alias, kind in _PLAIN.items()],
-        *equal_volume.TYPES,
-        *equal_shape.TYPES,
-        *equal_orientation.TYPES,
-    )
-}
-
-
-def covariance_type_named(name: str) -> CovarianceType:
-    check_choice("covariance_type", name, COVARIANCE_TYPES)
-    return COVARIANCE_TYPES[name]
-
-
-def unconstrained(kind: CovarianceType) -> CovarianceType:
-    """The type of a marginal or a conditional, in which only a linear constraint survives."""
-    return kind if kind.linear else COVARIANCE_TYPES["full" if kind.form is DENSE else "diag"]
+FAMILIES: list[type[Gaussian]] = [Gaussian, Student, LowRank]
 
 
 def family_of(kind: CovarianceType, parameters: Parameters) -> Family:
-    """The family that these parameters belong to. A Student's degrees of freedom stay fixed."""
-    family = Family(kind)
-    if parameters.loadings is not None:
-        family = LowRank(kind, parameters.loadings.shape[-1])
-    if parameters.dof is not None:
-        family = Student(kind, estimated=False)
-    return WithBackground(kind, family) if parameters.background else family
+    """The family that these parameters belong to."""
+    family = next(family for family in FAMILIES if type(parameters) is family.record)
+    own = family.of(kind, parameters)
+    return WithBackground(own) if parameters.background else own
+
+
+def parameters_from(fields: Mapping[str, Any]) -> Parameters:
+    """The parameters of whichever family has these fields. A background's come as a mapping."""
+    own = {name: value for name, value in fields.items() if value is not None}
+    if "background" in own:
+        own["background"] = Uniform(**own["background"])
+    records = (family.record for family in FAMILIES)
+    return next(record for record in records if own.keys() <= set(record.names))(**own)

@@ -1,19 +1,31 @@
-"""Student's t components: normals whose precision each row scales by a gamma variable u.
+"""Student's t components (Peel and McLachlan, 2000), for rows with heavy tails.
 
-The degrees of freedom are K numbers that need special functions, so their part runs on the host.
+A Student is a normal whose precision each row scales by a gamma variable. Given a row at the
+squared distance δ, that variable's mean is u = (ν + D) / (ν + δ), and the M step weighs the row by
+it. `Parameters.covariances` holds the scale matrices. The degrees of freedom ν need special
+functions, so their part runs on the host.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from ..._arrays.place import HOST, Array, Place, namespace
-from ..parameters import Components, Parameters
-from ..statistics import Estimates, Request, Tails
-from .gaussian import Family
+from ..._arrays.linalg import at_least
+from ..._arrays.place import HOST, Array, Place, dtype_of, namespace
+from ..block import Block
+from ..components import Components
+from ..conditioning import LinearRegression, Regression, regress_on_columns
+from ..covariance import CovarianceType
+from ..expectation import FARTHEST, differences, scores_from
+from ..forms import form_of
+from ..parameters import Parameters
+from ..sampling import Tiles
+from ..statistics import NO_ROWS, Estimates, Request, Statistics
+from .gaussian import Gaussian
 
 # Estimates stay within these. Under the first a component could shrink onto one row however many
 # it has, and past the second no table of rows tells it from a normal.
@@ -22,63 +34,180 @@ FIRST_DOF = 4.0  # heavy enough that outliers hardly move the first steps
 _FINITE_VARIANCE = 2.2  # a sample has one, however heavy its tails
 
 
+class StudentParameters(Parameters):
+    dof: Array  # (B, K)
+
+
+class StudentEstimates(Estimates):
+    mean_u: Array  # (B, K)
+    mean_log: Array  # (B, K): of log(1 + δ / ν)
+
+    def around(self, means: Array) -> Self:
+        return self.replace(
+            means=means, covariances=self.spread_by(self.means - means, self.mean_u)
+        )
+
+
+class StudentStatistics(Statistics):
+    """The counts and the moments weigh each row by u as well. These two sums do not."""
+
+    plain_counts: Array  # (B, K)
+    logs: Array  # (B, K): of log(1 + δ / ν)
+
+    @property
+    def row_counts(self) -> Array:
+        return self.plain_counts
+
+    def estimates(self, centres: Array) -> Estimates:
+        weighted, counts = super().estimates(centres), at_least(self.plain_counts, NO_ROWS)
+        mean_u = at_least(self.counts, NO_ROWS) / counts
+        scales = weighted.covariances * weighted.form.broadcast(mean_u)
+        return StudentEstimates.extending(
+            weighted, covariances=scales, mean_u=mean_u, mean_log=self.logs / counts
+        )
+
+
+class StudentComponents(Components):
+    """A row scores ``constant − (ν + D) / 2 · log(1 + δ / ν)``."""
+
+    dof: Array  # (B, K)
+
+    description = "Student components"
+
+    @property
+    def powers(self) -> Array:
+        """ν + D."""
+        return self.dof + self.means.shape[-1]
+
+    def evaluate(self, block: Block) -> tuple[Array, Any]:
+        offsets = differences(block.rows, self.means)
+        xp, distances = namespace(offsets), self.distances(offsets)
+        farthest = FARTHEST[dtype_of(distances)]
+        logs = xp.log1p(xp.where(distances < farthest, distances, farthest) / self.dof[..., None])
+        return scores_from(self.powers[..., None] * logs, self.constants), (offsets, logs)
+
+    def sums(
+        self, block: Block, evaluated: Any, responsibilities: Array, request: Request
+    ) -> Statistics:
+        xp, (offsets, logs) = namespace(responsibilities), evaluated
+        u = (self.powers / self.dof)[..., None] * xp.exp(-logs)
+        return StudentStatistics.extending(
+            super().sums(block, offsets, responsibilities * u, request),
+            plain_counts=xp.sum(responsibilities, axis=-1),
+            logs=xp.sum(responsibilities * logs, axis=-1),
+        )
+
+    def marginal(self, observed: Array) -> tuple[Components, Regression]:
+        """It is a Student with the same ν, in fewer columns (Liu and Rubin, 1995)."""
+        normal, regression = regress_on_columns(self, observed)
+        place, whole = Place.of(observed), self.means.shape[-1]
+        n_observed = place.xp.sum(observed, axis=-1)
+        dof, width = HOST.put(normal.dof, "float64"), HOST.put(n_observed, "float64")
+        change = place.put(_log_normaliser(dof, width) - _log_normaliser(dof, whole), place.wide)
+        logs = place.put(digamma((dof + whole) / 2) - digamma((dof + width) / 2), place.wide)
+        return (
+            MarginalStudent.extending(
+                normal, constants=normal.constants + change, width=n_observed
+            ),
+            _StudentRegression.extending(regression, hidden_logs=logs),
+        )
+
+
+class MarginalStudent(StudentComponents):
+    width: Array  # (B, 1): the number of observed columns, which takes the place of D
+
+    description = "Student components with missing values"
+
+    @property
+    def powers(self) -> Array:
+        return self.dof + self.width
+
+
+class _StudentRegression(LinearRegression):
+    hidden_logs: Array  # (B, K): what the hidden columns add to log(1 + δ / ν), in expectation
+
+    def lift(self, seen: Any, shift: Array = None) -> Statistics:
+        logs = seen.logs + seen.plain_counts * self.hidden_logs
+        return super().lift(seen.replace(logs=logs), shift)
+
+
 @dataclass(frozen=True)
-class Student(Family):
-    estimated: bool = True
+class Student(Gaussian):
+    estimated: bool = True  # whether the M step updates the degrees of freedom
     first_dof: tuple[float, ...] = (FIRST_DOF,)  # one for all components, or one for each
+
+    record = StudentParameters
+    density = "Student"
+    spread_name = "scales_"
+    is_robust = True
+
+    @classmethod
+    def of(cls, kind: CovarianceType, parameters: Any) -> Self:
+        return cls(kind, estimated=False)
 
     @property
     def waits(self) -> bool:
         return True
 
     @property
-    def is_robust(self) -> bool:
-        return True
-
-    @property
     def is_ordered(self) -> bool:
         return len(set(self.first_dof)) > 1
 
-    def components(self, parameters: Parameters, log_priors: Array = None) -> Components:
-        normal, home = super().components(parameters, log_priors), Place.of(parameters.means)
-        half_dof, half_width = (
-            HOST.put(parameters.dof, "float64") / 2,
-            parameters.means.shape[-1] / 2,
-        )
-        # betaln keeps its digits where the two log-gammas would cancel.
-        change = gammaln(half_width) - betaln(half_dof, half_width) - half_width * np.log(half_dof)
-        constants = normal.constants + home.put(change, home.wide)
-        return normal.replace(constants=constants, dof=parameters.dof)
+    def components(self, parameters: Any, log_priors: Array = None) -> Components:
+        normal, place = super().components(parameters, log_priors), Place.of(parameters.means)
+        change = _log_normaliser(HOST.put(parameters.dof, "float64"), parameters.means.shape[-1])
+        constants = normal.constants + place.put(change, place.wide)
+        return StudentComponents.extending(normal, constants=constants, dof=parameters.dof)
 
     def request(self) -> Request:
         return Request()
 
-    def m_step(self, estimates: Estimates, previous: Parameters | None) -> Parameters:
-        own, home = super().m_step(estimates, previous), Place.of(estimates.means)
+    def m_step(self, estimates: Estimates, previous: Any) -> Parameters:
+        own, place = super().m_step(estimates, previous), Place.of(estimates.means)
         if previous is None:
             dof = np.broadcast_to(self.first_dof, own.weights.shape)
-        elif self.estimated and estimates.tails:
-            tails = estimates.tails.map(lambda field: HOST.put(field, "float64"))
-            dof = _likelier_dof(HOST.put(previous.dof, "float64"), tails, own.means.shape[-1])
+        elif self.estimated and isinstance(estimates, StudentEstimates):
+            parts = previous.dof, estimates.mean_u, estimates.mean_log
+            dof = _updated_dof(own.means.shape[-1], *[HOST.put(part, "float64") for part in parts])
         else:
             dof = previous.dof
-        return own.replace(dof=home.put(dof, home.wide))
+        return StudentParameters.extending(own, dof=place.put(dof, place.wide))
 
-    def to_free(self, parameters: Parameters) -> Parameters:
+    def to_free(self, parameters: Any) -> Parameters:
         return super().to_free(parameters).replace(dof=1 / parameters.dof)
 
-    def from_free(self, free: Parameters, near: Parameters) -> Parameters:
+    def from_free(self, free: Any, near: Any) -> Parameters:
         dof = near.dof
         if self.estimated:
             dof = 1 / namespace(dof).clip(free.dof, 1 / MOST_DOF, 1 / FEWEST_DOF)
         return super().from_free(free, near).replace(dof=dof)
 
-    def to_arrays(self, parameters: Parameters) -> dict[str, Array]:
-        return super().to_arrays(parameters) | {"dof_": parameters.dof}
+    def idle_split_gain(self, parameters: Any) -> np.ndarray | float:
+        """Two normals can imitate its tails, and gain what a Student gains over one normal."""
+        dof = np.maximum(HOST.put(parameters.dof)[0], _FINITE_VARIANCE)
+        entropy = (dof + 1) / 2 * (digamma((dof + 1) / 2) - digamma(dof / 2)) + betaln(dof / 2, 0.5)
+        return np.log(2 * math.pi * math.e / (dof - 2)) / 2 - entropy
 
-    @property
-    def spread_name(self) -> str:
-        return "scales_"
+    def covariances(self, parameters: Any) -> Array:
+        """Students that share a scale still each have their own."""
+        each = _as_covariances(parameters.covariances, parameters)
+        return each[..., 0] if self.kind.isotropic else each
+
+    def moments(self, parameters: Any) -> tuple[Array, Array, Array]:
+        return (
+            parameters.weights,
+            parameters.means,
+            _as_covariances(parameters.matrices, parameters),
+        )
+
+    def draw(self, parameters: Any, tiles: Tiles) -> Array:
+        normal = super().draw(parameters, tiles)
+        dof = HOST.put(parameters.dof, "float64").ravel()[tiles.owners, None, None]
+        u = tiles.rng.chisquare(dof, (tiles.owners.size, 1, tiles.size)) / dof
+        return normal * tiles.place.put(u**-0.5, tiles.dtype)
+
+    def to_arrays(self, parameters: Any) -> dict[str, Array]:
+        return super().to_arrays(parameters) | {"dof_": parameters.dof}
 
     def extra_shapes(self, n_components: int, n_features: int) -> dict[str, tuple[int, ...]]:
         return {"dof_": (n_components,)}
@@ -86,32 +215,36 @@ class Student(Family):
     def from_arrays(self, parameters: Parameters, arrays: Mapping[str, Array]) -> Parameters:
         if not namespace(arrays["dof_"]).all(arrays["dof_"] > 0):
             raise ValueError("dof_ must be positive.")
-        return parameters.replace(dof=arrays["dof_"])
+        return StudentParameters.extending(parameters, dof=arrays["dof_"])
 
-    def n_parameters(self, n_components: int, n_features: int) -> int:
-        return super().n_parameters(n_components, n_features) + n_components * self.estimated
-
-
-def variance_ratios(dof: Array) -> Array:
-    """A Student's covariance over its scale, which is infinite up to two degrees of freedom."""
-    xp = namespace(dof)
-    return xp.where(dof > 2, dof / xp.where(dof > 2, dof - 2, 1.0), math.inf)
+    def parameter_counts(self, n_components: int, n_features: int) -> dict[str, int]:
+        counts = super().parameter_counts(n_components, n_features)
+        return counts | {"dof": n_components * self.estimated}
 
 
-def gain_over_normal(dof: np.ndarray) -> np.ndarray:
-    """The log-likelihood per row by which a Student in one column beats the best normal."""
-    dof = np.maximum(dof, _FINITE_VARIANCE)
-    entropy = (dof + 1) / 2 * (digamma((dof + 1) / 2) - digamma(dof / 2)) + betaln(dof / 2, 0.5)
-    return np.log(2 * math.pi * math.e / (dof - 2)) / 2 - entropy
+def _log_normaliser(dof: np.ndarray, width: np.ndarray | int) -> np.ndarray:
+    """A Student's log-density at its mean, less that of the normal with its scale."""
+    half = np.maximum(width, 1) / 2
+    # betaln keeps its digits where the two log-gammas would cancel.
+    return (gammaln(half) - betaln(dof / 2, half) - half * np.log(dof / 2)) * (width > 0)
 
 
-def _likelier_dof(dof: np.ndarray, tails: Tails, n_features: int) -> np.ndarray:
+def _as_covariances(scales: Array, parameters: StudentParameters) -> Array:
+    """The scales times ν / (ν − 2), which is infinite up to two degrees of freedom."""
+    xp, dof = namespace(scales), parameters.dof
+    ratios = xp.where(dof > 2, dof / xp.where(dof > 2, dof - 2, 1.0), math.inf)
+    return xp.where(scales == 0, 0.0, scales * form_of(scales, parameters.means).broadcast(ratios))
+
+
+def _updated_dof(
+    width: int, dof: np.ndarray, mean_u: np.ndarray, mean_log: np.ndarray
+) -> np.ndarray:
     """Solve φ(ν/2) − φ((ν + D)/2) = mean(u − 1 − log u) for φ = log − digamma, from a table.
 
     Textbook EM keeps the old ν in the second φ, and then needs thousands of steps on light tails.
     """
-    wanted = tails.counts - 1 - np.log1p(n_features / dof) + tails.logs
+    wanted = mean_u - 1 - np.log1p(width / dof) + mean_log
     grid = np.geomspace(MOST_DOF, FEWEST_DOF, 512)
-    values = digamma((grid + n_features) / 2) - digamma(grid / 2) - np.log1p(n_features / grid)
+    values = digamma((grid + width) / 2) - digamma(grid / 2) - np.log1p(width / grid)
     found = np.exp(np.interp(np.log(np.maximum(wanted, 1e-300)), np.log(values), np.log(grid)))
     return np.where(np.isfinite(wanted), found, dof)

@@ -3,11 +3,23 @@
 from dataclasses import dataclass
 
 from ..._arrays.place import Place
-from ..._core.parameters import Components
+from ..._core.components import Components
+from ..._core.engine import Pass
+from ..._core.families.gaussian import GaussianComponents
+from ..._core.families.student import MarginalStudent, StudentComponents
 from ..._core.statistics import Request
-from ..base import Pass
 from .exact import ExactPass
 from .sparse import SparsePass
+
+# Each works beside a background, and with weights and labels.
+_KERNELS = {
+    (GaussianComponents, "exact"),
+    (GaussianComponents, "missing"),
+    (GaussianComponents, "noisy"),
+    (StudentComponents, "exact"),
+    (MarginalStudent, "exact"),
+}
+_SPARSE_KERNELS = {(GaussianComponents, "exact")}
 
 
 @dataclass(frozen=True)
@@ -16,11 +28,11 @@ class Native:
     name: str = "native"  # or "numba", if that is what it was asked for by
 
     def supports(self, components: Components, request: Request) -> bool:
-        if request.sparse:
-            extras = components.projections, components.dof, components.background
-            plain = all(part is None for part in extras) and components.means.shape[0] == 1
-            return plain and not (request.pooled or request.noisy or request.gaps or request.hard)
-        return components.projections is None
+        pair = type(components), request.observation
+        if not request.sparse:
+            return pair in _KERNELS
+        is_one_mixture = components.means.shape[0] == 1 and components.background is None
+        return pair in _SPARSE_KERNELS and is_one_mixture and not (request.pooled or request.hard)
 
     def prepare(self, components: Components, request: Request, place: Place) -> Pass:
         if request.sparse:

@@ -6,12 +6,13 @@ import numpy as np
 
 from ..._arrays import records
 from ..._arrays.place import HOST, dtype_of
-from ..._core.deconvolution import Noisy
+from ..._core.components import Components
 from ..._core.expectation import FARTHEST
+from ..._core.families.student import StudentComponents, StudentStatistics
 from ..._core.forms import DENSE
-from ..._core.parameters import Components
-from ..._core.products import Products, as_products
-from ..._core.statistics import Request, Statistics, Tails
+from ..._core.observations.noisy import NoisyGaussians
+from ..._core.products import Products, TiedProducts, as_products
+from ..._core.statistics import Request, Statistics
 from . import interface
 from .interface import Scheme, checked, laid_out
 from .tasks import pair_work
@@ -46,25 +47,32 @@ class Arrangement:
             self.scheme = Scheme.WHITENED if self.dense else Scheme.POWERS
             self.dtype = dtype_of(rewritten.origin)
             self.n_features = rewritten.coefficients.shape[2]
-            arrays["means"], arrays["whitening"] = rewritten.origin[:, None], rewritten.whitening
-            arrays["factors"] = -2 * rewritten.coefficients
-        elif isinstance(rewritten, Noisy):
+            arrays["means"], arrays["factors"] = (
+                rewritten.origin[:, None],
+                -2 * rewritten.coefficients,
+            )
+            if isinstance(rewritten, TiedProducts):
+                arrays["whitening"] = rewritten.whitening
+        elif isinstance(rewritten, NoisyGaussians):
             self.scheme = Scheme.NOISY_DENSE if self.dense else Scheme.NOISY_DIAGONAL
             arrays["factors"] = rewritten.covariances
         else:
             self.scheme = Scheme.DENSE if self.dense else Scheme.DIAGONAL
             arrays["factors"] = components.form.transpose(components.factors)
             arrays["centres"] = components.means if request.centres is None else request.centres
-            arrays["dof"] = components.dof
-        if components.background is not None:
-            arrays["constants"] = np.column_stack([arrays["constants"], components.background])
+        if isinstance(components, StudentComponents):
+            arrays["dof"], arrays["powers"] = components.dof, components.powers
+        if components.background:
+            arrays["constants"] = np.column_stack(
+                [arrays["constants"], components.background.score]
+            )
         self.model = self._model(arrays)
 
     @property
     def row_work(self) -> int:
         """What one row costs one member, in multiply-adds."""
         k, d = self.n_components, self.n_columns
-        if isinstance(self.rewritten, Noisy):
+        if isinstance(self.rewritten, NoisyGaussians):
             return k * d * (d * d * self.dense + _LOG_WORK)
         if self.scheme == Scheme.WHITENED:
             return k * pair_work(d, dense=False) + d * d
@@ -74,13 +82,13 @@ class Arrangement:
         """Zeros for so many members, and the same as a kernel takes them."""
         k, d = self.n_components, self.n_columns
         size = d * d if self.dense else 0 if self.n_features else d
-        pooled = self.dense and self.request.pooled and not self.request.noisy
+        pooled = self.dense and self.request.pooled and self.request.observation != "noisy"
         shapes = {
             "counts": (batch, self.components.n_scores),
             "first": (batch, k, self.n_features or d),
             "second": (batch, 1 if pooled else k, size),
             "log_likelihood": (batch,),
-            "tails": (batch, 2, 0 if self.components.dof is None else k),
+            "tails": (batch, 2, k if isinstance(self.components, StudentComponents) else 0),
         }
         arrays = {name: np.zeros(shape) for name, shape in shapes.items()}
         given = {name: checked(arrays[name], "float64", shapes[name]) for name in shapes}
@@ -89,18 +97,19 @@ class Arrangement:
     def statistics(self, sums: Sums) -> Statistics:
         """The sums as moments of the rows around the centres."""
         k, d = self.n_components, self.n_columns
-        tails = Tails(counts=sums.tails[:, 0], logs=sums.tails[:, 1])
         total = Statistics(
             counts=sums.counts[:, :k],
             first=sums.first,
             second=sums.second.reshape(len(sums.second), -1, d, d) if self.dense else sums.second,
             log_likelihood=sums.log_likelihood,
             background=None if self.components.background is None else sums.counts[:, k],
-            tails=None if self.components.dof is None else tails,
         )
+        if isinstance(self.components, StudentComponents):
+            counts, logs = sums.tails[:, 0], sums.tails[:, 1]
+            return StudentStatistics.extending(total, plain_counts=counts, logs=logs)
         if self.rewritten is None:
             return total
-        return self.rewritten.statistics(total, self.components, self.request)
+        return self.rewritten.finished(total, self.components, self.request)
 
     def _model(self, arrays: dict[str, np.ndarray | None]) -> interface.Model:
         batch, k, d, dtype = self.batch, self.n_components, self.n_columns, self.dtype
@@ -110,6 +119,7 @@ class Arrangement:
             "factors": (batch, k, self.n_features or (d * d if self.dense else d)),
             "constants": (batch, self.components.n_scores),
             "dof": (batch, k),
+            "powers": (batch, k),
             "whitening": (batch, d, d),
         }
         fields = {}
@@ -125,11 +135,11 @@ class Arrangement:
         )  # fmt: skip
 
 
-def _rewritten(components: Components, request: Request) -> Noisy | Products | None:
+def _rewritten(components: Components, request: Request) -> NoisyGaussians | Products | None:
     """The components in another form that this pass needs, or that makes it faster."""
-    if request.noisy:
-        return Noisy.of(components)
-    if not (request.gaps or products_pay(*components.means.shape[1:])):
+    if request.observation == "noisy":
+        return NoisyGaussians.of(components)
+    if not (request.observation == "missing" or products_pay(*components.means.shape[1:])):
         return None
     # Diagonal components centre at less cost than products take in a wider dtype.
     widest = "float64" if components.form is DENSE else dtype_of(components.means)

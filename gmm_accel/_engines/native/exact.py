@@ -5,11 +5,10 @@ import numpy as np
 from ..._arrays import records
 from ..._arrays.place import Array, Place, dtype_of
 from ..._core.block import Block
+from ..._core.components import Components
+from ..._core.engine import Top, Wanted
 from ..._core.expectation import FITTING_CUT, SCORING_CUT
-from ..._core.parameters import Components
 from ..._core.statistics import Request, Statistics
-from ..base import Top, Wanted
-from ..portable import Portable
 from ..threads import in_order
 from . import interface
 from .arrangement import Arrangement, Sums
@@ -24,7 +23,7 @@ class ExactPass:
         self, components: Components, request: Request, place: Place, n_jobs: int | None
     ) -> None:
         self.arranged, self.place, self.n_jobs = Arrangement(components, request), place, n_jobs
-        self.home, self.dtype = Place.of(components.means), dtype_of(components.means)
+        self.parameter_place, self.dtype = Place.of(components.means), dtype_of(components.means)
 
     def accumulate(self, block: Block) -> Statistics:
         arranged, kernel = self.arranged, kernels(self.arranged.dtype).gmm_accumulate
@@ -43,14 +42,12 @@ class ExactPass:
                 groups.append(tuple(sums))
             else:
                 records.apply(np.ndarray.__iadd__, groups[-1], tuple(sums))
-        return records.transfer(arranged.statistics(Sums(*records.concatenate(groups))), self.home)
+        return records.transfer(
+            arranged.statistics(Sums(*records.concatenate(groups))), self.parameter_place
+        )
 
     def score(self, block: Block, wanted: Wanted) -> Array:
         arranged, kernel = self.arranged, kernels(self.arranged.dtype).gmm_score
-        if wanted == "expected":
-            portable = Portable(self.n_jobs)
-            prepared = portable.prepare(arranged.components, arranged.request, self.place)
-            return prepared.score(block, wanted)
         if block.weights is not None or block.labels is not None:
             block = block.replace(weights=None, labels=None)  # which have no say in a row's scores
         name, n_best = (wanted.upper(), 0) if isinstance(wanted, str) else ("BEST", wanted)
@@ -99,8 +96,9 @@ class ExactPass:
         arranged, n_sets = self.arranged, block.rows.shape[0]
         if n_sets not in (1, arranged.batch):
             raise ValueError(f"{n_sets} data sets do not suit {arranged.batch} mixtures.")
-        if arranged.request.noisy != (block.errors is not None):
+        noisy = arranged.request.observation == "noisy"
+        if noisy != (block.errors is not None):
             raise ValueError("Rows must come with errors in a noisy pass, and only there.")
-        if arranged.request.noisy and block.errors.ndim == 4 and not arranged.dense:
+        if noisy and block.errors.ndim == 4 and not arranged.dense:
             raise ValueError("Correlated errors need dense components.")
         return cut(arranged.batch, block.n_rows, arranged.row_work, totals)

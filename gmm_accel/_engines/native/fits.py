@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..._core.block import Block
-from ..._core.covariance import CovarianceType
+from ..._core.covariance import COVARIANCE_TYPES, CovarianceType
 from ..._core.expectation import FARTHEST, FITTING_CUT
-from ..._core.families import COVARIANCE_TYPES
 from ..._core.forms import DENSE
 from ..._core.parameters import Parameters
 from ..._core.statistics import SAFE_SHIFT
@@ -28,7 +27,7 @@ KNOWN_TYPES = (
 _LETTERS = {replace(COVARIANCE_TYPES[name], name=""): name for name in KNOWN_TYPES}
 
 # One thread makes each member's passes. That beats a pass on all the threads while it costs less
-# than Python's share of that one, which is about so many multiply-adds.
+# than Python's overhead in that one, which is about so many multiply-adds.
 _MOST_WORK = 2**25
 # The M step is not vectorised across rows. These are its costs for each D³, in the same units.
 _FACTORISING, _FINDING_AXES = 20, 600
@@ -71,7 +70,7 @@ class Settings:
     aitken: bool
     tol: float
     noise: float = 0.0
-    crawl: float = 0.0
+    negligible: float = 0.0
 
 
 class Fits:
@@ -181,7 +180,7 @@ def _crossing_settings(settings: Settings, n_sets: int, k: int, d: int) -> inter
     return interface.Settings(
         volume=volume, shape=shape, orientation=orientation, n_components=k, n_columns=d,
         accelerate=bool(settings.accelerate), aitken=settings.aitken,
-        tol=settings.tol, noise=settings.noise, crawl=settings.crawl,
+        tol=settings.tol, noise=settings.noise, negligible=settings.negligible,
         cut=FITTING_CUT[dtype], farthest=FARTHEST[dtype], safe_shift=SAFE_SHIFT[dtype],
         ridge=settings.ridge, relative_floor=settings.relative_floor,
         floor=checked(floor, "float64", (n_sets, d)),

@@ -90,7 +90,7 @@ class Model(_Record):
     _fields_ = (
         *_fields(c_int64, "scheme n_components n_columns n_scores n_features"),
         ("farthest", c_double),
-        *_fields(Array, "means centres factors constants dof whitening"),
+        *_fields(Array, "means centres factors constants dof powers whitening"),
     )
 
 
@@ -112,7 +112,7 @@ class Pairs(_Record):
 class Settings(_Record):
     _fields_ = (
         *_fields(c_int64, "volume shape orientation n_components n_columns accelerate aitken"),
-        *_fields(c_double, "tol noise crawl cut farthest safe_shift ridge relative_floor"),
+        *_fields(c_double, "tol noise negligible cut farthest safe_shift ridge relative_floor"),
         *_fields(Array, "floor weight"),
     )
 

@@ -10,10 +10,10 @@ import numpy as np
 from ..._arrays import records
 from ..._arrays.place import Array, Place
 from ..._core.block import Block
+from ..._core.components import Components
+from ..._core.engine import Wanted
 from ..._core.expectation import FITTING_CUT
-from ..._core.parameters import Components
 from ..._core.statistics import Request, Statistics
-from ..base import Wanted
 from ..threads import in_order, thread_count
 from . import interface
 from .arrangement import Arrangement, Sums
@@ -33,7 +33,7 @@ class SparsePass:
 
     def __init__(self, components: Components, request: Request, n_jobs: int | None) -> None:
         self.arranged = Arrangement(components, replace(request, precision="centred"))
-        self.home, self.n_jobs = Place.of(components.means), n_jobs
+        self.parameter_place, self.n_jobs = Place.of(components.means), n_jobs
         self.kernels, self.cut = kernels(self.arranged.dtype), FITTING_CUT[self.arranged.dtype]
 
     def accumulate(self, block: Block) -> Statistics:
@@ -51,7 +51,7 @@ class SparsePass:
         )
         sums = (self._by_component if arranged.dense else self._by_row)(rows, pairs)
         sums.log_likelihood[0] = log_density.sum()
-        return records.transfer(arranged.statistics(sums), self.home)
+        return records.transfer(arranged.statistics(sums), self.parameter_place)
 
     def score(self, block: Block, wanted: Wanted) -> Array:
         raise NotImplementedError("A sparse pass only accumulates.")

@@ -3,10 +3,12 @@
 from ..._arrays import records
 from ..._arrays.place import Array, Place, dtype_of
 from ..._core.block import Block
+from ..._core.components import Components
+from ..._core.engine import Top, Wanted
 from ..._core.expectation import FITTING_CUT, SCORING_CUT
-from ..._core.parameters import Components
+from ..._core.families.gaussian import GaussianComponents
+from ..._core.families.student import StudentComponents
 from ..._core.statistics import Precision, Request, Statistics
-from ..base import Top, Wanted
 from .device import Scratch, current
 from .methods import choose_method
 from .methods.dense import Dense
@@ -19,6 +21,14 @@ from .tiles import next_power_of_2
 # would not repay the launches of the screen.
 _SCREENED_WORK = 2.0**34
 
+# Each works beside a background, and with weights and labels.
+_KERNELS = {
+    (GaussianComponents, "exact"),
+    (GaussianComponents, "missing"),
+    (StudentComponents, "exact"),
+}
+_SPARSE_KERNELS = {(GaussianComponents, "exact")}
+
 
 class Triton:
     name = "triton"
@@ -27,9 +37,8 @@ class Triton:
         self.screened_work, self.scratch = screened_work, Scratch()
 
     def supports(self, components: Components, request: Request) -> bool:
-        if request.sparse and (components.dof is not None or request.gaps):
-            return False
-        return components.projections is None and not request.noisy
+        kernels = _SPARSE_KERNELS if request.sparse else _KERNELS
+        return (type(components), request.observation) in kernels
 
     def prepare(self, components: Components, request: Request, place: Place) -> "TritonPass":
         return TritonPass(self, components, request, place)
@@ -40,7 +49,7 @@ class TritonPass:
         self, engine: Triton, components: Components, request: Request, place: Place
     ) -> None:
         self.engine, self.place, self.hard = engine, place, request.hard
-        self.home, self.dtype = Place.of(components.means), dtype_of(components.means)
+        self.parameter_place, self.dtype = Place.of(components.means), dtype_of(components.means)
         with current(place):
             self.method = choose_method(components, request, place)
 
@@ -55,7 +64,7 @@ class TritonPass:
                 sums = Sweep(
                     method, block, self.engine.scratch, self.hard, cut, margin
                 ).accumulate()
-            return method.finished(records.transfer(sums, self.home))
+            return method.finished(records.transfer(sums, self.parameter_place))
 
     def score(self, block: Block, wanted: Wanted) -> Array:
         result, method = self._empty_result(block.n_rows, wanted), self.method
@@ -83,7 +92,7 @@ class TritonPass:
         method, components = self.method, self.method.components
         alone = wanted is None and isinstance(method, Narrow) and method.fits_one_kernel(block)
         given: tuple = block.rows, block.weights, block.labels, block.candidates
-        given += components.dof, components.background
+        given += method.dof, method.background
         return (
             type(method), components.form.axes, self.dtype, self.precision,
             method.tiles, method.staging.parts, method.staging.multiple,
@@ -115,8 +124,10 @@ class TritonPass:
             return xp.empty(shape, dtype=getattr(xp, dtype), device=self.place.device)
 
         if not isinstance(wanted, str):
-            indices, shares = empty("int64", wanted), empty(self.dtype, wanted)
-            return Top(indices=indices, responsibilities=shares, log_density=empty(self.dtype))
+            indices, responsibilities = empty("int64", wanted), empty(self.dtype, wanted)
+            return Top(
+                indices=indices, responsibilities=responsibilities, log_density=empty(self.dtype)
+            )
         if wanted in ("responsibilities", "scores"):
             return empty(self.dtype, method.components.n_scores)
         return empty("int64" if wanted == "labels" else self.dtype)

@@ -12,7 +12,7 @@ from ..._core.expectation import FARTHEST
 from . import tiles
 from .device import Scratch, launch
 from .kernels import staging
-from .kernels.shares import LINES
+from .kernels.normalising import LINES
 from .tiles import cdiv, round_up
 
 _SCRATCH_BYTES = 2**28

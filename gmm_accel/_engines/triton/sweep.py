@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from ..._core.block import Block
-from ..._core.statistics import Statistics, Tails
+from ..._core.families.student import StudentStatistics
+from ..._core.statistics import Statistics
 from . import tiles
 from .chunk import Chunk
 from .device import Scratch, launch
-from .kernels import shares, student
+from .kernels import normalising, student
 from .methods.base import Method
 from .methods.dense import Dense
 
@@ -55,7 +56,7 @@ class Sweep:
         total = method.statistics(sums.sum(0), log_likelihood)
         if tails is not None:
             counts, logs = tails.sum(2).unbind(2)
-            total = total.replace(tails=Tails(counts=counts, logs=logs))
+            total = StudentStatistics.extending(total, plain_counts=counts, logs=logs)
         return total if method.background is None else total.replace(background=background)
 
     def score(self, wanted: str, result: Tensor) -> None:
@@ -63,10 +64,12 @@ class Sweep:
         for span in self._chunks():
             scores = self.chunk.table[..., : span.stop - span.start]
             if wanted in ("labels", "log_density"):
-                line = shares.OWNER if wanted == "labels" else shares.LOG_DENSITY
+                line = normalising.OWNER if wanted == "labels" else normalising.LOG_DENSITY
                 result[:, span] = self._summary(line.value, span)
             else:
-                result[:, span] = (scores if wanted == "scores" else self._shares(scores, span)).mT
+                result[:, span] = (
+                    scores if wanted == "scores" else self._responsibilities(scores, span)
+                ).mT
 
     def rank(self, indices: Tensor, responsibilities: Tensor, log_density: Tensor) -> None:
         """Write the fields of a `Top`."""
@@ -74,13 +77,13 @@ class Sweep:
         lines = chunk.take("lines", chunk.batch, n_best, chunk.pitch, dtype=torch.int64)
         for span in self._chunks():
             launch(
-                shares.rank, chunk.n_tiles(self.tile), self.tile,
+                normalising.rank, chunk.n_tiles(self.tile), self.tile,
                 chunk.table, lines, chunk.depth, n_best, chunk.length, chunk.pitch,
             )  # fmt: skip
             best = lines[..., : span.stop - span.start]
             indices[:, span] = best.mT
-            responsibilities[:, span] = self._shares(chunk.table.gather(1, best), span).mT
-            log_density[:, span] = self._summary(shares.LOG_DENSITY.value, span)
+            responsibilities[:, span] = self._responsibilities(chunk.table.gather(1, best), span).mT
+            log_density[:, span] = self._summary(normalising.LOG_DENSITY.value, span)
 
     def _chunks(self) -> Iterator[slice]:
         """Stage, score and summarise each chunk in turn, and yield its span of rows."""
@@ -92,22 +95,22 @@ class Sweep:
                 chunk.admit_only(self.block.candidates[0, span], self.method.n_components)
             self.method.score(chunk)
             if self.method.dof is not None:
-                self._lengthen_tails()
+                self._student_distances()
             self._summarise()
             yield span
 
     def _summarise(self) -> None:
         chunk = self.chunk
         launch(
-            shares.summarise, chunk.n_tiles(self.tile), self.tile,
+            normalising.summarise, chunk.n_tiles(self.tile), self.tile,
             chunk.table, chunk.weights, chunk.labels, self.method.background, chunk.summary,
             self.totals, *chunk.sizes, int(self.hard), self.cut, FARTHEST=self.method.farthest,
         )  # fmt: skip
 
-    def _lengthen_tails(self) -> None:
+    def _student_distances(self) -> None:
         method, chunk, tile = self.method, self.chunk, self.tile._replace(BLOCK_K=0)
         launch(
-            student.lengthen_tails, chunk.n_tiles(tile) * method.n_components, tile,
+            student.student_distances, chunk.n_tiles(tile) * method.n_components, tile,
             chunk.table, method.constants, method.dof, method.n_components, method.n_features,
             *chunk.sizes[:3], FARTHEST=method.farthest,
         )  # fmt: skip
@@ -123,10 +126,11 @@ class Sweep:
     def _summary(self, line: int, span: slice) -> Tensor:
         return self.chunk.summary[:, line, : span.stop - span.start]
 
-    def _shares(self, scores: Tensor, span: slice) -> Tensor:
+    def _responsibilities(self, scores: Tensor, span: slice) -> Tensor:
         """Overwrite scores (B, lines, rows) with their responsibilities."""
         top, scale = (
-            self._summary(line.value, span)[:, None] for line in (shares.TOP, shares.SCALE)
+            self._summary(line.value, span)[:, None]
+            for line in (normalising.TOP, normalising.SCALE)
         )
         relative = scores.sub_(top)
         return relative.masked_fill_(relative < self.cut, -math.inf).exp_().mul_(scale)

@@ -77,8 +77,8 @@ def round_up(size: int, multiple: int) -> int:
     return cdiv(size, multiple) * multiple
 
 
-def n_runs(programs: int, tile: Tile, n_rows: int) -> int:
-    """Into how many runs the rows are dealt, so that so many programs for each fill a card."""
+def n_stripes(programs: int, tile: Tile, n_rows: int) -> int:
+    """Into how many stripes the rows are dealt, so that so many programs for each fill a card."""
     return max(min(_WARPS // (programs * tile.num_warps), n_rows // LONG), 1)
 
 
@@ -114,7 +114,7 @@ def for_dense(n_features: int, dtype: str, shared: int) -> Tiles:
     return Tiles(round_up(n_features, max(scores.BLOCK_D, moments.BLOCK_D)), scores, moments)
 
 
-def for_held(width: int, shared: int) -> Tile:
+def for_shared_origin(width: int, shared: int) -> Tile:
     """For rows around one origin. On an H100, those for 32 and 128 columns are measured."""
     stages = 3 if width < 64 or shared >= A100 else 1
     return Tile(128, min(width, 64), num_warps=4 if width < 64 else 8, num_stages=stages)

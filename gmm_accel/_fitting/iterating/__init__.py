@@ -1,1 +1,1 @@
-"""From given parameters to a fixed point: the step, the loop, acceleration and stopping."""
+"""From given parameters to a fixed point: the step, the solvers, the loop and stopping."""

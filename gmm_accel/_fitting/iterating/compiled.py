@@ -1,24 +1,23 @@
-"""Leaving whole iterations to the native engine, where Python's share of a step would rule.
+"""Running the whole loop in the native engine, for fits so small that Python's overhead dominates.
 
-The kernels make the same passes as the loop. A step that needs a repair comes back, and is taken
-by the usual `Step`.
+The engine makes the same iterates as the loop. It hands back any step that needs a repair, which
+the usual `Step` then takes.
 """
 
-from collections.abc import Iterator
 from dataclasses import asdict
 
 import numpy as np
 
 from ..._arrays.place import HOST
+from ..._core.observations.exact import EXACT
 from ..._engines.native import Native, fits
 from ..._engines.native.interface import Status
-from ..._engines.selection import Choice
 from ..._sources.array import ArraySource
 from ..sample import weights_of
-from .acceleration import FIRST_REACH
-from .state import Run, State
+from .solvers import FIRST_MAX_STEP
+from .state import Run, State, Watch
 from .step import Step
-from .stopping import LittleRemains, SmallChange, Stop
+from .stopping import Aitken, SmallChange, Stop
 
 _FIRST_PASSES = 64  # in one call. Later calls make as many as all before, since each has a cost.
 
@@ -26,18 +25,18 @@ _FIRST_PASSES = 64  # in one call. Later calls make as many as all before, since
 def can_compile(state: State, step: Step, stop: Stop) -> bool:
     """Whether the engine knows all that these fits involve, and is quicker by itself."""
     data, kind = step.data, step.rule.family.kind
-    if not (isinstance(data.engine, Choice) and isinstance(data.engine.first, Native)):
-        return False  # gaps and errors wrap the choice
+    if not (data.observation is EXACT and isinstance(data.engine.first, Native)):
+        return False
     if not isinstance(data.source, ArraySource) or data.sparse:
         return False
-    known = step.rule.is_plain and fits.knows(kind) and type(stop) in (SmallChange, LittleRemains)
+    known = step.rule.is_plain and fits.knows(kind) and type(stop) in (SmallChange, Aitken)
     return known and fits.pays(kind, state.parameters, data.source.whole.n_rows)
 
 
 def iterate_compiled(
-    state: State, step: Step, stop: Stop, max_passes: int, accelerate: bool, each_pass: bool
-) -> Iterator[State]:
-    """The state after each pass, or if not `each_pass`, only at the end."""
+    state: State, step: Step, stop: Stop, max_passes: int, accelerate: bool, watch: Watch | None
+) -> Run:
+    """As `iterate`."""
     begun, count = state.run(), state.count
     batch, restarted = _batch_of(begun, step, stop, accelerate), begun.restarted
 
@@ -45,36 +44,37 @@ def iterate_compiled(
         return count < max_passes and bool((batch.status == Status.RUNNING).any())
 
     while goes_on():
-        more = 1 if each_pass else min(max(count, _FIRST_PASSES), batch.passes_in_a_call)
+        more = 1 if watch else min(max(count, _FIRST_PASSES), batch.passes_in_a_call)
         count = min(count + more, max_passes)
         while (members := batch.advance(count)).size:
-            move = step.select(members)(batch.handed_back(members))
-            found = move.objective, move.failed, np.any(move.restarted, axis=1)
-            batch.take_repaired(members, move.parameters, np.column_stack(found))
+            update = step.select(members)(batch.handed_back(members))
+            found = update.objective, update.failed, np.any(update.restarted, axis=1)
+            batch.take_repaired(members, update.parameters, np.column_stack(found))
             # An extrapolation that restarts a component is not accepted.
-            restarted[members] |= move.restarted & ~batch.extrapolating[members, None]
-        if each_pass or not goes_on():
+            restarted[members] |= update.restarted & ~batch.extrapolating[members, None]
+        if watch or not goes_on():
             trace = batch.trace[:, : batch.passes.max() + 1]
             ended = batch.status == Status.CONVERGED, batch.status == Status.FAILED
             state.reset(Run(batch.parameters, trace, batch.passes, *ended, restarted, begun.start))
-            yield state
+            if watch and watch(state):
+                break
+    return state.run()
 
 
 def _batch_of(run: Run, step: Step, stop: Stop, accelerate: bool) -> fits.Fits:
     data, rule, floor = step.data, step.rule, step.rule.floor
     assert isinstance(data.source, ArraySource)
-    assert isinstance(data.engine, Choice)
     assert isinstance(data.engine.first, Native)
-    assert isinstance(stop, SmallChange | LittleRemains)
+    assert isinstance(stop, SmallChange | Aitken)
     block = data.source.whole.map(HOST.put)
     if data.unit != 1:
         block = block.replace(weights=weights_of(block) / data.unit)
     settings = fits.Settings(
         kind=rule.family.kind, dtype=data.source.layout.dtype, weight=data.weight / data.unit,
-        accelerate=accelerate, first_max_step=FIRST_REACH, ridge=rule.ridge,
+        accelerate=accelerate, first_max_step=FIRST_MAX_STEP, ridge=rule.ridge,
         floor=floor.absolute[:, 0] if floor else None,
         relative_floor=floor.relative if floor else 0.0,
-        aitken=isinstance(stop, LittleRemains), **asdict(stop),
+        aitken=isinstance(stop, Aitken), **asdict(stop),
     )  # fmt: skip
     status = np.select([run.failed, run.converged], [Status.FAILED, Status.CONVERGED])
     history = run.trace, run.passes, status

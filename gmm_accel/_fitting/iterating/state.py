@@ -1,14 +1,14 @@
-"""Where each member of a batch of fits stands, between runs of the loop and within one."""
+"""The progress of a batch of fits: a `State` while the loop runs, and a `Run` before and after."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.place import namespace
 from ..._core.parameters import Parameters
-from .acceleration import FIRST_REACH
-from .step import Move
+from .step import Shortcut, Update
 from .stopping import Stop
 
 
@@ -20,7 +20,7 @@ class Run:
     converged: np.ndarray  # (B,)
     failed: np.ndarray  # (B,)
     restarted: np.ndarray  # (B, K)
-    start: Parameters | None = None  # kept only where the run may have to be shown again
+    start: Parameters | None = None  # kept only if a callback is to see the run from its start
 
     @staticmethod
     def begin(parameters: Parameters, objective: float = -np.inf) -> "Run":
@@ -45,8 +45,10 @@ class Run:
 
 
 class State:
-    """The members in the batch are `active`. Those that are done have been set aside, and may
-    stay in it a while longer."""
+    """`active` lists the members that are in the batch, and `live` marks those that still run.
+
+    A finished member's result is set aside at once, but it stays in the batch until `shrink`.
+    """
 
     def __init__(self, run: Run) -> None:
         self.reset(run)
@@ -57,9 +59,7 @@ class State:
         self.converged, self.failed = run.converged.copy(), run.failed.copy()
         self.restarted, self.start = run.restarted.copy(), run.start
         self.count, self.active = int(run.passes.max()), np.arange(len(run.passes))
-        self.path = [run.parameters]  # the iterates since the last leap
-        weights = run.parameters.weights
-        self.reach = namespace(weights).full_like(weights[:, 0], FIRST_REACH)
+        self.path = [run.parameters]  # the latest iterates, each one EM step from the one before
         self.live = np.ones(len(self.active), bool)
         self._aside: list[tuple[np.ndarray, Parameters]] = []
         self._set_aside(self.converged | self.failed)
@@ -73,29 +73,33 @@ class State:
         """The latest of each active member."""
         return self.trace[self.active, self.count]
 
-    def record(self, move: Move, stop: Stop, accelerate: bool) -> None:
-        restarted = move.restarted.sum(axis=1) > 0
-        on_path = accelerate and not move.leapt and not restarted.any()
-        self.path = [*self.path, move.parameters] if on_path else [move.parameters]
+    def goes_on(self, max_passes: int) -> bool:
+        return self.count < max_passes and bool(self.live.any())
+
+    def record(self, update: Update, stop: Stop, memory: int) -> None:
+        """Count a pass, and set aside the members that it finishes. `memory` bounds the path."""
+        is_plain = not isinstance(update, Shortcut)
+        restarted = np.logical_or.reduce(update.restarted, axis=1)
+        earlier = self.path if is_plain and not restarted.any() else []
+        self.path = [*earlier, update.parameters][-memory:]
         self.count += 1
         if self.count == self.trace.shape[1]:
             self.trace = _widened(self.trace, 2 * self.count + 30)
+
         live, members = self.live, self.active[self.live]
-        self.trace[members, self.count], self.passes[members] = move.objective[live], self.count
-        self.restarted[members] |= move.restarted[live]
-        lost = (move.failed | ~np.isfinite(move.objective))[live]
-        stopped = not move.leapt and stop(self.trace[members, : self.count + 1]) & ~restarted[live]
-        self.failed[members], self.converged[members] = lost, stopped & ~lost
+        self.trace[members, self.count] = update.objective[live]
+        self.passes[members] = self.count
+        self.restarted[members] |= update.restarted[live]
+        failed = (update.failed | ~np.isfinite(update.objective))[live]
+        stopped = is_plain and stop(self.trace[members, : self.count + 1]) & ~restarted[live]
+        self.failed[members], self.converged[members] = failed, stopped & ~failed
         self._set_aside((self.failed | self.converged)[self.active])
 
-    def compact(self) -> np.ndarray:
-        """Drop the members that are done from the batch. Returns the places of the others."""
+    def shrink(self) -> np.ndarray:
+        """Drop the finished members from the batch. Returns the positions that the others had."""
         kept = np.flatnonzero(self.live)
         self.active, self.live = self.active[kept], self.live[kept]
-        self.path, self.reach = (
-            list(records.take(tuple(self.path), kept)),
-            records.pick(self.reach, kept),
-        )
+        self.path = [records.take(iterate, kept) for iterate in self.path]
         return kept
 
     def run(self) -> Run:
@@ -118,6 +122,10 @@ class State:
         if chosen.all():
             return self.active, self.parameters
         return self.active[chosen], records.take(self.parameters, np.flatnonzero(chosen))
+
+
+# It is shown the state after each pass, and ends the loop by returning True.
+Watch: TypeAlias = Callable[[State], bool | None]
 
 
 def _widened(trace: np.ndarray, width: int) -> np.ndarray:

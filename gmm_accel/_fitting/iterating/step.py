@@ -1,21 +1,28 @@
-"""One iteration of EM."""
+"""One iteration of EM: an E step over all the rows, then an M step.
+
+Two things can go wrong in an iteration, and both are rare. The M step may give a singular
+covariance or an empty component, which needs a repair. Or a mean may move so far that the second
+moments, which are summed around the old means, lose their precision; they are then summed again
+around the new ones (recentring).
+"""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from ..._arrays import records
 from ..._arrays.place import Array, cast, detached, dtype_of, namespace, to_numpy
 from ..._arrays.records import Record
-from ..._core.parameters import Components, Parameters
-from ..._core.products import has_products, shrunk
-from ..._core.statistics import Estimates, Precision, cancelled
+from ..._core.components import Components
+from ..._core.parameters import Parameters
+from ..._core.statistics import Estimates, Precision
 from ..data import Data
 from ..rules.rule import Rule
 
 
 class Expectation(Record):
-    """What an E step found, where the parameters live."""
+    """The result of an E step."""
 
     parameters: Parameters  # that it began from
     components: Components  # as the engine saw them
@@ -23,15 +30,47 @@ class Expectation(Record):
     mean_log_likelihood: Array  # (B,)
 
 
-@dataclass(frozen=True)
-class Move:
-    """New parameters, and on the host what the loop must know of them."""
+class Attempt(Record):
+    """The result of an M step that has not been checked. It may still be on a GPU."""
+
+    parameters: Parameters
+    objective: Array  # (B,) per row, at the parameters that the step began from
+    needs_repair: Array  # (B,)
+    needs_recentring: Array  # (B,)
+
+    def diagnostics(self) -> Array:
+        """The objective and the two flags as one array (3, B), so that one transfer reads them."""
+        xp, dtype = namespace(self.objective), self.objective.dtype
+        flags = xp.astype(self.needs_repair, dtype), xp.astype(self.needs_recentring, dtype)
+        return xp.stack([self.objective, *flags])
+
+    def on_host(self) -> "Attempt":
+        """The same, with the diagnostics as NumPy arrays. On a GPU this waits for the step."""
+        if isinstance(self.objective, np.ndarray):
+            return self
+        objective, repair, recentre = to_numpy(self.diagnostics())
+        return self.replace(
+            objective=objective, needs_repair=repair > 0, needs_recentring=recentre > 0
+        )
+
+
+class Update(Record):
+    """New parameters, with what the loop must know of them as NumPy arrays."""
 
     parameters: Parameters
     objective: np.ndarray  # (B,) per row, at the parameters that the step began from
-    failed: np.ndarray  # (B,)
+    failed: np.ndarray  # (B,): a covariance is singular, and could not be repaired
     restarted: np.ndarray  # (B, K)
-    leapt: bool = False  # then a gain of nothing only means that the leap was turned down
+
+    @classmethod
+    def to(cls, parameters: Parameters, objective: np.ndarray) -> Self:
+        """One in which nothing went wrong."""
+        none = np.zeros(parameters.weights.shape, bool)
+        return cls(parameters=parameters, objective=objective, failed=none[:, 0], restarted=none)
+
+
+class Shortcut(Update):
+    """An update that is not one plain EM step. Its gain says nothing about convergence."""
 
 
 @dataclass(frozen=True)
@@ -39,70 +78,77 @@ class Step:
     data: Data
     rule: Rule
 
-    def select(self, members: np.ndarray) -> "Step":
-        return Step(self.data.select(members), self.rule.select(members))
-
-    def __call__(self, parameters: Parameters) -> Move:
-        return self.finish(self.e_step(parameters))
+    def __call__(self, parameters: Parameters) -> Update:
+        expectation = self.e_step(parameters)
+        attempt = self.m_step(expectation).on_host()
+        if attempt.needs_recentring.any():
+            expectation = self.recentred(expectation, attempt.needs_recentring)
+            attempt = self.m_step(expectation).on_host()
+        if attempt.needs_repair.any():
+            return self._repaired(expectation)
+        return Update.to(attempt.parameters, attempt.objective)
 
     def e_step(self, parameters: Parameters, precision: Precision | None = None) -> Expectation:
-        components, level = self.components(parameters)
-        request = replace(self.rule.request(), precision=precision)
+        components, baseline = self.components(parameters)
+        request = self.rule.request
+        request = replace(request, precision=precision) if precision else request
         estimates, total = self.data.estimates(components, request)
         return Expectation(
-            parameters=parameters, components=components, estimates=estimates,
-            mean_log_likelihood=self.data.mean(total) + level,
-        )  # fmt: skip
+            parameters=parameters,
+            components=components,
+            estimates=estimates,
+            mean_log_likelihood=self.data.mean(total) + baseline,
+        )
 
-    def finish(self, seen: Expectation) -> Move:
-        """The M step, with whatever it turns out to need: another pass, or a repair."""
-        updated, troubled = self.rule.m_step(seen.estimates, seen.parameters)
-        objective, troubled, jumped = to_numpy(self.news(seen, updated, troubled))  # the one wait
-        if jumped.any():
-            seen = self.recentred(seen, jumped > 0)
-            updated, troubled = self.rule.m_step(seen.estimates, seen.parameters)
-        failed, restarted = to_numpy(troubled) > 0, np.zeros(updated.weights.shape, bool)
-        if repaired := failed.any():
-            updated, failed, restarted = self.rule.repair(seen.estimates, seen.parameters)
-        if self.rule.prior and (repaired or jumped.any()):
-            objective = to_numpy(self.objective(seen, updated))
-        return Move(updated, objective, failed, restarted)
+    def m_step(self, expectation: Expectation, always_lift: bool = False) -> Attempt:
+        """It reads no value on the host. `always_lift` is as in `Rule.m_step`."""
+        updated, needs_repair = self.rule.m_step(
+            expectation.estimates, expectation.parameters, always_lift=always_lift
+        )
+        return Attempt(
+            parameters=updated,
+            objective=self._objective(expectation, updated),
+            needs_repair=needs_repair,
+            needs_recentring=self.needs_recentring(expectation, updated),
+        )
 
     def components(self, parameters: Parameters) -> tuple[Components, Array]:
-        """The components in the rows' dtype, and the level (B,) that was taken from their scores.
+        """The components in the rows' dtype, and a baseline (B,) that their log-densities lack.
 
-        What the constants share would only be rounded, and blur small gains in likelihood.
+        The baseline is the largest normalising constant. Left in, its rounding in float32 would
+        hide small gains in likelihood.
         """
         exact = self.rule.components(parameters)
-        level = detached(namespace(exact.means).max(exact.constants, axis=1))
-        return exact.lowered(level).rounded(self.data.source.layout.dtype), level
+        baseline = detached(namespace(exact.means).max(exact.constants, axis=1))
+        return exact.lowered(baseline).rounded(self.data.source.layout.dtype), baseline
 
-    def objective(self, seen: Expectation, updated: Parameters) -> Array:
-        if not (prior := self.rule.prior):
-            return seen.mean_log_likelihood
-        return seen.mean_log_likelihood + prior.log_prior(seen.parameters, seen.estimates, updated)
-
-    def news(self, seen: Expectation, updated: Parameters, troubled: Array) -> Array:
-        """In one array (3, B): the objective, who needs a repair, and who needs another pass."""
-        objective, xp = self.objective(seen, updated), namespace(troubled)
-        flags = troubled, self.jumped(seen, updated)
-        return xp.stack([objective, *[xp.astype(flag, objective.dtype) for flag in flags]])
-
-    def jumped(self, seen: Expectation, updated: Parameters) -> Array:
-        """Members (B,) whose moments were taken so far from their means that they cancelled."""
-        components, estimates, request = seen.components, seen.estimates, self.rule.request()
+    def needs_recentring(self, expectation: Expectation, updated: Parameters) -> Array:
+        """Members (B,) whose moments were summed so far from their means that they cancelled."""
+        components, estimates = expectation.components, expectation.estimates
         if "covariances" in self.rule.fixed:
             xp = namespace(estimates.means)
             return xp.zeros_like(estimates.means[:, 0, 0], dtype=xp.bool)
-        far = cancelled(estimates, components.means)
-        plain_products = has_products(components, request) and components.projections is None
-        centred = self.data.sparse or not plain_products
-        return far if centred else far | shrunk(components, updated)
+        far = estimates.cancelled(components.means)
+        products = None if self.data.sparse else components.products(self.rule.request)
+        return far | products.cancelled(components, updated) if products else far
 
-    def recentred(self, seen: Expectation, jumped: Array) -> Expectation:
-        """The E step again for those members, with moments around the means that it found."""
-        centres = cast(detached(seen.estimates.means), dtype_of(seen.components.means))
-        again, _ = self.data.estimates(
-            seen.components, replace(self.rule.request(), centres=centres)
-        )
-        return seen.replace(estimates=records.choose(jumped, again, seen.estimates))
+    def recentred(self, expectation: Expectation, members: Array) -> Expectation:
+        """The E step again for the marked members, with moments around the means that it found."""
+        components, estimates = expectation.components, expectation.estimates
+        centres = cast(detached(estimates.means), dtype_of(components.means))
+        again, _ = self.data.estimates(components, replace(self.rule.request, centres=centres))
+        return expectation.replace(estimates=records.choose(members, again, estimates))
+
+    def select(self, members: np.ndarray) -> "Step":
+        return Step(self.data.select(members), self.rule.select(members))
+
+    def _objective(self, expectation: Expectation, updated: Parameters) -> Array:
+        if not (prior := self.rule.prior):
+            return expectation.mean_log_likelihood
+        log_prior = prior.log_prior(expectation.parameters, expectation.estimates, updated)
+        return expectation.mean_log_likelihood + log_prior
+
+    def _repaired(self, expectation: Expectation) -> Update:
+        updated, failed, restarted = self.rule.repair(expectation.estimates, expectation.parameters)
+        objective = to_numpy(self._objective(expectation, updated))
+        return Update(parameters=updated, objective=objective, failed=failed, restarted=restarted)

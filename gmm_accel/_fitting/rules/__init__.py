@@ -1,1 +1,1 @@
-"""A rule says how one kind of fit updates: a family, with any of a prior, a floor and a blend."""
+"""A rule is a whole M step: the family's, with any prior, floor or online averaging."""

@@ -14,9 +14,9 @@ from ..._core.forms import DENSE
 from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates
 
-_SHARE = 1e-6  # of a column's squared scale
+_FRACTION = 1e-6  # of a column's squared scale
 _SMALLEST = {"float32": 1e-15, "float64": 1e-150}  # spreads whose squares the dtype can hold
-_TIGHTEST_GAPS = 50  # a group needs one row in this many to set a column's scale
+_TIGHTEST_SPACINGS = 50  # a group needs one row in this many to set a column's scale
 _TRIES, _GROWTH = 8, 16  # enough to outgrow any rounding that leaves a covariance indefinite
 
 
@@ -25,7 +25,7 @@ class Floor:
     """A diagonal matrix, which is added to any covariance that dips under it."""
 
     absolute: Array  # (G, 1, D)
-    relative: float  # a share of the component's own variance, under which rounding would rule
+    relative: float  # a fraction of the component's own variance, under which rounding would rule
 
     @staticmethod
     def of(absolute: Array, dtype: str, kind: CovarianceType) -> "Floor":
@@ -50,22 +50,22 @@ class Floor:
         """A bound (B, K or 1) on the ratio of floor to variance, in any direction."""
         return namespace(self.absolute).sum(self.ratios(parameters), axis=-1)
 
-    def unsound(self, parameters: Parameters, singular: Array) -> Array:
+    def needs_lift(self, parameters: Parameters, singular: Array) -> Array:
         return singular | (self.depth(parameters) > 1)
 
     def lifted(
-        self, bare: Parameters, unsound: Array, tries: int = _TRIES
+        self, bare: Parameters, too_low: Array, tries: int = _TRIES
     ) -> tuple[Parameters, Array]:
-        """The parameters with the floor added where `unsound`, and which still are singular.
+        """The parameters with the floor added where `too_low`, and which still are singular.
 
         Further tries add more, and wait for the device.
         """
-        form, xp = bare.form, namespace(unsound)
+        form, xp = bare.form, namespace(too_low)
         lift = form.from_diagonal(self.under(bare))
-        lift = records.where(unsound, lift, xp.zeros_like(lift))
+        lift = records.where(too_low, lift, xp.zeros_like(lift))
         for left in reversed(range(tries)):
             covariances = bare.covariances + lift
-            factors, failed = _refactorised(bare.replace(covariances=covariances), unsound)
+            factors, failed = _refactorised(bare.replace(covariances=covariances), too_low)
             if not left or not xp.any(failed):
                 break
             least = form.from_diagonal(1e-14 * abs(form.diagonal(covariances)))
@@ -73,13 +73,13 @@ class Floor:
         return bare.replace(covariances=covariances, factors=factors), failed
 
     def under_own(self, estimates: Estimates) -> Array:
-        """The covariances of estimates, lifted where they are unsound."""
+        """The covariances of estimates, lifted where they dip under the floor."""
         factors, singular = estimates.form.factorise(estimates.covariances)
         own = Parameters(
-            weights=estimates.shares, means=estimates.means, covariances=estimates.covariances,
+            weights=estimates.weights, means=estimates.means, covariances=estimates.covariances,
             factors=factors,
         )  # fmt: skip
-        return self.lifted(own, self.unsound(own, singular))[0].covariances
+        return self.lifted(own, self.needs_lift(own, singular))[0].covariances
 
 
 def _refactorised(parameters: Parameters, changed: Array) -> tuple[Array, Array]:
@@ -96,18 +96,18 @@ def _refactorised(parameters: Parameters, changed: Array) -> tuple[Array, Array]
 def absolute_floor(rows: Array, dtype: str) -> np.ndarray:
     """A floor (G, 1, D) from each column's scale within its tightest group.
 
-    Neighbouring values are closest where a group is densest. A small quantile of the gaps between
-    them, times their number, is therefore near that group's spread, however wide the rest is.
+    Neighbouring values are closest where a group is densest. A small quantile of the spacings
+    between them, times their number, is near that group's spread, however wide the rest is.
     """
     xp = namespace(rows)
     ordered = xp.sort(xp.permute_dims(rows, (0, 2, 1)), axis=-1, stable=False)  # (G, D, N)
     ends = HOST.put(xp.stack([ordered[..., 0], ordered[..., -1]]), "float64")
     scale = half_range = (ends[1] - ends[0]) / 2
     if rows.shape[1] > 1:
-        gaps = xp.sort(ordered[..., 1:] - ordered[..., :-1], axis=-1, stable=False)
-        steps = xp.count_nonzero(gaps, axis=-1, keepdims=True)
-        rank = gaps.shape[-1] - at_least(steps - steps // _TIGHTEST_GAPS, 1)
-        small = xp.take_along_axis(gaps, rank, axis=-1)
+        spacings = xp.sort(ordered[..., 1:] - ordered[..., :-1], axis=-1, stable=False)
+        steps = xp.count_nonzero(spacings, axis=-1, keepdims=True)
+        rank = spacings.shape[-1] - at_least(steps - steps // _TIGHTEST_SPACINGS, 1)
+        small = xp.take_along_axis(spacings, rank, axis=-1)
         scale = np.minimum(HOST.put(small, "float64")[..., 0] * to_numpy(steps)[..., 0], half_range)
     varies = vary(2 * half_range, dtype)
     _report_faint(np.where(varies, 0, 2 * half_range), varies, dtype)
@@ -115,7 +115,9 @@ def absolute_floor(rows: Array, dtype: str) -> np.ndarray:
     size = np.where(varies, np.maximum(scale, _SMALLEST[dtype]), np.where(ends[0], abs(ends[0]), 1))
     counted = varies | ~varies.any(axis=1, keepdims=True)
     typical = np.exp(np.mean(np.log(size), axis=1, where=counted, keepdims=True))
-    return _SHARE * np.where(varies, size, np.maximum(typical, _SMALLEST[dtype]))[:, None, :] ** 2
+    return (
+        _FRACTION * np.where(varies, size, np.maximum(typical, _SMALLEST[dtype]))[:, None, :] ** 2
+    )
 
 
 def vary(ranges: Array, dtype: str) -> Array:
@@ -124,7 +126,7 @@ def vary(ranges: Array, dtype: str) -> Array:
 
 
 def _report_faint(spreads: np.ndarray, varies: np.ndarray, dtype: str) -> None:
-    """A network's dead units are faint columns among sound ones. Alone, they are all there is."""
+    """Warn of columns that barely vary, as a network's dead units do. Raise if no others vary."""
     if not spreads.any():
         return
     columns = np.flatnonzero(spreads.any(axis=0))
@@ -138,4 +140,4 @@ def _report_faint(spreads: np.ndarray, varies: np.ndarray, dtype: str) -> None:
 
 def floor_from_variances(parameters: Parameters) -> np.ndarray:
     """A floor (D,) for a mixture whose rows are not known."""
-    return _SHARE * to_numpy(parameters.form.diagonal(parameters.covariances))[0].min(axis=0)
+    return _FRACTION * to_numpy(parameters.form.diagonal(parameters.covariances))[0].min(axis=0)

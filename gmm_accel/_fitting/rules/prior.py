@@ -1,6 +1,7 @@
-"""A normal-inverse-Wishart prior, for the most probable parameters (Fraley and Raftery, 2007).
+"""A normal-inverse-Wishart prior, for MAP estimation (Fraley and Raftery, 2007).
 
-Under the diagonal types each variance has an inverse gamma, with half the degrees of freedom.
+Under the diagonal types each variance has an inverse gamma prior of shape ν / 2, where ν is the
+degrees of freedom.
 """
 
 from dataclasses import dataclass, replace
@@ -8,12 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._arrays import records
+from ..._arrays.linalg import at_least
 from ..._arrays.place import Array, namespace
 from ..._arrays.records import Record
 from ..._core.covariance import CovarianceType
 from ..._core.forms import DENSE
 from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates
+
+_NO_ROWS = 1e-6  # a component with fewer has the prior's own parameters
 
 
 class Beliefs(Record):
@@ -28,11 +32,9 @@ def pulled(
     estimates: Estimates, beliefs: Beliefs, mean_precision: float
 ) -> tuple[Array, Array, Array]:
     """Counts (B, K), posterior means, and covariances that include each mean's pull on them."""
-    counts = beliefs.weight * estimates.shares
-    if estimates.background is not None:
-        counts = counts * (1 - estimates.background[:, None])
-    pull, gap = mean_precision / (mean_precision + counts), estimates.means - beliefs.mean
-    return counts, estimates.means - pull[..., None] * gap, estimates.spread_by(gap, pull)
+    counts = estimates.counts(beliefs.weight)
+    pull, offset = mean_precision / (mean_precision + counts), estimates.means - beliefs.mean
+    return counts, estimates.means - pull[..., None] * offset, estimates.spread_by(offset, pull)
 
 
 @dataclass(frozen=True)
@@ -46,19 +48,39 @@ class Conjugate:
     def select(self, members: np.ndarray) -> "Conjugate":
         return replace(self, beliefs=records.for_members(self.beliefs, members))
 
+    def among(self, n_rows: float) -> "Conjugate":
+        """The same prior, beside this total weight of rows."""
+        weight = namespace(self.beliefs.weight).full_like(self.beliefs.weight, n_rows)
+        return replace(self, beliefs=self.beliefs.replace(weight=weight))
+
     def log_weights(self, parameters: Parameters) -> None:
         return None
 
     def posterior(self, estimates: Estimates) -> Estimates:
-        form, xp = self.kind.form, namespace(estimates.means)
         counts, means, spreads = pulled(estimates, self.beliefs, self.mean_precision)
-        rows = counts + 1  # the prior on a mean counts as one
         if self.kind.shared:
             spreads = estimates.replace(covariances=spreads).average_covariance()
+        scale, n_rows, divisor = self._terms(counts)
+        return estimates.replace(means=means, covariances=(scale + n_rows * spreads) / divisor)
+
+    def removed_from(self, posterior: Estimates) -> Estimates:
+        """The inverse of `posterior`, by which online EM recovers the rows' own moments."""
+        counts = at_least(posterior.counts(self.beliefs.weight), _NO_ROWS)
+        scale, n_rows, divisor = self._terms(counts)
+        pull = self.mean_precision / (self.mean_precision + counts)
+        offsets = (posterior.means - self.beliefs.mean) / (1 - pull[..., None])
+        spreads = (posterior.covariances * divisor - scale) / n_rows
+        own = posterior.replace(means=self.beliefs.mean + offsets, covariances=spreads)
+        return own.replace(covariances=own.spread_by(offsets, -pull))
+
+    def _terms(self, counts: Array) -> tuple[Array, Array, Array]:
+        """The most probable covariance is (first + second · the rows' covariance) / third."""
+        xp, form, n_features = namespace(counts), self.kind.form, self.beliefs.mean.shape[-1]
+        rows = counts + 1  # the prior on a mean counts as one
+        if self.kind.shared:
             counts, rows = (xp.sum(part, axis=1, keepdims=True) for part in (counts, rows))
-        repeats, power = self._powers(means.shape[-1])
-        scatter = self.beliefs.scale / repeats + form.broadcast(counts) * spreads
-        return estimates.replace(means=means, covariances=scatter / form.broadcast(rows + power))
+        repeats, power = self._powers(n_features)
+        return self.beliefs.scale / repeats, form.broadcast(counts), form.broadcast(rows + power)
 
     def log_prior(self, before: Parameters, estimates: Estimates, updated: Parameters) -> Array:
         """Up to a constant."""
@@ -68,8 +90,8 @@ class Conjugate:
             before.means.shape,
         )
         repeats, power = self._powers(n_features)
-        gap = (before.means - self.beliefs.mean)[..., None]
-        white = form.apply(form.transpose(before.factors), gap)
+        offset = (before.means - self.beliefs.mean)[..., None]
+        white = form.apply(form.transpose(before.factors), offset)
         means = self.mean_precision * xp.sum(white * white, axis=(1, 2, 3))
         spreads = form.total(form.precisions(before.factors) * self.beliefs.scale) / repeats
         power += n_components if self.kind.shared else 1

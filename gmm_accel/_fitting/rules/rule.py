@@ -1,22 +1,23 @@
-"""The M step, which sees only estimates."""
+"""The M step, from the components' weighted moments."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
 
 from ..._arrays import records
 from ..._arrays.place import Array, namespace, to_numpy
-from ..._core.families import Family
-from ..._core.parameters import Components, Parameters
+from ..._core.components import Components
+from ..._core.families import Family, Gaussian
+from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates, Request
 from .floor import Floor
 from .online import Blend
+from .prior import Conjugate
 from .restarts import EMPTY, restarted
-from .shrinkage import shrink
 
-PARTS = ("weights", "means", "covariances")
-_ADMITTED = 1.1  # a repaired variance lies on the floor, give or take rounding
+_ON_THE_FLOOR = 1.1  # a repaired variance lies on the floor, give or take rounding
 
 
 class Prior(Protocol):
@@ -57,7 +58,7 @@ class Rule:
     @property
     def is_plain(self) -> bool:
         """Whether it is maximum likelihood for normals, with at most a ridge and a floor."""
-        plain = Rule(family=Family(self.family.kind))
+        plain = Rule(family=Gaussian(self.family.kind))
         return self.allowance is None and replace(self, ridge=0.0, floor=None) == plain
 
     @property
@@ -78,61 +79,77 @@ class Rule:
     def components(self, parameters: Parameters) -> Components:
         return self.family.components(parameters, self.prior and self.prior.log_weights(parameters))
 
+    @cached_property
     def request(self) -> Request:
-        return Request(hard=True, rough=True) if self.hard else self.family.request()
+        return Request(hard=True, means_only=True) if self.hard else self.family.request()
 
     def m_step(
-        self, estimates: Estimates, previous: Parameters | None, *, lifting: bool = False
+        self, estimates: Estimates, previous: Parameters | None, *, always_lift: bool = False
     ) -> tuple[Parameters, Array]:
         """New parameters, and the members (B,) that need `repair`. This never waits for a device.
 
-        What dips under the floor is lifted at once on the host. On a device that takes `lifting`,
-        and a second factorisation of every covariance.
+        On the host, a covariance under the floor is lifted at once. A device cannot check for one
+        without waiting, so there it takes `always_lift`, which factorises every covariance twice.
         """
         estimates = self._weighed(estimates)
-        updated, unsound = self.maximised(estimates, previous)
+        updated, invalid = self.maximised(estimates, previous)
         if self.floor:
-            unsound = self.floor.unsound(updated, unsound)
-            at_hand = isinstance(unsound, np.ndarray) and self.family.kind.linear
-            if lifting or (at_hand and unsound.any()):
-                updated, unsound = self.floor.lifted(updated, unsound, tries=1)
+            invalid = self.floor.needs_lift(updated, invalid)
+            at_hand = isinstance(invalid, np.ndarray) and self.family.kind.linear
+            if always_lift or (at_hand and invalid.any()):
+                updated, invalid = self.floor.lifted(updated, invalid, tries=1)
         if self.restarts:
-            unsound = unsound | (estimates.shares < EMPTY)
-        return updated, namespace(unsound).any(unsound, axis=1)
+            invalid = invalid | (estimates.weights < EMPTY)
+        return updated, namespace(invalid).any(invalid, axis=1)
 
     def repair(
         self, estimates: Estimates, previous: Parameters | None
     ) -> tuple[Parameters, np.ndarray, np.ndarray]:
         """The slow M step: parameters, members that failed (B,), restarted components (B, K)."""
-        estimates, empty = self._weighed(estimates), np.zeros(estimates.shares.shape, bool)
+        estimates, empty = self._weighed(estimates), np.zeros(estimates.weights.shape, bool)
         if self.restarts:
-            estimates, empty = restarted(estimates)
+            estimates, empty = restarted(self.family, estimates)
         if self.floor and not self.family.kind.linear:  # such types divide by each one's volume
             estimates = estimates.replace(covariances=self.floor.under_own(estimates))
         updated, failed = self.maximised(estimates, previous)
         if self.floor:
-            updated, failed = self.floor.lifted(updated, self.floor.unsound(updated, failed))
+            updated, failed = self.floor.lifted(updated, self.floor.needs_lift(updated, failed))
         return updated, to_numpy(namespace(failed).any(failed, axis=1)), empty
 
-    def admitted(self, proposed: Parameters, near: Parameters) -> tuple[Parameters, Array]:
+    def within_constraints(
+        self, proposed: Parameters, near: Parameters
+    ) -> tuple[Parameters, Array]:
         """Parameters that no M step made, within the constraints, and who (B,) can use them."""
         kind, xp = self.family.kind, namespace(near.means)
         proposed, singular = _factorised(proposed)
         if not kind.linear:
             covariances = records.where(singular, near.covariances, proposed.covariances)
-            shares = proposed.weights / xp.sum(proposed.weights, axis=1, keepdims=True)
-            covariances = kind.constrain(covariances, shares, near.covariances)
+            weights = proposed.weights / xp.sum(proposed.weights, axis=1, keepdims=True)
+            covariances = kind.constrain(covariances, weights, near.covariances)
             proposed, broken = _factorised(proposed.replace(covariances=covariances))
             singular = singular | broken
-        sound = ~xp.any(singular, axis=1) & xp.all(proposed.weights >= 0, axis=1)
+        valid = ~xp.any(singular, axis=1) & xp.all(proposed.weights >= 0, axis=1)
         if self.floor:
-            sound = sound & xp.all(self.floor.ratios(proposed) < _ADMITTED, axis=(1, 2))
-        return self._held(proposed, near), sound
+            valid = valid & xp.all(self.floor.ratios(proposed) < _ON_THE_FLOOR, axis=(1, 2))
+        return proposed.with_parts(self.fixed, near), valid
+
+    def estimates_behind(self, parameters: Parameters) -> Estimates:
+        """Estimates from which the M step would give these parameters: its inverse."""
+        kind = self.family.kind
+        bare = parameters.replace(
+            covariances=kind.form.with_ridge(parameters.covariances, -self.ridge)
+        )
+        estimates = self.family.as_estimates(bare)
+        if 0 < self.shrinkage < 1:  # shrinking leaves its target as it is
+            estimates = estimates.shrunk(-self.shrinkage / (1 - self.shrinkage), kind.shared)
+        return (
+            self.prior.removed_from(estimates) if isinstance(self.prior, Conjugate) else estimates
+        )
 
     def _weighed(self, estimates: Estimates) -> Estimates:
-        """The estimates, after what is known beside this pass has had its say."""
+        """The estimates, combined with the earlier batches and the prior."""
         if self.blend:
-            estimates = self.blend.blended(estimates)
+            estimates = self.blend.blended(self.family, estimates)
         if self.prior:
             estimates = self.prior.posterior(estimates)
         return estimates
@@ -141,39 +158,25 @@ class Rule:
         self, estimates: Estimates, previous: Parameters | None
     ) -> tuple[Parameters, Array]:
         """Parameters, and which covariances (B, K or 1) are singular."""
-        xp, kind, form = namespace(estimates.means), self.family.kind, self.family.form
+        kind, form = self.family.kind, self.family.kind.form
         if previous and "means" in self.fixed:
             estimates = estimates.around(previous.means)
         if self.shrinkage:
-            estimates = shrink(estimates, self.shrinkage, kind.shared)
+            estimates = estimates.shrunk(self.shrinkage, kind.shared)
         if self.allowance is not None:
             allowed = estimates.covariances + form.from_diagonal(self.allowance)
             estimates = estimates.replace(covariances=allowed)
         early, late = (0.0, self.ridge) if kind.linear else (self.ridge, 0.0)
-        estimates = estimates.replace(covariances=form.with_ridge(estimates.covariances, early))
+        if early:
+            estimates = estimates.replace(covariances=form.with_ridge(estimates.covariances, early))
         updated = self.family.m_step(estimates, previous)
-        if previous and "covariances" in self.fixed:
-            return self._held(updated, previous), xp.zeros_like(
-                updated.weights[:, :1], dtype=xp.bool
-            )
-        updated = updated.replace(covariances=form.with_ridge(updated.covariances, late))
-        return _factorised(self._held(updated, previous) if previous else updated)
-
-    def _held(self, updated: Parameters, previous: Parameters) -> Parameters:
-        """The update with its fixed parts put back."""
-        names = [name for part in self.fixed for name in _FIELDS[part]]
-        return (
-            updated.replace(**{name: getattr(previous, name) for name in names})
-            if names
-            else updated
-        )
-
-
-_FIELDS = {
-    "weights": ("weights", "background"),
-    "means": ("means",),
-    "covariances": ("covariances", "factors", "loadings"),
-}
+        if late:
+            updated = updated.replace(covariances=form.with_ridge(updated.covariances, late))
+        if previous and self.fixed:
+            updated = updated.with_parts(self.fixed, previous)
+            if "covariances" in self.fixed:
+                return updated, namespace(updated.means).zeros_like(updated.weights[:, :1]) > 0
+        return _factorised(updated)
 
 
 def _factorised(parameters: Parameters) -> tuple[Parameters, Array]:

@@ -1,1 +1,1 @@
-"""Finding the best fixed point: starts, a race among them, and moves that repair the winner."""
+"""Finding the best local optimum: starts, short runs from them, and split and merge."""

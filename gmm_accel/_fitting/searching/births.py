@@ -1,10 +1,11 @@
-"""Where a new component would gain most among the worst-fitted rows of all the data.
+"""Births, or component insertion: where among the worst-fitted rows a new one would gain most.
 
 A sample misses a rare group, but the fit leaves its rows with a low density. Those that lie close
-together are a group, and those that lie alone are outliers.
+together are a group, and those that lie alone are outliers. Split and merge uses births, and so
+does online EM, for components that have lost their rows.
 """
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from scipy.special import expit
@@ -13,43 +14,67 @@ from ..._arrays import records
 from ..._arrays.place import HOST, to_numpy
 from ..._arrays.records import Record
 from ..._core.block import Block
-from ..._core.parameters import LOG_TWO_PI, Components
-from ..._core.statistics import Request
-from ..data import Data, Reader
+from ..._core.parameters import LOG_TWO_PI, Parameters
+from ..data import Reader
+from ..problem import Problem
 from ..sample import weights_of
 
-_WORST_SHARE, _FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 0.02, 64, 2**14, 2**20
+_WORST_FRACTION, _FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 0.02, 64, 2**14, 2**20
 _MOST_DISTANCES, _MOST_CANDIDATES = 2**20, 256
 _EM_STEPS = 2
 _FEWEST_OTHERS = 2  # rows beside the one that a new component is centred on
 
 
-class Worst(Record):
+class _Worst(Record):
     rows: np.ndarray  # (M, D)
     weights: np.ndarray  # (M,)
     log_density: np.ndarray  # (M,)
 
-    def worst(self, count: int) -> "Worst":
+    def worst(self, count: int) -> "_Worst":
         return records.take(self, np.argsort(self.log_density, kind="stable")[:count])
 
 
 class Births(Record):
-    gains: np.ndarray  # (J,) for each row of all the data
-    shares: np.ndarray  # (J,)
+    gains: np.ndarray  # (J,) in mean log-likelihood, largest first
+    weights: np.ndarray  # (J,)
     means: np.ndarray  # (J, D)
 
 
-def worst_rows(data: Data, components: Components, request: Request, n_rows: int) -> Worst:
-    most = min(_MOST_ROWS, _MOST_NUMBERS // components.means.shape[-1])
-    count = max(min(int(_WORST_SHARE * n_rows), most), _FEWEST_ROWS)
-    parts = iter(data.source.each(partial(_worst_of, data.reader(components, request), count)))
-    found = next(parts)
-    for part in parts:
-        found = records.concatenate([found, part]).worst(count)
-    return found.worst(count).replace(weights=found.worst(count).weights / data.weight[0])
+def best_births(
+    problem: Problem, parameters: Parameters, variances: np.ndarray, most: int
+) -> Births:
+    """Up to `most` new components, each with these `variances` (D,), beside one member's."""
+    family, data = problem.family, problem.data
+    affordable = min(_MOST_ROWS, _MOST_NUMBERS // problem.n_features)
+    count = max(min(int(_WORST_FRACTION * problem.summary.positive[0]), affordable), _FEWEST_ROWS)
+    components = family.components(parameters).rounded(problem.source.layout.dtype)
+    parts = data.source.each(partial(_worst_of, data.reader(components, family.request()), count))
+    worst = reduce(lambda *both: records.concatenate(both).worst(count), parts).worst(count)
+    worst = worst.replace(weights=worst.weights / data.weight[0])
+    return _best_among(worst, variances, most, family.is_robust)
 
 
-def _worst_of(reader: Reader, count: int, _: int, block: Block) -> Worst:
+def reborn(problem: Problem, parameters: Parameters, lost: np.ndarray, least: float) -> Parameters:
+    """One member's parameters, with as many of the `lost` components (K,) as there are births.
+
+    Each copies the covariance of a narrow component, and so keeps any constraint. One that gains
+    no more than chance would gets the `least` weight, too little to disturb the others.
+    """
+    own, alive = records.transfer(parameters, HOST), np.flatnonzero(~lost)
+    heights = problem.family.unweighted(own).constants[0, alive]
+    narrow = alive[np.argsort(heights)[3 * len(alive) // 4]]  # wide ones may span several groups
+    variances = np.broadcast_to(own.variances, own.means.shape)[0, narrow]
+    births = best_births(problem, parameters, variances, int(lost.sum()))
+    slots, origins = np.flatnonzero(lost)[: len(births.gains)], np.arange(len(lost))
+    origins[slots] = narrow
+    weights, means = own.weights[0].copy(), own.means[0].copy()
+    beats_chance = births.gains * problem.summary.effective_rows[0] > problem.n_features
+    weights[slots], means[slots] = np.maximum(births.weights * beats_chance, least), births.means
+    own = own.of_components(origins[None]).with_weights(weights[None] / weights.sum())
+    return records.transfer(own.replace(means=means[None]), problem.parameter_place)
+
+
+def _worst_of(reader: Reader, count: int, _: int, block: Block) -> _Worst:
     weights, log_density = HOST.put(weights_of(block), "float64")[0], np.empty(0)
     if block.n_rows:
         log_density = np.where(weights > 0, to_numpy(reader.score(block, "log_density"))[0], np.inf)
@@ -60,10 +85,10 @@ def _worst_of(reader: Reader, count: int, _: int, block: Block) -> Worst:
     )
     chosen = chosen[weights[chosen] > 0]
     rows = HOST.put(records.pick(block.rows[0, ...], chosen), "float64")
-    return Worst(rows=rows, weights=weights[chosen], log_density=log_density[chosen].astype(float))
+    return _Worst(rows=rows, weights=weights[chosen], log_density=log_density[chosen].astype(float))
 
 
-def best_births(worst: Worst, variances: np.ndarray, most: int, outliers: bool) -> Births:
+def _best_among(worst: _Worst, variances: np.ndarray, most: int, outliers: bool) -> Births:
     """New components of these `variances` (D,), each centred on a row. No two claim one row.
 
     Where `outliers` are expected, those are the very worst rows, and a group may rank anywhere.
@@ -84,17 +109,21 @@ def best_births(worst: Worst, variances: np.ndarray, most: int, outliers: bool) 
     )
     odds = -(distances + normalisers) / 2 - worst.log_density  # (candidates, M)
     odds[np.arange(len(centres)), centres] = -np.inf  # or any outlier would gain
-    shares = np.full((len(centres), 1), worst.weights.sum() / 4)
+    weights = np.full((len(centres), 1), worst.weights.sum() / 4)
     for _ in range(_EM_STEPS):
-        claims = expit(odds + np.log(shares))
-        shares = claims @ worst.weights[:, None] + 1e-300
-    gains = np.logaddexp(0, odds + np.log(shares)) @ worst.weights - shares[:, 0]
-    free = claims.sum(axis=1) >= _FEWEST_OTHERS
+        responsibilities = expit(odds + np.log(weights))
+        weights = responsibilities @ worst.weights[:, None] + 1e-300
+    gains = np.logaddexp(0, odds + np.log(weights)) @ worst.weights - weights[:, 0]
+    free = responsibilities.sum(axis=1) >= _FEWEST_OTHERS
     chosen: list[int] = []
     for candidate in np.argsort(-gains):
         if free[candidate] and gains[candidate] > 0 and len(chosen) < most:
             chosen.append(candidate)
-            free &= claims @ claims[candidate] < 0.3 * claims.sum(axis=1)
-    claims = claims[chosen] * worst.weights
-    means = origin + np.sqrt(2 * variances) * (claims @ points) / (claims @ seen + 1e-300)
-    return Births(gains=gains[chosen], shares=shares[chosen, 0], means=means)
+            free &= responsibilities @ responsibilities[candidate] < 0.3 * responsibilities.sum(
+                axis=1
+            )
+    responsibilities = responsibilities[chosen] * worst.weights
+    means = origin + np.sqrt(2 * variances) * (responsibilities @ points) / (
+        responsibilities @ seen + 1e-300
+    )
+    return Births(gains=gains[chosen], weights=weights[chosen, 0], means=means)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..._arrays.place import Array, namespace
-from ..._core.families import Family, covariance_type_named
+from ..._core.covariance import covariance_type_named
+from ..._core.families import Gaussian
 from ..._core.parameters import Parameters
-from ..._core.statistics import Request
 from ..data import Data
-from ..iterating.loop import advance
+from ..iterating.loop import iterate
 from ..iterating.state import Run, State
 from ..iterating.step import Step
 from ..iterating.stopping import SmallChange
@@ -17,7 +17,7 @@ from ..rules.rule import Rule
 _TOL = 1e-4  # scikit-learn's
 _STAGES = 3  # between them, groups that are too small start anew
 _RULE = Rule(
-    family=Family(covariance_type_named("tied_diag")),
+    family=Gaussian(covariance_type_named("tied_diag")),
     fixed=frozenset({"weights", "covariances"}),
     hard=True,
 )
@@ -27,13 +27,13 @@ def k_means(data: Data, seeds: Array, scales: Array, passes: int) -> Array:
     """The means (B, K, D) that seeds settle on, with each column times its scale (B, 1, D)."""
     stop = SmallChange(_TOL / (2 * seeds.shape[1]))
     state = State(Run.begin(_even(seeds, scales)))
-    return advance(state, Step(data, _RULE), stop, passes).parameters.means
+    return iterate(state, Step(data, _RULE), stop, passes).parameters.means
 
 
 def k_means_of_at_least(
-    share: float, data: Data, seeds: Array, scales: Array, passes: int
+    fraction: float, data: Data, seeds: Array, scales: Array, passes: int
 ) -> Array:
-    """The same, where a group with under this share of the rows takes half of a large one.
+    """The same, where a group with under this fraction of the rows takes half of a large one.
 
     k-means gives stray rows groups of their own, which are too small to have a covariance.
     """
@@ -41,8 +41,8 @@ def k_means_of_at_least(
     for _ in range(_STAGES - 1):
         seeds = k_means(data, seeds, scales, passes // _STAGES - 1)
         components = _RULE.components(_even(seeds, scales)).rounded(data.source.layout.dtype)
-        groups, _ = each.estimates(components, Request(hard=True, rough=True))
-        seeds = restarted(groups, share)[0].means
+        groups, _ = each.estimates(components, _RULE.request)
+        seeds = restarted(_RULE.family, groups, fraction)[0].means
     return k_means(data, seeds, scales, passes - (_STAGES - 1) * (passes // _STAGES))
 
 

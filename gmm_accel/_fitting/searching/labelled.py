@@ -32,7 +32,7 @@ def _sums(origin: np.ndarray, n_components: int, block: Block) -> tuple[np.ndarr
 
 def guided(seeds: Array, factors: Array, known: np.ndarray, means: np.ndarray) -> Array:
     """Seeds (B, K, D) in which each known mean replaces one near it, and takes its own place."""
-    home, own, metric = Place.of(seeds), HOST.put(seeds), HOST.put(factors)[0, 0]
+    parameter_place, own, metric = Place.of(seeds), HOST.put(seeds), HOST.put(factors)[0, 0]
     result = np.broadcast_to(means, own.shape).copy()
     for start, into in zip(own, result, strict=True):
         left, right = (
@@ -40,4 +40,4 @@ def guided(seeds: Array, factors: Array, known: np.ndarray, means: np.ndarray) -
         )
         _, taken = linear_sum_assignment((right * right).sum(axis=1) - 2 * left @ right.T)
         into[~known] = np.delete(start, taken, axis=0)
-    return home.put(result)
+    return parameter_place.put(result)

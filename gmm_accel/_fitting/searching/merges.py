@@ -1,18 +1,17 @@
-"""What it would cost to merge each component with one of its neighbours, from parameters alone."""
+"""The log-likelihood that merging neighbouring components would lose, from parameters alone."""
 
 import numpy as np
 from scipy.special import digamma, entr
 
-from ..._arrays import records
-from ..._arrays.place import HOST, namespace
+from ..._arrays.place import HOST
 from ..._core.families import Family
 from ..._core.forms import DENSE
 from ..._core.statistics import Estimates
 
 _NEIGHBOURS = 3
 _MOST_NUMBERS = 2**22  # in the distances or the matrices of one batch of pairs
-# The price errs by about this much a row where two components overlap. It is taken off, since a
-# merger that looks too dear is never tried, and one that looks too cheap is only turned down.
+# The estimated loss errs by about this much a row where two components overlap. It is subtracted,
+# since a merge whose loss is overestimated is never tried, while an underestimate costs one trial.
 _BENEFIT_OF_DOUBT = 0.01
 
 
@@ -27,28 +26,15 @@ def neighbours(points: np.ndarray) -> np.ndarray:
     return np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
 
 
-def merged(own: Estimates, pairs: np.ndarray) -> Estimates:
-    """The moments (1, M, ...) of each pair together. A shared covariance stays as it is."""
-    left, right = (own.map(lambda field: _of(field, side)) for side in pairs.T)  # noqa: B023
-    xp, shares, gap = namespace(own.means), left.shares + right.shares, right.means - left.means
-    part = right.shares / xp.where(shares > 0, shares, 1.0)
-    both = left.replace(shares=shares, means=left.means + part[..., None] * gap)
-    if own.is_pooled:
-        return both
-    within = left.covariances + own.form.broadcast(part) * (right.covariances - left.covariances)
-    return both.replace(
-        covariances=both.replace(covariances=within).spread_by(gap, part * (1 - part))
-    )
+def merged(family: Family, own: Estimates, pairs: np.ndarray) -> Estimates:
+    """The moments (1, M, ...) of each pair together."""
+    return family.merge(own.of_components(pairs[None, :, 0]), own.of_components(pairs[None, :, 1]))
 
 
-def _of(field: np.ndarray, components: np.ndarray) -> np.ndarray:
-    return records.pick(field, components, axis=1) if field.shape[1] > 1 else field
-
-
-def merge_costs(
+def merge_losses(
     own: Estimates, points: np.ndarray, pairs: np.ndarray, counts: np.ndarray, family: Family
 ) -> np.ndarray:
-    """The log-likelihood that each merger would lose. `points` are the means, whitened."""
+    """The log-likelihood that each merge would lose. `points` are the means, whitened."""
     together, n_features = counts[pairs].sum(axis=1), points.shape[1]
     parts = counts[pairs] / np.maximum(together, 1e-300)[:, None]
     if own.is_pooled:
@@ -56,10 +42,10 @@ def merge_costs(
         growth = np.log1p(parts.prod(axis=1) * distances) / 2
     else:
         batches = np.array_split(pairs, 1 + len(pairs) * n_features**own.form.axes // _MOST_NUMBERS)
-        volumes = np.concatenate([log_volumes(merged(own, some)) for some in batches])
+        volumes = np.concatenate([log_volumes(merged(family, own, some)) for some in batches])
         growth = np.maximum(volumes - (parts * log_volumes(own)[pairs]).sum(axis=1), 0)
     # What a row says of its component is at most the growth, and at most the entropy of the parts.
-    # It comes back in the merger, and is close to this smooth minimum of the two.
+    # It comes back in the merge, and is close to this smooth minimum of the two.
     information = (growth**-4.0 + entr(parts).sum(axis=1) ** -4.0) ** -0.25
     overfit = (family.n_parameters(2, n_features) - family.n_parameters(1, n_features)) / 2
     if own.form is DENSE and family.kind.linear and not own.is_pooled:

@@ -1,7 +1,7 @@
 """Sharing a search among the fits of one K that differ only in their covariance type.
 
-A few unlike types, each searched in full, find the partitions that are worth trying. Any further
-type starts from those, and adds its own for the next.
+The first few types each get a full search. The partitions of the rows that they find are the starts
+of every later type, whose own partition then joins them.
 """
 
 from dataclasses import dataclass, field, replace
@@ -10,17 +10,16 @@ import numpy as np
 
 from ..._arrays import records
 from ..._arrays.place import HOST
-from ..._core.families import LOW_RANK
+from ..._core.covariance import LOW_RANK
 from ..._core.forms import DENSE
 from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates, Request
-from ..iterating.loop import advance
+from ..iterating.loop import iterate
 from ..iterating.state import Run, State
 from ..iterating.step import Step
 from ..iterating.stopping import SmallChange
-from .order import in_order
-from .race import group_size, leaders
-from .search import Search
+from .search import Search, in_order
+from .short_runs import batch_size, best_members
 from .starts import borrowing
 
 SEARCHED = 4  # types that get a search of their own
@@ -41,7 +40,7 @@ class Relatives:
     def add(self, search: Search, parameters: Parameters) -> None:
         """Keep the moments of the groups that a fit makes of the rows."""
         problem, components = search.problem, search.rule.components(parameters)
-        if components.projections is not None:  # a low-rank pass yields no whole matrices
+        if search.rule.family.kind is LOW_RANK:  # its pass yields no whole matrices
             return
         if self.dense:
             components = components.replace(factors=components.form.dense(components.factors))
@@ -53,28 +52,29 @@ class Relatives:
 
     def best(self, search: Search) -> Run:
         """The finished run from the partition that suits this search's type best."""
-        problem, size = search.problem, group_size(search.problem)
+        problem, size = search.problem, batch_size(search.problem)
         step, stop = Step(problem.sample.data, search.rule), SmallChange(_TOL)
-        passes = min(_PASSES, search.plan.max_iter)
-        heats = [
-            advance(State(self._starts(search, first, size)), step, stop, passes, True)
+        passes = min(_PASSES, search.max_iter)
+        batches = [
+            iterate(State(self._starts(search, first, size)), step, stop, passes, True)
             for first in range(0, len(self.partitions), size)
         ]
-        run = Run.join(heats)
-        run = run.take(leaders(run, search.collapsed(run.parameters).sum(axis=1) > 0, 1, 1))
-        brief = replace(search.plan, max_iter=min(_PATIENCE, search.plan.max_iter))
-        run = replace(Run.begin(run.parameters), failed=run.failed)
-        run = replace(search, plan=brief).finish(State(run))
-        if not (run.converged[0] or search.collapsed(run.parameters).any()):
-            run = search.finish(State(run))
+        run = Run.join(batches)
+        run = run.take(best_members(run, search.collapsed(run.parameters).sum(axis=1) > 0, 1, 1))
+        start = replace(Run.begin(run.parameters), failed=run.failed)
+        run = brief = replace(search, max_iter=min(_PATIENCE, search.max_iter)).run(lambda: start)
+        if not (brief.converged[0] or search.collapsed(brief.parameters).any()):
+            run = search.run(lambda: brief)
         return run if problem.is_ordered else replace(run, parameters=in_order(run.parameters))
 
     def _starts(self, search: Search, first: int, count: int) -> Run:
         problem, family = search.problem, search.rule.family
-        own = records.transfer(records.concatenate(self.partitions[first:][:count]), problem.home)
+        own = records.transfer(
+            records.concatenate(self.partitions[first:][:count]), problem.parameter_place
+        )
         if family.form is not DENSE:
             own = own.replace(covariances=own.form.diagonal(own.covariances))
-        counts = own.shares * float(problem.census.effective_rows[0])
+        counts = own.weights * float(problem.summary.effective_rows[0])
         own = own.replace(covariances=borrowing(own, counts, family))
         parameters, failed, _ = search.rule.repair(own, None)
         return replace(Run.begin(parameters), failed=failed)

@@ -15,12 +15,12 @@ _MOST_TRIALS = 4  # for each seed of a round that picks several, since those sha
 
 def spread_out(
     points: Array, weights: Array, n_components: int, rngs: Sequence[np.random.Generator],
-    share: float = 1.0,
+    fraction: float = 1.0,
 ) -> Array:  # fmt: skip
     """Greedy k-means++ on points (G, N, D): indices (G, starts, K), a start for each generator.
 
     It picks many seeds in a round, so the rounds grow with the logarithm of K. The points are a
-    `share` of all the rows. A candidate's own distance counts for that much, or else among wide
+    `fraction` of all the rows. A candidate's own distance counts for that much, or else among wide
     rows every seed would be an outlier.
     """
     place, (n_sets, n_rows, _) = Place.of(points), points.shape
@@ -39,7 +39,9 @@ def spread_out(
         distances = xp.reshape(at_least(squares, 0.0), (*drawn.shape, n_rows))
         if nearest is not None:
             distances = xp.minimum(distances, nearest[:, None, :])
-            left = matmul(distances, weights[..., None])[..., 0] + (1 - share) * gather(odds, drawn)
+            left = matmul(distances, weights[..., None])[..., 0] + (1 - fraction) * gather(
+                odds, drawn
+            )
             if count > 1:
                 rows = xp.reshape(rows, (*drawn.shape, -1))
                 left = _with_rivals_last(left, rows, gather(nearest, drawn))
@@ -52,7 +54,7 @@ def spread_out(
 
 def at_random(
     points: Array, weights: Array, n_components: int, rngs: Sequence[np.random.Generator],
-    share: float = 1.0,
+    fraction: float = 1.0,
 ) -> Array:  # fmt: skip
     """Different rows, drawn by weight: indices (G, starts, K)."""
     place = Place.of(points)

@@ -1,7 +1,7 @@
-"""What it would gain to cut each component in two, judged on its own rows of the sample.
+"""The log-likelihood that splitting each component would gain, on its own rows of the sample.
 
 The rows are stacked by component, so all components are cut at once. Each is cut in two ways:
-across its longest axis, and between its farthest row and the rest.
+perpendicular to its principal axis, and between its farthest row and the rest.
 """
 
 import math
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._arrays import records
 from ..._arrays.linalg import at_least, invert_upper, matmul, transposed
-from ..._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, to_numpy
+from ..._arrays.place import HOST, Array, Place, cast, dtype_of, namespace
 from ..._arrays.records import Record
 from ..._core.block import Block
 from ..._core.forms import form_of
@@ -27,8 +27,9 @@ class Splits(Record):
     """For each component, on the host."""
 
     gains: np.ndarray  # (K,) for each of its rows
-    parts: np.ndarray  # (K, 2) of its weight
-    offsets: np.ndarray  # (K, 2, D) of the halves' means from its own
+    fractions: np.ndarray  # (K,) of its rows that the second half takes
+    shifts: np.ndarray  # (K, D) of the mean of its rows in the sample, from its own
+    differences: np.ndarray  # (K, D) from the first half's mean to the second's
     n_rows: np.ndarray  # (K,) that this rests on
 
 
@@ -45,8 +46,9 @@ def best_splits(
         [_cut(block, indices[k], real[k], records.pick(means, k), metric, least[k]) for k in groups]
     )
     metric = HOST.put(metric, "float64")
-    offsets = splits.offsets @ invert_upper(metric) if metric.ndim == 2 else splits.offsets / metric
-    return splits.replace(offsets=offsets)
+    white = np.stack([splits.shifts, splits.differences])
+    shifts, differences = white @ invert_upper(metric) if metric.ndim == 2 else white / metric
+    return splits.replace(shifts=shifts, differences=differences)
 
 
 def _cut(
@@ -60,38 +62,43 @@ def _cut(
     rows = matmul(rows, metric) if form_of(metric, means[0, :]).axes == 2 else rows * metric
     weights = xp.reshape(records.pick(weights_of(block)[0, :], indices.ravel()), indices.shape)
     weights = cast(weights, dtype) * place.put(real, dtype)
-    shares = (weights / at_least(xp.sum(weights, axis=1, keepdims=True), 1e-30))[:, None, :]
-    centre = matmul(shares, rows)
+    weights = (weights / at_least(xp.sum(weights, axis=1, keepdims=True), 1e-30))[:, None, :]
+    centre = matmul(weights, rows)
     rows = rows - centre  # (K, m, D)
     columns = transposed(rows)
 
     distances = xp.sum(rows * rows, axis=-1) * place.put(real, dtype)
     farthest = records.gather(rows, xp.argmax(distances, axis=1, keepdims=True))
-    axis = matmul(shares * distances[:, None, :], rows) + farthest / _MOST_ROWS
+    axis = matmul(weights * distances[:, None, :], rows) + farthest / _MOST_ROWS
     for _ in range(_POWER_STEPS):
-        axis = _unit(matmul(matmul(_unit(axis), columns) * shares, rows))
+        axis = _unit(matmul(matmul(_unit(axis), columns) * weights, rows))
     along = matmul(xp.concat([axis, farthest], axis=1), columns)  # (K, 2 ways, m)
     cuts = xp.concat([xp.zeros_like(axis), farthest * farthest / 2], axis=1)
     side = xp.astype(along > xp.sum(cuts, axis=-1, keepdims=True), rows.dtype)
     for _ in range(_K_MEANS_STEPS):
-        part, gap = _halves(side, shares, rows)
-        along = matmul(gap, columns)
+        part, difference = _halves(side, weights, rows)
+        along = matmul(difference, columns)
         side = xp.astype(
-            along > (0.5 - part) * xp.sum(gap * gap, axis=-1, keepdims=True), rows.dtype
+            along > (0.5 - part) * xp.sum(difference * difference, axis=-1, keepdims=True),
+            rows.dtype,
         )
 
-    gains, side = _on_a_line(along, side, shares)
-    part, gap = _halves(side, shares, rows)
+    gains, side = _on_a_line(along, side, weights)
+    part, difference = _halves(side, weights, rows)
     least = np.maximum(least, _FEWEST_SEEN / np.maximum(real.sum(axis=1), 1))
-    sound = xp.minimum(part, 1 - part)[..., 0] > place.put(np.minimum(least, 1), dtype)[:, None]
-    gains = xp.where(sound & xp.isfinite(gains), gains, -math.inf)
+    valid = xp.minimum(part, 1 - part)[..., 0] > place.put(np.minimum(least, 1), dtype)[:, None]
+    gains = xp.where(valid & xp.isfinite(gains), gains, -math.inf)
     best = xp.argmax(gains, axis=1, keepdims=True)
-    gains, part, gap = (
-        to_numpy(records.gather(each, best)).astype(float) for each in (gains, part, gap)
+    gains, part, difference = (
+        HOST.put(records.gather(a, best), "float64") for a in (gains, part, difference)
     )
-    parts = np.concatenate([1 - part[..., 0], part[..., 0]], axis=1)
-    offsets = to_numpy(centre) + np.concatenate([-part * gap, (1 - part) * gap], axis=1)
-    return Splits(gains=gains[:, 0], parts=parts, offsets=offsets, n_rows=real.sum(axis=1))
+    return Splits(
+        gains=gains[:, 0],
+        fractions=part[:, 0, 0],
+        shifts=HOST.put(centre, "float64")[:, 0],
+        differences=difference[:, 0],
+        n_rows=real.sum(axis=1),
+    )
 
 
 def _stacked(labels: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray]:
@@ -104,32 +111,32 @@ def _stacked(labels: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndar
     return order[np.minimum(places, len(order) - 1)], np.arange(length) < counts[:, None]
 
 
-def _halves(side: Array, shares: Array, rows: Array) -> tuple[Array, Array]:
-    """The second half's part (K, ways, 1), and the gap (K, ways, D) to it from the first."""
-    part = namespace(side).sum(side * shares, axis=-1, keepdims=True)
-    return part, matmul(side * shares, rows) / at_least(part * (1 - part), 1e-9)
+def _halves(side: Array, weights: Array, rows: Array) -> tuple[Array, Array]:
+    """The second half's part (K, ways, 1), and the difference (K, ways, D) to it from the first."""
+    part = namespace(side).sum(side * weights, axis=-1, keepdims=True)
+    return part, matmul(side * weights, rows) / at_least(part * (1 - part), 1e-9)
 
 
-def _on_a_line(along: Array, side: Array, shares: Array) -> tuple[Array, Array]:
+def _on_a_line(along: Array, side: Array, weights: Array) -> tuple[Array, Array]:
     """EM for two normals on centred values: the gain (K, ways) over one, and the new sides.
 
-    In one column even a few rows cannot overfit, and the price is the same for every family.
+    In one column even a few rows cannot overfit, and the gain is the same for every family.
     """
     xp = namespace(along)
 
-    def mean(values: Array, weights: Array) -> Array:
-        return xp.sum(values * weights, axis=-1, keepdims=True)
+    def mean(values: Array, by: Array) -> Array:
+        return xp.sum(values * by, axis=-1, keepdims=True)
 
-    along = along / xp.sqrt(at_least(mean(along * along, shares), 1e-30))
+    along = along / xp.sqrt(at_least(mean(along * along, weights), 1e-30))
     for _ in range(_EM_STEPS):
-        weights = xp.stack([1 - side, side]) * shares
-        parts = at_least(xp.sum(weights, axis=-1, keepdims=True), 1e-30)
-        squares = (along - mean(along, weights) / parts) ** 2
-        variances = at_least(mean(squares, weights) / parts, _THINNEST)
+        each = xp.stack([1 - side, side]) * weights
+        parts = at_least(xp.sum(each, axis=-1, keepdims=True), 1e-30)
+        squares = (along - mean(along, each) / parts) ** 2
+        variances = at_least(mean(squares, each) / parts, _THINNEST)
         scores = xp.log(parts) - (xp.log(variances) + squares / variances) / 2
         log_density = xp.logaddexp(scores[0, ...], scores[1, ...])
         side = xp.exp(scores[1, ...] - log_density)
-    gains = mean(log_density, shares)[..., 0] + 0.5
+    gains = mean(log_density, weights)[..., 0] + 0.5
     return xp.where(xp.any(along != 0, axis=-1), gains, 0.0), side
 
 

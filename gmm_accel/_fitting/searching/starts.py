@@ -11,9 +11,11 @@ from ..._arrays.linalg import at_least
 from ..._arrays.place import Array, cast, namespace
 from ..._core.block import Block
 from ..._core.families import Family
+from ..._core.families.gaussian import GaussianComponents
 from ..._core.forms import DENSE
-from ..._core.parameters import Components, Parameters
-from ..._core.statistics import Estimates, Request, cancelled, estimate
+from ..._core.observations.exact import EXACT
+from ..._core.parameters import Parameters
+from ..._core.statistics import Estimates, Request
 from ..._engines.portable import given_responsibilities
 from ..data import Data
 from ..iterating.state import Run
@@ -22,8 +24,8 @@ from ..rules.rule import Rule
 from ..sample import Sample, weights_of
 from .k_means import k_means, k_means_of_at_least
 from .labelled import guided, labelled_means
+from .scalings import Scalings, without_outliers
 from .seeding import at_random, spread_out
-from .views import Views, without_outliers
 
 INIT_METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 
@@ -40,7 +42,7 @@ _MARGIN, _HANDFUL, _SMALL = 1.5, 5, 1 / 3
 @dataclass(frozen=True)
 class Recipe:
     seeds: str  # "spread" as by k-means++, "rows" at random, or "mixed": means of random rows
-    view: str
+    scaling: str
     passes: int = 0  # of k-means
 
 
@@ -71,7 +73,7 @@ class Starter:
 
     @cached_property
     def _recipes(self) -> list[Recipe]:
-        """No one view of the columns suits all data, so "auto" takes turns."""
+        """No one scaling of the columns suits all data, so "auto" takes turns."""
         if self.method != "auto":
             seeds = "rows" if self.method == "random_from_data" else "spread"
             return [Recipe(seeds, "raw", _MOST_K_MEANS_PASSES * (self.method == "kmeans"))]
@@ -79,16 +81,16 @@ class Starter:
         size = family.n_parameters(problem.n_components, problem.n_features)
         # With fewer rows than parameters, EM overfits whatever partition it is given, and hardly
         # moves a row. A wild start could win and mean nothing, so k-means settles it.
-        scarce = problem.census.positive.min() < size
+        scarce = problem.summary.positive.min() < size
         if problem.n_features > _WIDE:
             recipes = ("mixed", "standardised"), ("spread", "standardised"), ("spread", "raw")
             return [Recipe(*recipe, _SETTLING_PASSES) for recipe in recipes]
-        views = ["standardised", "raw", *["whitened"] * (family.form is DENSE and not scarce)]
-        return [Recipe("spread", view, _SETTLING_PASSES * int(scarce)) for view in views]
+        scalings = ["standardised", "raw", *["whitened"] * (family.form is DENSE and not scarce)]
+        return [Recipe("spread", scaling, _SETTLING_PASSES * int(scarce)) for scaling in scalings]
 
     @cached_property
     def _sample(self) -> Sample:
-        """Without gaps or errors; and for a family that expects outliers, without those."""
+        """Without missing values or errors, and for a robust family without outliers."""
         sample, block = self.problem.sample, self.problem.sample.filled
         block = without_outliers(block) if self.rule.family.is_robust else block
         return replace(sample, block=block, marginalize=False, common_error=None)
@@ -96,7 +98,7 @@ class Starter:
     @cached_property
     def _data(self) -> Data:
         """The rows to partition. scikit-learn's k-means sees them all, as ours does if it can."""
-        plain = self.problem.data.engine is self.problem.choice and not self.rule.family.is_robust
+        plain = self.problem.data.observation is EXACT and not self.rule.family.is_robust
         return self.problem.data if self.method == "kmeans" and plain else self._sample.data
 
     @cached_property
@@ -107,13 +109,15 @@ class Starter:
         return self._sample.thinned(max(enough, _SEEDING_ROWS * problem.n_components))
 
     @cached_property
-    def _views(self) -> Views:
-        return Views(self._thinned.block, self.problem.source.layout.dtype)
+    def _scalings(self) -> Scalings:
+        return Scalings(self._thinned.block, self.problem.source.layout.dtype)
 
     @cached_property
     def _known(self) -> tuple[np.ndarray, Array] | None:
         return (
-            labelled_means(self.problem, self._views.mean) if self.problem.census.n_labels else None
+            labelled_means(self.problem, self._scalings.mean)
+            if self.problem.summary.n_labels
+            else None
         )
 
     def _from_seeds(self, starts: range) -> Estimates:
@@ -128,27 +132,29 @@ class Starter:
 
     def _seeded(self, recipe: Recipe, starts: list[int]) -> tuple[Array, Array]:
         """Means (B, K, D), and the factors (B, 1, D[, D]) that measure distance to them."""
-        home, metric = self.problem.home, self._views.metric(recipe.view)
+        place, metric = self.problem.parameter_place, self._scalings.metric(recipe.scaling)
         sets = np.arange(len(starts) * self.problem.n_sets) % self.problem.n_sets
-        factors = records.pick(home.put(metric, home.wide), sets)[:, None, ...]
+        factors = records.pick(place.put(metric, place.wide), sets)[:, None, ...]
         if self.given.means is not None:
             means = records.pick(self.given.means, sets % self.given.means.shape[0])
         else:
-            means = home.put(self._seeds(recipe, metric, starts), home.wide)
+            means = place.put(self._seeds(recipe, metric, starts), place.wide)
             means = means if self._known is None else guided(means, factors, *self._known)
             means = self._k_means(means, factors, recipe.passes) if recipe.passes else means
         return means, factors if metric.ndim == 3 else self.rule.family.form.from_diagonal(factors)
 
     def _seeds(self, recipe: Recipe, metric: Array, starts: list[int]) -> Array:
-        views, k = self._views, self.problem.n_components
-        xp, (n_sets, n_rows, n_features) = namespace(views.rows), views.rows.shape
+        scalings, k = self._scalings, self.problem.n_components
+        xp, (n_sets, n_rows, n_features) = namespace(scalings.rows), scalings.rows.shape
         rngs = [self.problem.rng(start + 1) for start in starts]
         if recipe.seeds == "mixed":
-            indices = at_random(views.rows, views.shares, n_rows - n_rows % k, rngs)
+            indices = at_random(scalings.rows, scalings.weights, n_rows - n_rows % k, rngs)
         else:
             choose = at_random if recipe.seeds == "rows" else spread_out
-            indices = choose(views.points(metric), views.shares, k, rngs, self._thinned.share)
-        rows = records.gather(views.rows, xp.reshape(indices, (n_sets, -1)))
+            indices = choose(
+                scalings.points(metric), scalings.weights, k, rngs, self._thinned.fraction
+            )
+        rows = records.gather(scalings.rows, xp.reshape(indices, (n_sets, -1)))
         seeds = xp.mean(xp.reshape(rows, (n_sets, len(starts), -1, k, n_features)), axis=2)
         return xp.reshape(xp.permute_dims(seeds, (1, 0, 2, 3)), (-1, k, n_features))
 
@@ -156,17 +162,17 @@ class Starter:
         problem = self.problem
         if self.method != "auto" or problem.n_features <= _WIDE or self._known is not None:
             return k_means(self._data, seeds, scales, passes)
-        # Among wide rows EM hardly moves a row, so a group that starts starved stays so.
+        # Among wide rows EM hardly moves a row, so a group that starts undersized stays so.
         rows = max(_MARGIN * self.rule.family.fewest_rows(problem.n_features), _HANDFUL)
-        share = min(
-            rows / float(problem.census.effective_rows.min()), _SMALL / problem.n_components
+        fraction = min(
+            rows / float(problem.summary.effective_rows.min()), _SMALL / problem.n_components
         )
-        return k_means_of_at_least(share, self._data, seeds, scales, passes)
+        return k_means_of_at_least(fraction, self._data, seeds, scales, passes)
 
     def _from_partition(self, seeds: Array, factors: Array) -> Estimates:
-        family, home, xp = self.rule.family, self.problem.home, namespace(seeds)
+        family, place, xp = self.rule.family, self.problem.parameter_place, namespace(seeds)
         data = self._data.select(np.arange(seeds.shape[0]))
-        components = Components(
+        components = GaussianComponents(
             means=seeds, factors=factors, constants=xp.zeros_like(seeds[..., 0])
         )
         request = Request(hard=True, pooled=family.request().pooled)
@@ -175,12 +181,12 @@ class Starter:
         components = components.rounded(data.source.layout.dtype)
         estimates, _ = data.estimates(components, request)
         # Our own seeds lie among their rows, but given means may be anywhere.
-        if self.given.means is not None and xp.any(cancelled(estimates, components.means)):
+        if self.given.means is not None and xp.any(estimates.cancelled(components.means)):
             centres = cast(estimates.means, data.source.layout.dtype)
             estimates, _ = data.estimates(components, replace(request, centres=centres))
         if estimates.is_pooled:
             return estimates
-        counts = estimates.shares * home.put(data.weight / data.unit)[:, None]
+        counts = estimates.weights * place.put(data.weight / data.unit)[:, None]
         return estimates.replace(covariances=borrowing(estimates, counts, family))
 
     def _from_random_responsibilities(self, start: int) -> Estimates:
@@ -188,12 +194,14 @@ class Starter:
         problem, rows, k = self.problem, block.rows, self.problem.n_components
         place, dtype = problem.source.layout.place, problem.source.layout.dtype
         centres = place.xp.broadcast_to(
-            cast(self._views.mean, dtype), (rows.shape[0], k, rows.shape[2])
+            cast(self._scalings.mean, dtype), (rows.shape[0], k, rows.shape[2])
         )
         odds = problem.rng(start + 1).random((1, k, block.n_rows))
-        shares = place.put(odds / odds.sum(axis=1), place.wide) * weights_of(block)[:, None, :]
-        statistics = given_responsibilities(self.rule.family.form, rows, shares, centres)
-        return records.transfer(estimate(statistics, centres), problem.home, problem.home.wide)
+        weighted = place.put(odds / odds.sum(axis=1), place.wide) * weights_of(block)[:, None, :]
+        statistics = given_responsibilities(self.rule.family.form, rows, weighted, centres)
+        return records.transfer(
+            statistics.estimates(centres), problem.parameter_place, problem.parameter_place.wide
+        )
 
 
 def borrowing(estimates: Estimates, counts: Array, family: Family) -> Array:
@@ -209,12 +217,12 @@ def with_given(parameters: Parameters, given: Parameters, rule: Rule) -> Paramet
     """A start with the given parts in the place of its own, within the family's constraint."""
     members = np.arange(parameters.weights.shape[0])
     given = given.map(lambda part: records.pick(part, members % part.shape[0]))
-    if given.weights is not None and parameters.background:
-        given = given.replace(weights=given.weights * (1 - parameters.background.weight[:, None]))
+    if given.weights is not None:
+        given = given.replace(weights=parameters.with_weights(given.weights).weights)
     if given.factors is not None and not (rule.family.kind.linear or "covariances" in rule.fixed):
-        shares = parameters.weights if given.weights is None else given.weights
+        weights = parameters.weights if given.weights is None else given.weights
         covariances = rule.family.kind.constrain(
-            given.covariances, shares / namespace(shares).sum(shares, axis=1, keepdims=True)
+            given.covariances, weights / namespace(weights).sum(weights, axis=1, keepdims=True)
         )
         given = given.replace(
             covariances=covariances, factors=rule.family.form.factorise(covariances)[0]

@@ -66,6 +66,7 @@ struct Model {
     Array<const Real> factors;    // (B, K, ...)
     Array<const Real> constants;  // (B, n_scores)
     Array<const Real> dof;        // (B, K): a Student's degrees of freedom
+    Array<const Real> powers;     // (B, K): those plus the number of observed columns
     Array<const Real> whitening;  // (B, D, D), lower triangular
 };
 
@@ -104,14 +105,14 @@ struct Settings {
     Index volume, shape, orientation;
     Index n_components, n_columns;
     Index accelerate;
-    Index aitken;                // whether `tol` bounds the gain to come, and not the last gain
-    double tol, noise, crawl;    // as in the stopping rules
-    double cut, farthest;        // as in a pass
-    double safe_shift;           // of a mean in one step, in variances; past it, moments cancel
-    double ridge;                // added to every variance
-    double relative_floor;       // a share of the component's own variance
-    Array<const double> floor;   // (G, D): the absolute part of the floor, if there is one
-    Array<const double> weight;  // (G): the total weight of the rows
+    Index aitken;                   // whether `tol` bounds the gain to come, and not the last gain
+    double tol, noise, negligible;  // as in the stopping rules
+    double cut, farthest;           // as in a pass
+    double safe_shift;              // of a mean in one step, in variances; past it, moments cancel
+    double ridge;                   // added to every variance
+    double relative_floor;          // a fraction of the component's own variance
+    Array<const double> floor;      // (G, D): the absolute part of the floor, if there is one
+    Array<const double> weight;     // (G): the total weight of the rows
 };
 
 enum class Status : int64_t {

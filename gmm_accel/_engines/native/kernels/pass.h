@@ -33,7 +33,8 @@ struct Scorer {
             fill<Real>(table.values[model.n_components], tile.width, 0);
         }
         if (model.dof)
-            student_distances(tile, model.dof.vector(member), model.farthest, table, tails);
+            student_distances(tile.width, model.dof.vector(member), model.powers.vector(member),
+                              model.farthest, table, tails);
         make_scores(tile.width, model.constants.vector(member), model.farthest, table);
         if (tile.labelled) obey_labels(tile, table);
     }

@@ -16,10 +16,11 @@ struct Tails {
 };
 
 // Puts (ν + D) log(1 + δ / ν) in the place of each distance.
-STAGE void student_distances(Tile tile, const Real* dof, Real farthest, Table table, Tails tails) {
+STAGE void student_distances(Index width, const Real* dof, const Real* powers, Real farthest,
+                             Table table, Tails tails) {
     for (Index k = 0; k < tails.n_components; k++) {
-        Real power = dof[k] + tile.n_columns, inverse = 1 / dof[k];
-        for (Index n = 0; n < tile.width; n += PACK) {
+        Real power = powers[k], inverse = 1 / dof[k];
+        for (Index n = 0; n < width; n += PACK) {
             Pack ratio = at_most(Pack::load(table.values[k] + n) * inverse, farthest);
             Pack grown = 1 + ratio, reciprocal = 1 / grown;
             Pack rounded_away = ratio - (grown - 1);

@@ -9,11 +9,11 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from . import halves
+from .normalising import LINES, add_to, bounded, responsibilities_of
 from .pairs import assignment, extent, locate
-from .shares import LINES, add_to, bounded, shares_of
 
 _LAYER = constexpr(8)  # rows that a program's threads cover at once, four columns to a thread
-_HEADROOM = constexpr(32.0)  # for larger offsets than in a run's first tile, and for weights
+_HEADROOM = constexpr(32.0)  # for larger offsets than in a stripe's first tile, and for weights
 
 
 @triton.jit
@@ -32,19 +32,19 @@ def _whitened(
     return white
 
 
-@triton.jit(do_not_specialize=["batch", "n_components", "n_factors", "n_runs", "depth"])
+@triton.jit(do_not_specialize=["batch", "n_components", "n_factors", "n_stripes", "depth"])
 def score(
     rows: tensor, table: tensor, cells: tensor, bounds: tensor,
     means: tensor, factors: tensor, lows: tensor, units: tensor, constants: tensor,
-    batch: tensor, n_components: tensor, n_factors: tensor, n_runs: tensor,
+    batch: tensor, n_components: tensor, n_factors: tensor, n_stripes: tensor,
     depth: tensor, length: tensor, pitch: tensor, set_pitch: tensor,
     WIDTH: constexpr, FARTHEST: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    run, member, k = assignment(tl.program_id(0), batch, n_components)
+    stripe, member, k = assignment(tl.program_id(0), batch, n_components)
     slot, own = member * n_components + k, member * n_factors + tl.minimum(k, n_factors - 1)
     rows, offset = rows + member * set_pitch * WIDTH, member * depth * pitch
     begin, end = extent(cells, bounds, slot, length)
-    for start in range(begin + run * BLOCK_N, end, n_runs * BLOCK_N):
+    for start in range(begin + stripe * BLOCK_N, end, n_stripes * BLOCK_N):
         line, n, real = locate(cells, offset, k, start, end, pitch, BLOCK_N)
         distances = tl.zeros((BLOCK_N,), rows.dtype.element_ty)
         for last in range(0, WIDTH, BLOCK_D):
@@ -67,8 +67,8 @@ def _corner(piece: tensor) -> tl.tuple:
 
 
 @triton.jit
-def _offsets(run: tl.tuple, n: tensor, d: tensor, WIDTH: constexpr) -> tensor:
-    rows, centre = run[0], run[1]
+def _offsets(stripe: tl.tuple, n: tensor, d: tensor, WIDTH: constexpr) -> tensor:
+    rows, centre = stripe[0], stripe[1]
     return tl.load(rows + n[:, None] * WIDTH + d[None, :]) - tl.load(centre + d)[None, :]
 
 
@@ -79,30 +79,32 @@ def _stacked(tile: tensor) -> tensor:
 
 
 @triton.jit
-def _sum_run(
-    run: tl.tuple, cells: tensor, i: tensor, j: tensor, up_i: tensor, up_j: tensor,
+def _sum_stripe(
+    stripe: tl.tuple, cells: tensor, i: tensor, j: tensor, up_i: tensor, up_j: tensor,
     WIDTH: constexpr, WHOLE: constexpr, BLOCK_N: constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """A run's count and moments, with the second scaled, and the largest entries before scaling.
+    """A stripe's count and moments, with the second scaled, and the largest entries before scaling.
 
-    The second moment is the Gram matrix of the offsets times the roots of their shares.
+    The second moment is the Gram matrix of the offsets times the roots of their responsibilities.
     """
-    rows, _, table, summary, offset, k, begin, end, step, pitch, cut = run
+    rows, _, table, summary, offset, k, begin, end, step, pitch, cut = stripe
     count = tl.zeros((BLOCK_N,), rows.dtype.element_ty)
     first = tl.zeros((_LAYER, i.shape[0]), count.dtype)
     peak_i, peak_j = tl.zeros_like(first), tl.zeros_like(first)
     second = tl.zeros((i.shape[0], j.shape[0]), count.dtype)
     for start in range(begin, end, step):
         line, n, real = locate(cells, offset, k, start, end, pitch, BLOCK_N)
-        shares = tl.where(real, shares_of(table + offset, summary, pitch, line, n, cut), 0)
-        roots = tl.sqrt(shares)[:, None]
-        left = _offsets(run, n, i, WIDTH) * roots
-        count, first = count + shares, first + tl.sum(_stacked(left * roots), axis=0)
+        responsibilities = tl.where(
+            real, responsibilities_of(table + offset, summary, pitch, line, n, cut), 0
+        )
+        roots = tl.sqrt(responsibilities)[:, None]
+        left = _offsets(stripe, n, i, WIDTH) * roots
+        count, first = count + responsibilities, first + tl.sum(_stacked(left * roots), axis=0)
         peak_i = tl.maximum(peak_i, tl.max(_stacked(tl.abs(left)), axis=0))
         if WHOLE:
             second += halves.lopsided_gram(left * up_i[None, :])
         else:
-            right = _offsets(run, n, j, WIDTH) * roots
+            right = _offsets(stripe, n, j, WIDTH) * roots
             peak_j = tl.maximum(peak_j, tl.max(_stacked(tl.abs(right)), axis=0))
             second += halves.inner(left * up_i[None, :], right * up_j[None, :])
     peaks = tl.max(peak_i, axis=0), tl.max(peak_i if WHOLE else peak_j, axis=0)
@@ -117,22 +119,24 @@ def _misjudged(peaks: tensor, up: tensor) -> tensor:
 
 
 @triton.jit
-def _sum_run_in_halves(
-    run: tl.tuple, cells: tensor, n: tensor, i: tensor, j: tensor,
+def _sum_stripe_in_halves(
+    stripe: tl.tuple, cells: tensor, n: tensor, i: tensor, j: tensor,
     WIDTH: constexpr, WHOLE: constexpr, BLOCK_N: constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """The columns' scales are guessed from rows n. If that was wrong, the run is summed again.
+    """The columns' scales are guessed from rows n. If that was wrong, the stripe is summed again.
 
     Scaling each tile for itself would need no guess, but doubles the instructions.
     """
-    largest_i = _HEADROOM * tl.max(tl.abs(_offsets(run, n, i, WIDTH)), axis=0)
-    largest_j = _HEADROOM * tl.max(tl.abs(_offsets(run, n, j, WIDTH)), axis=0)
+    largest_i = _HEADROOM * tl.max(tl.abs(_offsets(stripe, n, i, WIDTH)), axis=0)
+    largest_j = _HEADROOM * tl.max(tl.abs(_offsets(stripe, n, j, WIDTH)), axis=0)
     count, first = tl.sum(tl.zeros_like(largest_i)), tl.zeros_like(largest_i)
     second, tries = tl.zeros((i.shape[0], j.shape[0]), tl.float32), 2
     while tries > 0:
         up_i, down_i = halves.scales(largest_i)
         up_j, down_j = halves.scales(largest_j)
-        count, first, second, peaks = _sum_run(run, cells, i, j, up_i, up_j, WIDTH, WHOLE, BLOCK_N)
+        count, first, second, peaks = _sum_stripe(
+            stripe, cells, i, j, up_i, up_j, WIDTH, WHOLE, BLOCK_N
+        )
         second, largest_i, largest_j = (
             second * down_i[:, None] * down_j[None, :],
             peaks[0],
@@ -142,14 +146,14 @@ def _sum_run_in_halves(
     return count, first, second
 
 
-@triton.jit(do_not_specialize=["batch", "n_components", "n_runs", "depth"])
+@triton.jit(do_not_specialize=["batch", "n_components", "n_stripes", "depth"])
 def accumulate(
     rows: tensor, table: tensor, summary: tensor, cells: tensor, bounds: tensor,
-    centres: tensor, sums: tensor, batch: tensor, n_components: tensor, n_runs: tensor,
+    centres: tensor, sums: tensor, batch: tensor, n_components: tensor, n_stripes: tensor,
     depth: tensor, length: tensor, pitch: tensor, set_pitch: tensor, cut: tensor,
     WIDTH: constexpr, PIECES: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    """Add to sums (runs, B, K, WIDTH + 2, WIDTH) a matrix whose symmetric part is the moment.
+    """Add to sums (stripes, B, K, WIDTH + 2, WIDTH) a matrix whose symmetric part is the moment.
 
     A program takes one tile of its lower triangle.
     """
@@ -162,18 +166,20 @@ def accumulate(
         return
     down, across = _corner(piece) if PIECES > 1 else (0, 0)
     i, j = down * BLOCK_D + tl.arange(0, BLOCK_D), across * BLOCK_D + tl.arange(0, BLOCK_D)
-    run = (
+    stripe = (
         rows + member * set_pitch * WIDTH, centres + slot * WIDTH,
         table, summary + member * LINES * pitch,
-        offset, k, begin, end, n_runs * BLOCK_N, pitch, cut,
+        offset, k, begin, end, n_stripes * BLOCK_N, pitch, cut,
     )  # fmt: skip
     if rows.dtype.element_ty == tl.float32:
         _, n, _ = locate(cells, offset, k, begin, end, pitch, BLOCK_N)
-        count, first, second = _sum_run_in_halves(run, cells, n, i, j, WIDTH, PIECES == 1, BLOCK_N)
+        count, first, second = _sum_stripe_in_halves(
+            stripe, cells, n, i, j, WIDTH, PIECES == 1, BLOCK_N
+        )
     else:
         ones = tl.full(i.shape, 1, tl.float64)
-        count, first, second, _ = _sum_run(
-            run, cells, i, j, ones, ones, WIDTH, PIECES == 1, BLOCK_N
+        count, first, second, _ = _sum_stripe(
+            stripe, cells, i, j, ones, ones, WIDTH, PIECES == 1, BLOCK_N
         )
 
     sums += program.to(tl.int64) * (WIDTH + 2) * WIDTH

@@ -4,23 +4,23 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
+from .normalising import LINES, add_to, bounded, responsibilities_of
 from .pairs import assignment, extent, locate
-from .shares import LINES, add_to, bounded, shares_of
 
 
-@triton.jit(do_not_specialize=["batch", "n_components", "n_factors", "n_runs", "depth"])
+@triton.jit(do_not_specialize=["batch", "n_components", "n_factors", "n_stripes", "depth"])
 def score(
     rows: tensor, table: tensor, cells: tensor, bounds: tensor,
     means: tensor, factors: tensor, constants: tensor,
-    batch: tensor, n_components: tensor, n_factors: tensor, n_runs: tensor,
+    batch: tensor, n_components: tensor, n_factors: tensor, n_stripes: tensor,
     depth: tensor, length: tensor, pitch: tensor, set_pitch: tensor,
     WIDTH: constexpr, FARTHEST: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    run, member, k = assignment(tl.program_id(0), batch, n_components)
+    stripe, member, k = assignment(tl.program_id(0), batch, n_components)
     slot, own = member * n_components + k, member * n_factors + tl.minimum(k, n_factors - 1)
     rows, offset = rows + member * set_pitch * WIDTH, member * depth * pitch
     begin, end = extent(cells, bounds, slot, length)
-    for start in range(begin + run * BLOCK_N, end, n_runs * BLOCK_N):
+    for start in range(begin + stripe * BLOCK_N, end, n_stripes * BLOCK_N):
         line, n, real = locate(cells, offset, k, start, end, pitch, BLOCK_N)
         squares = tl.zeros((BLOCK_N, BLOCK_D), rows.dtype.element_ty)
         for first in range(0, WIDTH, BLOCK_D):
@@ -32,16 +32,16 @@ def score(
         tl.store(table + offset + line * pitch + n, scores, real)
 
 
-@triton.jit(do_not_specialize=["batch", "n_components", "n_runs", "depth"])
+@triton.jit(do_not_specialize=["batch", "n_components", "n_stripes", "depth"])
 def accumulate(
     rows: tensor, table: tensor, summary: tensor, cells: tensor, bounds: tensor,
-    centres: tensor, sums: tensor, batch: tensor, n_components: tensor, n_runs: tensor,
+    centres: tensor, sums: tensor, batch: tensor, n_components: tensor, n_stripes: tensor,
     depth: tensor, length: tensor, pitch: tensor, set_pitch: tensor, cut: tensor,
     WIDTH: constexpr, PIECES: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    """Add to sums (runs, B, K, 3, WIDTH). A program takes one piece of the columns."""
+    """Add to sums (stripes, B, K, 3, WIDTH). A program takes one piece of the columns."""
     program, piece = tl.program_id(0) // PIECES, tl.program_id(0) % PIECES
-    run, member, k = assignment(program, batch, n_components)
+    stripe, member, k = assignment(program, batch, n_components)
     slot, d = member * n_components + k, piece * BLOCK_D + tl.arange(0, BLOCK_D)
     rows, offset = rows + member * set_pitch * WIDTH, member * depth * pitch
     summary += member * LINES * pitch
@@ -49,12 +49,18 @@ def accumulate(
     count, first = tl.zeros((BLOCK_N,), centre.dtype), tl.zeros((BLOCK_N, BLOCK_D), centre.dtype)
     second = tl.zeros_like(first)
     begin, end = extent(cells, bounds, slot, length)
-    for start in range(begin + run * BLOCK_N, end, n_runs * BLOCK_N):
+    for start in range(begin + stripe * BLOCK_N, end, n_stripes * BLOCK_N):
         line, n, real = locate(cells, offset, k, start, end, pitch, BLOCK_N)
-        shares = tl.where(real, shares_of(table + offset, summary, pitch, line, n, cut), 0)
+        responsibilities = tl.where(
+            real, responsibilities_of(table + offset, summary, pitch, line, n, cut), 0
+        )
         offsets = tl.load(rows + n[:, None] * WIDTH + d[None, :]) - centre
-        weighted = offsets * shares[:, None]
-        count, first, second = count + shares, first + weighted, second + weighted * offsets
+        weighted = offsets * responsibilities[:, None]
+        count, first, second = (
+            count + responsibilities,
+            first + weighted,
+            second + weighted * offsets,
+        )
     sums += program.to(tl.int64) * 3 * WIDTH
     add_to(sums + d, tl.sum(second, axis=0))
     add_to(sums + WIDTH + d, tl.sum(first, axis=0))

@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from .narrow import add_moments, distance, no_moments, offsets_from, with_rows
-from .shares import NOTHING, bounded
+from .normalising import NOTHING, bounded
 
 
 @triton.jit
@@ -25,7 +25,7 @@ def _normalise(scores: tl.tuple, hard: tensor, cut: tensor) -> tl.tuple:
 @triton.jit(
     do_not_specialize=[
         "set_stride", "row_stride", "column_stride", "weight_set_stride", "weight_stride",
-        "n_rows", "n_components", "n_factors", "batch", "n_runs", "hard",
+        "n_rows", "n_components", "n_factors", "batch", "n_stripes", "hard",
     ],
     do_not_specialize_on_alignment=["rows", "weights"],
 )  # fmt: skip
@@ -33,16 +33,16 @@ def accumulate(
     rows: tensor, set_stride: tensor, row_stride: tensor, column_stride: tensor,
     weights: tensor, weight_set_stride: tensor, weight_stride: tensor, n_rows: tensor,
     means: tensor, factors: tensor, constants: tensor, centres: tensor, sums: tensor,
-    n_components: tensor, n_factors: tensor, batch: tensor, n_runs: tensor,
+    n_components: tensor, n_factors: tensor, batch: tensor, n_stripes: tensor,
     hard: tensor, cut: tensor,
     K: constexpr, WIDTH: constexpr, DENSE: constexpr, FARTHEST: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    """Add to sums (runs, B, K, size). The log-likelihood comes after the first count.
+    """Add to sums (stripes, B, K, size). The log-likelihood comes after the first count.
 
     K is a power of two, so that few variants are compiled. Those past `n_components` get no rows.
     """
     program = tl.program_id(0).to(tl.int64)
-    run, member = program // batch, program % batch
+    stripe, member = program // batch, program % batch
     dtype: constexpr = means.dtype.element_ty
     MATRIX: constexpr = WIDTH * WIDTH if DENSE else WIDTH
     first, last = member * n_components, n_components - 1
@@ -52,7 +52,7 @@ def accumulate(
     moments, log_likelihood = (), tl.zeros((BLOCK_N,), tl.float64)
     for _ in tl.static_range(K):
         moments += (no_moments(tl.zeros((BLOCK_N,), dtype), WIDTH, DENSE),)
-    for start in range(run * BLOCK_N, n_rows, n_runs * BLOCK_N):
+    for start in range(stripe * BLOCK_N, n_rows, n_stripes * BLOCK_N):
         n = tl.arange(0, BLOCK_N).to(tl.int64) + start
         weight = (n < n_rows).to(dtype)
         if weights is not None:

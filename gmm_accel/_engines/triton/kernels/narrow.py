@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
+from .normalising import LINES, add_to, bounded, responsibilities_of
 from .pairs import assignment
-from .shares import LINES, add_to, bounded, shares_of
 
 
 @triton.jit
@@ -40,16 +40,18 @@ def no_moments(zero: tensor, WIDTH: constexpr, DENSE: constexpr) -> tl.tuple:
 
 
 @triton.jit
-def with_rows(moments: tl.tuple, offsets: tl.tuple, shares: tensor, DENSE: constexpr) -> tl.tuple:
+def with_rows(
+    moments: tl.tuple, offsets: tl.tuple, responsibilities: tensor, DENSE: constexpr
+) -> tl.tuple:
     """Each thread keeps every moment of its own rows until the end."""
     WIDTH: constexpr = len(offsets)
     first, second = (), ()
     for i in tl.static_range(WIDTH):
-        weighted = shares * offsets[i]
+        weighted = responsibilities * offsets[i]
         first += (moments[1 + i] + weighted,)
         for j in tl.static_range(0 if DENSE else i, i + 1):
             second += (moments[1 + WIDTH + len(second)] + weighted * offsets[j],)
-    return (moments[0] + shares,) + first + second  # noqa: RUF005 (Triton cannot unpack)
+    return (moments[0] + responsibilities,) + first + second  # noqa: RUF005 (Triton cannot unpack)
 
 
 @triton.jit
@@ -95,21 +97,23 @@ def score(
         tl.store(table + (member * depth + k) * pitch + n, scores)
 
 
-@triton.jit(do_not_specialize=["batch", "n_components", "n_runs", "depth"])
+@triton.jit(do_not_specialize=["batch", "n_components", "n_stripes", "depth"])
 def accumulate(
     rows: tensor, table: tensor, summary: tensor, centres: tensor, sums: tensor,
-    batch: tensor, n_components: tensor, n_runs: tensor,
+    batch: tensor, n_components: tensor, n_stripes: tensor,
     depth: tensor, length: tensor, pitch: tensor, set_pitch: tensor, cut: tensor,
     WIDTH: constexpr, DENSE: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    run, member, k = assignment(tl.program_id(0), batch, n_components)
+    stripe, member, k = assignment(tl.program_id(0), batch, n_components)
     rows += member * set_pitch * WIDTH
     table, summary = table + member * depth * pitch, summary + member * LINES * pitch
     centres += (member * n_components + k) * WIDTH
     moments = no_moments(tl.zeros((BLOCK_N,), rows.dtype.element_ty), WIDTH, DENSE)
-    for tile in range(run, length // BLOCK_N, n_runs):
+    for tile in range(stripe, length // BLOCK_N, n_stripes):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
         offsets = offsets_from(_load(rows + n, pitch, WIDTH), centres)
-        moments = with_rows(moments, offsets, shares_of(table, summary, pitch, k, n, cut), DENSE)
+        moments = with_rows(
+            moments, offsets, responsibilities_of(table, summary, pitch, k, n, cut), DENSE
+        )
     sums += tl.program_id(0).to(tl.int64) * (WIDTH + 2 if DENSE else 3) * WIDTH
     add_moments(sums, moments, WIDTH, DENSE)

@@ -1,7 +1,7 @@
 """Which pairs of a row and a component a program takes.
 
-Each program has one component, and every `n_runs`-th tile of that component's rows. Those are all
-the rows of the chunk, or else the ones that `cells` lists, as places in the member's table.
+Each program has one component, and every `n_stripes`-th tile of that component's rows. Those are
+all the rows of the chunk, or else the ones that `cells` lists, as places in the member's table.
 `bounds` (B, K, 2) say where each component's list begins and ends. Without `cells`, an end of
 zero turns the component off, so that the device can choose between kernels without the host.
 """
@@ -13,7 +13,7 @@ from triton.language import constexpr, tensor
 
 @triton.jit
 def assignment(program: tensor, batch: tensor, n_components: tensor) -> tl.tuple:
-    """A run, member and component. Neighbours read the same rows, which then come from cache."""
+    """A stripe, member and component. Neighbours read the same rows, which then come from cache."""
     slot = (program % (batch * n_components)).to(tl.int64)
     return program // (batch * n_components), slot // n_components, slot % n_components
 

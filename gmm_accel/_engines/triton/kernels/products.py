@@ -10,8 +10,8 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from . import halves
+from .normalising import LINES, add_to, bounded, responsibilities_of
 from .pairs import assignment
-from .shares import LINES, add_to, bounded, shares_of
 
 
 @triton.jit
@@ -133,25 +133,25 @@ def _with_wild_rows(
             if tl.load(wild + row) != 0:
                 own = tl.load(rows + row * WIDTH + d, d < WIDTH, 0)
                 own = tl.where(_is_wild(own, unit), own, 0)[None, :]
-                total += shares_of(table, summary, pitch, lines, row, cut)[:, None] * own
+                total += responsibilities_of(table, summary, pitch, lines, row, cut)[:, None] * own
     return total
 
 
-@triton.jit(do_not_specialize=["batch", "n_components", "n_lines", "n_runs", "depth"])
+@triton.jit(do_not_specialize=["batch", "n_components", "n_lines", "n_stripes", "depth"])
 def accumulate(
     rows: tensor, table: tensor, summary: tensor, wild: tensor, units: tensor, peaks: tensor,
-    sums: tensor, batch: tensor, n_components: tensor, n_lines: tensor, n_runs: tensor,
+    sums: tensor, batch: tensor, n_components: tensor, n_lines: tensor, n_stripes: tensor,
     depth: tensor, length: tensor, pitch: tensor, cut: tensor,
     WIDTH: constexpr, PIECES: constexpr,
     BLOCK_D: constexpr, BLOCK_K: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    """Add to sums (runs, B, lines, WIDTH + 1) each component's features, and then its count.
+    """Add to sums (stripes, B, lines, WIDTH + 1) each component's features, and then its count.
 
     Features are scaled by their `peaks` (B, WIDTH), so that rows far narrower than any component
     keep their digits too. That is never less than their unit, and so leaves the same ones wild.
     """
     program, piece = tl.program_id(0) // PIECES, tl.program_id(0) % PIECES
-    run, member, group = assignment(program, batch, tl.cdiv(n_components, BLOCK_K))
+    stripe, member, group = assignment(program, batch, tl.cdiv(n_components, BLOCK_K))
     k = group.to(tl.int32) * BLOCK_K + tl.arange(0, BLOCK_K)
     d = piece * BLOCK_D + tl.arange(0, BLOCK_D)
     lines = tl.minimum(k, n_components - 1)
@@ -162,25 +162,27 @@ def accumulate(
     if units is not None:
         up, down = halves.scales(tl.load(peaks + member * WIDTH + d, d < WIDTH, 0))
 
-    for tile in range(run, length // BLOCK_N, n_runs):
+    for tile in range(stripe, length // BLOCK_N, n_stripes):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
-        shares = shares_of(table, summary, pitch, lines[:, None], n[None, :], cut)
+        responsibilities = responsibilities_of(
+            table, summary, pitch, lines[:, None], n[None, :], cut
+        )
         features = tl.load(rows + n[:, None] * WIDTH + d[None, :], d[None, :] < WIDTH, 0)
-        counts += shares
+        counts += responsibilities
         if units is None:
-            total += halves.wide_dot(shares, features)
+            total += halves.wide_dot(responsibilities, features)
         else:
             high, low = halves.split(_tamed(features, up[None, :]))
-            share_high, share_low, share_down = halves.split_along(shares, 1)
-            total += halves.dot(share_high, share_low, high, low) * share_down[:, None]
+            weight_high, weight_low, weight_down = halves.split_along(responsibilities, 1)
+            total += halves.dot(weight_high, weight_low, high, low) * weight_down[:, None]
 
     if units is not None:
         total, chunk = total * down[None, :], (rows, table, summary, pitch, cut)
         unit, wild = tl.load(units + member * WIDTH + d, d < WIDTH, 0), wild + member * pitch
-        for first in range(run * BLOCK_N, length, n_runs * BLOCK_N):
+        for first in range(stripe * BLOCK_N, length, n_stripes * BLOCK_N):
             total = _with_wild_rows(total, chunk, wild, lines, d, unit, first, WIDTH, BLOCK_N)
 
-    sums += ((run * batch + member) * n_lines + k) * (WIDTH + 1)
+    sums += ((stripe * batch + member) * n_lines + k) * (WIDTH + 1)
     add_to(sums[:, None] + d[None, :], total, (k < n_components)[:, None] & (d < WIDTH)[None, :])
     if piece == 0:
         add_to(sums + WIDTH, tl.sum(counts, axis=1), k < n_components)

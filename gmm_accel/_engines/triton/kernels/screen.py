@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from . import halves
-from .shares import NOTHING, bounded
+from .normalising import NOTHING, bounded
 
 # The relative error of a sum of products of high halves. Each operand is off by 2⁻¹¹. A sixteenth
 # more covers the rest: the offsets' rounding, underflow, and truncation in a sum of 128 terms.

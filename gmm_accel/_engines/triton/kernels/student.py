@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from .shares import LINES, NOTHING, add_to, shares_of
+from .normalising import LINES, NOTHING, add_to, responsibilities_of
 
 
 @triton.jit
@@ -15,7 +15,7 @@ def _log1p(x: tensor) -> tensor:
 
 
 @triton.jit(do_not_specialize=["n_components", "n_features", "depth"])
-def lengthen_tails(
+def student_distances(
     table: tensor, constants: tensor, dof: tensor, n_components: tensor, n_features: tensor,
     depth: tensor, length: tensor, pitch: tensor, FARTHEST: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
@@ -40,11 +40,15 @@ def weigh(
     member, k = slot // n_components, slot % n_components
     n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
     table += member * depth * pitch
-    shares = shares_of(table, summary + member * LINES * pitch, pitch, k, n, cut)
+    responsibilities = responsibilities_of(
+        table, summary + member * LINES * pitch, pitch, k, n, cut
+    )
     nu, scores = tl.load(dof + slot), tl.load(table + k * pitch + n)
-    logs = tl.where(shares > 0, 2 * (tl.load(constants + slot) - scores) / (nu + n_features), 0)
+    logs = tl.where(
+        responsibilities > 0, 2 * (tl.load(constants + slot) - scores) / (nu + n_features), 0
+    )
     tails += (slot * (pitch // BLOCK_N) + tile) * 2
-    add_to(tails, tl.sum(shares))
-    add_to(tails + 1, tl.sum(shares * logs))
+    add_to(tails, tl.sum(responsibilities))
+    add_to(tails + 1, tl.sum(responsibilities * logs))
     weighed = scores + (_log1p(n_features / nu) - logs)
-    tl.store(table + k * pitch + n, tl.where(shares > 0, weighed, NOTHING))
+    tl.store(table + k * pitch + n, tl.where(responsibilities > 0, weighed, NOTHING))

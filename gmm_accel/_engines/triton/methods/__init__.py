@@ -2,8 +2,8 @@
 
 from ...._arrays.backends import quick_dtype
 from ...._arrays.place import Place
+from ...._core.components import Components
 from ...._core.forms import DENSE
-from ...._core.parameters import Components
 from ...._core.products import as_products
 from ...._core.statistics import Request
 from ..tiles import NARROW
@@ -16,7 +16,7 @@ from .products import ByProducts
 
 def choose_method(components: Components, request: Request, place: Place) -> Method:
     if not request.sparse:  # only the last two can take listed pairs
-        if components.means.shape[2] <= NARROW and not request.gaps:
+        if components.means.shape[2] <= NARROW and request.observation != "missing":
             return Narrow(components, request, place)
         if products := as_products(components, request, quick_dtype(place)):
             return ByProducts(components, request, place, products)

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from ...._arrays import records
 from ...._arrays.place import Place, dtype_of
+from ...._core.components import Components
 from ...._core.expectation import FARTHEST
+from ...._core.families.student import StudentComponents
 from ...._core.forms import DENSE
-from ...._core.parameters import Components
 from ...._core.statistics import Request, Statistics
 from ..chunk import Chunk, Staging
 from ..device import torch_place
-from ..tiles import Tiles, n_runs
+from ..tiles import Tiles, n_stripes
 
 
 class Method(ABC):
@@ -41,7 +42,7 @@ class Method(ABC):
 
     @abstractmethod
     def no_sums(self, chunk: Chunk) -> Tensor:
-        """Zeros, with a first axis of runs of rows."""
+        """Zeros, with a first axis of stripes of rows."""
 
     @abstractmethod
     def accumulate(self, chunk: Chunk, sums: Tensor, cut: float) -> None:
@@ -49,7 +50,7 @@ class Method(ABC):
 
     @abstractmethod
     def statistics(self, sums: Tensor, log_likelihood: Tensor) -> Statistics:
-        """The statistics on the device, from the sums over all runs."""
+        """The statistics on the device, from the sums over all stripes."""
 
     def finished(self, sums: Statistics) -> Statistics:
         """What was requested, from the statistics once they lie with the components."""
@@ -67,9 +68,9 @@ class Centred(Method):
         self.means = padded(model.means, width)
         self.factors = padded(model.factors, *[width] * components.form.axes)
         self.centres = self.means if centres is None else padded(centres, width)
-        self.constants, self.dof, self.background = records.apply(
-            Tensor.contiguous, (model.constants, model.dof, model.background)
-        )
+        self.constants = model.constants.contiguous()
+        self.background = model.background.score.contiguous() if model.background else None
+        self.dof = model.dof.contiguous() if isinstance(model, StudentComponents) else None
 
     @abstractmethod
     def choose_tiles(self, dtype: str) -> Tiles: ...
@@ -86,11 +87,11 @@ class Centred(Method):
 
     def no_sums(self, chunk: Chunk) -> Tensor:
         width, programs = self.tiles.width, self.batch * self.n_components * self.pieces
-        runs, size = (
-            n_runs(programs, self.tiles.moments, chunk.pitch),
+        stripes, size = (
+            n_stripes(programs, self.tiles.moments, chunk.pitch),
             width + 2 if self.dense else 3,
         )
-        return chunk.zeros("sums", runs, self.batch, self.n_components, size * width)
+        return chunk.zeros("sums", stripes, self.batch, self.n_components, size * width)
 
     def statistics(self, sums: Tensor, log_likelihood: Tensor) -> Statistics:
         width, d = self.tiles.width, self.n_features

@@ -21,7 +21,7 @@ from ..device import launch
 from ..kernels import dense
 from .base import Centred
 from .halves import split, unit_for
-from .held import Held
+from .shared_origin import SharedOrigin
 
 _FEWEST_HELD = 4  # components, for splitting the rows once to repay its arranging
 _FEWEST_SCREENED = 16  # components, for one pair a row to be few
@@ -50,22 +50,24 @@ class Dense(Centred):
 
     def probe(self, chunk: Chunk, margin: float) -> Screening:
         """Whether to screen each member, from a chunk that holds a sample of the rows."""
-        bounds = self._held.screen(chunk, self._everyone, margin).bounds
+        bounds = self._shared_origin.screen(chunk, self._everyone, margin).bounds
         assert bounds is not None
         n_pairs = (bounds[..., 1] - bounds[..., 0]).sum(1)
         n_rows = (chunk.weights[:, : chunk.length] > 0).sum(1)
         on = (n_pairs <= _FEW_PAIRS * self.n_components * n_rows).int()
         off = (1 - on)[:, None].expand(-1, self.n_components)
-        return Screening(margin, on, 1 - on, _switched(off), _switched(off * self._held.far))
+        return Screening(
+            margin, on, 1 - on, _switched(off), _switched(off * self._shared_origin.far)
+        )
 
     def score(self, chunk: Chunk) -> None:
         if screening := chunk.screening:
-            chunk.pairs = self._held.screen(chunk, screening.on, screening.margin)
+            chunk.pairs = self._shared_origin.screen(chunk, screening.on, screening.margin)
             self._score(chunk, chunk.pairs)
-            self._held.score(chunk, screening.off)
+            self._shared_origin.score(chunk, screening.off)
             self._score(chunk, screening.far)
         elif self.holds:
-            self._held.score(chunk, self._everyone)
+            self._shared_origin.score(chunk, self._everyone)
             self._score(chunk, self._far)
         else:
             self._score(chunk, chunk.pairs)
@@ -89,11 +91,11 @@ class Dense(Centred):
 
     def _score(self, chunk: Chunk, pairs: Pairs) -> None:
         programs, tile = self.batch * self.n_components, self.tiles.scores
-        runs = tiles.n_runs(programs, tile, chunk.length)
+        stripes = tiles.n_stripes(programs, tile, chunk.length)
         launch(
-            dense.score, runs * programs, tile,
+            dense.score, stripes * programs, tile,
             chunk.rows, chunk.table, *pairs, self.means, *self._lower, self.addends,
-            self.batch, self.n_components, self.factors.shape[1], runs, *chunk.sizes,
+            self.batch, self.n_components, self.factors.shape[1], stripes, *chunk.sizes,
             WIDTH=self.tiles.width, FARTHEST=self.farthest,
         )  # fmt: skip
 
@@ -106,8 +108,8 @@ class Dense(Centred):
         return *split((self.factors / units[..., None]).mT), units
 
     @cached_property
-    def _held(self) -> Held:
-        return Held(self.means, self.factors, self.addends, self.farthest)
+    def _shared_origin(self) -> SharedOrigin:
+        return SharedOrigin(self.means, self.factors, self.addends, self.farthest)
 
     @cached_property
     def _everyone(self) -> Tensor:
@@ -115,7 +117,7 @@ class Dense(Centred):
 
     @cached_property
     def _far(self) -> Pairs:
-        return _switched(self._held.far.int())
+        return _switched(self._shared_origin.far.int())
 
 
 def _switched(on: Tensor) -> Pairs:

@@ -19,11 +19,11 @@ class Diagonal(Centred):
 
     def score(self, chunk: Chunk) -> None:
         programs, tile = self.batch * self.n_components, self.tiles.scores
-        runs = tiles.n_runs(programs, tile, chunk.length)
+        stripes = tiles.n_stripes(programs, tile, chunk.length)
         launch(
-            diagonal.score, runs * programs, tile,
+            diagonal.score, stripes * programs, tile,
             chunk.rows, chunk.table, *chunk.pairs, self.means, self.factors, self.addends,
-            self.batch, self.n_components, self.factors.shape[1], runs, *chunk.sizes,
+            self.batch, self.n_components, self.factors.shape[1], stripes, *chunk.sizes,
             WIDTH=self.tiles.width, FARTHEST=self.farthest,
         )  # fmt: skip
 

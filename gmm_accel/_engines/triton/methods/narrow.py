@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...._arrays.place import Place, dtype_of
 from ...._core.block import Block
-from ...._core.parameters import Components
+from ...._core.components import Components
 from ...._core.statistics import Request, Statistics
 from .. import tiles
 from ..chunk import Chunk, Staging, strided
@@ -48,15 +48,15 @@ class Narrow(Centred):
     def in_one_kernel(self, block: Block, cut: float) -> Statistics:
         d, k = self.n_features, self.padded_count
         tile = tiles.for_in_place(self._n_moments * (1 + (dtype_of(self.means) == "float64")))
-        runs = tiles.n_runs(self.batch, tile, block.n_rows)
-        runs = max(runs, tiles.cdiv(block.n_rows, _MOST_TERMS * tile.BLOCK_N))
+        stripes = tiles.n_stripes(self.batch, tile, block.n_rows)
+        stripes = max(stripes, tiles.cdiv(block.n_rows, _MOST_TERMS * tile.BLOCK_N))
         size = (d * d if self.dense else d) + d + 2
-        sums = self.means.new_zeros((runs, self.batch, k, size), dtype=torch.float64)
+        sums = self.means.new_zeros((stripes, self.batch, k, size), dtype=torch.float64)
         launch(
-            in_place.accumulate, runs * self.batch, tile,
+            in_place.accumulate, stripes * self.batch, tile,
             *strided(block.rows, 3), *strided(block.weights, 2), block.n_rows,
             self.means, self.factors, self.constants, self.centres, sums,
-            self.n_components, self.factors.shape[1], self.batch, runs,
+            self.n_components, self.factors.shape[1], self.batch, stripes,
             int(self.request.hard), cut, K=k, **self._form, FARTHEST=self.farthest,
         )  # fmt: skip
         sums = sums.sum(0)

@@ -6,14 +6,14 @@ from torch import Tensor
 from ...._arrays import records
 from ...._arrays.linalg import matmul
 from ...._arrays.place import Place, dtype_of
-from ...._core.parameters import Components
-from ...._core.products import Products
+from ...._core.components import Components
+from ...._core.products import Products, TiedProducts
 from ...._core.statistics import Request, Statistics
 from .. import device, tiles
 from ..chunk import Chunk, Staging
 from ..device import launch
 from ..kernels import products as kernels
-from ..kernels.shares import FOREGROUND
+from ..kernels.normalising import FOREGROUND
 from .base import Method, padded
 from .halves import power_of_two, split, unit_for
 
@@ -31,16 +31,16 @@ class ByProducts(Method):
         self.dtype, self.n_terms = dtype_of(model.constants), model.coefficients.shape[-1]
         shared = device.shared_bytes(self.place.device)
         self.tiles = tiles.for_products(self.n_components, self.n_terms, self.dtype, shared)
-        width, self.tied = self.tiles.width, model.whitening is not None
+        width, self.tied = self.tiles.width, isinstance(model, TiedProducts)
         self.pieces = tiles.cdiv(width, self.tiles.moments.BLOCK_D)
-        origins, self.constants, self.background = records.apply(
-            Tensor.contiguous, (model.origin, model.constants, model.background)
-        )
+        origins, self.constants = model.origin.contiguous(), model.constants.contiguous()
+        self.background = model.background.score.contiguous() if model.background else None
         parts, spare = self.n_terms // self.n_features, 2 + 2 * width * self.tied
         multiple = tiles.LONG if self.tied else tiles.SHORT
         self.staging = Staging(width, multiple, origins=origins, parts=parts, spare=spare)
         self.coefficients = padded(model.coefficients, width)
-        self.factor = padded(model.whitening.mT, width, width) if self.tied else None
+        if isinstance(model, TiedProducts):
+            self.factor = padded(model.whitening.mT, width, width)
         self.units, self.halves = None, (None, None, None)
         if self.dtype == "float32":
             self.units = self._units()
@@ -69,8 +69,8 @@ class ByProducts(Method):
 
     def no_sums(self, chunk: Chunk) -> Tensor:
         """The kernel's sums; for a tied model, those are followed by the pooled moment's."""
-        runs = tiles.n_runs(self._programs, self.tiles.moments, chunk.pitch)
-        return chunk.zeros("sums", runs, self.batch, self._lines, self.tiles.width + 1)
+        stripes = tiles.n_stripes(self._programs, self.tiles.moments, chunk.pitch)
+        return chunk.zeros("sums", stripes, self.batch, self._lines, self.tiles.width + 1)
 
     def accumulate(self, chunk: Chunk, sums: Tensor, cut: float) -> None:
         peaks = self._peaks(chunk)
@@ -95,7 +95,7 @@ class ByProducts(Method):
         )
 
     def finished(self, sums: Statistics) -> Statistics:
-        return self.products.statistics(sums, self.components, self.request)
+        return self.products.finished(sums, self.components, self.request)
 
     @property
     def _programs(self) -> int:

@@ -14,7 +14,7 @@ class Constraint {
           along_axes_{false, layout.n_columns},
           n_components_(layout.n_components),
           n_(layout.n_columns),
-          shares_(nullptr),
+          proportions_(nullptr),
           sizes_(arena.zeros<double>(n_components_)),
           weights_(arena.zeros<double>(n_components_)),
           lengths_(arena.matrix<double>(n_components_, n_)),
@@ -27,8 +27,9 @@ class Constraint {
 
     // Replaces each component's own covariance by the most likely one of this type. A type that
     // must iterate begins at the `previous` ones. Returns false if it met a singular matrix.
-    bool apply(Matrix<double> covariances, const double* shares, Matrix<const double> previous) {
-        shares_ = shares;
+    bool apply(Matrix<double> covariances, const double* proportions,
+               Matrix<const double> previous) {
+        proportions_ = proportions;
         for (Index k = 0; k < n_components_; k++) sizes_[k] = form_.mean_diagonal(previous[k]);
         if (!has_own_axes()) return constrain_sizes(form_, covariances);
         if (orientation_ == 'V') return equalise_shapes(covariances);
@@ -44,7 +45,7 @@ class Constraint {
         if (shape_ == 'V') return volume_ == 'V' || equalise_volumes(form, covariances);
         if (shape_ == 'E' && volume_ == 'V') return make_proportional(form, covariances);
         if (volume_ == 'E') {
-            average(form, covariances, shares_, scratch_[COMMON]);
+            average(form, covariances, proportions_, scratch_[COMMON]);
             for (Index k = 0; k < n_components_; k++)
                 copy(scratch_[COMMON], form.size(), covariances[k]);
         }
@@ -68,7 +69,7 @@ class Constraint {
             if (!form.factorise(covariances[k], factor, scratch_[LEFT])) return false;
             volumes[k] = exp(-2 * form.log_determinant(factor) / n_);
         }
-        double common = dot(shares_, volumes, n_components_);
+        double common = dot(proportions_, volumes, n_components_);
         for (Index k = 0; k < n_components_; k++) {
             for (Index i = 0; i < form.size(); i++) covariances[k][i] *= common / volumes[k];
         }
@@ -81,7 +82,7 @@ class Constraint {
         double *common = scratch_[COMMON], *factor = scratch_[FACTOR], *precision = scratch_[LEFT];
         for (int round = 0; round < ROUNDS; round++) {
             for (Index k = 0; k < n_components_; k++)
-                weights_[k] = shares_[k] / max(sizes_[k], 1e-300);
+                weights_[k] = proportions_[k] / max(sizes_[k], 1e-300);
             average(form, covariances, weights_, common);
             if (!form.factorise(common, factor, precision)) return false;
             if (form.dense) multiply_transposed(factor, factor, n_, precision);
@@ -113,7 +114,7 @@ class Constraint {
     bool equalise_orientations(Matrix<double> covariances, Matrix<const double> previous) {
         Matrix<double> turned = each_;
         double *axes = scratch_[AXES], *new_axes = scratch_[RIGHT];
-        average(form_, previous, shares_, scratch_[COMMON]);
+        average(form_, previous, proportions_, scratch_[COMMON]);
         eigen_decompose(scratch_[COMMON], n_, lengths_[0], axes);
         for (Index k = 0; k < n_components_; k++) {
             multiply_transposed(axes, covariances[k], n_, scratch_[LEFT]);
@@ -139,7 +140,8 @@ class Constraint {
             for (Index j = 0; j < i; j++) {
                 double slope = 0, curvature = 0;
                 for (Index k = 0; k < n_components_; k++) {
-                    double contrast = shares_[k] / fitted[k][i] - shares_[k] / fitted[k][j];
+                    double contrast =
+                        proportions_[k] / fitted[k][i] - proportions_[k] / fitted[k][j];
                     slope += contrast * turned[k][i * n_ + j];
                     curvature += contrast * (lengths_[k][j] - lengths_[k][i]);
                 }
@@ -185,7 +187,7 @@ class Constraint {
         for (Index k = 0; k < n_components_; k++) {
             double log_volume = 0;
             for (Index d = 0; d < n_; d++) log_volume += log(max(variances[k][d], 1e-300)) / n_;
-            total += shares_[k] * (volume_ == 'E' ? exp(log_volume) : log_volume);
+            total += proportions_[k] * (volume_ == 'E' ? exp(log_volume) : log_volume);
         }
         return total;
     }
@@ -195,7 +197,7 @@ class Constraint {
     Index volume_, shape_, orientation_;
     Form form_, along_axes_;
     Index n_components_, n_;
-    const double* shares_;
+    const double* proportions_;
     double* sizes_;                           // (K): each component's mean variance, or its volume
     double* weights_;                         // (K): of the components, in an average
     Matrix<double> lengths_, trial_lengths_;  // (K, D): the variances along the axes

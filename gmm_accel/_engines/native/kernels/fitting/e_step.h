@@ -6,7 +6,7 @@
 #include "parameters.h"
 
 struct Estimates {
-    double* shares;              // (K), summing to one
+    double* weights;             // (K), summing to one
     Matrix<double> means;        // (K, D)
     Matrix<double> covariances;  // (K, size), before any constraint
 };
@@ -30,7 +30,7 @@ class EStep {
 
     // A pass over one data set, whose total weight is given. Returns the mean log-likelihood.
     double run(const Block& rows, double weight, const Parameters& parameters) {
-        double level = round_parameters(parameters);
+        double baseline = round_parameters(parameters);
         Index n_means = layout_.n_components * layout_.n_columns;
         copy(means_.data, n_means, centres_.data);
         double log_likelihood = estimate(rows);
@@ -38,7 +38,7 @@ class EStep {
             for (Index i = 0; i < n_means; i++) centres_.data[i] = found_.means.data[i];
             estimate(rows);
         }
-        return log_likelihood / weight + level;
+        return log_likelihood / weight + baseline;
     }
 
   private:
@@ -60,6 +60,7 @@ class EStep {
                 .factors = batch_of_one<const Real>(factors_.data, factor_pitch),
                 .constants = batch_of_one<const Real>(constants_, 1),
                 .dof = {},
+                .powers = {},
                 .whitening = {}};
     }
 
@@ -78,15 +79,15 @@ class EStep {
                 }
             }
         }
-        double* exact = found_.shares;  // as scratch, since the pass has yet to fill it
-        double level = -INFINITE;
+        double* exact = found_.weights;  // as scratch, since the pass has yet to fill it
+        double baseline = -INFINITE;
         for (Index k = 0; k < layout_.n_components; k++) {
             exact[k] =
                 log(parameters.weights[k]) + layout_.form.log_determinant(parameters.factors[k]);
-            level = max(level, exact[k]);
+            baseline = max(baseline, exact[k]);
         }
-        for (Index k = 0; k < layout_.n_components; k++) constants_[k] = exact[k] - level;
-        return level - n * LOG_TWO_PI / 2;
+        for (Index k = 0; k < layout_.n_components; k++) constants_[k] = exact[k] - baseline;
+        return baseline - n * LOG_TWO_PI / 2;
     }
 
     // Sums the moments around the centres, and turns them into estimates where they lie.
@@ -94,23 +95,23 @@ class EStep {
         constexpr double NO_ROWS = 1e-18;  // divides an empty component's zero moments
         Index n_components = layout_.n_components, n = layout_.n_columns;
         double log_likelihood = 0, total = 0;
-        fill(found_.shares, n_components, 0.0);
+        fill(found_.weights, n_components, 0.0);
         fill(found_.means.data, n_components * n, 0.0);
         fill(found_.covariances.data, n_components * layout_.form.size(), 0.0);
         accumulator_.add(rows, 0, 1,
-                         {.counts = batch_of_one(found_.shares, 1),
+                         {.counts = batch_of_one(found_.weights, 1),
                           .first = batch_of_one(found_.means.data, n),
                           .second = batch_of_one(found_.covariances.data, layout_.form.size()),
                           .log_likelihood = batch_of_one(&log_likelihood, 0),
                           .tails = {}});
         for (Index k = 0; k < n_components; k++) {
-            double count = max(found_.shares[k], NO_ROWS), *shift = found_.means[k];
+            double count = max(found_.weights[k], NO_ROWS), *shift = found_.means[k];
             for (Index d = 0; d < n; d++) shift[d] /= count;
             centre_moment(found_.covariances[k], count, shift);
             for (Index d = 0; d < n; d++) found_.means[k][d] += centres_[k][d];
             total += count;
         }
-        for (Index k = 0; k < n_components; k++) found_.shares[k] /= total;
+        for (Index k = 0; k < n_components; k++) found_.weights[k] /= total;
         return log_likelihood;
     }
 

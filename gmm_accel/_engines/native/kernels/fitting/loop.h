@@ -48,7 +48,7 @@ class Loop {
     void extrapolated_pass() {
         Parameters path[3] = {iterate(0), iterate(1), iterate(2)}, beyond = layout_.view(proposal_);
         squarem_.extrapolate(path, fits_.max_step(member_), beyond);
-        bool admitted = m_step_.admit(beyond, path[2], floor());
+        bool admitted = m_step_.validated(beyond, path[2], floor());
         const Parameters& start = admitted ? beyond : path[2];
 
         Step step = take_step(start);
@@ -66,8 +66,8 @@ class Loop {
             return {.objective = found[0], .failed = found[1] != 0, .restarted = found[2] != 0};
         }
         double objective = e_step_.run(data_set(), settings_.weight(set_), start);
-        bool sound = m_step_.run(e_step_.estimates(), start, floor(), iterate(TRIAL));
-        return {.objective = objective, .needs_repair = !sound};
+        bool valid = m_step_.run(e_step_.estimates(), start, floor(), iterate(TRIAL));
+        return {.objective = objective, .needs_repair = !valid};
     }
 
     void hand_back(const Parameters& start) {

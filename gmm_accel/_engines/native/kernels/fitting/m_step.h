@@ -21,15 +21,15 @@ class MStep {
         constexpr double EMPTY = 1e-12;
         Index n_components = layout_.n_components;
         for (Index k = 0; floor && k < n_components; k++) {
-            if (estimates.shares[k] < EMPTY) return false;
+            if (estimates.weights[k] < EMPTY) return false;
         }
         bool linear = constraint_.is_linear();
         if (!linear) add_ridge(estimates.covariances, n_components);
-        if (!constraint_.apply(estimates.covariances, estimates.shares, previous.covariances))
+        if (!constraint_.apply(estimates.covariances, estimates.weights, previous.covariances))
             return false;
         if (linear) add_ridge(estimates.covariances, layout_.n_matrices);
 
-        copy(estimates.shares, n_components, updated.weights);
+        copy(estimates.weights, n_components, updated.weights);
         copy(estimates.means.data, n_components * layout_.n_columns, updated.means.data);
         copy(estimates.covariances.data, layout_.n_matrices * form_.size(),
              updated.covariances.data);
@@ -46,7 +46,7 @@ class MStep {
 
     // Brings parameters that no M step made within the constraint, and gives them factors. Returns
     // whether they can be used.
-    bool admit(const Parameters& proposed, const Parameters& near, const double* floor) {
+    bool validated(const Parameters& proposed, const Parameters& near, const double* floor) {
         constexpr double ADMITTED = 1.1;  // a lifted variance lies on the floor, but for rounding
         if (!factorise_all(proposed)) return false;
         if (!constraint_.is_linear()) {

@@ -16,7 +16,7 @@ static bool should_stop(const Settings& settings, const double* last, Index pass
 
     double tol = settings.tol, latest = gain(0, 1);
     if (!settings.aitken) return latest < tol;
-    if (latest < settings.crawl) return true;
+    if (latest < settings.negligible) return true;
     Index window = CYCLE * max<Index>(1, passes / (CYCLE * WINDOWS));
     if (passes <= 2 * window) return latest < NOTHING;
 

@@ -1,0 +1,166 @@
+"""A uniform background (Banfield and Raftery, 1993), for rows that belong to no group.
+
+It is one more component beside those of any other family, and gives every row the same score.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._arrays import records
+from ..._arrays.place import HOST, Array, Place, dtype_of, namespace
+from ..._arrays.records import Record
+from ..block import UNKNOWN
+from ..components import Components
+from ..forms import DENSE
+from ..parameters import Parameters, log_weights
+from ..statistics import Estimates
+from .gaussian import Gaussian
+
+_FIRST_WEIGHT = 0.05
+
+
+class Uniform(Record):
+    weight: Array  # (B,); with the other weights, it sums to one
+    log_density: Array  # (B,)
+    bounds: Array  # (B, 2, D): the corners of its box, which samples and marginals use
+
+    @staticmethod
+    def start(bounds: np.ndarray, log_density: float | None) -> "Uniform":
+        """A first one on each box. Unless a log-density is given, it integrates to one there."""
+        own = -_log_sides(bounds).sum(axis=1)
+        own = own if log_density is None else np.full(len(own), float(log_density))
+        return Uniform(weight=np.full(len(own), _FIRST_WEIGHT), log_density=own, bounds=bounds)
+
+
+class UniformComponent(Record):
+    score: Array  # (B,)
+    bounds: Array  # (B, 2, D)
+
+    @property
+    def mean(self) -> Array:
+        return (self.bounds[:, 0, :] + self.bounds[:, 1, :]) / 2
+
+    def appended_to(self, scores: Array) -> Array:
+        """Scores (B, K + 1, rows), with its own as the last."""
+        xp = namespace(scores)
+        own = xp.astype(self.score[:, None, None], scores.dtype)
+        return xp.concat([scores, xp.broadcast_to(own, scores[..., :1, :].shape)], axis=-2)
+
+    def marginal(self, observed: Array) -> "UniformComponent":
+        hidden = _log_sides(self.bounds) * (1 - observed[:, 0, :])
+        return self.replace(score=self.score + namespace(hidden).sum(hidden, axis=-1))
+
+
+@dataclass(frozen=True)
+class WithBackground:
+    """A family beside a background. Whatever the background does not change is that family's."""
+
+    inner: Gaussian
+    start: Uniform | None = None  # each data set's
+
+    is_robust = True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "inner"), name)
+
+    def components(self, parameters: Any, log_priors: Array = None) -> Components:
+        uniform = parameters.background
+        score = log_weights(uniform.weight) + uniform.log_density
+        own = UniformComponent(score=score, bounds=uniform.bounds)
+        return self.inner.components(parameters, log_priors).replace(background=own)
+
+    def m_step(self, estimates: Estimates, previous: Any) -> Parameters:
+        own = self.inner.m_step(estimates, previous)
+        if previous is None:
+            assert self.start
+            return _beside(own, records.repeated(self.start, own.weights.shape[0]))
+        if estimates.background is None:
+            return _beside(own, previous.background)
+        return _beside(own, previous.background.replace(weight=estimates.background))
+
+    def as_estimates(self, parameters: Any) -> Estimates:
+        weight, own = parameters.background.weight, self.inner.as_estimates(parameters)
+        total = namespace(weight).sum(own.weights, axis=1, keepdims=True)
+        return own.replace(weights=own.weights / total, background=weight)
+
+    def to_free(self, parameters: Any) -> Parameters:
+        uniform = parameters.background
+        logit = namespace(uniform.weight).log((uniform.weight + 1e-300) / (1 - uniform.weight))
+        return self.inner.to_free(parameters).replace(background=uniform.replace(weight=logit))
+
+    def from_free(self, free: Any, near: Any) -> Parameters:
+        weight = 1 / (1 + namespace(free.means).exp(-free.background.weight))
+        return _beside(self.inner.from_free(free, near), near.background.replace(weight=weight))
+
+    def blend(self, old: Estimates, new: Estimates, step: Array) -> Estimates:
+        weight = (1 - step) * old.background + step * new.background
+        among_the_rest = (step * (1 - new.background) / (1 - weight))[:, None]
+        return self.inner.blend(old, new, among_the_rest).replace(background=weight)
+
+    def marginal(self, parameters: Any, columns: Array) -> Parameters:
+        xp, uniform = namespace(parameters.means), parameters.background
+        bounds = xp.take(uniform.bounds, columns, axis=2)
+        dropped = xp.sum(_log_sides(uniform.bounds), axis=1) - xp.sum(_log_sides(bounds), axis=1)
+        uniform = uniform.replace(log_density=uniform.log_density + dropped, bounds=bounds)
+        return self.inner.marginal(parameters, columns).replace(background=uniform)
+
+    def moments(self, parameters: Any) -> tuple[Array, Array, Array]:
+        xp, uniform = namespace(parameters.means), parameters.background
+        weights, means, matrices = self.inner.moments(parameters)
+        low, high = uniform.bounds[:, :1, :], uniform.bounds[:, 1:, :]
+        own = uniform.weight[:, None], (low + high) / 2, DENSE.from_diagonal((high - low) ** 2 / 12)
+        others = weights, means, xp.broadcast_to(matrices, (*means.shape, means.shape[-1]))
+        return records.concatenate([others, own], axis=1)
+
+    def sample(self, parameters: Any, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        (rows, labels), uniform = self.inner.sample(parameters, n_rows, rng), parameters.background
+        place, low, high = Place.of(rows), uniform.bounds[:, :1, :], uniform.bounds[:, 1:, :]
+        own = place.put(rng.random(labels.shape) < HOST.put(uniform.weight)[:, None])
+        anywhere = low + (high - low) * place.put(rng.random(rows.shape), dtype_of(rows))
+        return records.where(own, anywhere, rows), place.xp.where(own, UNKNOWN, labels)
+
+    def to_arrays(self, parameters: Any) -> dict[str, Array]:
+        uniform = parameters.background
+        return self.inner.to_arrays(parameters) | {
+            "background_weight_": uniform.weight,
+            "background_log_density_": uniform.log_density,
+            "background_bounds_": uniform.bounds,
+        }
+
+    def extra_shapes(self, n_components: int, n_features: int) -> dict[str, tuple[int, ...]]:
+        return self.inner.extra_shapes(n_components, n_features) | {
+            "background_weight_": (),
+            "background_log_density_": (),
+            "background_bounds_": (2, n_features),
+        }
+
+    def from_arrays(self, parameters: Parameters, arrays: Mapping[str, Array]) -> Parameters:
+        weight, log_density = arrays["background_weight_"], arrays["background_log_density_"]
+        if not 0 <= float(weight[0]) < 1:
+            raise ValueError(f"background_weight_ must lie in [0, 1); got {float(weight[0])}.")
+        uniform = Uniform(
+            weight=weight, log_density=log_density, bounds=arrays["background_bounds_"]
+        )
+        return _beside(self.inner.from_arrays(parameters, arrays), uniform)
+
+    def parameter_counts(self, n_components: int, n_features: int) -> dict[str, int]:
+        """Its weight and its volume count as one each, as in mclust."""
+        counts = self.inner.parameter_counts(n_components, n_features)
+        return counts | {"weights": counts["weights"] + 1, "volume": 1}
+
+    def n_parameters(self, n_components: int, n_features: int) -> int:
+        return sum(self.parameter_counts(n_components, n_features).values())
+
+
+def _beside(own: Parameters, uniform: Uniform) -> Parameters:
+    """Parameters whose weights sum to one, made to share that with a background."""
+    return own.replace(background=uniform).with_weights(own.weights)
+
+
+def _log_sides(bounds: Array) -> Array:
+    """The logs (B, D) of a box's sides. A side of no length counts as one."""
+    xp, sides = namespace(bounds), bounds[:, 1, :] - bounds[:, 0, :]
+    return xp.log(xp.where(sides > 0, sides, 1.0))

@@ -1,0 +1,5 @@
+"""An observation model says how rows were seen: exactly, with missing values, or with errors.
+
+Each reduces its E step to passes that an engine supports, and turns their sums into the expected
+statistics of the true, complete rows. So the M step never knows how the rows were seen.
+"""

@@ -1,0 +1,154 @@
+"""Queue three EM steps on a GPU and read their diagnostics once, not synchronising after each.
+
+What a step would decide on the host is decided before the three, from the passes so far. If the
+diagnostics show that a step needed something else, it and those after it are dropped, and the
+ordinary solver takes over for a while. So the iterates are always those of the ordinary solver.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..._arrays import records
+from ..._arrays.place import Array, Place, namespace, to_numpy
+from ..._arrays.records import Record
+from ..._core.observations.exact import EXACT
+from ..._core.parameters import Parameters
+from ..._core.statistics import Precision
+from ..._sources.array import ArraySource
+from .graphs import Replay
+from .solvers import Solver, Squarem, extrapolated_step
+from .state import State
+from .step import Attempt, Shortcut, Step, Update
+
+_PASSES = 3  # one cycle of SQUAREM
+_MOST_NUMBERS = 2**21  # a larger model keeps the GPU busy anyway, and its iterates take memory
+_ACCURACY: dict[Precision | None, int] = {None: 0, "float32": 0, "float64": 1, "centred": 2}
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """What a step would otherwise choose by reading values on the host."""
+
+    precision: Precision | None  # of the matrix products, for an E step that uses them
+    always_lift: bool  # whether each M step applies the floor
+
+
+class Cycle(Record):
+    iterates: tuple[Parameters, ...]
+    diagnostics: Array  # (passes, 4, B): those of an `Attempt`, then the means' separation
+    max_step: Array  # (B,), or None without SQUAREM
+
+
+def cycle(step: Step, decided: Decisions, parameters: Parameters, max_step: Array = None) -> Cycle:
+    """Three steps that read no value on the host. With a `max_step`, the third is SQUAREM's."""
+    xp, path = namespace(parameters.means), [parameters]
+    attempts: list[Attempt] = []
+    separations: list[Array] = []
+
+    def attempt(start: Parameters) -> Attempt:
+        expectation = step.e_step(start, decided.precision)
+        products = expectation.components.products(step.rule.request)
+        separation = products.separation(expectation.components) if products else 0.0
+        separations.append(xp.zeros_like(expectation.mean_log_likelihood) + separation)
+        return step.m_step(expectation, decided.always_lift)
+
+    for _ in range(_PASSES):
+        if max_step is not None and len(path) == Squarem.memory:
+            result, max_step = extrapolated_step(attempt, step.rule, path, attempts[-1], max_step)
+        else:
+            result = attempt(path[-1])
+        attempts.append(result)
+        path.append(result.parameters)
+    of_attempts = xp.stack([result.diagnostics() for result in attempts])
+    diagnostics = xp.concat([of_attempts, xp.stack(separations)[:, None, :]], axis=1)
+    return Cycle(iterates=tuple(path[1:]), diagnostics=diagnostics, max_step=max_step)
+
+
+def asynchronous(solver: Solver, parameters: Parameters) -> Solver:
+    """The solver with its steps queued, or as it is if that would not save time."""
+    place, step = Place.of(parameters.means), solver.step
+    if not reading_waits(place) or step.rule.waits:
+        return solver
+    if sum(math.prod(part.shape) for part in records.arrays(parameters)) > _MOST_NUMBERS:
+        return solver
+    # Missing values and errors need the host, and so do rows that are not all on the GPU.
+    source = step.data.source
+    at_hand = isinstance(source, ArraySource) and Place.of(source.whole.rows) == place
+    return (
+        Asynchronous(solver, parameters) if at_hand and step.data.observation is EXACT else solver
+    )
+
+
+def reading_waits(place: Place) -> bool:
+    """Whether to read a value from there means to wait for all the work that is queued."""
+    return place.is_gpu
+
+
+class Asynchronous(Solver):
+    def __init__(self, ordinary: Solver, parameters: Parameters) -> None:
+        super().__init__(ordinary.step)
+        self._ordinary, self.memory = ordinary, ordinary.memory
+        self._components, _ = self.step.components(parameters)
+        self._products = products = self._components.products(self.step.rule.request)
+        separation = float(products.separation(self._components)) if products else 0.0
+        self._decided = Decisions(self._precision(separation), always_lift=False)
+        self._replays: dict[Decisions, Replay] = {}  # only the last, since a graph holds memory
+        self._queue: list[Update] = []
+        self._pause = 0  # ordinary steps to take before the next cycle
+        self._failures = 0  # successive cycles that were cut short; each doubles the pause
+
+    def update(self, state: State, passes_left: int) -> Update:
+        if not (self._queue or self._pause) and len(state.path) == 1 and passes_left >= _PASSES:
+            self._fill_queue(state)
+        if self._queue:
+            return self._queue.pop(0)
+        self._pause = max(self._pause - 1, 0)
+        return self._ordinary.update(state, passes_left)
+
+    @property
+    def has_queue(self) -> bool:
+        return bool(self._queue)
+
+    def should_shrink(self, live: np.ndarray) -> bool:
+        """A batch of another size needs a new CUDA graph, so it shrinks by halves."""
+        return not self._queue and bool(np.mean(live) <= 0.5)
+
+    def select(self, members: np.ndarray) -> None:
+        self._ordinary.select(members)
+        self.step, self._replays = self._ordinary.step, {}
+
+    def _fill_queue(self, state: State) -> None:
+        """Run a cycle, and keep its steps up to the first that does not hold."""
+        used = self._decided
+        squarem = self._ordinary if isinstance(self._ordinary, Squarem) else None
+        if used not in self._replays:
+            self._replays = {used: Replay(partial(cycle, self.step, used))}
+        done = self._replays[used](state.parameters, squarem and squarem.max_step)
+        for parameters, diagnostics in zip(done.iterates, to_numpy(done.diagnostics), strict=True):
+            if not self._holds(used, diagnostics[:, state.live]):
+                self._pause, self._failures = 2**self._failures, self._failures + 1
+                return
+            self._queue.append(Update.to(parameters, diagnostics[0]))
+        self._failures = 0
+        if squarem:
+            squarem.max_step = done.max_step
+            self._queue[-1] = Shortcut.extending(self._queue[-1])
+
+    def _holds(self, used: Decisions, diagnostics: np.ndarray) -> bool:
+        """Whether a step was the ordinary one. Either way, it decides for the next cycle."""
+        _, needs_repair, needs_recentring, separation = diagnostics
+        needed = self._precision(float(separation[0]))
+        always_lift = used.always_lift or bool(needs_repair.any() and self.step.rule.floor)
+        self._decided = Decisions(needed, always_lift)
+        is_accurate = _ACCURACY[needed] <= _ACCURACY[used.precision]
+        return is_accurate and not (needs_repair.any() or needs_recentring.any())
+
+    def _precision(self, separation: float) -> Precision | None:
+        if not self._products:
+            return None
+        widest = self._components.widest_dtype(self.step.data.source.layout.place)
+        request = self.step.rule.request
+        return self._products.precision(separation, self._components, request, widest)

@@ -1,0 +1,149 @@
+"""The methods of `Mixture` that treat it as a distribution: samples, moments and marginals."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._arrays.place import HOST, Array, Place, detached, dtype_of, is_compiling, to_numpy, widened
+from .._arrays.random import RandomState, generator, seed_for
+from .._arrays.validation import as_array, check_number, check_shape, working_dtype
+from .._core import heads
+from .._core.checks import check_finite
+from .._core.conditioning import conditioned
+from .._core.covariance import unconstrained
+from .._core.parameters import overall_moments
+from .stored import Stored
+
+if TYPE_CHECKING:
+    from . import Mixture
+
+
+class Distribution(Stored):
+    def sample(self, n: int = 1, random_state: RandomState = None) -> tuple[Array, Array]:
+        """Draw rows, in mixed order.
+
+        Parameters
+        ----------
+        n : int
+        random_state : None, int, Generator or RandomState
+
+        Returns
+        -------
+        rows : array (n, D)
+        labels : array (n,)
+            The component that each came from, or -1 for a background.
+        """
+        check_number("The number of samples", n, 1, whole=True)
+        with self._place.active():
+            stored = self._stored.replace(factors=self._stored_factors).map(detached)
+            rows, labels = self._family.sample(stored, n, generator(random_state))
+        return self._as_given(rows), self._without_batch(labels)
+
+    def rsample(self, n: int = 1, random_state: RandomState = None) -> Array:
+        """Draw rows whose gradients in the means and the covariances are unbiased.
+
+        The choice of a component is discrete, so no gradient reaches the weights.
+
+        Parameters
+        ----------
+        n : int
+        random_state : None, int, Generator or RandomState
+            On torch, None follows ``torch.manual_seed``, and compiles.
+
+        Returns
+        -------
+        array (n, D), or for a batch (B, n, D)
+        """
+        check_number("The number of samples", n, 1, whole=True)
+        with self._place.active():
+            stored = self._stored.replace(factors=self._stored_factors)
+            if is_compiling() and random_state is None and self._is_plain:
+                return self._as_given(heads.sample_in_graph(stored, n))
+            rng = generator(seed_for(random_state, self._place))
+            return self._as_given(self._family.sample(stored, n, rng)[0])
+
+    def mean(self) -> Array:
+        """The mean of the whole mixture.
+
+        Returns
+        -------
+        array (D,)
+        """
+        return self._as_given(self._moments()[0])
+
+    def covariance(self) -> Array:
+        """The covariance of the whole mixture, whatever the type of its components.
+
+        Returns
+        -------
+        array (D, D)
+        """
+        return self._as_given(self._moments()[1])
+
+    def marginal(self, columns: Sequence[int]) -> "Mixture":
+        """The mixture of some columns alone.
+
+        Parameters
+        ----------
+        columns : sequence of int
+            In the order wanted.
+
+        Returns
+        -------
+        Mixture
+        """
+        kept = self._place.put(self._columns(columns))
+        with self._place.active():
+            whole = self._stored.replace(covariances=self._stored_covariances)
+            stored = self._family.marginal(whole, kept)
+        kind, logs = unconstrained(self._kind), self._exact_log_weights
+        return self._trusted(kind, stored, batched=self._batched, logs=logs)
+
+    def condition(self, columns: Sequence[int], values: Any) -> "Mixture":
+        """The mixture of the other columns, given the values of some.
+
+        Parameters
+        ----------
+        columns : sequence of int (C,)
+        values : array (C,) or (M, C)
+
+        Returns
+        -------
+        Mixture
+            One, or a batch of M, in the array type and on the device of the values.
+        """
+        if not self._is_normal:
+            raise ValueError("condition needs normal components, and no background.")
+        given, values = self._columns(columns), as_array(values, "values")
+        means = self._stored.means
+        if len(given) == self.n_features:
+            raise ValueError("columns names every column, so none is left to have a mixture.")
+        single = values.ndim == 1 and values.shape[0] == len(given)
+        if values.ndim == 1:
+            values = values[None, :] if single else values[:, None]
+        n_values = means.shape[0] if self._batched and not single else None
+        check_shape(values, (n_values or (*values.shape, 1)[0], len(given)), "values")
+        check_finite(detached(values), "values")
+        place = Place.of(values) if Place.of(values) != HOST else self._place
+        with place.active():
+            stored = conditioned(
+                self._family, self._parameters(place), given, place.put(values, place.wide)
+            )
+        kind, batched = unconstrained(self._kind), self._batched or not single
+        own = Place.of(values) == place and "float" in dtype_of(values)
+        dtype = working_dtype(dtype_of(values if own else means), place)
+        return self._trusted(kind, stored, batched=batched)._at(place, dtype)
+
+    def _moments(self) -> tuple[Array, Array]:
+        with self._place.active():
+            stored = self._stored.replace(covariances=self._stored_covariances)
+            return overall_moments(*self._family.moments(stored.map(widened)))
+
+    def _columns(self, columns: Any) -> np.ndarray:
+        chosen, width = np.atleast_1d(to_numpy(columns)), self.n_features
+        whole = chosen.ndim == 1 and chosen.size and chosen.dtype.kind in "iu"
+        within = whole and -width <= chosen.min() and chosen.max() < width
+        if not within or len(set(chosen % width)) < chosen.size:
+            raise ValueError(f"columns must be different indices under {width}; got {columns!r}.")
+        return chosen.astype(np.int64) % width
