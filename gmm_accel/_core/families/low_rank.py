@@ -27,6 +27,11 @@ from ..sampling import Tiles
 from ..statistics import NO_ROWS, Estimates, Precision, Request, Statistics
 from .gaussian import Gaussian
 
+# A residual variance stops shrinking at this fraction of its column's variance given the others.
+# The likelihood then has less than half as much a row still to gain.
+_LEAST_LEFT = 1e-4
+_LONGEST_STEP = 2.0  # the most that it is multiplied or divided by, beyond EM's own step
+
 
 class LowRankParameters(Parameters):
     loadings: Array  # (B, K, D, rank)
@@ -258,7 +263,7 @@ class LowRank(Gaussian):
         return self.components(parameters).replace(constants=zeros)
 
     def m_step(self, estimates: Estimates, previous: Any) -> Parameters:
-        """Parameter-expanded EM (Liu, Rubin and Wu, 1998), which converges in fewer steps."""
+        """Parameter-expanded EM (Liu, Rubin and Wu, 1998), with a longer step for Ψ."""
         own = super().m_step(estimates, previous)
         if previous is None or not isinstance(estimates, LowRankEstimates):
             return LowRankParameters.extending(own, loadings=self._first_loadings(estimates))
@@ -267,6 +272,7 @@ class LowRank(Gaussian):
         latent = factors @ inner @ transposed(factors)  # the second moment of the latent factors
         loadings = estimates.cross @ (transposed(factors) @ DENSE.factorise(latent)[0])
         residuals = own.covariances - namespace(loadings).sum(loadings * loadings, axis=-1)
+        residuals = _longer_step(residuals, estimates, previous.covariances, projections)
         return LowRankParameters.extending(own, covariances=residuals, loadings=loadings)
 
     def _first_loadings(self, estimates: Estimates) -> Array:
@@ -285,6 +291,12 @@ class LowRank(Gaussian):
             cross=cross + parameters.covariances[..., None] * projections,
             projections=projections,
         )
+
+    def from_free(self, free: Any, near: Any) -> Parameters:
+        """A residual variance on its way to zero stops short, and does not void the whole step."""
+        least = near.covariances / _LONGEST_STEP**2
+        residuals = namespace(least).maximum(free.covariances, least)
+        return super().from_free(free, near).replace(covariances=residuals)
 
     def squared_lengths(self, change: Any, at: Any) -> Array:
         scaled = at.factors[..., None] * change.loadings
@@ -346,6 +358,26 @@ class LowRank(Gaussian):
 
     def matrix_size(self, n_components: int, n_features: int) -> int:
         return n_components * n_features * (self.rank + 1)
+
+
+def _longer_step(
+    residuals: Array, estimates: LowRankEstimates, before: Array, projections: Array
+) -> Array:
+    """EM's new residual variances (B, K, D), moved further in the same direction.
+
+    Let h be the part of a column's residual variance that the factors' posterior mean leaves
+    unexplained, and q the ratio of the rows' squared residuals to what the model expects. The
+    likelihood is stationary where q = 1. EM multiplies Ψ by about qʰ, and so stalls as a residual
+    variance nears zero (a Heywood case). This supplies the rest of the factor q, which is the
+    fixed-point update of MacKay (1992).
+    """
+    xp, weights = namespace(residuals), before[..., None] * projections
+    explained = weights @ (transposed(projections) @ estimates.cross) - 2 * estimates.cross
+    squares = estimates.covariances + xp.sum(explained * weights, axis=-1)
+    left = at_least(1 - xp.sum(weights * projections, axis=-1), _LEAST_LEFT**2)
+    ratios = xp.clip(squares / (before * left), 1 / _LONGEST_STEP, _LONGEST_STEP)
+    least = before * xp.clip(_LEAST_LEFT / left, max=1.0)
+    return xp.maximum(residuals * ratios ** (1 - left), least)
 
 
 def _projections(parameters: LowRankParameters) -> tuple[Array, Array]:
