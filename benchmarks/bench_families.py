@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 import pytest
-from sklearn import datasets
-from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
+from sklearn.metrics import pairwise_distances_argmin
 
 import gmm_accel as ga
 
 from . import real
-from .bench_features import compare
 from .conftest import Case
 from .workloads import CYTO, Workload
 
@@ -76,18 +74,6 @@ def test_family_deconvolution(case: Case, peer: str) -> None:
     ours = iteration(case, model, X, 10, error_covariance=errors)
     what = "An iteration of deconvolution, 100,000×5, K=16, float64"
     case.record(what=what, ours=ours, against=peer, theirs=theirs)
-
-
-@pytest.mark.parametrize("table", ["iris", "wine"])
-def test_family_selection(case: Case, table: str) -> None:
-    X, classes = getattr(datasets, f"load_{table}")(return_X_y=True)
-    four = partial(ga.select_model, X, random_state=0)
-    every = partial(four, covariance_types="all")
-    compare(case, f"select_model on {table}, 14 types, K to 9", every, "the default four", four)
-    best = every().best
-    agreement = adjusted_rand_score(classes, best.predict(X))
-    chosen = f"{best.covariance_type}, K={best.n_components}, BIC {best.bic(X):.1f}"
-    case.record(note=f"{chosen}, adjusted Rand index {agreement:.2f}")
 
 
 def test_family_low_rank(case: Case) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from sklearn import clone, datasets, mixture
+from sklearn import datasets, mixture
 from threadpoolctl import threadpool_limits
 
 import gmm_accel as ga
@@ -30,22 +30,6 @@ def fitting(X: Any, workload: Workload, start: Any, **settings: Any) -> Work:
     """Ten iterations of plain EM."""
     model = ga.GaussianMixture(**plain_em(start, workload.kind, 10), accelerate=False, **settings)
     return partial(model.fit, X)
-
-
-def over_seeds(model: Any, X: np.ndarray, seeds: int) -> Work:
-    models = [clone(model).set_params(random_state=seed) for seed in range(seeds)]
-    return lambda: [model.fit(X) for model in models]
-
-
-@pytest.mark.parametrize("n_init", ["auto", 1])
-@pytest.mark.parametrize("table", ["iris", "wine"])
-def test_small_table(case: Case, table: str, n_init: Any) -> None:
-    X = getattr(datasets, f"load_{table}")().data
-    ours = over_seeds(ga.GaussianMixture(3, n_init=n_init), X, 10)
-    theirs = over_seeds(mixture.GaussianMixture(3), X, 10)
-    compare(
-        case, f"{table}, K=3, n_init={n_init!r}, 10 seeds", ours, "scikit-learn's default", theirs
-    )
 
 
 def test_small_iteration(case: Case) -> None:

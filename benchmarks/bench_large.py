@@ -20,7 +20,6 @@ from .workloads import Workload
 
 pytestmark = pytest.mark.only("native")
 
-NEAR = 0.03  # in log-likelihood per row
 WHOLE = {
     "a photograph's pixels": (photograph_pixels, 16, "full"),
     "8×8 patches": (partial(real.patches, 40_000), 32, "full"),
@@ -33,7 +32,8 @@ WHOLE = {
 }
 SPARSE = {
     "tokens, K=1,024 diag": (real.tokens, 1024, "diag"),
-    "200,000 patches, K=256 full": (partial(real.patches, 200_000), 256, "full"),
+    "patches, K=256 full": (partial(real.patches, 100_000), 256, "full"),
+    "patches, K=256 diag": (partial(real.patches, 100_000), 256, "diag"),
 }
 
 
@@ -61,46 +61,18 @@ def test_whole_fit(case: Case, name: str) -> None:
     case.record(what=what, ours=seconds, theirs=others, scores=scores)
 
 
-def timeline(model: ga.GaussianMixture, X: np.ndarray) -> np.ndarray:
-    """The seconds after which a fit had reached each mean log-likelihood (passes, 2)."""
-    began, times = time.perf_counter(), [0.0]
-    model.fit(X, callback=lambda _: times.append(time.perf_counter() - began))
-    # A pass reports the likelihood of the parameters that it began from.
-    return np.column_stack([times, [*model.lower_bounds_, model.score(X)]])
-
-
-@pytest.mark.limit(1800)
+@pytest.mark.limit(900)
 @pytest.mark.parametrize("name", SPARSE)
-def test_sparse_fit(case: Case, name: str) -> None:
+def test_sparse_fit(case: Case, name: str, monkeypatch: pytest.MonkeyPatch) -> None:
     make, k, kind = SPARSE[name]
-    X, settings = make(), {"n_components": k, "covariance_type": kind}
-    start = ga.GaussianMixture(**settings, n_init=1, max_iter=0, random_state=0).fit(X)
-    settings |= {"weights_init": start.weights_, "means_init": start.means_}
-    settings["precisions_init"] = start.precisions_.astype(float)
-    lines = []
-    case.benchmark(lambda: lines.append(timeline(ga.GaussianMixture(**settings), X)), np.inf)
-    exact = timeline(ga.GaussianMixture(**settings, accelerate=False), X)
-    goal = exact[-1, 1] - NEAR
-    ours, theirs = (
-        np.min(line[line[:, 1] >= goal, 0], initial=np.inf) for line in (lines[0], exact)
-    )
-    # Its passes are those of exact EM, and all take the same time.
-    one, two = (
-        once(
-            partial(
-                mixture.GaussianMixture(
-                    **settings, max_iter=n, init_params="random_from_data", reg_covar=1e-2 * X.var()
-                ).fit,
-                X,
-            )
-        )
-        for n in (1, 2)
-    )
-    peer = (two - one) * np.argmax(exact[:, 1] >= goal)
-    note = f"ends at {lines[0][-1, 1]:.2f} against {exact[-1, 1]:.2f}"
-    note += f"; {peer / ours:.0f}× scikit-learn's passes"
-    what = f"To within {NEAR} of exact EM's end on {name}"
-    case.record(what=what, ours=ours, against="accelerate=False", theirs=theirs, note=note)
+    train, held = real.split(make())
+    sparse, exact = (ga.GaussianMixture(k, covariance_type=kind, random_state=0) for _ in range(2))
+    ours = case.benchmark(partial(sparse.fit, train), np.inf)
+    monkeypatch.setattr("gmm_accel._fitting.iterating.sparse._MOST_BYTES", 0)  # for the candidates
+    theirs = once(partial(exact.fit, train))
+    note = f"{sparse.score(held):.2f} a held-out row against {exact.score(held):.2f}"
+    what = f"A default fit of {name}"
+    case.record(what=what, ours=ours, against="no sparse passes", theirs=theirs, note=note)
 
 
 @pytest.mark.parametrize("name", SPARSE)

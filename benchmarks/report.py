@@ -180,8 +180,9 @@ def markdown(results: dict[str, Any], heading: str = "###") -> str:
         if some := select(records, suite=suite):
             parts += [f"{heading} {title}", render(some)]
     rest = [r for r in records if r["suite"] not in ("main", "matrix_product", *sections)]
-    for title, is_family in ("Features", False), ("Richer models", True):
-        if some := [r for r in rest if r["suite"].startswith("family_") == is_family]:
+    titles = {"table": "Ordinary tables", "": "Features", "family": "Richer models"}
+    for title in titles.values():
+        if some := [r for r in rest if titles.get(r["suite"].split("_")[0], "Features") == title]:
             parts += [f"{heading} {title}", _features(some)]
     return "\n\n".join(parts) + "\n"
 

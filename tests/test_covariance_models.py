@@ -94,4 +94,5 @@ def test_types_that_share_a_search_keep_the_other_settings(xp, more):
     types = ["spherical", "diag", "tied", "full", "VEE"]
     shared = ga.select_model(xp(X), 2, covariance_types=types, **settings)
     alone = ga.select_model(X, 2, covariance_types="VEE", **settings)
-    assert shared.table[-1]["bic"] == pytest.approx(alone.table[0]["bic"], abs=0.2)
+    # With so few passes, the one that starts from the others' fits may get a little further.
+    assert -3 < shared.table[-1]["bic"] - alone.table[0]["bic"] < 0.2

@@ -114,7 +114,7 @@ def test_a_large_model_stops_once_its_gains_no_longer_help_held_out_rows(engine,
     rows = blobs(n=6000, d=24, k=8, gap=1)[0]
     model = ga.GaussianMixture(8, n_init=1, init_params="k-means++", engine=engine, random_state=0)
     early = clone(model).fit(rows[:4000])  # 2,599 parameters
-    monkeypatch.setattr("gmm_accel._fitting.iterating.stopping._SMALL_MODEL", 10**9)
+    monkeypatch.setattr("gmm_accel._fitting.iterating.stopping._OF_CHANCE", 0)
     late = clone(model).fit(rows[:4000])
     assert early.converged_
     assert early.n_iter_ < 0.7 * late.n_iter_

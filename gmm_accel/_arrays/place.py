@@ -122,7 +122,7 @@ class Place(NamedTuple):
 
     def put(self, array: Array, dtype: str | None = None) -> Array:
         """The array as one of this place; no copy is made where none is needed."""
-        if self is HOST and type(array) is np.ndarray:
+        if self.backend == "numpy" and type(array) is np.ndarray:
             return array if dtype is None else array.astype(dtype, copy=False)
         origin = Place.of(array)
         if origin.backend != self.backend:

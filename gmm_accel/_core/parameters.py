@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .._arrays.place import Array, namespace
-from .._arrays.records import Record, gather
+from .._arrays.records import Record, apply, gather, where
 from .forms import Form, form_of
 
 if TYPE_CHECKING:
@@ -60,6 +60,16 @@ class Parameters(PerComponent):
         """The parameters with these of the PARTS taken from `source`."""
         names = [name for part in parts for name in self.FIELDS[part]]
         return self.replace(**{name: getattr(source, name) for name in names})
+
+    def with_components(self, chosen: Array, source: Self) -> Self:
+        """The parameters with the `chosen` (K,) components taken from `source`."""
+
+        def mixed(own: Array, other: Array) -> Array:
+            return where(chosen[None, :], other, own) if own.shape[1] == len(chosen) else own
+
+        both = apply(mixed, self.replace(background=None), source.replace(background=None))
+        total = namespace(both.weights).sum(both.weights, axis=1, keepdims=True)
+        return both.replace(background=self.background).with_weights(both.weights / total)
 
     def with_weights(self, weights: Array) -> Self:
         """The parameters with weights that sum to one, scaled to leave any background its own."""

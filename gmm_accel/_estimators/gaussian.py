@@ -36,7 +36,7 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
     max_iter : int
         The most passes over the rows.
     n_init : int or "auto"
-        Starts, each run to the end. "auto" gives short runs to as many as are cheap, and
+        Starts, each run to the end. "auto" gives starts short runs until they agree, and
         improves the best by splitting and merging components.
     init_params : "auto", "kmeans", "k-means++", "random" or "random_from_data"
         "auto" suits the seeds to the rows' width, and takes turns among scalings of the columns.

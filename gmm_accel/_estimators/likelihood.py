@@ -19,7 +19,6 @@ from .._fitting.iterating.state import Run
 from .._fitting.overview import bounding_box
 from .._fitting.problem import Problem
 from .._fitting.rules.rule import Rule
-from .._fitting.searching.relatives import Relatives
 from .._fitting.searching.search import Search
 from .._fitting.searching.shrinking import best_shrunk
 from .._sources import as_source
@@ -281,9 +280,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             fixed=self._fixed,
         )
 
-    def _search(
-        self, problem: Problem, watcher: Watcher | None = None, relatives: Relatives | None = None
-    ) -> tuple[Search, Run]:
+    def _search(self, problem: Problem, watcher: Watcher | None = None) -> tuple[Search, Run]:
         """The best run for each data set of the problem."""
         rule = self._rule(problem)
         given = partial(
@@ -301,8 +298,6 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             if self._resumes:
                 before = getattr(self, "lower_bound_", -math.inf)
                 run = search.run(lambda: Run.begin(self._current(problem), before))
-            elif relatives and relatives.can_start(search):
-                run = relatives.best(search)
             else:
                 run = search.run(lambda: search.best_start(given()))
         run = watcher.kept(run) if watcher else run

@@ -4,22 +4,19 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from .._arrays.place import to_numpy
 from .._arrays.validation import check_choice
 from .._core.block import Block
 from .._core.covariance import MCLUST_TYPES
 from .._core.forms import DENSE
-from .._fitting.searching.collapse import collapsed, spurious_gain
-from .._fitting.searching.relatives import SEARCHED, Relatives
 from .._sources import as_source
-from .._sources.base import Source
 from .._sources.data_summary import summarise_data
-from .criteria import CRITERIA, check_counts, criterion
+from .cells import fit_cells
+from .criteria import CRITERIA, check_counts
 from .diagnosis import DegenerateFitWarning, point_mass
 from .likelihood import LikelihoodEstimator
 from .student import estimator_for
@@ -70,7 +67,9 @@ def select_model(
 ) -> Selection:
     """Fit every combination of K and covariance type, and keep the best.
 
-    A collapsed fit is chosen only if there is no other. Progress shows on a terminal.
+    Each fit starts from its neighbours, and only those that may win get a search of their own,
+    unless `n_init` or a start is given. A collapsed fit is chosen only if there is no other.
+    Progress shows on a terminal.
 
     Parameters
     ----------
@@ -78,8 +77,7 @@ def select_model(
     n_components : int or iterable of int
         A K above the number of rows, or too small for the labels, is left out.
     covariance_types : str or iterable of str
-        "all" stands for mclust's 14. Past the fourth, a type starts from the fits that the others
-        found with its K, unless `n_init` or a start is given.
+        "all" stands for mclust's 14.
     criterion : "bic", "aic" or "icl"
     sample_weight, labels, error_covariance : arrays, optional
         As for `GaussianMixture.fit`.
@@ -110,19 +108,20 @@ def select_model(
     possible = range(summary.n_labels, int(summary.positive[0]) + 1)
     models = [model for model in models if model.n_components in possible] or models
     hidden = None if verbose is None else not verbose
-    order = sorted(models, key=_turn)
     from tqdm.auto import tqdm  # it would add a tenth to the package's import
 
-    bar = tqdm(order, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
-    assessed: dict[LikelihoodEstimator, tuple[dict[str, Any], str, float]] = {}
-    for _, of_one_size in groupby(bar, lambda model: model.n_components):
-        relatives = _relatives(models)
-        assessed |= {model: _assess(model, source, relatives) for model in of_one_size}
-    table, notes, spurious_gains = zip(*[assessed[model] for model in models], strict=True)
-    _set_spurious_aside(table, spurious_gains, criterion)
-    winner = min(range(len(table)), key=lambda index: _merit(table[index], criterion))
-    _report(table[winner], [model.n_components for model in models], max(notes))
-    return Selection(models[winner], list(table), criterion)
+    bar = partial(tqdm, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
+    largest = max(models, key=lambda model: (model.n_components, model._kind.form is DENSE))
+    with largest._fitting_context(source) as shared:
+        cells = fit_cells(models, shared, criterion, bar)
+        table = [cell.row for cell in cells]
+        any_lost = any(cell.row["collapsed"] or cell.search.passed_over for cell in cells)
+        _set_spurious_aside(table, [cell.spurious_gain for cell in cells], criterion)
+        winner = min(cells, key=lambda cell: _merit(cell.row, criterion))
+        sizes = [model.n_components for model in models]
+        _report(winner.row, sizes, point_mass(shared) if any_lost else "")
+        best = winner.model._adopt(winner.model._described(winner.search, winner.run), source)
+    return Selection(best, table, criterion)
 
 
 def _candidates(
@@ -143,23 +142,6 @@ def _merit(row: dict[str, Any], criterion: str) -> tuple[bool, float]:
     return row["collapsed"], row[criterion]
 
 
-def _turn(model: LikelihoodEstimator) -> tuple[int, int]:
-    """By K. Within one K the most unlike types come first, since the others start from theirs."""
-    kind = model._kind
-    unlike = kind.linear and (kind.form is DENSE or not kind.shared)
-    return model.n_components, not unlike
-
-
-def _relatives(models: list[LikelihoodEstimator]) -> Relatives | None:
-    """None where the types are too few to share a search, or the user has said how to start."""
-    first, kinds = models[0], {model._kind for model in models}
-    starts = first.weights_init, first.means_init, first.precisions_init
-    told = first.n_init != "auto" or first._fixed or any(part is not None for part in starts)
-    if told or len(kinds) <= SEARCHED:
-        return None
-    return Relatives(dense=any(kind.form is DENSE for kind in kinds))
-
-
 def _set_spurious_aside(
     table: Sequence[dict[str, Any]], spurious_gains: Sequence[float], criterion: str
 ) -> None:
@@ -171,38 +153,6 @@ def _set_spurious_aside(
         winner, _ = min(valid, key=lambda pair: pair[0][criterion] + 2 * pair[1])
         for row, _ in valid:
             row["collapsed"] = row[criterion] < winner[criterion]
-
-
-def _assess(
-    model: LikelihoodEstimator, source: Source, relatives: Relatives | None
-) -> tuple[dict[str, Any], str, float]:
-    """Fit the model: its row of the table, any point mass it met, and what it may owe to chance.
-
-    A fit that fails is a collapsed one of no likelihood.
-    """
-    with model._fitting_context(source) as problem:
-        search, run = model._search(problem, relatives=relatives)
-        lost = bool(run.failed[0] or collapsed(problem, search.rule, run.parameters).any())
-        total = hard = -math.inf
-        if not run.failed[0]:
-            scorer = model._adopt(model._described(search, run), source)._scorer()
-            total, hard = (scorer.total(source, hard=flag)[0] for flag in (False, True))
-            if relatives:
-                relatives.add(search, run.parameters)
-        note = point_mass(problem) if lost or search.passed_over else ""
-    size = model._free_parameters(problem.family, model.n_components, problem.n_features)
-    n_rows = float(problem.summary.weight[0])
-    row = {
-        "n_components": int(model.n_components),
-        "covariance_type": model.covariance_type,
-        "log_likelihood": total,
-        "n_parameters": size,
-        **{n: criterion(n, hard if n == "icl" else total, size, n_rows) for n in CRITERIA},
-        "converged": bool(run.converged[0]),
-        "collapsed": lost,
-        "smallest": float(to_numpy(run.parameters.weights).min()) * n_rows,
-    }
-    return row, note, spurious_gain(problem, search.rule, run.parameters)
 
 
 def _report(best: dict[str, Any], sizes: list[int], mass: str) -> None:

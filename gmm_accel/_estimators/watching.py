@@ -13,7 +13,7 @@ from .._core.parameters import Parameters
 from .._fitting.iterating.state import Run, State
 from .._fitting.problem import Problem
 from .._fitting.scoring import Scorer
-from .._fitting.searching.search import Observer
+from .._fitting.searching.runner import Observer
 from .._mixture import Mixture
 from .._sources.base import Source
 

@@ -1,7 +1,8 @@
 """A fit's inputs: validated rows, a family, a number of components, and the engine to use."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,10 +22,13 @@ from .data import Data
 from .iterating.graphs import graphs_are_on
 from .rules.floor import Floor, absolute_floor
 from .sample import Sample
+from .tuning import TUNING, Tuning
 
 # Up to this many numbers in a covariance update, launching kernels costs more than doing it.
 _SMALL_UPDATE = 2**13
 _BYTES_TO_UPDATE = 6 * 8  # for each number: an update holds about six such arrays in float64
+_USUAL_SAMPLE, _LARGEST_SAMPLE = 2**22, 2**25  # numbers
+_PAIR_WORK = 32  # multiply-adds that a row and a component cost beside their distance and moments
 
 
 @dataclass
@@ -36,6 +40,7 @@ class Problem:
     engine: str = "auto"
     n_jobs: int | None = None
     marginalize: bool = False
+    tuning: Tuning = TUNING
 
     def __post_init__(self) -> None:
         self._check_memory()
@@ -50,6 +55,15 @@ class Problem:
     def matrix_size(self) -> int:
         """Numbers in the statistics of one member."""
         return self.family.matrix_size(self.n_components, self.source.layout.n_features)
+
+    @property
+    def n_parameters(self) -> int:
+        return self.family.n_parameters(self.n_components, self.n_features)
+
+    @property
+    def row_work(self) -> int:
+        """About the multiply-adds that one row costs one member in a pass."""
+        return self.matrix_size + self.n_components * (_PAIR_WORK + 3 * self.n_features)
 
     @property
     def is_ordered(self) -> bool:
@@ -75,14 +89,50 @@ class Problem:
     @cached_property
     def sample(self) -> Sample:
         engine = self._choose(self.n_jobs) if self.source.n_jobs else self.data.engine
-        fewest = self.family.fewest_rows(self.n_features)
-        return Sample.of(self.source, self.summary, engine, self.n_components, fewest, self.rng())
+        tuning, k, width = self.tuning, self.n_components, self.n_features
+        for_spreads = tuning.sample_margin * k * self.family.fewest_rows(width)
+        for_spreads = min(for_spreads, _USUAL_SAMPLE // width)
+        wanted = max(tuning.sample_rows, tuning.sample_rows_per_component * k, for_spreads)
+        wanted = max(min(wanted, _LARGEST_SAMPLE // width), 16 * k)
+        return Sample.of(self.source, self.summary, engine, wanted, self.rng())
+
+    @cached_property
+    def start_sample(self) -> Sample:
+        """A part of the sample. Several data sets keep all their rows, and so need no finalists."""
+        if self.n_sets > 1:
+            return self.sample
+        tuning = self.tuning
+        each = max(
+            tuning.start_rows_per_component,
+            tuning.start_rows_per_parameter * self.n_parameters // self.n_components,
+        )
+        return self.sample.thinned(max(tuning.start_rows, each * self.n_components))
 
     @cached_property
     def floor(self) -> Floor:
-        dtype = self.source.layout.dtype
-        absolute = absolute_floor(self.sample.thinned().filled.rows, dtype)
-        return Floor.of(self.parameter_place.put(absolute), dtype, self.family.kind)
+        absolute = self.parameter_place.put(self._absolute_floor)
+        return Floor.of(absolute, self.source.layout.dtype, self.family.kind)
+
+    @cached_property
+    def _absolute_floor(self) -> np.ndarray:
+        return absolute_floor(self.sample.thinned().filled.rows, self.source.layout.dtype)
+
+    def of_model(self, family: Family, n_components: int) -> "Problem":
+        """The problem of fitting another model to the same rows, which need no second check."""
+        other = copy(self)
+        other.family, other.n_components = family, n_components
+        other._check_memory()
+        for name in ("parameter_place", "start_sample", "floor"):
+            vars(other).pop(name, None)
+        other.sample, other._absolute_floor = self.sample, self._absolute_floor
+        return other
+
+    def of_sets(self, sets: np.ndarray) -> "Problem":
+        """The problem of some of the data sets, with the same seed."""
+        part = replace(self, source=self.source.select(sets))
+        part.seed, part.parameter_place = self.seed, self.parameter_place
+        part.floor = self.floor.select(sets)
+        return part
 
     def solving(self) -> AbstractContextManager[None]:
         """The context to iterate in. Where the engine has threads of its own, BLAS gets none."""

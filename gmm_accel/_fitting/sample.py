@@ -13,13 +13,9 @@ from .._engines.selection import Choice
 from .._sources.array import ArraySource
 from .._sources.base import Source
 from .._sources.data_summary import DataSummary
-from .._sources.drawing import draw
+from .._sources.drawing import draw, with_every_label
 from .data import Data, observation_of
 
-_FEWEST_ROWS = 10_000
-_ROWS_PER_COMPONENT = 100  # so that a group of a tenth of the usual size still has a few
-_ROWS_PER_PARAMETER = 40  # of one column, so that covariances are not noise
-_USUAL_ELEMENTS, _MOST_ELEMENTS = 2**22, 2**25
 _THIN_ELEMENTS, _FEWEST_THIN_ROWS = 2**20, 1000
 
 
@@ -33,16 +29,11 @@ class Sample:
 
     @staticmethod
     def of(
-        source: Source, summary: DataSummary, engine: Choice,
-        n_components: int, fewest_rows: int, rng: np.random.Generator,
-    ) -> "Sample":  # fmt: skip
-        width, n_whole = source.layout.n_features, int(summary.positive.max())
-        for_spreads = min(
-            _ROWS_PER_PARAMETER * n_components * fewest_rows, _USUAL_ELEMENTS // width
-        )
-        wanted = max(_FEWEST_ROWS, _ROWS_PER_COMPONENT * n_components, for_spreads)
-        wanted = max(min(wanted, _MOST_ELEMENTS // width), 16 * n_components)
-        block = draw(source, summary, wanted, rng)
+        source: Source, summary: DataSummary, engine: Choice, n_rows: int, rng: np.random.Generator
+    ) -> "Sample":
+        n_whole, block = int(summary.positive.max()), draw(source, summary, n_rows, rng)
+        if summary.n_labels and n_rows < n_whole:
+            block = with_every_label(block, source, float(summary.weight[0]))
         return Sample(block, n_whole, engine, summary.has_missing, source.common_error)
 
     @property
@@ -51,13 +42,16 @@ class Sample:
         return min(self.block.n_rows / self.n_whole, 1.0)
 
     def thinned(self, n_rows: int | None = None) -> "Sample":
-        """A random part, by default of about a million numbers. A stack stays whole."""
+        """A random part, by default of about a million numbers. A padded stack stays whole."""
         n_sets, count, width = self.block.rows.shape
         n_rows = n_rows or max(_THIN_ELEMENTS // width, _FEWEST_THIN_ROWS)
-        if n_sets > 1 or count <= n_rows:
+        if (n_sets > 1 and self.block.weights is not None) or count <= n_rows:
             return self
         kept = np.sort(np.random.default_rng(0).choice(count, n_rows, replace=False))
-        return replace(self, block=self.block.map(lambda field: records.pick(field, kept, axis=1)))
+        block = self.block.map(lambda field: records.pick(field, kept, axis=1))
+        if block.labels is not None:
+            block = with_every_label(block, ArraySource(self.block), float(_weight(self.block)[0]))
+        return replace(self, block=block)
 
     @cached_property
     def filled(self) -> Block:
@@ -73,7 +67,7 @@ class Sample:
         means = highest + xp.astype(sums / xp.where(counts > 0, counts, 1.0), rows.dtype)
         return block.replace(rows=xp.where(missing, means, rows))
 
-    @property
+    @cached_property
     def data(self) -> Data:
         source = ArraySource(self.block)
         source.common_error = self.common_error

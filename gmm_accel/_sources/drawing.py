@@ -12,6 +12,8 @@ from .array import ArraySource
 from .base import Source
 from .data_summary import DataSummary
 
+_ROWS_PER_LABEL = 16
+
 
 def draw(source: Source, summary: DataSummary, n_rows: int, rng: np.random.Generator) -> Block:
     """About `n_rows` rows in the working dtype that stand for the source, or all if it has no more.
@@ -34,6 +36,19 @@ def draw(source: Source, summary: DataSummary, n_rows: int, rng: np.random.Gener
     return sample.replace(weights=None) if layout.place.xp.all(sample.weights == 1) else sample
 
 
+def with_every_label(sample: Block, source: Source, weight: float) -> Block:
+    """A sample with a few more rows of each label, so that it holds the rare ones too.
+
+    Each of those stands for itself alone, out of the source's total `weight`.
+    """
+    place, dtype = Place.of(sample.rows), source.layout.dtype
+    rare = gathered(source, partial(_first_of_each_label, weight / sample.n_rows))
+    rare = _first_of_each_label(1.0, 0, rare).map(lambda field: place.put(field, dtype))
+    if sample.weights is None:
+        sample = sample.replace(weights=place.xp.ones_like(sample.rows[..., 0]))
+    return records.concatenate([sample, rare], axis=1)
+
+
 def gathered(source: Source, pick: partial[Block]) -> Block:
     """The rows that a function of a position and a block picks, in the working dtype and place."""
     place, dtype = source.layout.place, source.layout.dtype
@@ -52,6 +67,15 @@ def _all_with_weight(unit: float, _: int, block: Block) -> Block:
     weights = widened(block.weights) / unit
     (kept,) = namespace(weights).nonzero(weights[0, :] > 0)
     return block.replace(weights=weights).map(lambda field: records.pick(field, kept, axis=1))
+
+
+def _first_of_each_label(unit: float, position: int, block: Block) -> Block:
+    block = _all_with_weight(unit, position, block)
+    labels = HOST.put(block.labels, "float64")[0]
+    order = np.flatnonzero(labels >= 0)
+    order = order[np.argsort(labels[order], kind="stable")]
+    ranks = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+    return block.map(lambda field: records.pick(field, order[ranks < _ROWS_PER_LABEL], axis=1))
 
 
 def _by_strata(rate: float, seed: int, position: int, block: Block) -> Block:

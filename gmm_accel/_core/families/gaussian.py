@@ -80,6 +80,10 @@ class Gaussian:
         """Whether the settings tell the components apart, so that they cannot trade places."""
         return False
 
+    def select(self, members: np.ndarray) -> Self:
+        """The family for these members of a batch."""
+        return self
+
     # The E step and the M step.
 
     def components(self, parameters: Any, log_priors: Array = None) -> Components:

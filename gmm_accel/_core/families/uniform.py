@@ -4,7 +4,7 @@ It is one more component beside those of any other family, and gives every row t
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,9 @@ class WithBackground:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "inner"), name)
+
+    def select(self, members: np.ndarray) -> "WithBackground":
+        return replace(self, start=records.for_members(self.start, members))
 
     def components(self, parameters: Any, log_priors: Array = None) -> Components:
         uniform = parameters.background

@@ -31,6 +31,7 @@ class Array(ctypes.Structure):
 
 
 _NOTHING = Array()
+_DTYPES = {name: np.dtype(name) for name in ("float32", "float64", "int32", "int64")}
 
 
 def laid_out(array: Any, dtype: str) -> np.ndarray:
@@ -50,7 +51,7 @@ def checked(
     """
     if array is None:
         return _NOTHING
-    if array.dtype != dtype:
+    if array.dtype != _DTYPES[dtype]:
         raise TypeError(f"A kernel expects {dtype}, but was given {array.dtype}.")
     if array.shape != shape and not (shared and array.shape == (shape[0], 1, *shape[2:])):
         raise ValueError(f"A kernel expects the shape {shape}, but was given {array.shape}.")

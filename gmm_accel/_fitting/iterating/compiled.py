@@ -4,8 +4,6 @@ The engine makes the same iterates as the loop. It hands back any step that need
 the usual `Step` then takes.
 """
 
-from dataclasses import asdict
-
 import numpy as np
 
 from ..._arrays.place import HOST
@@ -74,8 +72,8 @@ def _batch_of(run: Run, step: Step, stop: Stop, accelerate: bool) -> fits.Fits:
         accelerate=accelerate, first_max_step=FIRST_MAX_STEP, ridge=rule.ridge,
         floor=floor.absolute[:, 0] if floor else None,
         relative_floor=floor.relative if floor else 0.0,
-        aitken=isinstance(stop, Aitken), **asdict(stop),
+        aitken=isinstance(stop, Aitken), **vars(stop),
     )  # fmt: skip
-    status = np.select([run.failed, run.converged], [Status.FAILED, Status.CONVERGED])
+    status = np.where(run.failed, Status.FAILED.value, Status.CONVERGED.value * run.converged)
     history = run.trace, run.passes, status
     return fits.Fits(block, settings, run.parameters, *history, data.engine.first.n_jobs)

@@ -3,7 +3,7 @@
 from .asynchronous import asynchronous
 from .compiled import can_compile, iterate_compiled
 from .solvers import Solver, Squarem
-from .sparse import SparseEM
+from .sparse import SparseEM, is_possible
 from .state import Run, State, Watch
 from .step import Step
 from .stopping import Stop
@@ -34,4 +34,4 @@ def iterate(
 def _choose_solver(state: State, step: Step, stop: Stop, accelerate: bool) -> Solver:
     step, start = step.select(state.active), state.parameters
     solver = asynchronous(Squarem(step, start) if accelerate else Solver(step), start)
-    return SparseEM(solver, stop) if accelerate and SparseEM.is_possible(step, start) else solver
+    return SparseEM(solver, stop) if accelerate and is_possible(step, start) else solver

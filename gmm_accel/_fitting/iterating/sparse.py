@@ -23,7 +23,7 @@ from .asynchronous import asynchronous
 from .solvers import Solver, Squarem
 from .state import Run, State
 from .step import Shortcut, Step, Update
-from .stopping import Stop
+from .stopping import SmallChange, Stop
 
 # A row's candidates are its best components, as far as their responsibility is not negligible. The
 # first few stay even if they are far behind, since they may catch up within a round.
@@ -51,23 +51,8 @@ class SparseEM(Solver):
         self._next_probe = 0.0
         self._before: Parameters | None = None  # where the last round began, if another is due
 
-    @staticmethod
-    def is_possible(step: Step, parameters: Parameters) -> bool:
-        data, rule, (batch, n_components, _) = step.data, step.rule, parameters.means.shape
-        if not (batch == 1 and data.observation is EXACT) or rule.prior or rule.hard:
-            return False
-        if not isinstance(data.source, ArraySource) or data.source.layout.labelled:
-            return False
-        n_rows = data.source.whole.n_rows
-        if n_rows * n_components * _work(parameters)[0] < _LEAST_WORK:
-            return False
-        fits = 4 * _MOST_CANDIDATES * n_rows <= _MOST_BYTES and data.engine.name != "portable"
-        request = replace(rule.request, sparse=True)
-        worthwhile = _saving(parameters, _FEW_CANDIDATES) >= _LEAST_SAVING
-        return fits and worthwhile and data.engine.supports(step.components(parameters)[0], request)
-
     def update(self, state: State, passes_left: int) -> Update:
-        is_due = self._before is not None or self._pays(state, passes_left)
+        is_due = self._before is not None or self._is_due(state, passes_left)
         update = self._round(state, passes_left) if is_due else None
         return update or self._exact.update(state, passes_left)
 
@@ -79,51 +64,78 @@ class SparseEM(Solver):
             # The last round lost exact likelihood, so the pairs that it left out mattered.
             return Shortcut.to(before, state.objective)
         saving = _saving(start, _mean_count(candidates))
-        run = self._sparse_passes(start, candidates, saving)
+        passes = int(np.clip(2 * saving, _FEWEST_PASSES, _MOST_PASSES)) // 3 * 3
+        run = _sparse_passes(
+            self.step, start, candidates, passes, lambda t: self._stop(t) | _is_stale(t, saving)
+        )
         if run.failed[0]:
             return None
         if passes_left > 1 + _EXACT_PASSES and not self._is_settled(run, saving):
             self._before = start
         return Shortcut.to(run.parameters, objective).replace(restarted=run.restarted)
 
-    def _sparse_passes(self, start: Parameters, candidates: Array, saving: float) -> Run:
-        source = _source(self.step)
-        source = source.holding(source.whole.replace(candidates=candidates))
-        step = Step(replace(self.step.data, source=source, sparse=True), self.step.rule)
-        passes = int(np.clip(2 * saving, _FEWEST_PASSES, _MOST_PASSES)) // 3 * 3
-
-        def stop(trace: np.ndarray) -> np.ndarray:
-            """A pass that costs less is worth making for a smaller gain."""
-            return self._stop(saving * trace) | _is_stale(trace, saving)
-
-        state, solver = State(Run.begin(start)), asynchronous(Squarem(step, start), start)
-        while state.goes_on(passes):
-            state.record(solver.update(state, passes - state.count), stop, solver.memory)
-        return state.run()
-
     def _is_settled(self, run: Run, saving: float) -> bool:
         """Whether a round's fresh candidates left too little to gain for its work."""
         passes = run.passes[0]
-        stopped_at_once = passes <= _FEWEST_PASSES + 2 and self._stop(saving * run.trace)[0]
+        stopped_at_once = passes <= _FEWEST_PASSES + 2 and self._stop(run.trace)[0]
         cost = 1 + passes / saving  # in exact passes
         return bool(stopped_at_once or self._stop(run.trace[:, [1, passes]] / cost)[0])
 
-    def _pays(self, state: State, passes_left: int) -> bool:
+    def _is_due(self, state: State, passes_left: int) -> bool:
         """Judged on a few rows, at ever longer intervals, and never again after a round."""
         if state.count < self._next_probe or passes_left < _SHORTEST_RUN or self._exact.has_queue:
             return False
-        step = self.step
-        self._next_probe = 2 * state.count + 1
-        whole = _source(step).whole
-        some = np.random.default_rng(0).integers(whole.n_rows, size=_PROBED_ROWS)
-        probed = step.data.source.layout.moved(whole.map(lambda f: records.pick(f, some, axis=1)))
-        top, weights = _scorer(step, state.parameters)(probed), to_numpy(weights_of(probed))
-        left_out = np.nan_to_num(1 - to_numpy(top.responsibilities).sum(axis=-1))
-        saving = _saving(state.parameters, _mean_count(_kept(top)))
-        if (weights * left_out).sum() > _MOST_LOST * weights.sum() or saving < _LEAST_SAVING:
-            return False
-        self._next_probe = np.inf
-        return True
+        pays = _pays(self.step, state.parameters)
+        self._next_probe = np.inf if pays else 2 * state.count + 1
+        return pays
+
+
+def is_possible(step: Step, parameters: Parameters) -> bool:
+    data, rule, (batch, n_components, _) = step.data, step.rule, parameters.means.shape
+    if not (batch == 1 and data.observation is EXACT) or rule.prior or rule.hard:
+        return False
+    if not isinstance(data.source, ArraySource) or data.source.layout.labelled:
+        return False
+    n_rows = data.source.whole.n_rows
+    if n_rows * n_components * _work(parameters)[0] < _LEAST_WORK:
+        return False
+    fits = 4 * _MOST_CANDIDATES * n_rows <= _MOST_BYTES and data.engine.name != "portable"
+    request = replace(rule.request, sparse=True)
+    worthwhile = _saving(parameters, _FEW_CANDIDATES) >= _LEAST_SAVING
+    return fits and worthwhile and data.engine.supports(step.components(parameters)[0], request)
+
+
+def short_round(step: Step, start: Parameters, passes: int) -> Run | None:
+    """So many sparse passes, or None if they would not pay.
+
+    The run's trace holds lower bounds of the likelihood.
+    """
+    if not (is_possible(step, start) and _pays(step, start)):
+        return None
+    return _sparse_passes(step, start, _candidates(step, start)[0], passes, SmallChange(0))
+
+
+def _sparse_passes(
+    step: Step, start: Parameters, candidates: Array, passes: int, stop: Stop
+) -> Run:
+    source = _source(step)
+    source = source.holding(source.whole.replace(candidates=candidates))
+    step = Step(replace(step.data, source=source, sparse=True), step.rule)
+    state, solver = State(Run.begin(start)), asynchronous(Squarem(step, start), start)
+    while state.goes_on(passes):
+        state.record(solver.update(state, passes - state.count), stop, solver.memory)
+    return state.run()
+
+
+def _pays(step: Step, parameters: Parameters) -> bool:
+    """Whether a few rows' candidates hold nearly all their responsibility, and save enough work."""
+    whole = _source(step).whole
+    some = np.random.default_rng(0).integers(whole.n_rows, size=_PROBED_ROWS)
+    probed = step.data.source.layout.moved(whole.map(lambda f: records.pick(f, some, axis=1)))
+    top, weights = _scorer(step, parameters)(probed), to_numpy(weights_of(probed))
+    left_out = np.nan_to_num(1 - to_numpy(top.responsibilities).sum(axis=-1))
+    saves = _saving(parameters, _mean_count(_kept(top))) >= _LEAST_SAVING
+    return saves and (weights * left_out).sum() <= _MOST_LOST * weights.sum()
 
 
 def _is_stale(trace: np.ndarray, saving: float) -> np.ndarray:

@@ -32,11 +32,23 @@ class Run:
     def objective(self) -> np.ndarray:
         return self.trace[np.arange(len(self.passes)), self.passes]
 
+    @property
+    def first(self) -> "Run":
+        return self.take(np.arange(1))
+
     def take(self, members: np.ndarray) -> "Run":
         return Run(*records.take(tuple(vars(self).values()), members))
 
+    def with_members(self, members: np.ndarray, other: "Run") -> "Run":
+        """The run with the other's members in these places."""
+        places = np.arange(len(self.passes))
+        places[members] = len(places) + np.arange(len(members))
+        return Run.join([self, other]).take(places)
+
     @staticmethod
     def join(runs: list["Run"]) -> "Run":
+        if len(runs) == 1:
+            return runs[0]
         width = max(run.trace.shape[1] for run in runs)
         alike = [
             tuple(vars(replace(run, trace=_widened(run.trace, width))).values()) for run in runs

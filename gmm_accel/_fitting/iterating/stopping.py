@@ -17,7 +17,9 @@ _REMAINING = 1e-6  # gain per row still to come
 # alone, P parameters gain P / 2 on any rows. So a large model also stops once a pass gains under
 # this fraction of that, provided that scikit-learn's default tol would stop it too.
 _OF_CHANCE, _LARGEST_NEGLIGIBLE = 5e-4, 1e-3
-_SMALL_MODEL = 2000  # parameters; up to here, passes are cheap, and slow progress may be a plateau
+# Up to so many parameters, and so many of them times the rows, passes are cheap. Slow progress is
+# then followed to the end, since it may be a plateau.
+_SMALL_MODEL, _SMALL_FIT = 2000, 2e6
 _NOTHING = 1e-12
 
 _CYCLE = 3  # windows span whole cycles of SQUAREM
@@ -31,8 +33,8 @@ _NET_GAIN, _NOISY_STEP = 1 / 3, 0.05
 
 
 def negligible_gain(n_parameters: int, n_rows: float) -> float:
-    """The gain per row that is not worth a pass. It is zero for a small model."""
-    by_chance = max(n_parameters - _SMALL_MODEL, 0) / (2 * n_rows)
+    """The gain per row that is not worth a pass. It is zero for a small fit."""
+    by_chance = max(n_parameters - min(_SMALL_MODEL, _SMALL_FIT / n_rows), 0) / (2 * n_rows)
     return min(_OF_CHANCE * by_chance, _LARGEST_NEGLIGIBLE)
 
 

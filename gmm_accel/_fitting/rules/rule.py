@@ -68,6 +68,7 @@ class Rule:
 
     def select(self, members: np.ndarray) -> Self:
         own = {
+            "family": self.family.select(members),
             "floor": self.floor and self.floor.select(members),
             "prior": self.prior and self.prior.select(members),
             "allowance": records.for_members(self.allowance, members),

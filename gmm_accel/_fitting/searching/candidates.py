@@ -1,11 +1,6 @@
-"""Candidate moves for split and merge, each with its estimated change in log-likelihood.
+"""Candidate moves for split and merge, each with its estimated change in log-likelihood."""
 
-A move merges two components, which frees one. That is used to split a third component, or is
-inserted among rows that none fits (a birth).
-"""
-
-from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,20 +13,16 @@ from ..._core.families.gaussian import LEAST_LEFT
 from ..._core.forms import DENSE
 from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates
+from ..iterating.state import Run
 from ..problem import Problem
 from ..rules.rule import Rule
 from .births import Births, best_births
-from .merges import log_volumes, merge_losses, merged, neighbours
+from .labelled import Labelled
+from .merges import merge_losses, merged, neighbours
+from .moves import Measured, Move
 from .splits import Splits, best_splits
 from .starts import borrowing
-
-_HANDFUL = 4  # rows; with no more, a component is undersized whatever its type
-
-
-@dataclass(frozen=True)
-class Move:
-    pair: tuple[int, int]  # merged into the first
-    use: int  # the component to split, or K + the number of a birth
+from .survey import Survey
 
 
 @dataclass
@@ -42,29 +33,29 @@ class Candidates:
     rule: Rule
     parameters: Parameters
 
-    def best(self, least_gain: float, excluded: Collection[int]) -> list[Move]:
-        """Moves that share no component, best first. None has an `excluded` use."""
-        points = self._whitened(HOST.put(self.parameters.means)[0])
-        pairs = neighbours(points - points.mean(axis=0))
-        losses = merge_losses(self._own, points, pairs, self._counts, self.rule.family)
-        # Only the loss of an undersized component is a gain in itself.
-        counted = np.where(self._is_undersized[pairs].any(axis=1), losses, np.maximum(losses, 0))
-        birth_gains = self._n_rows * self._births.gains - self._overfit
-        gains = np.concatenate([self._split_gains(), birth_gains])
-        free, found = list(np.argsort(losses)), []
+    def best(self, least_gain: float, measured: Measured) -> list[Move]:
+        """Moves that share no component, best first."""
+        if not self._merges:
+            return []
+        losses = self._merges | {p: x for p, x in measured.losses.items() if p in self._merges}
+        gains = dict(enumerate(self._gains.tolist())) | measured.gains
+        free, found = sorted(losses, key=losses.__getitem__), []
         taken: set[int] = set()
-        for use in np.argsort(-gains).tolist():
-            if use in taken or use in excluded:
+        for use in sorted(gains, key=gains.__getitem__, reverse=True):
+            pair = next((pair for pair in free if use not in pair), None)
+            if use in taken or pair is None:
                 continue
-            index = next((index for index in free if use not in pairs[index]), None)
-            if index is not None and gains[use] - counted[index] > least_gain:
-                found.append(Move(tuple(pairs[index].tolist()), use))
-                taken |= {use, *found[-1].pair}
-                free = [index for index in free if taken.isdisjoint(pairs[index])]
+            # Only the loss of an undersized component is a gain in itself.
+            is_undersized = self._is_undersized[list(pair)].any()
+            loss = losses[pair] if is_undersized else max(losses[pair], 0)
+            if gains[use] - loss > least_gain:
+                found.append(Move(pair, use, loss if is_undersized else np.inf))
+                taken |= {use, *pair}
+                free = [other for other in free if taken.isdisjoint(other)]
         return found
 
-    def applied(self, moves: list[Move]) -> Parameters | None:
-        """The parameters after these moves, or None if a covariance would be singular."""
+    def applied(self, moves: list[Move]) -> Run:
+        """A run from the parameters after these moves."""
         family, k = self.rule.family, self.problem.n_components
         pairs, uses = (
             np.array([move.pair for move in moves]),
@@ -93,15 +84,32 @@ class Candidates:
             covariances=estimates.covariances if family.inherits_covariances else new.covariances,
         )
         parameters, failed, _ = self.rule.repair(estimates, previous)
-        return None if failed[0] else parameters
+        return replace(Run.begin(parameters), failed=failed)
 
-    @property
-    def inflation(self) -> float:
-        """What the mean log-likelihood owes to components with too few rows for a covariance."""
-        if self.rule.family.inherits_covariances:
-            return 0.0
-        actual = self._own.replace(covariances=self.parameters.covariances)
-        return float(self._counts @ (log_volumes(self._own) - log_volumes(actual))) / self._n_rows
+    @cached_property
+    def _merges(self) -> dict[tuple[int, int], float]:
+        """The estimated loss of each pair of neighbours. One with labelled rows comes first."""
+        points = self._whitened(HOST.put(self.parameters.means)[0])
+        pairs = neighbours(points - points.mean(axis=0), self.problem.tuning.neighbours)
+        if self._labelled:
+            pairs = np.where(
+                np.isin(pairs[:, 1:], self._labelled.components), pairs[:, ::-1], pairs
+            )
+            pairs = pairs[~np.isin(pairs[:, 1], self._labelled.components)]
+        if not len(pairs):
+            return {}
+        losses = merge_losses(self._own, points, pairs, self._counts, self.rule.family)
+        return dict(zip(map(tuple, pairs.tolist()), losses.tolist(), strict=True))
+
+    @cached_property
+    def _gains(self) -> np.ndarray:
+        """The estimated gain of each use."""
+        birth_gains = self._n_rows * self._births.gains - self._overfit
+        return np.nan_to_num(np.concatenate([self._split_gains(), birth_gains]), nan=-np.inf)
+
+    @cached_property
+    def _labelled(self) -> Labelled | None:
+        return Labelled.of(self.problem)
 
     @property
     def _n_rows(self) -> float:
@@ -122,7 +130,7 @@ class Candidates:
 
     @cached_property
     def _is_undersized(self) -> np.ndarray:
-        return self._counts < max(self._fewest, _HANDFUL) + 0.5
+        return self._counts < max(self._fewest, self.problem.tuning.handful) + 0.5
 
     @cached_property
     def _own(self) -> Estimates:
@@ -148,29 +156,27 @@ class Candidates:
         return vectors @ factor if factor.ndim == 2 else vectors * factor
 
     @cached_property
+    def _survey(self) -> Survey:
+        return Survey.of(self.problem, self.parameters)
+
+    @cached_property
     def _splits(self) -> Splits:
-        sample, dtype = self.problem.sample, self.problem.source.layout.dtype
-        components = self.rule.components(self.parameters).rounded(dtype)
-        reader, block = sample.data.reader(components, self.rule.request), sample.block
-        labels = to_numpy(reader.score(block, "labels"))[0]
-        if sample.marginalize:
-            block = block.replace(rows=reader.score(block, "expected"))
-        means, (covariance, factor) = self.parameters.means[0, ...], self._typical
+        block, labels = self._survey.own, self._survey.components
+        means, factor = self.parameters.means[0, ...], self._typical[1]
         least = 2 * max(self._fewest, 2) / np.maximum(self._counts, 1e-9)
-        splits = best_splits(block, labels, means, factor[0, 0, ...], least)
-        if not (self._own.form is DENSE and self._own.is_pooled):
-            return splits
-        # Among many columns, a shared covariance has itself grown in the direction between two
-        # groups that one component covers. Whitening by it hides them, so try its diagonal too.
-        scales = DENSE.diagonal(covariance)[0, 0, ...] ** -0.5
-        other = best_splits(block, labels, means, scales, least)
-        return records.choose(other.gains > splits.gains, other, splits)
+        if self.problem.n_features > self.problem.tuning.wide:
+            factor = self._own.form.diagonal(self._typical[0]) ** -0.5
+        own_shapes = self._own.form is DENSE and not self._own.is_pooled
+        return best_splits(block, labels, means, factor[0, 0, ...], least, own_shapes)
 
     def _split_gains(self) -> np.ndarray:
         splits, gains = self._splits, self._splits.gains
         if self._own.form is not DENSE and not self._own.is_pooled:
             gains = np.where(np.isfinite(gains), np.fmax(gains, self._gains_by_column()), gains)
-        gains = gains - self._overfit / np.maximum(splits.n_rows, 1)
+        # What few rows gain by chance would be multiplied by all the rows that they stand for.
+        unseen = np.maximum(1 - splits.n_rows / np.maximum(self._counts, 1), 0)
+        by_chance = self._overfit + self.problem.tuning.split_margin * unseen
+        gains = gains - by_chance / np.maximum(splits.n_rows, 1)
         gains = gains - self.rule.family.idle_split_gain(self.parameters)
         return np.maximum(self._counts, 1e-9) * gains
 
@@ -186,8 +192,18 @@ class Candidates:
         return -np.log(left).sum(axis=1) / 2 - entr(fractions) - entr(1 - fractions)
 
     def _halves(self, parents: np.ndarray) -> list[Estimates]:
+        """The first keeps the parent's place, so it is the one nearer to any labelled rows."""
         split, put = self.rule.family.split, self.problem.parameter_place.put
-        splits = records.take(self._splits, parents).map(lambda field: put(field[None, ...]))
+        splits = records.take(self._splits, parents)
+        if self._labelled:
+            means = HOST.put(self.parameters.means)[0]
+            offsets = np.zeros_like(means)
+            offsets[self._labelled.components] = (
+                self._labelled.means - means[self._labelled.components]
+            )
+            along = self._whitened(offsets[parents]) * self._whitened(splits.differences)
+            splits = splits.swapped(along.sum(axis=1) > 0)
+        splits = splits.map(lambda part: put(part[None, ...]))
         whole = self._own.of_components(parents[None, :])
         whole = whole.replace(means=whole.means + splits.shifts)
         first = split(whole, -splits.differences, 1 - splits.fractions)
@@ -196,10 +212,11 @@ class Candidates:
     @cached_property
     def _births(self) -> Births:
         variances = HOST.put(self._own.form.diagonal(self._typical[0]))[0, 0]
-        return best_births(self.problem, self.parameters, variances, self.problem.n_components // 2)
+        most, is_robust = self.problem.n_components // 2, self.rule.family.is_robust
+        return best_births(self._survey.worst, variances, most, is_robust)
 
     def _born(self, chosen: np.ndarray) -> Estimates:
         place, usual = self.problem.parameter_place, self._typical[0]
-        births = records.take(self._births, chosen).map(lambda field: place.put(field[None, ...]))
+        births = records.take(self._births, chosen).map(lambda part: place.put(part[None, ...]))
         covariances = place.xp.broadcast_to(usual, (1, len(chosen), *usual.shape[2:]))
         return Estimates(weights=births.weights, means=births.means, covariances=covariances)

@@ -67,7 +67,7 @@ def spurious_gain(problem: Problem, rule: Rule, parameters: Parameters) -> float
 
 def _counts(problem: Problem, parameters: Parameters) -> np.ndarray:
     weights = to_numpy(parameters.weights)
-    return weights * np.resize(problem.summary.effective_rows, len(weights))[:, None]
+    return weights * problem.summary.effective_rows[np.arange(len(weights)) % problem.n_sets, None]
 
 
 def _flat_directions(parameters: Parameters, floor: Floor) -> np.ndarray:

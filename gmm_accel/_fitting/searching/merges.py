@@ -1,29 +1,25 @@
 """The log-likelihood that merging neighbouring components would lose, from parameters alone."""
 
 import numpy as np
-from scipy.special import digamma, entr
+from scipy.special import entr
 
 from ..._arrays.place import HOST
 from ..._core.families import Family
-from ..._core.forms import DENSE
 from ..._core.statistics import Estimates
 
-_NEIGHBOURS = 3
 _MOST_NUMBERS = 2**22  # in the distances or the matrices of one batch of pairs
-# The estimated loss errs by about this much a row where two components overlap. It is subtracted,
-# since a merge whose loss is overestimated is never tried, while an underestimate costs one trial.
-_BENEFIT_OF_DOUBT = 0.01
 
 
-def neighbours(points: np.ndarray) -> np.ndarray:
-    """Different pairs (M, 2) of points (K, D), in which one is among the nearest to the other."""
-    count, norms, found = min(_NEIGHBOURS, len(points) - 1), (points * points).sum(axis=1), []
+def neighbours(points: np.ndarray, count: int) -> np.ndarray:
+    """Pairs (M, 2) of points (K, D), in which one is among the `count` nearest to the other."""
+    count, norms, found = min(count, len(points) - 1), (points * points).sum(axis=1), []
     for some in np.array_split(np.arange(len(points)), 1 + len(points) ** 2 // _MOST_NUMBERS):
         distances = norms - 2 * points[some] @ points.T
         distances[np.arange(len(some)), some] = np.inf
         nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
         found.append(np.column_stack([np.repeat(some, count), nearest.ravel()]))
-    return np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
+    pairs = np.sort(np.concatenate(found), axis=1)
+    return np.column_stack(np.divmod(np.unique(pairs @ [len(points), 1]), len(points)))
 
 
 def merged(family: Family, own: Estimates, pairs: np.ndarray) -> Estimates:
@@ -42,25 +38,16 @@ def merge_losses(
         growth = np.log1p(parts.prod(axis=1) * distances) / 2
     else:
         batches = np.array_split(pairs, 1 + len(pairs) * n_features**own.form.axes // _MOST_NUMBERS)
-        volumes = np.concatenate([log_volumes(merged(family, own, some)) for some in batches])
-        growth = np.maximum(volumes - (parts * log_volumes(own)[pairs]).sum(axis=1), 0)
+        volumes = np.concatenate([_log_volumes(merged(family, own, some)) for some in batches])
+        growth = np.maximum(volumes - (parts * _log_volumes(own)[pairs]).sum(axis=1), 0)
     # What a row says of its component is at most the growth, and at most the entropy of the parts.
     # It comes back in the merge, and is close to this smooth minimum of the two.
     information = (growth**-4.0 + entr(parts).sum(axis=1) ** -4.0) ** -0.25
     overfit = (family.n_parameters(2, n_features) - family.n_parameters(1, n_features)) / 2
-    if own.form is DENSE and family.kind.linear and not own.is_pooled:
-        overfit += _excess(counts, n_features)[pairs].sum(axis=1) - _excess(together, n_features)
-    return together * (growth - information - _BENEFIT_OF_DOUBT) - overfit
+    return together * (growth - information) - overfit
 
 
-def _excess(counts: np.ndarray, n_features: int) -> np.ndarray:
-    """What a free covariance gains on so few rows, beyond the half for each parameter of many."""
-    n = np.maximum(counts, 2 * n_features + 2)[:, None]
-    shortfalls = np.log(n / 2) - digamma((n - np.arange(1, n_features + 1)) / 2)  # Wishart's
-    return (n * shortfalls).sum(axis=1) / 2 - n_features * (n_features + 3) / 4
-
-
-def log_volumes(own: Estimates) -> np.ndarray:
+def _log_volumes(own: Estimates) -> np.ndarray:
     """Half the log-determinant (K,) of each covariance."""
     lower, _ = own.form.cholesky(own.covariances)
     return HOST.put(own.form.log_determinant(lower))[0]

@@ -6,14 +6,14 @@ import numpy as np
 
 from ..._arrays.linalg import at_least, matmul, transposed
 from ..._arrays.place import Array, namespace, widened
-from ..._arrays.records import pick
+from ..._arrays.records import pick, repeated
 from ..._core.block import Block
 from ..._core.forms import DENSE, DIAGONAL
 from ..rules.floor import vary
 from ..sample import weights_of
 
 _LEAST_CORRELATION = 1e-4  # whitening does not blow up a direction thinner than this
-_TRIMMED, _REFERENCES, _MOST_DISTANCES = 0.05, 256, 2**22
+_REFERENCES, _MOST_DISTANCES = 256, 2**22
 
 
 class Scalings:
@@ -24,25 +24,42 @@ class Scalings:
         self.centred = self.rows - self.mean
         self._dtype = dtype
 
-    def metric(self, scaling: str) -> Array:
-        """Factors (G, D[, D]) under which the rows are "raw", "standardised" or "whitened"."""
-        xp, variances = namespace(self.rows), self._variances
-        if scaling == "raw":
-            variances = xp.broadcast_to(xp.mean(variances, axis=1, keepdims=True), variances.shape)
-        scales = xp.where(self._varies, 1 / xp.sqrt(at_least(variances, 1e-300)), 0.0)
-        if scaling != "whitened":
-            return scales
-        scaled = self.centred * scales[:, None, :]
+    @cached_property
+    def standardised(self) -> Array:
+        """Factors (G, D) that give each column the variance one."""
+        return self._scales(self._variances)
+
+    @cached_property
+    def raw(self) -> Array:
+        """Factors (G, D) that are the same for all columns."""
+        return self._scales(namespace(self.rows).mean(self._variances, axis=1, keepdims=True))
+
+    @cached_property
+    def whitened(self) -> Array:
+        """Factors (G, D, D) that also remove the columns' correlations."""
+        scaled = self.centred * self.standardised[:, None, :]
         correlations = matmul(transposed(scaled * self.weights[..., None]), scaled)
         factors, _ = DENSE.factorise(
             DENSE.with_ridge(correlations[:, None, ...], _LEAST_CORRELATION)
         )
-        return scales[..., None] * factors[:, 0, ...]
+        return self.standardised[..., None] * factors[:, 0, ...]
 
-    def points(self, metric: Array) -> Array:
-        return (
-            matmul(self.centred, metric) if metric.ndim == 3 else self.centred * metric[:, None, :]
-        )
+    def scaled(self, rows: Array, metrics: Array) -> Array:
+        """Rows (G or B, N, D) as points (B, N, D), under a batch of those factors."""
+        centred = repeated(rows - repeated(self.mean, rows.shape[0]), metrics.shape[0])
+        return matmul(centred, metrics) if metrics.ndim == 3 else centred * metrics[:, None, :]
+
+    def unscaled(self, points: Array, metrics: Array) -> Array:
+        """The inverse of `scaled`."""
+        form, xp = DENSE if metrics.ndim == 3 else DIAGONAL, namespace(points)
+        is_constant = xp.astype(form.diagonal(metrics) == 0, metrics.dtype)
+        inverse = form.invert(metrics + form.from_diagonal(is_constant))
+        centred = matmul(points, inverse) if form is DENSE else points * inverse[:, None, :]
+        return centred + repeated(self.mean, points.shape[0])
+
+    def _scales(self, variances: Array) -> Array:
+        xp = namespace(variances)
+        return xp.where(self._varies, 1 / xp.sqrt(at_least(variances, 1e-300)), 0.0)
 
     @cached_property
     def _variances(self) -> Array:
@@ -55,8 +72,11 @@ class Scalings:
         return vary(xp.max(self.rows, axis=1) - xp.min(self.rows, axis=1), self._dtype)
 
 
-def without_outliers(block: Block) -> Block:
-    """The block with no weight on its loneliest rows: those farthest from some of the others."""
+def without_outliers(block: Block, fraction: float) -> Block:
+    """The block with no weight on this fraction of its rows: those farthest from some others.
+
+    Labelled rows keep theirs.
+    """
     xp, rows, (n_sets, n_rows, _) = namespace(block.rows), widened(block.rows), block.rows.shape
     rows = rows - xp.sort(rows, axis=1)[:, n_rows // 2 : n_rows // 2 + 1, :]
     points = rows / at_least(xp.mean(abs(rows), axis=1, keepdims=True), 1e-300)
@@ -67,6 +87,8 @@ def without_outliers(block: Block) -> Block:
     )
     # The second nearest, since the nearest may be the row itself.
     lonely = xp.sort(distances, axis=-1)[..., 1] + DIAGONAL.total(points * points)
-    limit = xp.sort(lonely, axis=1)[:, n_rows - 1 - int(_TRIMMED * n_rows)]
-    weights = xp.where(lonely <= limit[:, None], weights_of(block), 0.0)
+    limit = xp.sort(lonely, axis=1)[:, n_rows - 1 - int(fraction * n_rows)]
+    is_kept = lonely <= limit[:, None]
+    is_kept = is_kept if block.labels is None else is_kept | (block.labels >= 0)
+    weights = xp.where(is_kept, weights_of(block), 0.0)
     return block.replace(weights=xp.astype(weights, block.rows.dtype))

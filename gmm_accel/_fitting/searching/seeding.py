@@ -1,7 +1,8 @@
-"""Choosing rows as the first means, for many starts and data sets at once."""
+"""Choosing rows as the first means, for a batch of starts at once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,59 +10,65 @@ from ..._arrays.linalg import at_least, matmul, transposed
 from ..._arrays.place import Array, Place, namespace, widened
 from ..._arrays.records import gather
 
-_MOST_DISTANCES = 2**22  # of one start and data set, in one round
+# It gives so many uniform numbers (B, count) for each member.
+Draws: TypeAlias = Callable[[int], np.ndarray]
+
+_MOST_DISTANCES = 2**22  # of one member, in one round
 _MOST_TRIALS = 4  # for each seed of a round that picks several, since those share their trials
 
 
 def spread_out(
-    points: Array, weights: Array, n_components: int, rngs: Sequence[np.random.Generator],
-    fraction: float = 1.0,
-) -> Array:  # fmt: skip
-    """Greedy k-means++ on points (G, N, D): indices (G, starts, K), a start for each generator.
+    points: Array, weights: Array, n_components: int, draws: Draws, fraction: float
+) -> tuple[Array, Array]:
+    """Greedy k-means++ on points (B, N, D), with weights (B, N) that sum to one.
+
+    Gives indices (B, K), and the mean squared distance (B,) to the nearest of those points.
 
     It picks many seeds in a round, so the rounds grow with the logarithm of K. The points are a
     `fraction` of all the rows. A candidate's own distance counts for that much, or else among wide
     rows every seed would be an outlier.
     """
-    place, (n_sets, n_rows, _) = Place.of(points), points.shape
-    xp, norms, columns = place.xp, place.xp.sum(points * points, axis=-1), -2 * transposed(points)
-    weights = xp.broadcast_to(weights[:, None, :], (n_sets, len(rngs), n_rows))
-    weights = xp.reshape(weights, (-1, n_rows))  # (G · starts, N), as are the distances below
+    place, n_rows = Place.of(points), points.shape[1]
+    xp, rounds = place.xp, list(_rounds(n_components, n_rows))
+    ends = np.cumsum([count * trials for count, trials in rounds]).tolist()
+    uniforms = place.put(draws(ends[-1]), place.wide)
+    # With these, one product gives the squared distances: |a|² + |b|² − 2 a·b.
+    norms = xp.sum(points * points, axis=-1, keepdims=True)
+    rows = xp.concat([points, norms, xp.ones_like(norms)], axis=-1)
+    columns = transposed(xp.concat([-2 * points, xp.ones_like(norms), norms], axis=-1))
+
     nearest, chosen = None, []
-    for count, trials in _rounds(n_components, n_rows):
-        odds = weights if nearest is None else weights * (nearest + 1e-30)
-        uniforms = np.tile([rng.random(count * trials) for rng in rngs], (n_sets, 1))
-        drawn = _draw_by_weight(odds, place.put(uniforms, place.wide))
-        rows = gather(points, xp.reshape(drawn, (n_sets, -1)))
-        squares = (
-            matmul(rows, columns) + norms[:, None, :] + xp.sum(rows * rows, axis=-1)[..., None]
-        )
-        distances = xp.reshape(at_least(squares, 0.0), (*drawn.shape, n_rows))
+    for (count, trials), end in zip(rounds, ends, strict=True):
+        odds = weights if nearest is None else weights * at_least(nearest, 1e-30)
+        drawn = _draw_by_weight(odds, uniforms[:, end - count * trials : end])
+        candidates = gather(rows, drawn)
+        distances = matmul(candidates, columns)
         if nearest is not None:
             distances = xp.minimum(distances, nearest[:, None, :])
-            left = matmul(distances, weights[..., None])[..., 0] + (1 - fraction) * gather(
-                odds, drawn
-            )
+            left = matmul(distances, weights[..., None])[..., 0]
+            if fraction < 1:
+                left = left + (1 - fraction) * gather(odds, drawn)
             if count > 1:
-                rows = xp.reshape(rows, (*drawn.shape, -1))
-                left = _with_rivals_last(left, rows, gather(nearest, drawn))
+                left = _with_rivals_last(left, candidates[..., :-2], gather(nearest, drawn))
             best = xp.argsort(left, axis=1)[:, :count]
             drawn, distances = gather(drawn, best), gather(distances, best)
         nearest = xp.min(distances, axis=1)
         chosen.append(drawn)
-    return xp.reshape(xp.concat(chosen, axis=1), (n_sets, len(rngs), n_components))
+    return xp.concat(chosen, axis=1), xp.sum(weights * nearest, axis=1)
 
 
-def at_random(
-    points: Array, weights: Array, n_components: int, rngs: Sequence[np.random.Generator],
-    fraction: float = 1.0,
-) -> Array:  # fmt: skip
-    """Different rows, drawn by weight: indices (G, starts, K)."""
-    place = Place.of(points)
-    clocks = place.put(
-        np.array([rng.exponential(size=points.shape[1]) for rng in rngs]), place.wide
-    )
-    return place.xp.argsort(clocks / widened(weights)[:, None, :], axis=-1)[..., :n_components]
+def at_random(weights: Array, count: int, draws: Draws) -> Array:
+    """Different rows, drawn by their weights (B, N): indices (B, count)."""
+    place = Place.of(weights)
+    waits = place.put(-np.log1p(-draws(weights.shape[1])), place.wide) / widened(weights)
+    return place.xp.argsort(waits, axis=-1)[:, :count]
+
+
+def random_means(rows: Array, weights: Array, n_components: int, draws: Draws) -> Array:
+    """The means (B, K, D) of a random partition of rows (B, N, D)."""
+    xp, (batch, n_rows, width) = namespace(rows), rows.shape
+    shuffled = gather(rows, at_random(weights, n_rows - n_rows % n_components, draws))
+    return xp.mean(xp.reshape(shuffled, (batch, -1, n_components, width)), axis=1)
 
 
 def _rounds(n_components: int, n_rows: int) -> Iterator[tuple[int, int]]:

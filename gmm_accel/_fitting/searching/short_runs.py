@@ -1,51 +1,131 @@
-"""Short EM runs from many starts: how many are affordable, and which runs are the best."""
+"""Short EM runs from many starts (Biernacki et al., 2003), until enough of them agree.
+
+An easy table leads every start to one optimum, and so gets few. A hard one gets as many as its
+size can afford.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from ..._arrays.place import namespace, to_numpy
 from ..._core.forms import DENSE
 from ..._core.observations.missing import count_patterns
-from ..iterating.state import Run
+from ..iterating.state import Run, State
 from ..problem import Problem
+from .runner import Runner
+from .starts import Starter
 
-SHORT_PASSES, FINALISTS = 20, 4
-_MOST_STARTS = 42  # 14 for each scaling of the columns; more found no better optima
-_FEWEST_STARTS = 3  # one for each scaling, where split and merge cannot mend a start
-_BUDGET = 2**26  # products of a row with a second moment, in one pass of all starts
-# What portable arithmetic costs in those products: regressing on a pattern of missing values, for
-# each number of the matrices; and solving for a row's own error, for each of those and each column.
-_PATTERN_WORK, _ERROR_WORK = 1000, 10
-_BATCH_ELEMENTS = 2**18  # in the matrices, or the copied rows, of the starts that advance together
-_DUPLICATE = 1e-4  # in log-likelihood per row
+_BATCH_ELEMENTS = 2**18  # in the matrices of the starts that advance together
+_COPIED_ELEMENTS = 2**21  # in the copies of the rows that they are seeded on
 
 
-def affordable_starts(problem: Problem) -> int:
-    sample, layout = problem.sample, problem.source.layout
-    rows = float(sample.block.n_rows)
-    if problem.summary.has_missing and problem.family.form is DENSE:
-        missing = to_numpy(namespace(sample.block.rows).isnan(sample.block.rows[0, ...]))
-        rows += _PATTERN_WORK * (count_patterns(missing) - 1)
-    if layout.error_form:
-        rows *= _ERROR_WORK * layout.n_features
-    count = min(int(_BUDGET / (problem.n_sets * rows * problem.matrix_size)), _MOST_STARTS)
-    return max(count, _FEWEST_STARTS if problem.n_sets > 1 else 1)
+def best_short_run(
+    runner: Runner, starter_for: Callable[[Runner], Starter]
+) -> tuple[Run, np.ndarray]:
+    """For each data set, a run to go on with on all the rows, and whether the search is settled.
+
+    It is settled if enough starts agreed on that run's optimum, and they saw every row.
+    """
+    problem, starter = runner.problem, starter_for(runner)
+    fewest, most = count_starts(problem, runner.max_iter)
+    if most == 1 or starter.is_single:
+        return runner.begun(starter.make(range(1))), np.zeros(problem.n_sets, bool)
+
+    is_whole, resolution = problem.start_sample.fraction == 1, _resolution(runner)
+    objectives = np.full((most, problem.n_sets), -np.inf)
+    sets, own = np.arange(problem.n_sets), runner  # the data sets that need more starts
+    made, best = 0, None
+    while sets.size and made < most:
+        if len(sets) < own.problem.n_sets:
+            own = runner.of_sets(sets)
+            starter = starter_for(own)
+        count = min(max(2 * made, fewest), batch_size(own.problem), most - made)
+        starts = own.begun(starter.make(range(made, made + count)))
+        data = own.problem.data if is_whole else own.problem.start_sample.data
+        runs = own.short_run(starts, data, resolution)
+        if best:
+            runs = Run.join([best.take(sets) if problem.n_sets > 1 else best, runs])
+        chosen, reached = own.best(runs, keep=1 if is_whole else problem.tuning.finalists)
+        best = best.with_members(sets, chosen) if best and problem.n_sets > 1 else chosen
+        objectives[made : made + count, sets] = reached.reshape(-1, len(sets))[-count:]
+        made += count
+        if made >= fewest:
+            sets = sets[~_agree(objectives[:made, sets], resolution, problem)]
+
+    assert best
+    if is_whole:
+        return runner.resumed(best), ~np.isin(np.arange(problem.n_sets), sets)
+    # A run may be the best on more rows if it trails by less than the sampling error. But where the
+    # starts agree, those that reached the first one's optimum add nothing to it.
+    behind, n_rows = best.objective[0] - best.objective, problem.start_sample.block.n_rows
+    is_rival = behind < problem.tuning.sampling_error / np.sqrt(n_rows)
+    is_rival &= bool(sets.size) | (behind > resolution)
+    is_rival[0] = True
+    return best_finalist(runner, best.take(np.flatnonzero(is_rival))), np.zeros(1, bool)
 
 
 def batch_size(problem: Problem) -> int:
-    """Starts that advance together. Each start of several data sets needs a copy of their rows."""
-    copied = problem.summary.n_rows * problem.n_features * (problem.n_sets > 1)
-    return max(1, _BATCH_ELEMENTS // (problem.n_sets * max(problem.matrix_size, copied)))
+    """Starts that advance together."""
+    matrices = problem.n_sets * problem.matrix_size
+    copied = problem.n_sets * problem.start_sample.block.n_rows * problem.n_features
+    return max(1, min(_BATCH_ELEMENTS // matrices, _COPIED_ELEMENTS // copied))
 
 
-def best_members(run: Run, is_collapsed: np.ndarray, n_sets: int, keep: int) -> np.ndarray:
-    """The best `keep` members for each data set. A collapsed one never beats one that is not."""
-    loss, collapsed, failed = (
-        mark.reshape(-1, n_sets) for mark in (-run.objective, is_collapsed, run.failed)
-    )
-    order = np.lexsort([loss, collapsed, failed], axis=0)
-    # A run just behind another is on its way to the same optimum, and would waste a place.
-    behind = np.diff(np.take_along_axis(loss, order, axis=0), axis=0, prepend=-np.inf)
-    duplicate = np.empty_like(collapsed)
-    np.put_along_axis(duplicate, order, abs(behind) < _DUPLICATE, axis=0)
-    order = np.lexsort([loss, duplicate, collapsed, failed], axis=0)
-    return (order[:keep] * n_sets + np.arange(n_sets)).ravel()
+def count_starts(problem: Problem, max_iter: int) -> tuple[int, int]:
+    """The fewest and the most starts for each data set."""
+    tuning, haste = problem.tuning, min(max_iter / problem.tuning.unhurried_passes, 1)
+    each = _start_work(problem)
+    if tuning.fewest_agreeing * each > haste * tuning.most_work:
+        return 1, 1
+    work = min(max(problem.summary.n_rows * problem.row_work, tuning.least_work), tuning.most_work)
+    fewest = min(int(haste * tuning.free_work / (problem.n_sets * each)), tuning.most_free_starts)
+    most = min(int(haste * work / each), tuning.most_starts)
+    return max(fewest, tuning.fewest_agreeing), max(most, tuning.fewest_agreeing)
+
+
+def _start_work(problem: Problem) -> int:
+    """About the multiply-adds in one pass of one start."""
+    tuning, block, kind = problem.tuning, problem.start_sample.block, problem.family.kind
+    rows = block.n_rows
+    if kind.form is DENSE and not kind.shared:
+        rows += tuning.update_cost * problem.n_features
+    if kind.form is DENSE and problem.summary.has_missing:
+        missing = to_numpy(namespace(block.rows).isnan(block.rows[0, ...]))
+        rows += tuning.pattern_cost * (count_patterns(missing) - 1)
+    if problem.source.layout.error_form:
+        rows *= tuning.error_cost * problem.n_features
+    return rows * problem.row_work
+
+
+def _resolution(runner: Runner) -> float:
+    """The least difference in objective that tells two short runs apart."""
+    problem, sample, least = runner.problem, runner.problem.start_sample, 0.0
+    if problem.n_sets > 1:
+        least = problem.tuning.resolution_of_several_sets
+    elif sample.fraction < 1:  # one component's parameters gain this much there by chance
+        least = problem.n_parameters / problem.n_components / sample.block.n_rows
+    return max(least, problem.tuning.same_optimum * runner.short_tol)
+
+
+def _agree(objectives: np.ndarray, resolution: float, problem: Problem) -> np.ndarray:
+    """For which data sets (G,) enough of the starts (S, G) have reached the best objective."""
+    tuning = problem.tuning
+    most = tuning.most_agreeing if problem.n_sets == 1 else tuning.fewest_agreeing
+    enough = min(max(tuning.agreeing_share * len(objectives), tuning.fewest_agreeing), most)
+    return (objectives > objectives.max(axis=0) - resolution).sum(axis=0) >= enough
+
+
+def best_finalist(runner: Runner, finalists: Run) -> Run:
+    """Fewer and fewer runs go on with more and more rows, so that none wins by overfitting."""
+    problem, tuning = runner.problem, runner.problem.tuning
+    stages = [(problem.sample.data, tuning.settling_passes, tuning.last_finalists)]
+    if problem.sample.fraction < 1:
+        stages.append((problem.data, 1, 1))
+    for data, passes, keep in stages:
+        if len(finalists.passes) > 1:
+            state, passes = State(runner.begun(finalists)), min(passes, runner.max_iter)
+            finalists, _ = runner.best(runner.iterate(state, data, passes, "Finalists"), keep)
+    # What failed on a sample may yet succeed on all the rows.
+    return replace(runner.begun(finalists.first), failed=np.zeros(1, bool))

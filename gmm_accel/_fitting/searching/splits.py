@@ -1,7 +1,8 @@
-"""The log-likelihood that splitting each component would gain, on its own rows of the sample.
+"""The log-likelihood that splitting each component would gain, on some of its own rows.
 
-The rows are stacked by component, so all components are cut at once. Each is cut in two ways:
-perpendicular to its principal axis, and between its farthest row and the rest.
+The rows are stacked by component, so all components are cut at once. Each is cut in three ways:
+across its principal axis, between its farthest row and the rest, and across its direction of least
+kurtosis.
 """
 
 import math
@@ -9,18 +10,17 @@ import math
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.linalg import at_least, invert_upper, matmul, transposed
+from ..._arrays.linalg import at_least, invert_upper, matmul, softmax, transposed
 from ..._arrays.place import HOST, Array, Place, cast, dtype_of, namespace
 from ..._arrays.records import Record
 from ..._core.block import Block
 from ..._core.forms import form_of
 from ..sample import weights_of
+from .subspace import THINNEST, gain_of_own_shapes, least_kurtosis, principal
 
 _POWER_STEPS, _K_MEANS_STEPS, _EM_STEPS = 5, 4, 3
-_MOST_ROWS, _LONGEST = 2048, 2  # of a component, and as a multiple of the mean number
 _MOST_NUMBERS = 2**23  # in the rows of the components that are cut together
-_FEWEST_SEEN = 2.5  # rows of the sample in a half
-_THINNEST = 1e-3  # of the whole's variance: a half gains nothing by being thinner
+_FEWEST_SEEN = 2.5  # drawn rows in a half
 
 
 class Splits(Record):
@@ -28,22 +28,38 @@ class Splits(Record):
 
     gains: np.ndarray  # (K,) for each of its rows
     fractions: np.ndarray  # (K,) of its rows that the second half takes
-    shifts: np.ndarray  # (K, D) of the mean of its rows in the sample, from its own
+    shifts: np.ndarray  # (K, D) of the mean of its drawn rows, from its own
     differences: np.ndarray  # (K, D) from the first half's mean to the second's
     n_rows: np.ndarray  # (K,) that this rests on
 
+    def swapped(self, chosen: np.ndarray) -> "Splits":
+        """With the two halves of some (K,) in the other order."""
+        return self.replace(
+            fractions=np.where(chosen, 1 - self.fractions, self.fractions),
+            differences=np.where(chosen[:, None], -self.differences, self.differences),
+        )
+
 
 def best_splits(
-    block: Block, labels: np.ndarray, means: Array, metric: Array, least: np.ndarray
+    block: Block,
+    labels: np.ndarray,
+    means: Array,
+    metric: Array,
+    least: np.ndarray,
+    own_shapes: bool,
 ) -> Splits:
     """Cuts that leave each half at least the part `least` (K,), and gain minus infinity if none.
 
-    `metric` (D[, D]) is a precision factor that whitens a typical component.
+    `metric` (D[, D]) is a precision factor that whitens a typical component. With `own_shapes`,
+    the halves may gain by having covariances of their own.
     """
     (indices, real), (count, width) = _stacked(labels, means.shape[0]), means.shape
     groups = np.array_split(np.arange(count), min(count, 1 + indices.size * width // _MOST_NUMBERS))
     splits = records.concatenate(
-        [_cut(block, indices[k], real[k], records.pick(means, k), metric, least[k]) for k in groups]
+        [
+            _cut(block, indices[k], real[k], records.pick(means, k), metric, least[k], own_shapes)
+            for k in groups
+        ]
     )
     metric = HOST.put(metric, "float64")
     white = np.stack([splits.shifts, splits.differences])
@@ -53,7 +69,7 @@ def best_splits(
 
 def _cut(
     block: Block, indices: np.ndarray, real: np.ndarray, means: Array, metric: Array,
-    least: np.ndarray,
+    least: np.ndarray, own_shapes: bool,
 ) -> Splits:  # fmt: skip
     place, dtype = Place.of(block.rows), dtype_of(block.rows)
     xp = place.xp
@@ -69,7 +85,7 @@ def _cut(
 
     distances = xp.sum(rows * rows, axis=-1) * place.put(real, dtype)
     farthest = records.gather(rows, xp.argmax(distances, axis=1, keepdims=True))
-    axis = matmul(weights * distances[:, None, :], rows) + farthest / _MOST_ROWS
+    axis = matmul(weights * distances[:, None, :], rows) + farthest / indices.shape[1]
     for _ in range(_POWER_STEPS):
         axis = _unit(matmul(matmul(_unit(axis), columns) * weights, rows))
     along = matmul(xp.concat([axis, farthest], axis=1), columns)  # (K, 2 ways, m)
@@ -83,7 +99,14 @@ def _cut(
             rows.dtype,
         )
 
+    white = principal(rows, weights)
+    flattest = least_kurtosis(white, weights)
+    along = xp.concat([along, flattest], axis=1)
+    side = xp.concat([side, xp.astype(flattest > 0, rows.dtype)], axis=1)
     gains, side = _on_a_line(along, side, weights)
+    if own_shapes:
+        n_rows = place.put(real.sum(axis=1, keepdims=True), dtype)
+        gains = xp.maximum(gains, gain_of_own_shapes(white, side, weights, n_rows))
     part, difference = _halves(side, weights, rows)
     least = np.maximum(least, _FEWEST_SEEN / np.maximum(real.sum(axis=1), 1))
     valid = xp.minimum(part, 1 - part)[..., 0] > place.put(np.minimum(least, 1), dtype)[:, None]
@@ -102,11 +125,9 @@ def _cut(
 
 
 def _stacked(labels: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray]:
-    """Indices (K, m) of each component's rows, a random part of many, and which are real."""
+    """Indices (K, m) of each component's rows, and which are real."""
     counts = np.bincount(labels, minlength=n_components + 1)[:n_components]
-    length = max(1, min(counts.max(), _MOST_ROWS, _LONGEST * math.ceil(counts.mean())))
-    shuffled = np.random.default_rng(0).permutation(len(labels))
-    order = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    length, order = max(1, counts.max()), np.argsort(labels, kind="stable")
     places = (np.cumsum(counts) - counts)[:, None] + np.arange(length)
     return order[np.minimum(places, len(order) - 1)], np.arange(length) < counts[:, None]
 
@@ -132,10 +153,10 @@ def _on_a_line(along: Array, side: Array, weights: Array) -> tuple[Array, Array]
         each = xp.stack([1 - side, side]) * weights
         parts = at_least(xp.sum(each, axis=-1, keepdims=True), 1e-30)
         squares = (along - mean(along, each) / parts) ** 2
-        variances = at_least(mean(squares, each) / parts, _THINNEST)
+        variances = at_least(mean(squares, each) / parts, THINNEST)
         scores = xp.log(parts) - (xp.log(variances) + squares / variances) / 2
-        log_density = xp.logaddexp(scores[0, ...], scores[1, ...])
-        side = xp.exp(scores[1, ...] - log_density)
+        responsibilities, log_density = softmax(scores, axis=0)
+        side = responsibilities[1, ...]
     gains = mean(log_density, weights)[..., 0] + 0.5
     return xp.where(xp.any(along != 0, axis=-1), gains, 0.0), side
 

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 
 import numpy as np
 
 from ..._arrays import records
 from ..._arrays.linalg import at_least
-from ..._arrays.place import Array, cast, namespace
+from ..._arrays.place import Array, Place, cast, namespace
 from ..._core.block import Block
 from ..._core.families import Family
 from ..._core.families.gaussian import GaussianComponents
@@ -23,32 +22,20 @@ from ..problem import Problem
 from ..rules.rule import Rule
 from ..sample import Sample, weights_of
 from .k_means import k_means, k_means_of_at_least
-from .labelled import guided, labelled_means
-from .scalings import Scalings, without_outliers
-from .seeding import at_random, spread_out
+from .scalings import without_outliers
+from .seeder import Seeder
+from .spheres import Spheres
 
 INIT_METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 
-# Seeds are chosen among this many numbers of each data set, or so many rows for each component.
-_SEEDING_ELEMENTS, _SEEDING_ROWS = 2**18, 24
+_RESPONSIBILITIES = 3  # the purpose of their random numbers; the seeds have the lower ones
 _MOST_K_MEANS_PASSES = 300  # scikit-learn's
-_SETTLING_PASSES = 10
-_WIDE = 32  # past this many columns, rows are all about as far from each other
-# There a group needs this multiple of its fewest rows, and a handful; but this part of an even
-# share is always enough.
-_MARGIN, _HANDFUL, _SMALL = 1.5, 5, 1 / 3
-
-
-@dataclass(frozen=True)
-class Recipe:
-    seeds: str  # "spread" as by k-means++, "rows" at random, or "mixed": means of random rows
-    scaling: str
-    passes: int = 0  # of k-means
+_MOST_SEEDING_ELEMENTS = 2**22  # for the methods that scikit-learn has, which there see every row
 
 
 @dataclass
 class Starter:
-    """Start s depends on the seed and s alone. For data set g, it is member s·G + g of a batch."""
+    """Start s depends on the problem's seed and s alone. Of data set g, it is member s·G + g."""
 
     problem: Problem
     rule: Rule
@@ -68,31 +55,27 @@ class Starter:
     @property
     def is_single(self) -> bool:
         """Whether every start would be much the same."""
-        told = self._known is not None and bool(self._known[0].all())
-        return told or bool(records.arrays(self.given)) or self.problem.n_components == 1
+        k, labelled = self.problem.n_components, self._seeder.labelled
+        all_labelled = labelled is not None and len(labelled.components) == k
+        return all_labelled or bool(records.arrays(self.given)) or k == 1
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.method == "auto" and self.problem.n_features > self.problem.tuning.wide
 
     @cached_property
-    def _recipes(self) -> list[Recipe]:
-        """No one scaling of the columns suits all data, so "auto" takes turns."""
-        if self.method != "auto":
-            seeds = "rows" if self.method == "random_from_data" else "spread"
-            return [Recipe(seeds, "raw", _MOST_K_MEANS_PASSES * (self.method == "kmeans"))]
-        problem, family = self.problem, self.rule.family
-        size = family.n_parameters(problem.n_components, problem.n_features)
-        # With fewer rows than parameters, EM overfits whatever partition it is given, and hardly
-        # moves a row. A wild start could win and mean nothing, so k-means settles it.
-        scarce = problem.summary.positive.min() < size
-        if problem.n_features > _WIDE:
-            recipes = ("mixed", "standardised"), ("spread", "standardised"), ("spread", "raw")
-            return [Recipe(*recipe, _SETTLING_PASSES) for recipe in recipes]
-        scalings = ["standardised", "raw", *["whitened"] * (family.form is DENSE and not scarce)]
-        return [Recipe("spread", scaling, _SETTLING_PASSES * int(scarce)) for scaling in scalings]
+    def _is_scarce(self) -> bool:
+        """With fewer rows than parameters, EM overfits its first partition, and moves few rows."""
+        return self.problem.summary.positive.min() < self.problem.n_parameters
 
     @cached_property
     def _sample(self) -> Sample:
         """Without missing values or errors, and for a robust family without outliers."""
-        sample, block = self.problem.sample, self.problem.sample.filled
-        block = without_outliers(block) if self.rule.family.is_robust else block
+        problem = self.problem
+        sample = problem.start_sample if self.method == "auto" else problem.sample
+        block = sample.filled
+        if self.rule.family.is_robust:
+            block = without_outliers(block, problem.tuning.trimmed)
         return replace(sample, block=block, marginalize=False, common_error=None)
 
     @cached_property
@@ -102,81 +85,77 @@ class Starter:
         return self.problem.data if self.method == "kmeans" and plain else self._sample.data
 
     @cached_property
-    def _thinned(self) -> Sample:
-        problem, enough = self.problem, _SEEDING_ELEMENTS // self.problem.n_features
+    def _seeder(self) -> Seeder:
+        """No one scaling of the columns suits all data, so with "auto" they take turns."""
+        problem, tuning = self.problem, self.problem.tuning
+        rows = tuning.seeding_rows if problem.n_sets == 1 else tuning.seeding_rows_of_several_sets
+        scalings: tuple[str, ...] = ("standardised", "raw", "whitened")
         if self.method != "auto":
-            return self._sample.thinned(max(16 * enough, _SEEDING_ROWS * problem.n_components))
-        return self._sample.thinned(max(enough, _SEEDING_ROWS * problem.n_components))
-
-    @cached_property
-    def _scalings(self) -> Scalings:
-        return Scalings(self._thinned.block, self.problem.source.layout.dtype)
-
-    @cached_property
-    def _known(self) -> tuple[np.ndarray, Array] | None:
-        return (
-            labelled_means(self.problem, self._scalings.mean)
-            if self.problem.summary.n_labels
-            else None
-        )
+            rows, scalings = _MOST_SEEDING_ELEMENTS // problem.n_features, ("raw",)
+        elif self.rule.family.form is not DENSE or self._is_wide or self._is_scarce:
+            scalings = ("standardised", "standardised", "raw")
+        rows = max(rows, tuning.seeding_rows_per_component * problem.n_components)
+        return Seeder(problem, self._sample.thinned(rows), scalings)
 
     def _from_seeds(self, starts: range) -> Estimates:
-        recipes, n_sets = self._recipes, self.problem.n_sets
-        grouped = sorted(starts, key=lambda start: start % len(recipes))
-        parts = [
-            self._seeded(recipes[index], list(some))
-            for index, some in groupby(grouped, lambda start: start % len(recipes))
-        ]
-        members = (np.argsort(grouped)[:, None] * n_sets + np.arange(n_sets)).ravel()
-        return self._from_partition(*records.take(records.concatenate(parts), members))
+        if self.method == "auto" and self.given.means is None and not self._is_wide:
+            return self._moments(self._spheres(starts), hard=False)
+        place = self.problem.parameter_place
+        factors = place.put(self._seeder.metrics(starts), place.wide)[:, None, ...]
+        means = self._centres(starts, factors)
+        zeros = namespace(means).zeros_like(means[..., 0])
+        nearest = GaussianComponents(means=means, factors=factors, constants=zeros)
+        return self._moments(nearest, hard=True)
 
-    def _seeded(self, recipe: Recipe, starts: list[int]) -> tuple[Array, Array]:
-        """Means (B, K, D), and the factors (B, 1, D[, D]) that measure distance to them."""
-        place, metric = self.problem.parameter_place, self._scalings.metric(recipe.scaling)
-        sets = np.arange(len(starts) * self.problem.n_sets) % self.problem.n_sets
-        factors = records.pick(place.put(metric, place.wide), sets)[:, None, ...]
+    def _spheres(self, starts: range) -> GaussianComponents:
+        problem, seeder = self.problem, self._seeder
+        seeds, spread = seeder.spread_out(starts)
+        softness = np.repeat(np.take(problem.tuning.softness, starts, mode="wrap"), problem.n_sets)
+        spheres = Spheres(problem, seeder.scalings, seeder.metrics(starts))
+        found = spheres.around(seeds, spread * Place.of(spread).put(softness / problem.n_features))
+        work = self._sample.block.n_rows * problem.row_work
+        if self._is_scarce or problem.tuning.refining_work < work < problem.tuning.most_work:
+            found = spheres.refined(found, self._sample)
+        return spheres.components(found)
+
+    def _centres(self, starts: range, factors: Array) -> Array:
+        """Means (B, K, D), of which each row will go to the nearest under the factors."""
+        place, seeder = self.problem.parameter_place, self._seeder
         if self.given.means is not None:
-            means = records.pick(self.given.means, sets % self.given.means.shape[0])
-        else:
-            means = place.put(self._seeds(recipe, metric, starts), place.wide)
-            means = means if self._known is None else guided(means, factors, *self._known)
-            means = self._k_means(means, factors, recipe.passes) if recipe.passes else means
-        return means, factors if metric.ndim == 3 else self.rule.family.form.from_diagonal(factors)
-
-    def _seeds(self, recipe: Recipe, metric: Array, starts: list[int]) -> Array:
-        scalings, k = self._scalings, self.problem.n_components
-        xp, (n_sets, n_rows, n_features) = namespace(scalings.rows), scalings.rows.shape
-        rngs = [self.problem.rng(start + 1) for start in starts]
-        if recipe.seeds == "mixed":
-            indices = at_random(scalings.rows, scalings.weights, n_rows - n_rows % k, rngs)
-        else:
-            choose = at_random if recipe.seeds == "rows" else spread_out
-            indices = choose(
-                scalings.points(metric), scalings.weights, k, rngs, self._thinned.fraction
+            return records.pick(
+                self.given.means, np.arange(factors.shape[0]) % self.given.means.shape[0]
             )
-        rows = records.gather(scalings.rows, xp.reshape(indices, (n_sets, -1)))
-        seeds = xp.mean(xp.reshape(rows, (n_sets, len(starts), -1, k, n_features)), axis=2)
-        return xp.reshape(xp.permute_dims(seeds, (1, 0, 2, 3)), (-1, k, n_features))
+        if self.method == "random_from_data":
+            return place.put(seeder.at_random(starts), place.wide)
+        if self._is_wide:
+            seeds = place.put(seeder.for_wide_rows(starts), place.wide)
+            passes = self.problem.tuning.refining_passes
+            return k_means_of_at_least(self._least_share, self._data, seeds, factors, passes)
+        seeds = place.put(seeder.spread_out(starts)[0], place.wide)
+        if self.method == "kmeans":
+            return k_means(self._data, seeds, factors, _MOST_K_MEANS_PASSES)
+        return seeds
 
-    def _k_means(self, seeds: Array, scales: Array, passes: int) -> Array:
-        problem = self.problem
-        if self.method != "auto" or problem.n_features <= _WIDE or self._known is not None:
-            return k_means(self._data, seeds, scales, passes)
-        # Among wide rows EM hardly moves a row, so a group that starts undersized stays so.
-        rows = max(_MARGIN * self.rule.family.fewest_rows(problem.n_features), _HANDFUL)
-        fraction = min(
-            rows / float(problem.summary.effective_rows.min()), _SMALL / problem.n_components
-        )
-        return k_means_of_at_least(fraction, self._data, seeds, scales, passes)
+    @property
+    def _least_share(self) -> float:
+        """Among wide rows EM hardly moves a row, so a group that starts undersized stays so."""
+        if self._seeder.labelled:  # a restart would take a component from its labelled rows
+            return 0.0
+        problem, tuning = self.problem, self.problem.tuning
+        fewest = self.rule.family.fewest_rows(problem.n_features)
+        rows = max(tuning.group_margin * fewest, tuning.handful + 1)
+        share = rows / float(problem.summary.effective_rows.min())
+        return min(share, tuning.small_share / problem.n_components)
 
-    def _from_partition(self, seeds: Array, factors: Array) -> Estimates:
-        family, place, xp = self.rule.family, self.problem.parameter_place, namespace(seeds)
-        data = self._data.select(np.arange(seeds.shape[0]))
-        components = GaussianComponents(
-            means=seeds, factors=factors, constants=xp.zeros_like(seeds[..., 0])
-        )
-        request = Request(hard=True, pooled=family.request().pooled)
-        if request.pooled and not xp.all(family.form.diagonal(factors) > 0):
+    def _moments(self, components: GaussianComponents, hard: bool) -> Estimates:
+        """The moments of the groups that these components make of the rows."""
+        family, place = self.rule.family, self.problem.parameter_place
+        xp = namespace(components.means)
+        data = self._data.select(np.arange(components.means.shape[0]))
+        if components.form is not family.form:
+            components = components.replace(factors=DENSE.from_diagonal(components.factors))
+        request = Request(hard=hard, pooled=family.request().pooled)
+        if request.pooled and not xp.all(DENSE.diagonal(components.factors) > 0):
             request = replace(request, precision="centred")  # a constant column cannot be whitened
         components = components.rounded(data.source.layout.dtype)
         estimates, _ = data.estimates(components, request)
@@ -194,9 +173,9 @@ class Starter:
         problem, rows, k = self.problem, block.rows, self.problem.n_components
         place, dtype = problem.source.layout.place, problem.source.layout.dtype
         centres = place.xp.broadcast_to(
-            cast(self._scalings.mean, dtype), (rows.shape[0], k, rows.shape[2])
+            cast(self._seeder.scalings.mean, dtype), (rows.shape[0], k, rows.shape[2])
         )
-        odds = problem.rng(start + 1).random((1, k, block.n_rows))
+        odds = problem.rng(_RESPONSIBILITIES, start).random((1, k, block.n_rows))
         weighted = place.put(odds / odds.sum(axis=1), place.wide) * weights_of(block)[:, None, :]
         statistics = given_responsibilities(self.rule.family.form, rows, weighted, centres)
         return records.transfer(

@@ -20,7 +20,9 @@ STAGE void rank(Index width, Table table, Real farthest, Ranking best) {
     for (Index n = 0; n < width; n += PACK) {
         for (Index k = 0; k < table.n_scores; k++) {
             Pack inserted = at_least(Pack::load(table.values[k] + n), -farthest);
-            if (!any_greater(inserted, Pack::load(best.scores[best.n_best - 1] + n))) continue;
+            Pack last = Pack::load(best.scores[best.n_best - 1] + n);
+            // With one place, a mispredicted branch would cost more than it saves.
+            if (best.n_best > 1 && !any_greater(inserted, last)) continue;
             Pack score = inserted, component = k;  // once it is in, all below it move down
             for (Index place = 0; place < best.n_best; place++) {
                 Pack held = Pack::load(best.scores[place] + n);

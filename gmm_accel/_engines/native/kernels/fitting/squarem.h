@@ -1,5 +1,5 @@
 // SQUAREM (Varadhan and Roland, 2008): after two plain steps, extrapolate along their path.
-// `_fitting/iterating/acceleration.py` defines it.
+// `_fitting/iterating/solvers.py` defines it.
 #pragma once
 
 #include "parameters.h"

@@ -1,0 +1,152 @@
+"""Fitting the cells of `select_model`'s table, with most of the effort on those that may win."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .._arrays.place import to_numpy
+from .._core.covariance import LOW_RANK
+from .._core.forms import DENSE
+from .._fitting.iterating.state import Run
+from .._fitting.problem import Problem
+from .._fitting.searching.collapse import spurious_gain
+from .._fitting.searching.search import Search
+from .._fitting.searching.short_runs import count_starts
+from .._fitting.searching.sweep import Sweep
+from .criteria import CRITERIA, criterion
+from .likelihood import LikelihoodEstimator
+
+
+@dataclass(frozen=True)
+class Cell:
+    model: LikelihoodEstimator  # not yet fitted
+    search: Search
+    run: Run
+    is_searched: bool  # whether it has had the search that a fit of its own would
+    row: dict[str, Any]  # of the table
+    spurious_gain: float
+
+    def merit(self, name: str) -> tuple[bool, float]:
+        """By the criterion of this name. Lower is better."""
+        return self.row["collapsed"], self.row[name] + 2 * self.spurious_gain
+
+
+def fit_cells(
+    models: Sequence[LikelihoodEstimator], shared: Problem, name: str,
+    progress: Callable[[Sequence[Any]], Iterable[Any]],
+) -> list[Cell]:  # fmt: skip
+    """A cell for each model. `shared` is the largest one's problem, and `name` the criterion's."""
+    keys = [_key(model, shared.n_features) for model in models]
+    distinct = dict(zip(reversed(keys), reversed(models), strict=True))  # the first of each
+    sweep = Sweep(dense=any(model._kind.form is DENSE for model in distinct.values()))
+    cells = {}
+    for key in progress(sorted(dict.fromkeys(keys), key=lambda key: _turn(distinct[key]))):
+        model = distinct[key]
+        cells[key] = _first_fit(model, shared.of_model(model._family(), model.n_components), sweep)
+    while contender := _next_contender(cells, name, shared):
+        cells[contender] = _searched(cells[contender])
+    return [
+        replace(cells[key], row=cells[key].row | {"covariance_type": model.covariance_type})
+        for key, model in zip(keys, models, strict=True)
+    ]
+
+
+def _key(model: LikelihoodEstimator, n_features: int) -> Hashable:
+    """Equal for models that are the same. With one column or one component, many types are."""
+    k, kind = int(model.n_components), model._kind
+    if kind is LOW_RANK:
+        return k, kind
+    if 1 in (k, n_features) and model.prior is None and model.precisions_init is None:
+        return k, kind.n_parameters(k, n_features)
+    return k, replace(kind, name="")
+
+
+def _turn(model: LikelihoodEstimator) -> tuple[int, bool, int]:
+    """By K. Within one K the most unlike types come first, since the others start from theirs.
+
+    After that, the freer types come before those that constrain them.
+    """
+    kind = model._kind
+    unlike = kind.linear and (kind.form is DENSE or not kind.shared)
+    return model.n_components, not unlike, -kind.n_parameters(3, 3)
+
+
+def _first_fit(model: LikelihoodEstimator, problem: Problem, sweep: Sweep) -> Cell:
+    """From the neighbours' fits, unless the model cannot use them or has to be searched anyway."""
+    given = model.weights_init, model.means_init, model.precisions_init
+    is_told = model.n_init != "auto" or model._fixed or any(part is not None for part in given)
+    if is_told or problem.is_ordered or model._kind is LOW_RANK or model.shrinkage == "auto":
+        return _cell(model, *model._search(problem), is_searched=True)
+    # A model that can afford only one start relies on split and merge.
+    is_searched = problem.n_components == 1 or count_starts(problem, model.max_iter)[1] == 1
+    if is_searched:
+        search, run = model._search(problem)
+    else:
+        with model._searching(problem, model._rule(problem)) as search:
+            run = sweep.fit(search, model.init_params)
+    total = None if run.failed[0] else sweep.add(search, run.parameters)
+    return _cell(model, search, run, is_searched, total)
+
+
+def _next_contender(cells: dict[Hashable, Cell], name: str, problem: Problem) -> Hashable | None:
+    """A cell that has had no search of its own, and might win or is the best one's neighbour."""
+    tuning, ranked = problem.tuning, sorted(cells, key=lambda key: cells[key].merit(name))
+    best = cells[ranked[0]]
+    is_collapsed, merit = best.merit(name)
+    margin = tuning.contending_margin + tuning.contending_margin_per_row * problem.summary.weight[0]
+    for rank, key in enumerate(ranked):
+        cell = cells[key]
+        is_close = rank < tuning.contenders and cell.merit(name) <= (is_collapsed, merit + margin)
+        is_beside = abs(cell.model.n_components - best.model.n_components) == 1
+        is_beside &= cell.model.covariance_type == best.model.covariance_type
+        if (is_close or is_beside) and not cell.is_searched:
+            return key
+    return None
+
+
+def _searched(cell: Cell) -> Cell:
+    """The better of the cell's run, taken to convergence, and a search of its own."""
+    problem = cell.search.problem
+    problem.tuning = replace(problem.tuning, least_work=problem.tuning.contending_work)
+    search, run = cell.model._search(problem)
+    if cell.run.objective[0] > run.objective[0] or search.collapsed(run.parameters).any():
+        finished = search.run(lambda: search.begun(cell.run))
+        run, _ = search.best(Run.join([run, finished]))
+        run = replace(run, parameters=search.arranged(run.parameters))
+    search.passed_over |= cell.search.passed_over
+    return _cell(cell.model, search, run, is_searched=True)
+
+
+def _cell(
+    model: LikelihoodEstimator, search: Search, run: Run, is_searched: bool,
+    total: float | None = None,
+) -> Cell:  # fmt: skip
+    """`total` is the log-likelihood, if known. A fit that failed is collapsed, and has none."""
+    problem, parameters = search.problem, run.parameters
+    total = _log_likelihood(search, run, hard=False) if total is None else total
+    hard = _log_likelihood(search, run, hard=True)
+    size = model._free_parameters(problem.family, model.n_components, problem.n_features)
+    n_rows = float(problem.summary.weight[0])
+    row = {
+        "n_components": int(model.n_components),
+        "covariance_type": model.covariance_type,
+        "log_likelihood": total,
+        "n_parameters": size,
+        **{n: criterion(n, hard if n == "icl" else total, size, n_rows) for n in CRITERIA},
+        "converged": bool(run.converged[0]),
+        "collapsed": bool(run.failed[0] or search.collapsed(parameters).any()),
+        "smallest": float(to_numpy(parameters.weights).min()) * n_rows,
+    }
+    return Cell(
+        model, search, run, is_searched, row, spurious_gain(problem, search.rule, parameters)
+    )
+
+
+def _log_likelihood(search: Search, run: Run, hard: bool) -> float:
+    if run.failed[0]:
+        return -math.inf
+    data, family = search.problem.data, search.problem.family
+    components = family.components(run.parameters).rounded(data.source.layout.dtype)
+    _, total = data.estimates(components, replace(family.request(), hard=hard))
+    return data.unit * float(to_numpy(total)[0])

@@ -1,0 +1,136 @@
+"""The search's tuned numbers, which trade time against the chance of a better optimum.
+
+A `Problem` carries one record, so a study can vary them. Limits that only bound memory stand beside
+the code that they bound.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    # The sample, on which finalists are compared and the floor is set.
+
+    # Its likelihoods then err by about 0.01 a row.
+    sample_rows: int = 10_000
+    # So that a group of a tenth of the usual size still has a few.
+    sample_rows_per_component: int = 100
+    # Times the fewest rows that a component needs, so that covariances are not noise.
+    sample_margin: int = 40
+
+    # Starts.
+
+    # They see a part of the sample, which need only show the large groups. With fewer rows than
+    # this, they often rank the optima wrongly.
+    start_rows: int = 1500
+    start_rows_per_component: int = 50
+    start_rows_per_parameter: int = 2
+    # k-means++ costs more for each row than a pass does, so its seeds come from still fewer.
+    seeding_rows: int = 500
+    seeding_rows_of_several_sets: int = 200
+    seeding_rows_per_component: int = 24
+    # The first spheres' variance, as a multiple of the rows' variance around their seeds. Each
+    # value favours other optima, so successive starts take turns.
+    softness: tuple[float, ...] = (2.0, 5.0, 1.0, 8.0)
+    # Of k-means, or of spherical EM. More would make the starts alike, and no better.
+    refining_passes: int = 10
+    # Multiply-adds in a start's pass, past which it is refined. Few such starts can be afforded, so
+    # it matters more that each is good than that they differ. Past `most_work`, split and merge
+    # gains more for the time.
+    refining_work: int = 2**19
+    # Times the first spheres' variance. It keeps a sphere from collapsing on its seed.
+    sphere_ridge: float = 0.01
+    # Past this many columns, rows are all about as far from each other, and k-means++ picks
+    # outliers.
+    wide: int = 32
+    # Among wide rows a group stays as small as it starts, so it needs this multiple of its fewest
+    # rows. But this fraction of an even share is always enough.
+    group_margin: float = 1.5
+    small_share: float = 1 / 3
+    # A component with no more rows is undersized, whatever its type.
+    handful: int = 4
+    # The fraction of the rows that a robust family's starts leave out as possible outliers.
+    trimmed: float = 0.05
+
+    # Short runs.
+
+    # A run ends after so many passes, or once one gains less for each row. Its rank seldom changes
+    # after that.
+    short_passes: int = 30
+    short_tol: float = 1e-4
+    # Runs that differ by under this multiple of their tolerance have reached the same optimum.
+    same_optimum: float = 10
+    # For each row. In a batch no start is free, and a finer one would take four times as many.
+    resolution_of_several_sets: float = 0.01
+    # No more starts are made once this fraction of them has reached the best optimum, counting at
+    # least the first number below and at most the second. In a batch, the first is enough.
+    agreeing_share: float = 0.6
+    fewest_agreeing: int = 3
+    most_agreeing: int = 7
+    # Work is in multiply-adds, for one pass of all the starts together. This much takes about as
+    # long as Python needs to prepare any starts, so it is always spent, on up to so many. They find
+    # an optimum that one start in seven reaches with a chance of 94%.
+    free_work: int = 3 * 2**20
+    most_free_starts: int = 18
+    # The starts may cost as much as one run on all the rows, within these limits. The upper one is
+    # low because models that reach it have many groups, of which every start misses some.
+    least_work: int = 2**22
+    most_work: int = 2**26
+    most_starts: int = 48  # more found no better optima
+    # A `max_iter` under this is a sign of haste, and cuts the work in proportion.
+    unhurried_passes: int = 100
+    # Costs that are not a pass's, in rows: for each column, factorising a dense covariance, and
+    # solving for a row's own error; and regressing on one pattern of missing values.
+    update_cost: int = 20
+    error_cost: int = 10
+    pattern_cost: int = 1000
+    # So many of the best distinct runs go on to the whole sample, and the second number from there
+    # to all the rows. An optimum that is best on all the rows is seldom lower down.
+    finalists: int = 6
+    last_finalists: int = 2
+    # Over the root of the rows: how far chance may move one optimum's likelihood against another's.
+    sampling_error: float = 5.0
+
+    # Sweeps over K and the covariance types.
+
+    # So many types of each K make so many starts of their own. The others' would add little.
+    seeded_types: int = 3
+    sweep_starts: int = 6
+    # The most components of the fit with one fewer that are each split, for a start.
+    sweep_splits: int = 8
+    # Those starts are nearly fits already, so they soon show their worth.
+    sweep_passes: int = 15
+    # The gain for each row at which a cell stops, unless it may win. mclust stops at about this.
+    sweep_tol: float = 3e-5
+    # So many of the best cells get a search of their own, if their criteria trail the best by less
+    # than the sum of these: a constant, and what a better optimum may gain for each row.
+    contenders: int = 3
+    contending_margin: float = 10.0
+    contending_margin_per_row: float = 0.04
+    # It stands in for `least_work` there, since a sweep's few contenders are a small part of it.
+    contending_work: int = 2**24
+
+    # Split and merge.
+
+    # With a numeric `n_init`. On smaller tables the moves cost as much as another start.
+    fewest_rows_to_split: int = 1000
+    # Of EM before a change is judged: one cycle of SQUAREM, and a pass that scores its result.
+    settling_passes: int = 4
+    # Each round mends most of the remaining misses. On real rows, later ones gain nothing on
+    # held-out rows.
+    most_rounds: int = 10
+    # Rounds that may fail in a row. Each replaces wrong estimates by measurements.
+    second_chances: int = 2
+    # In total log-likelihood. A move that gains less is not worth its passes.
+    least_gain: float = 2.0
+    # A component is merged only with one of so many nearest.
+    neighbours: int = 3
+    # Of each component, to judge its split on. A part of 2% still has five.
+    split_rows: int = 256
+    # The log-likelihood that the best cut of those rows gains by chance, beyond its means'.
+    split_margin: float = 4.0
+    # The fraction of the rows, those of the lowest density, among which births are looked for.
+    worst_fraction: float = 0.02
+
+
+TUNING = Tuning()
