@@ -169,3 +169,20 @@ def test_a_residual_variance_near_zero_does_not_stall_a_factor_analysis(dtype):
     assert model.n_iter_ < 150
     assert model.score(X) == pytest.approx(best, abs=1e-4)
     assert np.diff(model.lower_bounds_).min() > -1e-5
+
+
+@pytest.mark.parametrize(("dtype", "tiny"), [("float64", 1e-9), ("float32", 1e-50)])
+def test_rows_of_tiny_weight_do_not_crowd_the_others_out_of_the_starts(dtype, tiny):
+    X = planted([1000] * 8, 3, 8)[0].astype(dtype)
+    weights = np.where(np.arange(len(X)) < 200, 1, tiny)
+    weighted = GaussianMixture(8, covariance_type="diag", random_state=0)
+    alone = GaussianMixture(8, covariance_type="diag", random_state=0).fit(X[:200])
+    assert weighted.fit(X, sample_weight=weights).score(X[:200]) > alone.score(X[:200]) - 0.01
+
+
+def test_a_few_rows_beside_one_that_is_repeated_get_a_component():
+    X = np.zeros((8000, 2))
+    X[:20] = np.random.default_rng(1).normal(size=(20, 2)) + 5
+    with pytest.warns(ga.DegenerateFitWarning):
+        model = GaussianMixture(2, random_state=0).fit(X)
+    np.testing.assert_allclose(model.weights_ * len(X), [7980, 20])

@@ -63,20 +63,22 @@ def _key(model: LikelihoodEstimator, n_features: int) -> Hashable:
 
 
 def _turn(model: LikelihoodEstimator) -> tuple[int, bool, int]:
-    """By K. Within one K the most unlike types come first, since the others start from theirs.
+    """By K. Within one K, scikit-learn's four types come first, since they differ the most.
 
     After that, the freer types come before those that constrain them.
     """
     kind = model._kind
-    unlike = kind.linear and (kind.form is DENSE or not kind.shared)
-    return model.n_components, not unlike, -kind.n_parameters(3, 3)
+    is_scikit_learns = kind.linear and (kind.form is DENSE or not kind.shared)
+    return model.n_components, not is_scikit_learns, -kind.n_parameters(3, 3)
 
 
 def _first_fit(model: LikelihoodEstimator, problem: Problem, sweep: Sweep) -> Cell:
     """From the neighbours' fits, unless the model cannot use them or has to be searched anyway."""
     given = model.weights_init, model.means_init, model.precisions_init
-    is_told = model.n_init != "auto" or model._fixed or any(part is not None for part in given)
-    if is_told or problem.is_ordered or model._kind is LOW_RANK or model.shrinkage == "auto":
+    has_own_start = (
+        model.n_init != "auto" or model._fixed or any(part is not None for part in given)
+    )
+    if has_own_start or problem.is_ordered or model._kind is LOW_RANK or model.shrinkage == "auto":
         return _cell(model, *model._search(problem), is_searched=True)
     # A model that can afford only one start relies on split and merge.
     is_searched = problem.n_components == 1 or count_starts(problem, model.max_iter)[1] == 1

@@ -2,21 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from .._arrays import records
-from .._arrays.place import HOST, Array, namespace, widened
+from .._arrays.place import HOST, Array, Place, namespace, widened
 from .._core.block import Block
 from .._engines.selection import Choice
 from .._sources.array import ArraySource
 from .._sources.base import Source
 from .._sources.data_summary import DataSummary
-from .._sources.drawing import draw, with_every_label
+from .._sources.drawing import by_strata, draw, gathered, with_every_label
 from .data import Data, observation_of
 
 _THIN_ELEMENTS, _FEWEST_THIN_ROWS = 2**20, 1000
+_LEAST_DISTINCT = 0.05  # of a thinned sample's rows
 
 
 @dataclass(frozen=True)
@@ -42,16 +43,26 @@ class Sample:
         return min(self.block.n_rows / self.n_whole, 1.0)
 
     def thinned(self, n_rows: int | None = None) -> "Sample":
-        """A random part, by default of about a million numbers. A padded stack stays whole."""
-        n_sets, count, width = self.block.rows.shape
+        """A random part that is drawn by weight, by default of about a million numbers.
+
+        The sample stays whole if that part would be mostly repeats of a few rows, and so might lack
+        all the others. So does a stack with weights, whose padding differs from set to set.
+        """
+        block, (n_sets, count, width) = self.block, self.block.rows.shape
         n_rows = n_rows or max(_THIN_ELEMENTS // width, _FEWEST_THIN_ROWS)
-        if (n_sets > 1 and self.block.weights is not None) or count <= n_rows:
+        if count <= n_rows or (n_sets > 1 and block.weights is not None):
             return self
-        kept = np.sort(np.random.default_rng(0).choice(count, n_rows, replace=False))
-        block = self.block.map(lambda field: records.pick(field, kept, axis=1))
+        weight = float(_weight(block)[0])
+        if block.weights is None:
+            kept = np.sort(np.random.default_rng(0).choice(count, n_rows, replace=False))
+            part = block.map(lambda field: records.pick(field, kept, axis=1))
+        else:
+            part = gathered(ArraySource(block), partial(by_strata, n_rows / weight, 0))
+        if _count_distinct(part.rows) < _LEAST_DISTINCT * n_rows:
+            return self
         if block.labels is not None:
-            block = with_every_label(block, ArraySource(self.block), float(_weight(self.block)[0]))
-        return replace(self, block=block)
+            part = with_every_label(part, ArraySource(block), weight)
+        return replace(self, block=part)
 
     @cached_property
     def filled(self) -> Block:
@@ -80,6 +91,14 @@ def weights_of(block: Block) -> Array:
     """The rows' weights (G, N), in the widest dtype."""
     ones = block.weights is None
     return widened(namespace(block.rows).ones_like(block.rows[..., 0]) if ones else block.weights)
+
+
+def _count_distinct(rows: Array) -> int:
+    """In the data set that has the fewest. A weighted sum of its values identifies a row."""
+    place, xp = Place.of(rows), namespace(rows)
+    multiples = place.put(np.sqrt(np.arange(2, rows.shape[-1] + 2)), place.wide)
+    keys = xp.sort(xp.sum(widened(rows) * multiples, axis=-1), axis=1)
+    return 1 + int(xp.min(xp.count_nonzero(keys[:, 1:] != keys[:, :-1], axis=1)))
 
 
 def _weight(block: Block) -> np.ndarray:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 class Tuning:
     # The sample, on which finalists are compared and the floor is set.
 
-    # Its likelihoods then err by about 0.01 a row.
+    # With so many rows, likelihoods err by about 0.01 a row.
     sample_rows: int = 10_000
     # So that a group of a tenth of the usual size still has a few.
     sample_rows_per_component: int = 100
@@ -20,8 +20,8 @@ class Tuning:
 
     # Starts.
 
-    # They see a part of the sample, which need only show the large groups. With fewer rows than
-    # this, they often rank the optima wrongly.
+    # The starts see a part of the sample, which need only show the large groups. With fewer rows
+    # than this, they often rank the optima wrongly.
     start_rows: int = 1500
     start_rows_per_component: int = 50
     start_rows_per_parameter: int = 2
@@ -32,7 +32,7 @@ class Tuning:
     # The first spheres' variance, as a multiple of the rows' variance around their seeds. Each
     # value favours other optima, so successive starts take turns.
     softness: tuple[float, ...] = (2.0, 5.0, 1.0, 8.0)
-    # Of k-means, or of spherical EM. More would make the starts alike, and no better.
+    # Passes of k-means or spherical EM that refine a start. More would only make the starts alike.
     refining_passes: int = 10
     # Multiply-adds in a start's pass, past which it is refined. Few such starts can be afforded, so
     # it matters more that each is good than that they differ. Past `most_work`, split and merge
@@ -60,7 +60,8 @@ class Tuning:
     short_tol: float = 1e-4
     # Runs that differ by under this multiple of their tolerance have reached the same optimum.
     same_optimum: float = 10
-    # For each row. In a batch no start is free, and a finer one would take four times as many.
+    # In a batch, runs within this log-likelihood a row agree. A tenth of it takes over twice as
+    # long, and gains 0.002 a row.
     resolution_of_several_sets: float = 0.01
     # No more starts are made once this fraction of them has reached the best optimum, counting at
     # least the first number below and at most the second. In a batch, the first is enough.
@@ -88,7 +89,7 @@ class Tuning:
     # to all the rows. An optimum that is best on all the rows is seldom lower down.
     finalists: int = 6
     last_finalists: int = 2
-    # Over the root of the rows: how far chance may move one optimum's likelihood against another's.
+    # On n rows, chance may move one optimum's likelihood against another's by this over √n.
     sampling_error: float = 5.0
 
     # Sweeps over K and the covariance types.
@@ -112,20 +113,20 @@ class Tuning:
 
     # Split and merge.
 
-    # With a numeric `n_init`. On smaller tables the moves cost as much as another start.
+    # With a numeric `n_init`, smaller tables get no moves, which cost as much as another start.
     fewest_rows_to_split: int = 1000
-    # Of EM before a change is judged: one cycle of SQUAREM, and a pass that scores its result.
+    # Passes before a change is judged: one cycle of SQUAREM, and a pass that scores its result.
     settling_passes: int = 4
     # Each round mends most of the remaining misses. On real rows, later ones gain nothing on
     # held-out rows.
     most_rounds: int = 10
     # Rounds that may fail in a row. Each replaces wrong estimates by measurements.
     second_chances: int = 2
-    # In total log-likelihood. A move that gains less is not worth its passes.
+    # A move that gains less total log-likelihood is not worth its passes.
     least_gain: float = 2.0
     # A component is merged only with one of so many nearest.
     neighbours: int = 3
-    # Of each component, to judge its split on. A part of 2% still has five.
+    # Rows of each component that its split is judged on. A part of 2% still has five.
     split_rows: int = 256
     # The log-likelihood that the best cut of those rows gains by chance, beyond its means'.
     split_margin: float = 4.0

@@ -31,7 +31,7 @@ def draw(source: Source, summary: DataSummary, n_rows: int, rng: np.random.Gener
     if whole:
         pick = partial(_all_with_weight, float(summary.weight[0] / summary.positive[0]))
     else:
-        pick = partial(_by_strata, n_rows / float(summary.weight[0]), int(rng.integers(2**63)))
+        pick = partial(by_strata, n_rows / float(summary.weight[0]), int(rng.integers(2**63)))
     sample = gathered(source, pick)
     return sample.replace(weights=None) if layout.place.xp.all(sample.weights == 1) else sample
 
@@ -78,7 +78,7 @@ def _first_of_each_label(unit: float, position: int, block: Block) -> Block:
     return block.map(lambda field: records.pick(field, order[ranks < _ROWS_PER_LABEL], axis=1))
 
 
-def _by_strata(rate: float, seed: int, position: int, block: Block) -> Block:
+def by_strata(rate: float, seed: int, position: int, block: Block) -> Block:
     """`rate` rows for each unit of weight."""
     place, rng = Place.of(block.rows), np.random.default_rng([seed, position])
     total = float(block.n_rows)

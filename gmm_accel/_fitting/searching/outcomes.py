@@ -23,8 +23,8 @@ def outcomes(
     """
     changes, rows = _changes(runner, before.parameters, after, moves)
     last_gain = np.diff(before.trace[0, 1 : before.passes[0] + 1])[-1:].sum()
-    anyway = max(changes[-1] / rows[-1] if rows[-1] else last_gain, 0)
-    of_merges, gains = (changes - anyway * rows)[:-1].reshape(2, -1)
+    without_moves = max(changes[-1] / rows[-1] if rows[-1] else last_gain, 0)
+    of_merges, gains = (changes - without_moves * rows)[:-1].reshape(2, -1)
     # A collapsed component raises the likelihood without describing the data.
     was_collapsed, is_collapsed = (runner.collapsed(each)[0] for each in (before.parameters, after))
     own = [move.components(runner.problem.n_components) for move in moves]

@@ -84,10 +84,10 @@ class Runner:
         Also gives every member's objective, with minus infinity where it collapsed or failed.
         """
         n_sets, is_collapsed = self.problem.n_sets, self.collapsed(run.parameters).any(axis=1)
-        loss, is_flat, failed = (
+        loss, has_collapsed, failed = (
             mark.reshape(-1, n_sets) for mark in (-run.objective, is_collapsed, run.failed)
         )
-        order = np.lexsort([loss, is_flat, failed], axis=0)
+        order = np.lexsort([loss, has_collapsed, failed], axis=0)
         if keep > 1:  # a run just behind another has the same optimum, and would waste a place
             behind = np.diff(np.take_along_axis(loss, order, axis=0), axis=0, prepend=-np.inf)
             order = order[

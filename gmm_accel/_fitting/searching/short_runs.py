@@ -75,13 +75,13 @@ def batch_size(problem: Problem) -> int:
 
 def count_starts(problem: Problem, max_iter: int) -> tuple[int, int]:
     """The fewest and the most starts for each data set."""
-    tuning, haste = problem.tuning, min(max_iter / problem.tuning.unhurried_passes, 1)
+    tuning, allowed = problem.tuning, min(max_iter / problem.tuning.unhurried_passes, 1)
     each = _start_work(problem)
-    if tuning.fewest_agreeing * each > haste * tuning.most_work:
+    if tuning.fewest_agreeing * each > allowed * tuning.most_work:
         return 1, 1
     work = min(max(problem.summary.n_rows * problem.row_work, tuning.least_work), tuning.most_work)
-    fewest = min(int(haste * tuning.free_work / (problem.n_sets * each)), tuning.most_free_starts)
-    most = min(int(haste * work / each), tuning.most_starts)
+    fewest = min(int(allowed * tuning.free_work / (problem.n_sets * each)), tuning.most_free_starts)
+    most = min(int(allowed * work / each), tuning.most_starts)
     return max(fewest, tuning.fewest_agreeing), max(most, tuning.fewest_agreeing)
 
 

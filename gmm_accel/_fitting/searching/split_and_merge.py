@@ -26,7 +26,7 @@ def split_and_merge(runner: Runner, run: Run) -> Run:
     problem, tuning = runner.problem, runner.problem.tuning
     # While EM still gains much, no move could outdo one more pass.
     passes = tuning.settling_passes * (2 if runner.rule.family.starts_slowly else 1)
-    run = _settled(runner, run, passes)
+    run = _after_passes(runner, run, passes)
     moved = _rounds(runner, run)
     if moved is run:
         return moved
@@ -36,7 +36,7 @@ def split_and_merge(runner: Runner, run: Run) -> Run:
     return _rounds(runner, runner.resumed(run))
 
 
-def _settled(runner: Runner, run: Run, passes: int) -> Run:
+def _after_passes(runner: Runner, run: Run, passes: int) -> Run:
     """The run after a few passes on all the rows. Sparse ones are left out of its trace."""
     data = runner.problem.data
     may_be_sparse = runner.accelerate and not (run.passes[0] or run.failed[0])
@@ -68,7 +68,7 @@ def _tried(
     """The run with those of the moves that gain, or None if none does. It updates `measured`."""
     problem, k = runner.problem, runner.problem.n_components
     moved = runner.begun(candidates.applied(moves))
-    trial = _settled(runner, moved, problem.tuning.settling_passes)
+    trial = _after_passes(runner, moved, problem.tuning.settling_passes)
     if trial.failed[0]:
         measured.gains[moves[0].use] = -np.inf
         return None

@@ -64,7 +64,7 @@ class Starter:
         return self.method == "auto" and self.problem.n_features > self.problem.tuning.wide
 
     @cached_property
-    def _is_scarce(self) -> bool:
+    def _is_overparameterised(self) -> bool:
         """With fewer rows than parameters, EM overfits its first partition, and moves few rows."""
         return self.problem.summary.positive.min() < self.problem.n_parameters
 
@@ -92,7 +92,7 @@ class Starter:
         scalings: tuple[str, ...] = ("standardised", "raw", "whitened")
         if self.method != "auto":
             rows, scalings = _MOST_SEEDING_ELEMENTS // problem.n_features, ("raw",)
-        elif self.rule.family.form is not DENSE or self._is_wide or self._is_scarce:
+        elif self.rule.family.form is not DENSE or self._is_wide or self._is_overparameterised:
             scalings = ("standardised", "standardised", "raw")
         rows = max(rows, tuning.seeding_rows_per_component * problem.n_components)
         return Seeder(problem, self._sample.thinned(rows), scalings)
@@ -114,7 +114,10 @@ class Starter:
         spheres = Spheres(problem, seeder.scalings, seeder.metrics(starts))
         found = spheres.around(seeds, spread * Place.of(spread).put(softness / problem.n_features))
         work = self._sample.block.n_rows * problem.row_work
-        if self._is_scarce or problem.tuning.refining_work < work < problem.tuning.most_work:
+        if (
+            self._is_overparameterised
+            or problem.tuning.refining_work < work < problem.tuning.most_work
+        ):
             found = spheres.refined(found, self._sample)
         return spheres.components(found)
 
