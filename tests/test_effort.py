@@ -110,7 +110,7 @@ def test_types_that_coincide_on_one_column_are_fitted_once(monkeypatch):
     fitted, fit = [], sweep.Sweep.fit
     monkeypatch.setattr(sweep.Sweep, "fit", lambda *given: fitted.append(1) or fit(*given))
     X = planted([80, 70], 1, 5)[0]
-    table = ga.select_model(X, range(2, 5), covariance_types="all", random_state=0).table
+    table = ga.select_model(X, range(1, 5), covariance_types="all", random_state=0).table
     assert len(fitted) == 2 * 3
     for row in table[::5]:
         assert row["n_parameters"] == row["n_components"] * 2 + (
@@ -122,10 +122,11 @@ def test_types_that_coincide_on_one_column_are_fitted_once(monkeypatch):
         assert at_two[kind] == pytest.approx(alone.bic(X), abs=0.1)
 
 
-def test_a_sweep_finds_the_number_of_many_groups():
-    X, _ = lattice(4, 60)
-    selection = ga.select_model(X, range(10, 22), covariance_types="full", random_state=0)
-    assert selection.best.n_components == 16
+@pytest.mark.parametrize("sizes", [range(30, 40), (18, 36, 40, 45, 50)])
+def test_a_sweep_finds_the_number_of_many_groups(sizes):
+    X, _ = lattice(6, 40)
+    selection = ga.select_model(X, sizes, covariance_types="diag", random_state=0)
+    assert selection.best.n_components == 36
 
 
 def test_each_set_of_a_batch_is_fitted_about_as_well_as_alone():

@@ -81,7 +81,8 @@ def _first_fit(model: LikelihoodEstimator, problem: Problem, sweep: Sweep) -> Ce
     if has_own_start or problem.is_ordered or model._kind is LOW_RANK or model.shrinkage == "auto":
         return _cell(model, *model._search(problem), is_searched=True)
     # A model that can afford only one start relies on split and merge.
-    is_searched = problem.n_components == 1 or count_starts(problem, model.max_iter)[1] == 1
+    is_expensive = count_starts(problem, model.max_iter)[1] == 1
+    is_searched = is_expensive or not sweep.can_start(problem.n_components)
     if is_searched:
         search, run = model._search(problem)
     else:

@@ -33,6 +33,11 @@ class Sweep:
 
     dense: bool  # whether any of the types needs whole matrices
     latest: dict[CovarianceType, Estimates] = field(default_factory=dict)
+    sizes: set[int] = field(default_factory=set)  # the K of all its fits
+
+    def can_start(self, n_components: int) -> bool:
+        """Whether it has come up to this K one component at a time."""
+        return n_components - 1 in self.sizes
 
     def fit(self, runner: Runner, init_params: str) -> Run:
         """A run that stops by a loose rule. That is enough to tell whether it may be the best."""
@@ -59,6 +64,7 @@ class Sweep:
         rounded = components.rounded(problem.source.layout.dtype)
         found, total = problem.data.estimates(rounded, Request())
         self.latest[problem.family.kind] = records.transfer(found.moments(), HOST)
+        self.sizes.add(problem.n_components)
         return problem.data.unit * float(to_numpy(total)[0])
 
     def _starts(self, runner: Runner, init_params: str) -> Run:
