@@ -94,6 +94,7 @@ def test_family_shrinkage(case: Case) -> None:
     case.record(what=what, ours=ours, against="none", theirs=theirs, note=note)
 
 
+@pytest.mark.limit(600)
 def test_family_wide_rows(case: Case) -> None:
     rng, (n, d, k) = np.random.default_rng(0), (20_000, 12_288, 32)
     X = rng.standard_normal((n, d), "float32")
