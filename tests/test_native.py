@@ -128,7 +128,10 @@ def test_the_tasks_cover_each_row_of_each_member_once(batch, n_rows, row_work):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("n_rows", [2000, len(X)], ids=["whole iterations", "single passes"])
-def test_ctrl_c_ends_a_fit_that_would_take_hours(n_rows):
+def test_ctrl_c_ends_a_fit_that_would_take_hours(n_rows, request):
+    # A shell's background job begins with SIGINT ignored, and the fit would then never end.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     model = plain_em(START, passes=10**9)
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     began = time.monotonic()
