@@ -38,10 +38,12 @@ def fit_cells(
 ) -> list[Cell]:  # fmt: skip
     """A cell for each model. `shared` is the largest one's problem, and `name` the criterion's."""
     keys = [_key(model, shared.n_features) for model in models]
-    distinct = dict(zip(reversed(keys), reversed(models), strict=True))  # the first of each
+    distinct: dict[Hashable, LikelihoodEstimator] = {}
+    for key, model in zip(keys, models, strict=True):
+        distinct.setdefault(key, model)
     sweep = Sweep(dense=any(model._kind.form is DENSE for model in distinct.values()))
     cells = {}
-    for key in progress(sorted(dict.fromkeys(keys), key=lambda key: _turn(distinct[key]))):
+    for key in progress(sorted(distinct, key=lambda key: _turn(distinct[key]))):
         model = distinct[key]
         cells[key] = _first_fit(model, shared.of_model(model._family(), model.n_components), sweep)
     while contender := _next_contender(cells, name, shared):

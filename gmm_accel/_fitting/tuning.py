@@ -77,7 +77,7 @@ class Tuning:
     # low because models that reach it have many groups, of which every start misses some.
     least_work: int = 2**22
     most_work: int = 2**26
-    most_starts: int = 48  # more found no better optima
+    most_starts: int = 48
     # A `max_iter` under this is a sign of haste, and cuts the work in proportion.
     unhurried_passes: int = 100
     # Costs that are not a pass's, in rows: for each column, factorising a dense covariance, and
@@ -101,14 +101,14 @@ class Tuning:
     sweep_splits: int = 8
     # Those starts are nearly fits already, so they soon show their worth.
     sweep_passes: int = 15
-    # The gain for each row at which a cell stops, unless it may win. mclust stops at about this.
+    # The gain for each row at which a cell stops, unless it may win.
     sweep_tol: float = 3e-5
     # So many of the best cells get a search of their own, if their criteria trail the best by less
     # than the sum of these: a constant, and what a better optimum may gain for each row.
     contenders: int = 3
     contending_margin: float = 10.0
     contending_margin_per_row: float = 0.04
-    # It stands in for `least_work` there, since a sweep's few contenders are a small part of it.
+    # The `least_work` of those searches, since a sweep's few contenders are a small part of it.
     contending_work: int = 2**24
 
     # Split and merge.
@@ -117,8 +117,8 @@ class Tuning:
     fewest_rows_to_split: int = 1000
     # Passes before a change is judged: one cycle of SQUAREM, and a pass that scores its result.
     settling_passes: int = 4
-    # Each round mends most of the remaining misses. On real rows, later ones gain nothing on
-    # held-out rows.
+    # Each round mends most of the remaining misses. On real rows some move always gains a little,
+    # so the rounds need a limit.
     most_rounds: int = 10
     # Rounds that may fail in a row. Each replaces wrong estimates by measurements.
     second_chances: int = 2
@@ -128,7 +128,7 @@ class Tuning:
     neighbours: int = 3
     # Rows of each component that its split is judged on. A part of 2% still has five.
     split_rows: int = 256
-    # The log-likelihood that the best cut of those rows gains by chance, beyond its means'.
+    # The log-likelihood that the best cut of so few rows gains by chance, on top of D / 2.
     split_margin: float = 4.0
     # The fraction of the rows, those of the lowest density, among which births are looked for.
     worst_fraction: float = 0.02

@@ -29,7 +29,7 @@ from .gaussian import Gaussian
 
 # A residual variance stops shrinking at this fraction of its column's variance given the others.
 # The likelihood then has less than half as much a row still to gain.
-_LEAST_LEFT = 1e-4
+_SMALLEST_RESIDUAL = 1e-4
 _LONGEST_STEP = 2.0  # the most that it is multiplied or divided by, beyond EM's own step
 
 
@@ -374,9 +374,9 @@ def _longer_step(
     xp, weights = namespace(residuals), before[..., None] * projections
     explained = weights @ (transposed(projections) @ estimates.cross) - 2 * estimates.cross
     squares = estimates.covariances + xp.sum(explained * weights, axis=-1)
-    left = at_least(1 - xp.sum(weights * projections, axis=-1), _LEAST_LEFT**2)
+    left = at_least(1 - xp.sum(weights * projections, axis=-1), _SMALLEST_RESIDUAL**2)
     ratios = xp.clip(squares / (before * left), 1 / _LONGEST_STEP, _LONGEST_STEP)
-    least = before * xp.clip(_LEAST_LEFT / left, max=1.0)
+    least = before * xp.clip(_SMALLEST_RESIDUAL / left, max=1.0)
     return xp.maximum(residuals * ratios ** (1 - left), least)
 
 

@@ -52,7 +52,7 @@ class SparseEM(Solver):
         self._before: Parameters | None = None  # where the last round began, if another is due
 
     def update(self, state: State, passes_left: int) -> Update:
-        is_due = self._before is not None or self._is_due(state, passes_left)
+        is_due = self._before is not None or self._begins_to_pay(state, passes_left)
         update = self._round(state, passes_left) if is_due else None
         return update or self._exact.update(state, passes_left)
 
@@ -81,7 +81,7 @@ class SparseEM(Solver):
         cost = 1 + passes / saving  # in exact passes
         return bool(stopped_at_once or self._stop(run.trace[:, [1, passes]] / cost)[0])
 
-    def _is_due(self, state: State, passes_left: int) -> bool:
+    def _begins_to_pay(self, state: State, passes_left: int) -> bool:
         """Judged on a few rows, at ever longer intervals, and never again after a round."""
         if state.count < self._next_probe or passes_left < _SHORTEST_RUN or self._exact.has_queue:
             return False

@@ -23,18 +23,17 @@ class Run:
     start: Parameters | None = None  # kept only if a callback is to see the run from its start
 
     @staticmethod
-    def begin(parameters: Parameters, objective: float = -np.inf) -> "Run":
+    def begin(
+        parameters: Parameters, objective: float = -np.inf, *, failed: np.ndarray | None = None
+    ) -> "Run":
         batch, n_components = parameters.weights.shape
-        flags = np.zeros(batch, bool), np.zeros(batch, bool), np.zeros((batch, n_components), bool)
+        failed = np.zeros(batch, bool) if failed is None else failed
+        flags = np.zeros(batch, bool), failed, np.zeros((batch, n_components), bool)
         return Run(parameters, np.full((batch, 1), objective), np.zeros(batch, int), *flags)
 
     @property
     def objective(self) -> np.ndarray:
         return self.trace[np.arange(len(self.passes)), self.passes]
-
-    @property
-    def first(self) -> "Run":
-        return self.take(np.arange(1))
 
     def take(self, members: np.ndarray) -> "Run":
         return Run(*records.take(tuple(vars(self).values()), members))

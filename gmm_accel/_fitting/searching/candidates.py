@@ -1,6 +1,6 @@
 """Candidate moves for split and merge, each with its estimated change in log-likelihood."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -84,7 +84,7 @@ class Candidates:
             covariances=estimates.covariances if family.inherits_covariances else new.covariances,
         )
         parameters, failed, _ = self.rule.repair(estimates, previous)
-        return replace(Run.begin(parameters), failed=failed)
+        return Run.begin(parameters, failed=failed)
 
     @cached_property
     def _merges(self) -> dict[tuple[int, int], float]:

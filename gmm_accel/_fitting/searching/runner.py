@@ -66,7 +66,7 @@ class Runner:
         Its start is kept if `watch` is to be shown the winner from there.
         """
         start = run.parameters if self.watch else None
-        return replace(Run.begin(run.parameters), failed=run.failed, start=start)
+        return replace(Run.begin(run.parameters, failed=run.failed), start=start)
 
     def resumed(self, run: Run) -> Run:
         """A run on all the rows that a looser rule has stopped, to go on under the user's."""
@@ -94,7 +94,7 @@ class Runner:
                 ~(abs(behind) < self.problem.tuning.same_optimum * self.short_tol).all(axis=1)
             ]
         chosen = (order[:keep] * n_sets + np.arange(n_sets)).ravel()
-        self.passed_over |= bool(np.any(is_collapsed & (run.objective > -loss.flat[chosen[0]])))
+        self.passed_over |= bool(np.any(is_collapsed & (run.objective > run.objective[chosen[0]])))
         return run.take(chosen), np.where(is_collapsed | run.failed, -np.inf, run.objective)
 
     @cached_property

@@ -5,7 +5,7 @@ the groups that the best one missed. EM finishes on all the rows.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -58,7 +58,7 @@ class Search(Runner):
             run = self._improved(self.begun(starter_for(self).make(range(1))))
         else:
             run = self._best_long_run(starter_for(self), self.n_init)
-        return replace(Run.begin(run.start), failed=run.failed) if run.start else run
+        return Run.begin(run.start, failed=run.failed) if run.start else run
 
     def arranged(self, parameters: Parameters) -> Parameters:
         """The components in an order that does not depend on the start, if theirs is free."""

@@ -5,7 +5,6 @@ size can afford.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -128,4 +127,4 @@ def best_finalist(runner: Runner, finalists: Run) -> Run:
             state, passes = State(runner.begun(finalists)), min(passes, runner.max_iter)
             finalists, _ = runner.best(runner.iterate(state, data, passes, "Finalists"), keep)
     # What failed on a sample may yet succeed on all the rows.
-    return replace(runner.begun(finalists.first), failed=np.zeros(1, bool))
+    return runner.begun(Run.begin(finalists.take(np.arange(1)).parameters))

@@ -124,4 +124,4 @@ def _from_groups(runner: Runner, groups: Estimates) -> Run:
     if rule.is_plain:  # the loop's first M step imposes a constraint much faster than Python would
         rule = replace(rule, family=Gaussian(unconstrained(family.kind)))
     parameters, failed, _ = rule.repair(own, None)
-    return replace(Run.begin(parameters), failed=failed)
+    return Run.begin(parameters, failed=failed)
