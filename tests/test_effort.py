@@ -7,7 +7,10 @@ from sklearn.datasets import load_breast_cancer, load_iris, load_wine
 
 import gmm_accel as ga
 from gmm_accel import GaussianMixture
+from gmm_accel._core.block import Block
+from gmm_accel._core.parameters import Parameters
 from gmm_accel._fitting.searching import search, starts, sweep
+from gmm_accel._sources import as_source
 from tests.test_search import agreement, lattice, planted
 
 
@@ -187,3 +190,13 @@ def test_a_few_rows_beside_one_that_is_repeated_get_a_component():
     with pytest.warns(ga.DegenerateFitWarning):
         model = GaussianMixture(2, random_state=0).fit(X)
     np.testing.assert_allclose(model.weights_ * len(X), [7980, 20])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_refined_start_does_not_depend_on_the_others_in_its_batch(seed):
+    model = GaussianMixture(4, random_state=seed)
+    with model._fitting_context(as_source(Block(rows=load_wine().data), model._target)) as problem:
+        nothing = Parameters(weights=None, means=None)
+        starter = starts.Starter(problem, model._rule(problem), "auto", nothing)
+        alone, among = starter.make(range(1, 2)), starter.make(range(4))
+    np.testing.assert_allclose(alone.parameters.means[0], among.parameters.means[1], rtol=1e-9)

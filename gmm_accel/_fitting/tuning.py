@@ -38,7 +38,7 @@ class Tuning:
     # it matters more that each is good than that they differ. Past `most_work`, split and merge
     # gains more for the time.
     refining_work: int = 2**19
-    # Times the first spheres' variance. It keeps a sphere from collapsing on its seed.
+    # Times the rows' variance around their seeds. It keeps a sphere from collapsing on its seed.
     sphere_ridge: float = 0.01
     # Past this many columns, rows are all about as far from each other, and k-means++ picks
     # outliers.

@@ -13,6 +13,7 @@ from ..._arrays.place import Array, Place, cast, namespace
 from ..._core.covariance import covariance_type_named
 from ..._core.families import Gaussian
 from ..._core.families.gaussian import GaussianComponents, gaussians
+from ..._core.forms import form_of
 from ..._core.parameters import Parameters, log_weights
 from ..iterating.loop import iterate
 from ..iterating.state import Run, State
@@ -34,10 +35,22 @@ class Spheres:
     scalings: Scalings
     metrics: Array  # (B, D[, D])
 
+    @staticmethod
+    def in_units_of(
+        spread: Array, problem: Problem, scalings: Scalings, metrics: Array
+    ) -> "Spheres":
+        """With the metrics scaled so that a mean squared distance (B,) is one for each column.
+
+        One ridge then suits every member, and none depends on the others in its batch.
+        """
+        units = at_least(spread / problem.n_features, _LEAST_VARIANCE) ** -0.5
+        return Spheres(
+            problem, scalings, metrics * form_of(metrics, spread[:, None]).broadcast(units)
+        )
+
     def around(self, seeds: Array, variances: Array) -> Parameters:
         """Equal spheres at seeds (B, K, D), with one variance (B,) for each member."""
         problem, xp = self.problem, namespace(seeds)
-        variances = at_least(variances, _LEAST_VARIANCE)
         shape = seeds[:, :1, :].shape if problem.family.kind.shared else seeds.shape
         covariances = xp.broadcast_to(variances[:, None, None], shape)
         spheres = Parameters(
@@ -55,8 +68,8 @@ class Spheres:
         block = records.repeated(sample.block, points.shape[0])
         block = block.replace(rows=cast(points, problem.source.layout.dtype))
         kind = covariance_type_named("EII" if problem.family.kind.shared else "VII")
-        ridge = tuning.sphere_ridge * float(namespace(spheres.means).min(spheres.covariances))
-        step = Step(replace(sample, block=block).data, Rule(family=Gaussian(kind), ridge=ridge))
+        rule = Rule(family=Gaussian(kind), ridge=tuning.sphere_ridge)
+        step = Step(replace(sample, block=block).data, rule)
         state, stop = State(Run.begin(spheres)), SmallChange(tuning.short_tol)
         return iterate(state, step, stop, tuning.refining_passes, accelerate=True).parameters
 

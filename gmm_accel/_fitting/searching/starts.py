@@ -111,8 +111,8 @@ class Starter:
         problem, seeder = self.problem, self._seeder
         seeds, spread = seeder.spread_out(starts)
         softness = np.repeat(np.take(problem.tuning.softness, starts, mode="wrap"), problem.n_sets)
-        spheres = Spheres(problem, seeder.scalings, seeder.metrics(starts))
-        found = spheres.around(seeds, spread * Place.of(spread).put(softness / problem.n_features))
+        spheres = Spheres.in_units_of(spread, problem, seeder.scalings, seeder.metrics(starts))
+        found = spheres.around(seeds, Place.of(spread).put(softness))
         work = self._sample.block.n_rows * problem.row_work
         if (
             self._is_overparameterised
