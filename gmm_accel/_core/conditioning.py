@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import softmax, transposed
-from .._arrays.place import Array, Place, namespace
+from .._arrays.linalg import log_softmax, transposed
+from .._arrays.place import Array, Place, cast, namespace
 from .._arrays.records import Record
 from .block import Block
 from .components import Components
-from .expectation import SCORING_CUT, differences
+from .expectation import differences
 from .forms import form_of
 from .parameters import Parameters
 from .statistics import Statistics
@@ -90,9 +90,13 @@ def regress_on_noisy(components: Components, error: Array) -> tuple[Components, 
 
 
 def conditioned(
-    family: "Family", whole: Parameters, given: np.ndarray, values: Array
-) -> Parameters:
-    """The mixture of the columns not in `given`, for each row (M, C) of values."""
+    family: "Family", whole: Parameters, log_weights: Array, given: np.ndarray, values: Array,
+    dtype: str,
+) -> tuple[Parameters, Array]:  # fmt: skip
+    """The mixture of the columns not in `given`, for each row (M, C) of values, in a dtype.
+
+    Its log-weights come beside it, since weights may underflow.
+    """
     place, (batch, _, n_features) = Place.of(values), whole.means.shape
     xp, known = place.xp, np.isin(np.arange(n_features), given)
     observed, rest = place.put(known, place.wide), place.put(np.flatnonzero(~known))
@@ -102,13 +106,15 @@ def conditioned(
     columns = transposed(rows[None, ...] if batch == 1 else rows[:, None, :])
 
     each = xp.broadcast_to(observed, (batch, 1, n_features))
-    marginal, regression = family.components(whole).marginal(each)
-    weights, _ = softmax(marginal.evaluate(Block(rows=columns))[0], -2, SCORING_CUT[place.wide])
+    marginal, regression = family.components(whole, log_weights).marginal(each)
+    logs = log_softmax(transposed(marginal.evaluate(Block(rows=columns))[0]))
     means = whole.means[..., None] + regression.offsets(differences(columns, marginal.means))
     means = xp.permute_dims(records.pick(means, rest, axis=2), (0, 3, 1, 2))
     means = xp.reshape(means, (-1, *means.shape[2:]))
 
     left = family.marginal(regression.remaining(whole), rest)
     left = left.replace(factors=left.form.factorise(left.covariances)[0])
-    left = records.repeated(left, means.shape[0])
-    return left.replace(weights=xp.reshape(transposed(weights), means.shape[:2]), means=means)
+    # It is rounded first, so that the members can share the covariances' memory.
+    left = records.repeated(records.transfer(left, place, dtype), means.shape[0])
+    logs = cast(xp.reshape(logs, means.shape[:2]), dtype)
+    return left.replace(weights=xp.exp(logs), means=cast(means, dtype)), logs

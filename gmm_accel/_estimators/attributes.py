@@ -5,6 +5,7 @@ kept beside the estimator, where no pickle or comparison of its attributes meets
 """
 
 import math
+import threading
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,6 +50,8 @@ class Reading:
 
 
 _readings: WeakKeyDictionary[Any, Reading] = WeakKeyDictionary()
+# A refresh assigns attributes one by one, and another thread would take those for a user's edits.
+_refreshing = threading.RLock()
 
 
 def remember(model: Any) -> None:
@@ -58,10 +61,15 @@ def remember(model: Any) -> None:
 
 def read(model: Any, family: Family) -> Reading:
     """The mixture, made anew only after an edit. Attributes that an edit outdated are refreshed."""
-    arrays, last = _arrays(model), _readings.get(model) or Reading({})
-    edited = _edited(arrays, last.copies)
-    if last.family == family and not edited and arrays.keys() == last.copies.keys():
-        return last
+    with _refreshing:
+        arrays, last = _arrays(model), _readings.get(model) or Reading({})
+        edited = _edited(arrays, last.copies) | (last.copies.keys() - arrays.keys())
+        if last.family == family and not edited:
+            return last
+        return _refreshed(model, family, arrays, edited)
+
+
+def _refreshed(model: Any, family: Family, arrays: dict[str, Array], edited: set[str]) -> Reading:
     spreads = [name for name in SPREADS if name in arrays]
     spreads = [name for name in spreads if name in edited] or spreads[:1]
     place = Place.of(arrays["means_"])
@@ -69,11 +77,12 @@ def read(model: Any, family: Family) -> Reading:
     with place.active():
         stored = _parameters(family, arrays, spreads, place, dtype)
         mixture = Mixture._trusted(family.kind, stored, batched=False)
-        if edited.intersection(SPREADS):
+        if edited.intersection(spreads):
             for name, array in family.to_arrays(mixture._parameters(place)).items():
                 if name in SPREADS and name != spreads[0]:
                     setattr(model, name, copied(place.put(array[0, ...], dtype)))
     if edited:
+        model._ended_at_likelihood = False
         remember(model)
     _readings[model] = reading = Reading(_readings[model].copies, family, mixture)
     return reading
@@ -81,8 +90,9 @@ def read(model: Any, family: Family) -> Reading:
 
 def outdated(model: Any) -> list[str]:
     """The attributes that hold the covariances as they were before an edit to another."""
-    arrays, last = _arrays(model), _readings.get(model) or Reading({})
-    edited = _edited(arrays, last.copies).intersection(SPREADS)
+    with _refreshing:
+        arrays, last = _arrays(model), _readings.get(model) or Reading({})
+        edited = _edited(arrays, last.copies).intersection(SPREADS)
     return [name for name in SPREADS if name not in edited] if edited else []
 
 
@@ -118,7 +128,7 @@ def _parameters(
     largest = float(place.xp.max(abs(factors)))
     if any(float(place.xp.max(abs(own - factors))) > _AGREEMENT * largest for _, own in others):
         message = f"{' and '.join(spreads)} were assigned, and disagree. {spreads[0]} is followed."
-        warnings.warn(message, stacklevel=6)
+        warnings.warn(message, stacklevel=7)
     own = Parameters(weights=weights, means=means, covariances=covariances, factors=factors)
     return family.from_arrays(own, extras)
 

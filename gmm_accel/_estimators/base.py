@@ -55,6 +55,8 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     engine_: str
     n_features_in_: int
     feature_names_in_: np.ndarray
+    # Whether `lower_bound_` is the mean log-likelihood of these attributes. An edit ends that.
+    _ended_at_likelihood = True
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         raise NotImplementedError
@@ -372,7 +374,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         names = column_names(source.first_table)
         if names and all(isinstance(name, str) for name in names):
             fitted["feature_names_in_"] = np.array(names, dtype=object)
-        outdated = (*attributes.DEFINING, "feature_names_in_")
+        outdated = (*attributes.DEFINING, "feature_names_in_", "_ended_at_likelihood")
         kept = {name: value for name, value in vars(self).items() if name not in outdated}
         self.__dict__ = kept | fitted
         attributes.remember(self)

@@ -87,7 +87,10 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             if isinstance(self.reg_covar, str) and self.max_iter:
                 own_start = self.means_init is not None or self._resumes
                 diagnosis.report_components(problem, search.rule, run, run.restarted[0] & own_start)
-            return self._adopt(self._described(search, run), source)
+            fitted = self._described(search, run)
+            if validation is not None:  # EM was still gaining, and the trace is one update behind
+                fitted["lower_bound_"] = search.objective_of(run.parameters)
+            return self._adopt(fitted, source)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **more: Any) -> Array:
         """Fit, then label the same rows.
@@ -102,7 +105,9 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         array (N,)
         """
         self.fit(X, sample_weight=sample_weight, **more)
-        return self.predict(X, error_covariance=more.get("error_covariance"))
+        errors = more.get("error_covariance")
+        # A subclass's own predict may take the rows alone.
+        return self.predict(X) if errors is None else self.predict(X, error_covariance=errors)
 
     def bic(
         self, X: Any, sample_weight: Any = None, *, labels: Any = None, error_covariance: Any = None
@@ -308,6 +313,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         return self._fitted(problem, run) | {
             "n_samples_seen_": float(problem.summary.weight[0]),
             "shrinkage_": search.rule.shrinkage,
+            "_ended_at_likelihood": search.rule.prior is None,
             "_floor": floor and to_numpy(floor.absolute[0, 0, :]),
         }
 
@@ -322,7 +328,8 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
 
     def _log_likelihood(self) -> float | None:
         """Of the rows that were fitted, where the objective was that."""
-        known = self.prior is None and self.converged_ and hasattr(self, "n_samples_seen_")
+        known = self._ended_at_likelihood and self.prior is None
+        known = known and self.converged_ and hasattr(self, "n_samples_seen_")
         return self.lower_bound_ * self.n_samples_seen_ if known else None
 
     def _criterion(self, name: str, given: Block) -> float:

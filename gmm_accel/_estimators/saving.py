@@ -14,7 +14,7 @@ from .._files import replacing
 from .attributes import DEFINING
 from .encoding import encode
 
-FORMAT, VERSION = "gmm-accel", 2
+FORMAT, VERSION = "gmm-accel", 3
 
 # What a file may set on a model, by what each value must be.
 ARRAYS = (
@@ -31,6 +31,7 @@ PLAIN: dict[str, Any] = {
     "n_samples_seen_": int | float,
     "shrinkage_": int | float,
     "_floor": np.ndarray | None,
+    "_ended_at_likelihood": bool,
     "weight_concentration_prior_": int | float,
     "mean_precision_prior_": int | float,
     "degrees_of_freedom_prior_": int | float,

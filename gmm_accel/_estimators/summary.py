@@ -47,7 +47,7 @@ def _fit(model: Any) -> list[str]:
     state = "Converged" if model.converged_ else "Not converged"
     lines = [f"{state} after {model.n_iter_} passes."]
     if (total := model._log_likelihood()) is None:
-        return [*lines, f"Objective {model.lower_bound_:.6g}."]
+        return [*lines, f"The fit ended at an objective of {model.lower_bound_:.6g}."]
     size = model._n_parameters()
     bic, aic = (criterion(name, total, size, model.n_samples_seen_) for name in ("bic", "aic"))
     return [

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arrays.place import HOST, Array, Place, detached, dtype_of, is_compiling, to_numpy, widened
+from .._arrays.linalg import matmul, transposed
+from .._arrays.place import HOST, Array, Place, cast, detached, dtype_of, is_compiling, to_numpy, widened
 from .._arrays.random import RandomState, generator, seed_for
 from .._arrays.validation import as_array, check_number, check_shape, working_dtype
 from .._core import heads
 from .._core.checks import check_finite
 from .._core.conditioning import conditioned
 from .._core.covariance import unconstrained
-from .._core.parameters import overall_moments
 from .stored import Stored
 
 if TYPE_CHECKING:
@@ -70,7 +70,8 @@ class Distribution(Stored):
         -------
         array (D,)
         """
-        return self._as_given(self._moments()[0])
+        with self._place.active():
+            return self._as_given(self._centred()[0])
 
     def covariance(self) -> Array:
         """The covariance of the whole mixture, whatever the type of its components.
@@ -79,7 +80,12 @@ class Distribution(Stored):
         -------
         array (D, D)
         """
-        return self._as_given(self._moments()[1])
+        with self._place.active():
+            _, weights, offsets = self._centred()
+            between = matmul(transposed(weights[..., None] * offsets), offsets)
+            covariances = cast(self._stored_covariances, self._dtype)
+            within = self._family.within(self._stored.replace(covariances=covariances))
+            return self._as_given(between + widened(within))
 
     def marginal(self, columns: Sequence[int]) -> "Mixture":
         """The mixture of some columns alone.
@@ -126,19 +132,21 @@ class Distribution(Stored):
         check_shape(values, (n_values or (*values.shape, 1)[0], len(given)), "values")
         check_finite(detached(values), "values")
         place = Place.of(values) if Place.of(values) != HOST else self._place
-        with place.active():
-            stored = conditioned(
-                self._family, self._parameters(place), given, place.put(values, place.wide)
-            )
-        kind, batched = unconstrained(self._kind), self._batched or not single
         own = Place.of(values) == place and "float" in dtype_of(values)
         dtype = working_dtype(dtype_of(values if own else means), place)
-        return self._trusted(kind, stored, batched=batched)._at(place, dtype)
+        with place.active():
+            logs, values = (place.put(part, place.wide) for part in (self._log_weights, values))
+            stored, logs = conditioned(
+                self._family, self._parameters(place), logs, given, values, dtype
+            )
+        kind, batched = unconstrained(self._kind), self._batched or not single
+        return self._trusted(kind, stored, batched=batched, logs=logs)
 
-    def _moments(self) -> tuple[Array, Array]:
-        with self._place.active():
-            stored = self._stored.replace(covariances=self._stored_covariances)
-            return overall_moments(*self._family.moments(stored.map(widened)))
+    def _centred(self) -> tuple[Array, Array, Array]:
+        """The overall mean (B, D), then the components' weights and their offsets from it."""
+        weights, means = map(widened, self._family.centres(self._stored))
+        mean = matmul(weights[:, None, :], means)
+        return mean[:, 0, :], weights, means - mean
 
     def _columns(self, columns: Any) -> np.ndarray:
         chosen, width = np.atleast_1d(to_numpy(columns)), self.n_features

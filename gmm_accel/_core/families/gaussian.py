@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._arrays.linalg import at_least, softmax, transposed
+from ..._arrays.linalg import at_least, matmul, softmax, transposed
 from ..._arrays.place import Array, namespace, widened
 from ..._arrays.records import interpolated
 from ..block import Block
@@ -221,9 +221,18 @@ class Gaussian:
         """The components' covariances, as a batch in the shape that users see."""
         return self.kind.squeeze(parameters.covariances)
 
-    def moments(self, parameters: Any) -> tuple[Array, Array, Array]:
-        """The weights, the means and the dense covariances of all that makes up the mixture."""
-        return parameters.weights, parameters.means, parameters.matrices
+    def centres(self, parameters: Any) -> tuple[Array, Array]:
+        """The weights and the means of all that makes up the mixture."""
+        return parameters.weights, parameters.means
+
+    def within(self, parameters: Any) -> Array:
+        """The sum (B, D, D) of the components' covariances, each times its weight."""
+        xp, weights, each = namespace(parameters.means), parameters.weights, parameters.covariances
+        if each.shape[1] == 1:
+            weights = xp.sum(weights, axis=1, keepdims=True)
+        # As a product, it does not copy covariances that the members of a batch share.
+        total = matmul(weights[:, None, :], xp.reshape(each, (*each.shape[:2], -1)))
+        return self.form.dense(xp.reshape(total, (-1, *each.shape[2:])))
 
     def sample(self, parameters: Any, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Rows (B, N, D) and their labels (B, N), in mixed order."""

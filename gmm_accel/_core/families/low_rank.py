@@ -31,6 +31,7 @@ from .gaussian import Gaussian
 # The likelihood then has less than half as much a row still to gain.
 _SMALLEST_RESIDUAL = 1e-4
 _LONGEST_STEP = 2.0  # the most that it is multiplied or divided by, beyond EM's own step
+_PATIENCE = 100  # times the usual limit on the separation; float64 scores then err by about 1e-8
 
 
 class LowRankParameters(Parameters):
@@ -75,7 +76,11 @@ class LowRankStatistics(Statistics):
 
 
 class LowRankComponents(Components):
-    """A squared distance is that under Ψ, less |y|². That cancels, so V and Ψ stay in float64."""
+    """A squared distance is that under Ψ, less |y|². Products compute it so, which cancels.
+
+    Therefore V and Ψ stay in float64. `evaluate` adds up two terms that cannot cancel: the distance
+    under Ψ of what the factors leave of a row, and the squared length of the factors themselves.
+    """
 
     projections: Array  # (B, K, D, rank): V
     complement: Array  # (B, K, rank, rank): I − Vᵀ Ψ V, computed without that subtraction
@@ -89,7 +94,8 @@ class LowRankComponents(Components):
     def evaluate(self, block: Block) -> tuple[Array, Any]:
         offsets = cast(differences(block.rows, self.means), dtype_of(self.projections))
         y = transposed(self.projections) @ offsets
-        distances = self.distances(offsets) - namespace(y).sum(y * y, axis=-2)
+        residuals = offsets - (self.projections / self.factors[..., None] ** 2) @ y
+        distances = self.distances(residuals) + namespace(y).sum(y * (self.complement @ y), axis=-2)
         return scores_from(distances, self.constants), (offsets, y)
 
     def sums(
@@ -193,9 +199,8 @@ class LowRankProducts(DiagonalProducts):
     def precision(
         cls, separation: float, components: Components, request: Request, widest: str
     ) -> Precision:
-        """Centring is much slower, and would not stop |y|² from cancelling."""
-        found: Any = super().precision(separation, components, request, widest)
-        return found if found != "centred" else "float64" if widest == "float64" else "float32"
+        """Centring is several times slower, so it waits until products have lost more digits."""
+        return super().precision(separation / _PATIENCE, components, request, widest)
 
     @classmethod
     def cancelled(cls, components: Components, updated: Parameters) -> Array:
@@ -328,6 +333,16 @@ class LowRank(Gaussian):
 
     def covariances(self, parameters: Any) -> Array:
         return parameters.matrices
+
+    def within(self, parameters: Any) -> Array:
+        loadings, (batch, _, width) = parameters.loadings, parameters.means.shape
+        xp, weighted = namespace(loadings), DENSE.broadcast(parameters.weights) * loadings
+
+        def side_by_side(each: Array) -> Array:  # (B, D, K · rank)
+            return xp.reshape(xp.permute_dims(each, (0, 2, 1, 3)), (batch, width, -1))
+
+        shared = matmul(side_by_side(weighted), transposed(side_by_side(loadings)))
+        return super().within(parameters) + shared
 
     def draw(self, parameters: Any, tiles: Tiles) -> Array:
         residuals = super().draw(parameters, tiles)

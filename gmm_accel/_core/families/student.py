@@ -193,12 +193,9 @@ class Student(Gaussian):
         each = _as_covariances(parameters.covariances, parameters)
         return each[..., 0] if self.kind.isotropic else each
 
-    def moments(self, parameters: Any) -> tuple[Array, Array, Array]:
-        return (
-            parameters.weights,
-            parameters.means,
-            _as_covariances(parameters.matrices, parameters),
-        )
+    def within(self, parameters: Any) -> Array:
+        each = _as_covariances(parameters.covariances, parameters)
+        return super().within(parameters.replace(covariances=each))
 
     def draw(self, parameters: Any, tiles: Tiles) -> Array:
         normal = super().draw(parameters, tiles)

@@ -110,13 +110,17 @@ class WithBackground:
         uniform = uniform.replace(log_density=uniform.log_density + dropped, bounds=bounds)
         return self.inner.marginal(parameters, columns).replace(background=uniform)
 
-    def moments(self, parameters: Any) -> tuple[Array, Array, Array]:
-        xp, uniform = namespace(parameters.means), parameters.background
-        weights, means, matrices = self.inner.moments(parameters)
-        low, high = uniform.bounds[:, :1, :], uniform.bounds[:, 1:, :]
-        own = uniform.weight[:, None], (low + high) / 2, DENSE.from_diagonal((high - low) ** 2 / 12)
-        others = weights, means, xp.broadcast_to(matrices, (*means.shape, means.shape[-1]))
-        return records.concatenate([others, own], axis=1)
+    def centres(self, parameters: Any) -> tuple[Array, Array]:
+        uniform = parameters.background
+        middle = namespace(uniform.bounds).mean(uniform.bounds, axis=1, keepdims=True)
+        own = uniform.weight[:, None], middle
+        return records.concatenate([self.inner.centres(parameters), own], axis=1)
+
+    def within(self, parameters: Any) -> Array:
+        uniform = parameters.background
+        sides = uniform.bounds[:, 1, :] - uniform.bounds[:, 0, :]
+        own = DENSE.from_diagonal(uniform.weight[:, None] * sides * sides / 12)
+        return self.inner.within(parameters) + own
 
     def sample(self, parameters: Any, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
         (rows, labels), uniform = self.inner.sample(parameters, n_rows, rng), parameters.background

@@ -75,6 +75,10 @@ class Runner:
         trace = run.trace[:, : run.passes[0] + 1]
         return replace(run, converged=self.stop(trace)) if run.converged[0] else run
 
+    def objective_of(self, parameters: Parameters) -> float:
+        """Of one member, on all the rows. It costs a pass."""
+        return float(Step(self.problem.data, self.rule)(parameters).objective[0])
+
     def collapsed(self, parameters: Parameters) -> np.ndarray:
         return collapsed(self.problem, self.rule, parameters)
 
