@@ -56,7 +56,7 @@ def _begun(name, kind):
     plain = {"n_init": 1, "max_iter": 2, "tol": 0, "reg_covar": 0.0, "accelerate": False}
     plain |= {"engine": "portable"}
     model = estimator(**{"covariance_type": kind} | plain | settings, random_state=0)
-    return model.fit(X, **given).set_params(warm_start=True)
+    return model.fit(X, sample_weight=WEIGHTS, **given).set_params(warm_start=True)
 
 
 def begun(name, kind="full"):

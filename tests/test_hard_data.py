@@ -208,7 +208,7 @@ def test_a_label_on_a_component_without_weight_is_not_ignored(where):
     rows, groups = blobs(n=200, k=2)
     start = {"weights_init": [0.0, 1.0], "means_init": rows[:2]}
     model = ga.GaussianMixture(2, reg_covar=1e-3, engine=where.engine, **start)
-    with pytest.raises(ValueError, match="singular"):
+    with pytest.raises(ValueError, match="label 0, but weights_init"):
         model.fit(where(rows), labels=where(groups))
 
 

@@ -174,25 +174,6 @@ def test_many_patterns_of_missing_values_get_one_start(monkeypatch):
     assert max(batches) == 1
 
 
-def test_spurious_components_do_not_win_a_selection(monkeypatch):
-    def chosen():
-        samples = np.random.default_rng(100).normal(size=(8, 25, 2))
-        settings = {"covariance_types": "full", "random_state": 0}
-        return [ga.select_model(X, (1, 2, 3), **settings).best.n_components for X in samples]
-
-    assert chosen() == [1] * 8
-    monkeypatch.setattr("gmm_accel._estimators.cells.spurious_gain", lambda *_: 0.0)
-    with warnings.catch_warnings(action="ignore"):
-        assert max(chosen()) > 1, "no sample has a spurious component, so this test shows nothing"
-
-
-def test_a_small_far_group_does_win_a_selection():
-    X = np.random.default_rng(5).normal(size=(40, 2))
-    X[:5] += 30
-    selection = ga.select_model(X, range(1, 5), covariance_types="full", random_state=0)
-    np.testing.assert_allclose(selection.best.weights_ * 40, [35, 5])
-
-
 def test_a_point_mass_is_named():
     rng = np.random.default_rng(0)
     rain = np.where(rng.random(600) < 0.4, 0, rng.normal(20, 4, 600))

@@ -70,8 +70,11 @@ def regress_on_columns(components: Any, observed: Array) -> tuple[Any, LinearReg
     components, covariances = records.repeated(each, observed.shape[0])
     kept = covariances * form.outer(observed, observed)
     factors, _ = form.factorise(kept + form.from_diagonal(hidden))
-    slopes = form.multiply(covariances * form.outer(hidden, observed), form.precisions(factors))
-    remaining = (covariances - form.multiply(slopes, covariances)) * form.outer(hidden, hidden)
+    # Multiplying the factors out first would lose more digits to an ill-conditioned covariance.
+    white = form.multiply(covariances * form.outer(hidden, observed), factors)
+    slopes = form.multiply(white, form.transpose(factors))
+    explained = form.multiply(white, form.transpose(white))
+    remaining = (covariances - explained) * form.outer(hidden, hidden)
     gains = slopes + form.from_diagonal(observed)
     regression = LinearRegression(gains=gains, residuals=form.symmetric(remaining))
     return components.restricted(observed, factors), regression

@@ -64,9 +64,9 @@ class Form(ABC):
         """Give one value per matrix the axes to broadcast against the matrices."""
         return values[(..., *[None] * self.axes)]
 
-    def with_ridge(self, matrices: Array, ridge: float) -> Array:
-        """The matrices with `ridge` added to their diagonals."""
-        if not ridge:
+    def with_ridge(self, matrices: Array, ridge: float | Array) -> Array:
+        """The matrices with a number, or one for each column, added to their diagonals."""
+        if is_zero(ridge):
             return matrices
         ones = namespace(matrices).ones_like(self.diagonal(matrices)[:1, :1, :])
         return matrices + self.from_diagonal(ridge * ones)
@@ -186,6 +186,11 @@ class Diagonal(Form):
 
     def precision_diagonal(self, factors: Array) -> Array:
         return factors * factors
+
+
+def is_zero(amount: float | Array) -> bool:
+    """Of a number, or an array in its place. An array is never read, and counts as not zero."""
+    return isinstance(amount, float | int) and not amount
 
 
 DENSE, DIAGONAL = Dense(), Diagonal()

@@ -77,6 +77,13 @@ class Parameters(PerComponent):
             weights = weights * (1 - self.background.weight[:, None])
         return self.replace(weights=weights)
 
+    def with_total_weight(self, total: Array) -> Self:
+        """The parameters with all weights, a background's too, scaled to sum to `total` (B,)."""
+        uniform, present = self.background, namespace(total).sum(self.weights, axis=1)
+        scale = total / (present + uniform.weight if uniform else present)
+        uniform = uniform and uniform.replace(weight=scale * uniform.weight)
+        return self.replace(weights=scale[:, None] * self.weights, background=uniform)
+
 
 def log_weights(weights: Array) -> Array:
     """Logarithms whose gradient is finite where a weight is zero."""

@@ -89,12 +89,17 @@ class Estimates(PerComponent):
             covariances=interpolated(self.covariances, other.covariances, fractions)
         )
 
-    def shrunk(self, shrinkage: float, shared: bool) -> Self:
-        """Covariances moved towards the pooled one, or if there is only one, to its diagonal."""
+    def shrunk(self, shrinkage: float | Array, shared: bool) -> Self:
+        """Covariances moved towards the pooled one, or if there is only one, to its diagonal.
+
+        The fraction is one for all members, or an array (B, 1).
+        """
         form, target = self.form, self.average_covariance()
         own = target if shared else self.covariances
         if own.shape[1] == 1:
             target = form.from_diagonal(form.diagonal(target))
+        if not isinstance(shrinkage, float):
+            shrinkage = form.broadcast(shrinkage)
         return self.replace(covariances=(1 - shrinkage) * own + shrinkage * target)
 
     def cancelled(self, centres: Array) -> Array:

@@ -31,7 +31,7 @@ from .._sources import as_source
 from .._sources.base import Layout, Source, Target
 from .._sources.validation import column_names
 from . import attributes
-from .interchange import to_sklearn
+from .interchange import report_overrides, to_sklearn
 from .saving import default_settings, save
 from .settings import Settings
 from .summary import summary
@@ -268,16 +268,24 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
 
     def _current(self, problem: Problem) -> Parameters:
         """The fitted parameters, as a start for more fitting."""
-        mixture, sizes = self._mixture, (self.n_components, problem.n_features)
+        try:
+            mixture = self._mixture
+        except ValueError as error:
+            raise ValueError(
+                f"The fitted attributes are no start for covariance_type={self.covariance_type!r}. "
+                f"If you changed that, fit afresh, without warm_start. {error}"
+            ) from error
         check_width(problem.n_features, mixture.n_features, type(self).__name__)
         if mixture.n_components != self.n_components:
             raise ValueError(
                 f"The fitted model has {mixture.n_components} components, so it cannot go on with "
                 f"n_components={self.n_components}. Fit afresh, without warm_start."
             )
-        if self._fitted_family().extra_shapes(*sizes) != problem.family.extra_shapes(*sizes):
+        sizes = self.n_components, problem.n_features
+        old, new = (family.extra_shapes(*sizes) for family in (mixture._family, problem.family))
+        if old.get("loadings_") != new.get("loadings_"):
             raise ValueError(
-                "The fitted model has another rank or background than the settings ask for. "
+                "The fitted model has another rank than the settings ask for. "
                 "Fit afresh, without warm_start."
             )
         return mixture._parameters(problem.parameter_place)
@@ -328,13 +336,16 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
             check_number("n_jobs, unless it is None or -1,", self.n_jobs, 1, whole=True)
 
     @contextmanager
-    def _fitting_context(self, source: Source, *, online: bool = False) -> Iterator[Problem]:
+    def _fitting_context(
+        self, source: Source, *, online: bool = False, of_all: Problem | None = None
+    ) -> Iterator[Problem]:
         """The checked problem of fitting this estimator to a source, in the context to solve it."""
         self._check_settings()
+        report_overrides(type(self))
         with source.layout.place.active():
             problem = Problem(
                 source, self._family(), self.n_components, self.random_state,
-                self.engine, self.n_jobs, self._marginalize,
+                self.engine, self.n_jobs, self._marginalize, of_all=of_all,
             )  # fmt: skip
             if not online:
                 problem.check_enough_rows()

@@ -14,7 +14,7 @@ from .._fitting.iterating.step import Step
 from .._fitting.searching.search import Search
 from .._mixture import Mixture
 from .._sources.array import ArraySource
-from .diagnosis import listed, warn
+from .diagnosis import listed, report_settings, report_spreads, warn
 from .student import estimator_for
 
 
@@ -29,12 +29,15 @@ class BatchFit:
     mean_log_likelihood : array (B,)
         Of each under its mixture; NaN where the fit failed.
     converged, n_iter : arrays (B,)
+    collapsed : array (B,)
+        Where a component has too few rows or no spread, which inflates the likelihood.
     """
 
     mixture: Mixture
     mean_log_likelihood: Array
     converged: Array
     n_iter: Array
+    collapsed: Array = None
 
 
 def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **settings: Any) -> BatchFit:
@@ -72,22 +75,31 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
         # The trace ends one update before the parameters do.
         expectation = Step(problem.data, search.rule).e_step(run.parameters)
         final = to_numpy(expectation.mean_log_likelihood)
-        _report(search, run)
+        collapsed = _report(search, run)
         stored = records.transfer(run.parameters, origin, dtype)
     return BatchFit(
         Mixture._trusted(problem.family.kind, stored, batched=True),
         origin.put(np.where(run.failed, np.nan, final), dtype),
         origin.put(run.converged),
         origin.put(run.passes),
+        origin.put(collapsed),
     )
 
 
-def _report(search: Search, run: Run) -> None:
+def _report(search: Search, run: Run) -> np.ndarray:
+    """Warn of what went wrong. Gives the data sets (B,) in which a component collapsed."""
+
+    def named(flags: np.ndarray) -> str:
+        return listed("data set", np.flatnonzero(flags.any(axis=1)))
+
     if (failed := np.flatnonzero(run.failed)).size:
         warn(f"A covariance turned singular in {listed('data set', failed)}, whose result is "
              "not usable. Raise reg_covar, or leave it at 'auto'.")  # fmt: skip
     if search.max_iter and (slow := np.flatnonzero(~run.converged & ~run.failed)).size:
         which = listed("data set", slow)
         warn(f"The fit of {which} did not converge. Raise max_iter or tol.", ConvergenceWarning)
-    if (flat := np.flatnonzero(search.collapsed(run.parameters).any(axis=1) & ~run.failed)).size:
-        warn(f"A component collapsed in {listed('data set', flat)}, which inflates the likelihood.")
+    report_settings(search.problem, run.parameters, named)
+    lost = report_spreads(search.problem, search.rule, run.parameters, named) & ~run.failed[:, None]
+    if lost.any():
+        warn(f"A component collapsed in {named(lost)}, which inflates the likelihood.")
+    return lost.any(axis=1)

@@ -21,6 +21,7 @@ from .._sources import as_source
 from . import diagnosis
 from .attributes import Reading
 from .base import MixtureEstimator, published
+from .given import check_ridge, given_ridge
 from .priors import beliefs, number_above
 from .settings import BayesianSettings
 
@@ -91,16 +92,16 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
             search.tol = self.tol and max(float(self.tol) / prior.weight, rounding)
             if not self._resumes:
                 return search.run(lambda: search.best_start(Parameters(weights=None, means=None)))
-            counts = HOST.put(self.mean_precision_, "float64") - prior.mean_precision
-            weights = problem.parameter_place.put(np.maximum(counts, 0)[None, :] / prior.weight)
+            earlier = getattr(self, "mean_precision_prior_", prior.mean_precision)
+            counts = np.maximum(HOST.put(self.mean_precision_, "float64") - earlier, 0)
+            weights = problem.parameter_place.put(counts[None, :] / counts.sum())
             before = getattr(self, "lower_bound_", -math.inf) / prior.weight
-            start = self._current(problem).replace(weights=weights)
-            return search.run(lambda: Run.begin(start, before))
+            return search.resume(lambda: self._current(problem).replace(weights=weights), before)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         check_number("tol", self.tol, 0)
-        check_number("reg_covar", self.reg_covar, 0)
+        check_ridge(self.reg_covar, auto=False)
         prior_type = self.weight_concentration_prior_type
         check_choice("weight_concentration_prior_type", prior_type, WEIGHT_PRIORS)
         if self._kind is LOW_RANK or not self._kind.linear:
@@ -122,7 +123,7 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
             mean_precision=number("mean_precision_prior", 1.0, 0),
             degrees_of_freedom=number("degrees_of_freedom_prior", d, d - 1),
             beliefs=beliefs(problem, (self.mean_prior, "mean_prior"), scale),
-            ridge=float(self.reg_covar),
+            ridge=given_ridge(problem, self.reg_covar),
         )
 
     def _log_likelihood(self) -> None:

@@ -5,14 +5,16 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from .._arrays.place import to_numpy
 from .._core.covariance import LOW_RANK
 from .._core.forms import DENSE
 from .._fitting.iterating.state import Run
 from .._fitting.problem import Problem
-from .._fitting.searching.collapse import spurious_gain
 from .._fitting.searching.search import Search
 from .._fitting.searching.short_runs import count_starts
+from .._fitting.searching.spurious import chance_gains, gain_on_rows
 from .._fitting.searching.sweep import Sweep
 from .criteria import CRITERIA, criterion
 from .likelihood import LikelihoodEstimator
@@ -25,18 +27,44 @@ class Cell:
     run: Run
     is_searched: bool  # whether it has had the search that a fit of its own would
     row: dict[str, Any]  # of the table
-    spurious_gain: float
+    chance_gains: np.ndarray  # (K,): what components of a handful of rows may owe to chance
 
-    def merit(self, name: str) -> tuple[bool, float]:
-        """By the criterion of this name. Lower is better."""
-        return self.row["collapsed"], self.row[name] + 2 * self.spurious_gain
+
+@dataclass(frozen=True)
+class Ranking:
+    criterion: str
+    allow_spurious: bool
+
+    def merit(self, cell: Cell) -> tuple[bool, bool, float]:
+        """Lower is better."""
+        row = cell.row
+        return row["collapsed"], row["spurious"] and not self.allow_spurious, row[self.criterion]
+
+    def mark_spurious(self, cells: Iterable[Cell]) -> None:
+        """Mark the fits that lead only through a handful of rows, from the best one down."""
+        name, cells = self.criterion, list(cells)
+        for cell in cells:
+            cell.row["spurious"] = False
+        left = sorted((cell for cell in cells if not cell.row["collapsed"]), key=self.merit)
+        while len(left) > 1 and (leader := left.pop(0)).chance_gains.any():
+            rival = min(left, key=lambda cell: cell.row[name] + 2 * cell.chance_gains.sum())
+            lead = (rival.row[name] - leader.row[name]) / 2 + rival.chance_gains.sum()
+            if lead > leader.chance_gains.sum() or lead > _gain_on_handfuls(leader, rival):
+                return
+            leader.row["spurious"] = True
+
+
+def _gain_on_handfuls(cell: Cell, rival: Cell) -> float:
+    """It is small if the rival fits the same rows about as well."""
+    small = np.flatnonzero(cell.chance_gains)
+    return gain_on_rows(cell.search, cell.run.parameters, small, rival.search, rival.run.parameters)
 
 
 def fit_cells(
-    models: Sequence[LikelihoodEstimator], shared: Problem, name: str,
+    models: Sequence[LikelihoodEstimator], shared: Problem, ranking: Ranking,
     progress: Callable[[Sequence[Any]], Iterable[Any]],
 ) -> list[Cell]:  # fmt: skip
-    """A cell for each model. `shared` is the largest one's problem, and `name` the criterion's."""
+    """A cell for each model. `shared` is the largest one's problem."""
     keys = [_key(model, shared.n_features) for model in models]
     distinct: dict[Hashable, LikelihoodEstimator] = {}
     for key, model in zip(keys, models, strict=True):
@@ -46,7 +74,7 @@ def fit_cells(
     for key in progress(sorted(distinct, key=lambda key: _turn(distinct[key]))):
         model = distinct[key]
         cells[key] = _first_fit(model, shared.of_model(model._family(), model.n_components), sweep)
-    while contender := _next_contender(cells, name, shared):
+    while contender := _next_contender(cells, ranking, shared):
         cells[contender] = _searched(cells[contender])
     return [
         replace(cells[key], row=cells[key].row | {"covariance_type": model.covariance_type})
@@ -94,15 +122,18 @@ def _first_fit(model: LikelihoodEstimator, problem: Problem, sweep: Sweep) -> Ce
     return _cell(model, search, run, is_searched, total)
 
 
-def _next_contender(cells: dict[Hashable, Cell], name: str, problem: Problem) -> Hashable | None:
+def _next_contender(
+    cells: dict[Hashable, Cell], ranking: Ranking, problem: Problem
+) -> Hashable | None:
     """A cell that has had no search of its own, and might win or is the best one's neighbour."""
-    tuning, ranked = problem.tuning, sorted(cells, key=lambda key: cells[key].merit(name))
+    ranking.mark_spurious(cells.values())
+    tuning, ranked = problem.tuning, sorted(cells, key=lambda key: ranking.merit(cells[key]))
     best = cells[ranked[0]]
-    is_collapsed, merit = best.merit(name)
+    *flaws, merit = ranking.merit(best)
     margin = tuning.contending_margin + tuning.contending_margin_per_row * problem.summary.weight[0]
     for rank, key in enumerate(ranked):
         cell = cells[key]
-        is_close = rank < tuning.contenders and cell.merit(name) <= (is_collapsed, merit + margin)
+        is_close = rank < tuning.contenders and ranking.merit(cell) <= (*flaws, merit + margin)
         is_beside = abs(cell.model.n_components - best.model.n_components) == 1
         is_beside &= cell.model.covariance_type == best.model.covariance_type
         if (is_close or is_beside) and not cell.is_searched:
@@ -141,11 +172,10 @@ def _cell(
         **{n: criterion(n, hard if n == "icl" else total, size, n_rows) for n in CRITERIA},
         "converged": bool(run.converged[0]),
         "collapsed": bool(run.failed[0] or search.collapsed(parameters).any()),
+        "spurious": False,
         "smallest": float(to_numpy(parameters.weights).min()) * n_rows,
     }
-    return Cell(
-        model, search, run, is_searched, row, spurious_gain(problem, search.rule, parameters)
-    )
+    return Cell(model, search, run, is_searched, row, chance_gains(search, parameters))
 
 
 def _log_likelihood(search: Search, run: Run, hard: bool) -> float:

@@ -12,7 +12,10 @@ from .._core.block import Block
 from .._core.observations.by_class import ByClass, together
 from .._core.parameters import Parameters
 from .._fitting.iterating.state import Run
+from .._fitting.problem import Problem
+from .._fitting.searching.search import Search
 from .._sources.array import ArraySource
+from .._sources.data_summary import summarise_data
 from . import diagnosis
 from .base import published
 from .likelihood import LikelihoodEstimator
@@ -67,18 +70,20 @@ def fit_classes(model: LikelihoodEstimator, classes: Classes) -> LikelihoodEstim
     density = clone(model).set_params(n_components=len(classes.names) * model.n_components)
     if np.ndim(getattr(model, "dof", 0)):
         density.dof = np.tile(to_numpy(density.dof), len(classes.names))
-    fit = _fit_together if model._kind.shared else _fit_apart
-    return density._adopt(fit(model, density, classes), classes.source)
+    # What a type holds equal, it holds across the classes too, as in Bensmail and Celeux (1996).
+    fit = _fit_together if model._kind.shared or not model._kind.linear else _fit_apart
+    with model._fitting_context(classes.source) as of_all:
+        if of_all.summary.has_missing:
+            _check_columns(classes)
+        return density._adopt(fit(model, density, classes, of_all), classes.source)
 
 
 def _fit_apart(
-    model: LikelihoodEstimator, density: LikelihoodEstimator, classes: Classes
+    model: LikelihoodEstimator, density: LikelihoodEstimator, classes: Classes, of_all: Problem
 ) -> dict[str, Any]:
-    with model._fitting_context(classes.stacked()) as problem:
+    with model._fitting_context(classes.stacked(), of_all=of_all) as problem:
         search, run = model._search(problem)
-        whole = replace(run, failed=np.array([run.failed.any()]))
-        diagnosis.check_survived(whole, model.reg_covar)
-        _report(classes, run, model.max_iter, search.collapsed(run.parameters).sum(axis=1) > 0)
+        _report(model, classes, search, run)
         arrays = problem.family.to_arrays(_joined(run.parameters, classes))
     return {name: published(array, classes.source.layout) for name, array in arrays.items()} | {
         "converged_": bool(run.converged.all()),
@@ -90,22 +95,21 @@ def _fit_apart(
 
 
 def _fit_together(
-    model: LikelihoodEstimator, density: LikelihoodEstimator, classes: Classes
+    model: LikelihoodEstimator, density: LikelihoodEstimator, classes: Classes, of_all: Problem
 ) -> dict[str, Any]:
-    """One covariance for all, from the means that each class finds alone."""
+    """One M step for all the classes, from the means that each finds alone."""
     passes, stack = min(model.max_iter, _FIRST_PASSES), classes.stacked()
     alone = clone(model).set_params(max_iter=passes, reg_covar="auto", shrinkage=0.0, prior=None)
-    with alone._fitting_context(stack) as problem:
+    with alone._fitting_context(stack, of_all=of_all) as problem:
         first = _joined(alone._search(problem)[1].parameters, classes)
         stack = problem.source
     joint = clone(density).set_params(weights_init=first.weights, means_init=first.means, n_init=1)
-    with joint._fitting_context(classes.source) as problem:
-        observation = ByClass(problem.data.observation, len(classes.names))
-        problem.data = replace(problem.data, source=stack, observation=observation)
-        search, run = joint._search(problem)
-        diagnosis.check_survived(run, model.reg_covar)
-        diagnosis.report_convergence(run, model.max_iter)
-        return joint._described(search, run)
+    problem = of_all.of_model(joint._family(), joint.n_components)
+    observation = ByClass(problem.data.observation, len(classes.names))
+    problem.data = replace(problem.data, source=stack, observation=observation)
+    search, run = joint._search(problem)
+    _report(model, classes, search, run)
+    return joint._described(search, run)
 
 
 def _joined(each: Parameters, classes: Classes) -> Parameters:
@@ -114,11 +118,28 @@ def _joined(each: Parameters, classes: Classes) -> Parameters:
     return each.replace(weights=weights).map(together)
 
 
-def _report(classes: Classes, run: Run, max_iter: int, collapsed: np.ndarray) -> None:
-    diagnosis.report_convergence(replace(run, converged=np.array([run.converged.all()])), max_iter)
-    if collapsed.any():
+def _check_columns(classes: Classes) -> None:
+    summary = summarise_data(classes.stacked(), fitting=True, allow_nan=True)
+    if summary.empty_columns:
+        index, column = summary.empty_columns[0]
+        raise ValueError(
+            f"Class {classes.names[index]} has only NaN in column {column}, so its mean there is "
+            "unknown. Drop that column, or fill it in."
+        )
+
+
+def _report(model: LikelihoodEstimator, classes: Classes, search: Search, run: Run) -> None:
+    def named(flags: np.ndarray) -> str:
+        return diagnosis.listed(
+            "label", classes.names[flags.reshape(len(classes.names), -1).any(1)]
+        )
+
+    diagnosis.check_survived(replace(run, failed=np.array([run.failed.any()])), model.reg_covar)
+    diagnosis.report_convergence(run, model.max_iter)
+    diagnosis.report_settings(search.problem, run.parameters, named)
+    lost = diagnosis.report_spreads(search.problem, search.rule, run.parameters, named)
+    if lost.any():
         diagnosis.warn(
-            f"The fit has collapsed in {diagnosis.listed('label', classes.names[collapsed])}: too "
-            "few rows there, or no spread in some direction. Try shrinkage='auto', a simpler "
-            "covariance_type or fewer components."
+            f"The fit has collapsed in {named(lost)}: too few rows there, or no spread in some "
+            "direction. Try shrinkage='auto', a simpler covariance_type or fewer components."
         )

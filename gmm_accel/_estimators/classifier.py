@@ -38,7 +38,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     n_components : int
         For each class.
     covariance_type : str
-        As for `GaussianMixture`. The tied types share one covariance across the classes too.
+        As for `GaussianMixture`. What a type holds equal, it holds across the classes too.
     dof : None, "auto", float or array (K,)
         With degrees of freedom, the components are those of a `StudentMixture`.
     **others

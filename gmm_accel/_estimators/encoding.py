@@ -1,5 +1,6 @@
 """Settings and fitted values as JSON, with their arrays kept beside it by name."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,12 @@ def encode(value: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
         return {"prior": encode(vars(value), name, tensors)}
     if isinstance(value, set | frozenset):
         value = sorted(value)
+    if isinstance(value, range):
+        value = list(value)
     if isinstance(value, list | tuple):
         items = [encode(item, f"{name}.{place}", tensors) for place, item in enumerate(value)]
         return {"tuple": items} if isinstance(value, tuple) else items
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {"dict": {key: encode(value[key], f"{name}.{key}", tensors) for key in value}}
     if isinstance(value, np.random.Generator):
         return {"generator": encode(value.bit_generator.state, name, tensors)}

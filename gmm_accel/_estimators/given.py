@@ -1,12 +1,15 @@
-"""The start that a user gives as ``weights_init``, ``means_init`` and ``precisions_init``."""
+"""The arrays among a user's settings: the start, and ``reg_covar``."""
 
 from typing import Any
 
-from .._arrays.place import Array, detached
-from .._arrays.validation import as_array, check_shape
+import numpy as np
+
+from .._arrays.place import Array, detached, to_numpy
+from .._arrays.validation import as_array, check_number, check_shape
 from .._core.checks import check_finite, check_weights, checked_factors
 from .._core.parameters import Parameters
 from .._fitting.problem import Problem
+from .._fitting.searching.labelled import Labelled
 
 
 def given_start(problem: Problem, weights: Any, means: Any, precisions: Any) -> Parameters:
@@ -16,6 +19,7 @@ def given_start(problem: Problem, weights: Any, means: Any, precisions: Any) -> 
     if weights is not None:
         given = given.replace(weights=_batch(problem, weights, (k,), "weights_init"))
         check_weights(given.weights, "weights_init")
+        _check_labelled(problem, given.weights)
     if means is not None:
         given = given.replace(means=_batch(problem, means, (k, d), "means_init"))
         check_finite(given.means, "means_init")
@@ -24,6 +28,34 @@ def given_start(problem: Problem, weights: Any, means: Any, precisions: Any) -> 
         covariances = kind.form.precisions(checked_factors(kind.form, stored, "precisions_init"))
         given = given.replace(covariances=covariances, factors=kind.form.factorise(covariances)[0])
     return given
+
+
+def given_ridge(problem: Problem, reg_covar: Any) -> float | Array:
+    """What a numeric `reg_covar` adds to the variances: one number, or an array (D,)."""
+    if np.ndim(reg_covar) == 0:
+        return float(reg_covar)
+    place = problem.parameter_place
+    ridge = place.put(detached(as_array(reg_covar, "reg_covar")), place.wide)
+    check_shape(ridge, (problem.n_features,), "reg_covar, with a number for each column,")
+    return problem.family.kind.average_columns(ridge)
+
+
+def check_ridge(reg_covar: Any, *, auto: bool) -> None:
+    if np.ndim(reg_covar) == 0:
+        check_number("reg_covar", reg_covar, 0, auto=auto)
+        return
+    for value in np.unique(to_numpy(as_array(reg_covar, "reg_covar"))).tolist():
+        check_number("Each number in reg_covar", value, 0)
+
+
+def _check_labelled(problem: Problem, weights: Array) -> None:
+    labelled = Labelled.of(problem)
+    for component in labelled.components if labelled else ():
+        if not to_numpy(weights)[:, component].all():
+            raise ValueError(
+                f"Some rows have the label {component}, but weights_init gives that component no "
+                "weight, so they would be impossible."
+            )
 
 
 def _batch(problem: Problem, value: Any, shape: tuple[int, ...], name: str) -> Array:

@@ -1,9 +1,10 @@
 """What the estimators that maximise a likelihood share: fitting, and the criteria."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,11 @@ from .._arrays.validation import check_choice, check_number
 from .._core.block import Block
 from .._core.covariance import LOW_RANK
 from .._core.families import Family, Gaussian, Uniform, WithBackground
-from .._core.parameters import PARTS, Parameters
+from .._core.parameters import Parameters
 from .._fitting.iterating.state import Run
 from .._fitting.overview import bounding_box
 from .._fitting.problem import Problem
+from .._fitting.rules.fixed import Fixed
 from .._fitting.rules.rule import Rule
 from .._fitting.searching.search import Search
 from .._fitting.searching.shrinking import best_shrunk
@@ -27,7 +29,8 @@ from .._sources.validation import column_names
 from . import combinations, diagnosis
 from .base import MixtureEstimator
 from .criteria import check_counts, criterion
-from .given import given_start
+from .fixed import fixed_parts
+from .given import check_ridge, given_ridge, given_start
 from .priors import Prior, conjugate
 from .settings import LikelihoodSettings
 from .watching import Progress, Watcher
@@ -84,6 +87,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             diagnosis.check_survived(run, self.reg_covar)
             if not (watcher and watcher.interrupted):
                 diagnosis.report_convergence(run, self.max_iter)
+            diagnosis.report_settings(problem, run.parameters)
             if isinstance(self.reg_covar, str) and self.max_iter:
                 own_start = self.means_init is not None or self._resumes
                 diagnosis.report_components(problem, search.rule, run, run.restarted[0] & own_start)
@@ -199,7 +203,13 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
 
     @property
     def _has_background(self) -> bool:
-        return self.background is not False and self.background is not np.False_
+        return bool(self.background) or self._background_density is not None
+
+    @property
+    def _background_density(self) -> float | None:
+        """The log-density, if one is given. The integers 0 and 1 stand for False and True."""
+        is_flag = isinstance(self.background, Integral | np.bool_) and self.background in (0, 1)
+        return None if is_flag else self.background
 
     def _own_family(self, *, fitted: bool) -> Gaussian:
         """The family without any background."""
@@ -225,7 +235,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_number("reg_covar", self.reg_covar, 0, auto=True)
+        check_ridge(self.reg_covar, auto=True)
         check_number("shrinkage", self.shrinkage, 0, auto=True)
         if not isinstance(self.shrinkage, str) and self.shrinkage > 1:
             raise ValueError(f"shrinkage is a fraction, so at most 1; got {self.shrinkage!r}.")
@@ -234,8 +244,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             raise ValueError(f"prior must be None or a gmm_accel.Prior; got {self.prior!r}.")
         if not isinstance(self.background, bool | np.bool_):
             check_number("background, unless it is True or False,", self.background, -1e300)
-        for part in self._fixed:
-            check_choice("Each part of fixed", part, PARTS)
+        fixed_parts(self.fixed, self._kind, self.n_components)
         combinations.check_together(self._features())
 
     def _check_source(self, source: Source) -> None:
@@ -247,9 +256,8 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         combinations.check_together({*self._features(), *errors})
 
     @property
-    def _fixed(self) -> frozenset[str]:
-        many = isinstance(self.fixed, Collection) and not isinstance(self.fixed, str)
-        return frozenset(self.fixed if many else [self.fixed])  # type: ignore[list-item]
+    def _fixed(self) -> Fixed:
+        return fixed_parts(self.fixed, self._kind, self.n_components)
 
     def _validation(self, rows: Any, source: Source) -> Source | None:
         if rows is None:
@@ -272,17 +280,23 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
     def _rule(self, problem: Problem) -> Rule:
         family, guarded = problem.family, isinstance(self.reg_covar, str)
         self._check_features(problem.source)
+        if self._background_density is None and not isinstance(self.background, bool | np.bool_):
+            diagnosis.warn(
+                f"background={self.background} is taken as {bool(self.background)}. For that "
+                f"log-density, give the float {float(self.background)}.",
+                UserWarning,
+            )
         if isinstance(family, WithBackground):
-            log_density = None if isinstance(self.background, bool | np.bool_) else self.background
-            start = Uniform.start(bounding_box(problem), log_density)
+            start = Uniform.start(bounding_box(problem), self._background_density)
             family = replace(family, start=records.transfer(start, problem.parameter_place))
         return Rule(
             family=family,
-            ridge=0.0 if guarded else float(self.reg_covar),
+            ridge=0.0 if guarded else given_ridge(problem, self.reg_covar),
             floor=problem.floor if guarded else None,
             prior=conjugate(self.prior, problem) if self.prior else None,
             shrinkage=0.0 if isinstance(self.shrinkage, str) else float(self.shrinkage),
             fixed=self._fixed,
+            may_restart=not problem.unclaimed.any(),
         )
 
     def _search(self, problem: Problem, watcher: Watcher | None = None) -> tuple[Search, Run]:
@@ -302,7 +316,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             search.watch = watcher
             if self._resumes:
                 before = getattr(self, "lower_bound_", -math.inf)
-                run = search.run(lambda: Run.begin(self._current(problem), before))
+                run = search.resume(lambda: rule.family.resumed(self._current(problem)), before)
             else:
                 run = search.run(lambda: search.best_start(given()))
         run = watcher.kept(run) if watcher else run
@@ -323,8 +337,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         return self._free_parameters(self._fitted_family(), k, d)
 
     def _free_parameters(self, family: Family, k: int, d: int) -> int:
-        counts = family.parameter_counts(k, d)
-        return int(sum(count for part, count in counts.items() if part not in self._fixed))
+        return int(fixed_parts(self.fixed, self._kind, k).n_free(family.parameter_counts(k, d), k))
 
     def _log_likelihood(self) -> float | None:
         """Of the rows that were fitted, where the objective was that."""

@@ -16,6 +16,7 @@ from .._fitting.searching.births import reborn
 from .._sources.base import Source
 from .._sources.data_summary import summarise_data
 from . import attributes, diagnosis
+from .given import given_ridge
 from .likelihood import LikelihoodEstimator
 from .priors import conjugate
 
@@ -39,6 +40,10 @@ def first_batch_model(model: LikelihoodEstimator, source: Source) -> LikelihoodE
 
 def update(model: LikelihoodEstimator, source: Source, step: float | None) -> None:
     model._check_source(source)
+    if model._has_background != hasattr(model, "background_weight_"):
+        raise ValueError(
+            "partial_fit cannot add or remove a background. Call fit, which can with warm_start."
+        )
     with model._fitting_context(source, online=True) as problem:
         parameters, weight = model._current(problem), float(problem.summary.weight[0])
         floor = getattr(model, "_floor", None)
@@ -81,7 +86,7 @@ def _rules(
         absolute = place.put(floor[None, None, :], place.wide)
         rule = replace(rule, floor=Floor.of(absolute, problem.source.layout.dtype, family.kind))
     else:
-        rule = replace(rule, ridge=float(model.reg_covar))
+        rule = replace(rule, ridge=given_ridge(problem, model.reg_covar))
 
     used = getattr(model, "shrinkage_", 0.0) if model.shrinkage != 0 else 0.0
     if isinstance(model.shrinkage, str):  # the target counts as a constant number of rows

@@ -1,10 +1,10 @@
 """`select_model`: choosing the number of components and the covariance type."""
 
 import math
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
@@ -15,9 +15,9 @@ from .._core.covariance import MCLUST_TYPES
 from .._core.forms import DENSE
 from .._sources import as_source
 from .._sources.data_summary import summarise_data
-from .cells import fit_cells
+from .cells import Ranking, fit_cells
 from .criteria import CRITERIA, check_counts
-from .diagnosis import DegenerateFitWarning, point_mass
+from .diagnosis import point_mass, report_settings, report_spreads, warn
 from .likelihood import LikelihoodEstimator
 from .student import estimator_for
 
@@ -31,27 +31,35 @@ class Selection:
     best : GaussianMixture or StudentMixture
     table : list of dict
         One for each candidate, with "n_components", "covariance_type", "log_likelihood",
-        "n_parameters", "bic", "aic", "icl", "converged", "collapsed", and "smallest": the rows in
-        its lightest component.
+        "n_parameters", "bic", "aic", "icl", "converged", "collapsed", "spurious", and "smallest":
+        the rows in its lightest component.
     criterion : str
+    allow_spurious : bool
     """
 
     best: Any
     table: list[dict[str, Any]]
     criterion: str
+    allow_spurious: bool = False
 
     def __repr__(self) -> str:
         names = "".join(f"{name:>14}" for name in ("log-likelihood", *map(str.upper, CRITERIA)))
         lines = [f"  {'K':>4}  {'covariance':<14}{'parameters':>11} {names}{'smallest':>10}"]
-        for rank, row in enumerate(sorted(self.table, key=lambda row: _merit(row, self.criterion))):
+        ranked = sorted(self.table, key=lambda row: (*self._flaws(row), row[self.criterion]))
+        for rank, row in enumerate(ranked):
             figures = "".join(f"{row[key]:>14.2f}" for key in ("log_likelihood", *CRITERIA))
-            notes = "  collapsed" * row["collapsed"] + "  not converged" * (not row["converged"])
+            notes = "".join(f"  {flaw}" for flaw in ("collapsed", "spurious") if row.get(flaw))
+            notes += "  not converged" * (not row["converged"])
             lines.append(
                 f"{'*' if rank == 0 else ' '} {row['n_components']:>4}  "
                 f"{row['covariance_type']:<14}{row['n_parameters']:>11} {figures}"
                 f"{row.get('smallest', math.nan):>10.1f}{notes}"
             )
         return "\n".join([*lines, f"* best by {self.criterion.upper()}; lower is better"])
+
+    def _flaws(self, row: dict[str, Any]) -> tuple[bool, bool]:
+        """Whether a row has collapsed, and whether it was set aside as spurious."""
+        return row["collapsed"], row.get("spurious", False) and not self.allow_spurious
 
 
 def select_model(
@@ -60,6 +68,7 @@ def select_model(
     *,
     covariance_types: str | Iterable[str] = ("full", "tied", "diag", "spherical"),
     criterion: str = "bic",
+    allow_spurious: bool = False,
     sample_weight: Any = None,
     labels: Any = None,
     error_covariance: Any = None,
@@ -79,6 +88,8 @@ def select_model(
     covariance_types : str or iterable of str
         "all" stands for mclust's 14.
     criterion : "bic", "aic" or "icl"
+    allow_spurious : bool
+        Let a fit win whose lead rests on a component of a handful of rows.
     sample_weight, labels, error_covariance : arrays, optional
         As for `GaussianMixture.fit`.
     **settings
@@ -96,6 +107,7 @@ def select_model(
     2
     """
     check_choice("criterion", criterion, CRITERIA)
+    check_choice("allow_spurious", allow_spurious, (True, False))
     verbose = settings.pop("verbose", None)
     models = _candidates(n_components, settings.pop("covariance_type", covariance_types), settings)
     given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
@@ -113,15 +125,16 @@ def select_model(
     bar = partial(tqdm, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
     largest = max(models, key=lambda model: (model.n_components, model._kind.form is DENSE))
     with largest._fitting_context(source) as shared:
-        cells = fit_cells(models, shared, criterion, bar)
-        table = [cell.row for cell in cells]
+        ranking = Ranking(criterion, allow_spurious)
+        cells = fit_cells(models, shared, ranking, bar)
+        table, winner = [cell.row for cell in cells], min(cells, key=ranking.merit)
         any_lost = any(cell.row["collapsed"] or cell.search.passed_over for cell in cells)
-        _set_spurious_aside(table, [cell.spurious_gain for cell in cells], criterion)
-        winner = min(cells, key=lambda cell: _merit(cell.row, criterion))
-        sizes = [model.n_components for model in models]
-        _report(winner.row, sizes, point_mass(shared) if any_lost else "")
+        _report(winner.row, table, point_mass(shared) if any_lost else "")
+        _report_spurious(winner.row, table, criterion)
+        report_settings(winner.search.problem, winner.run.parameters)
+        report_spreads(winner.search.problem, winner.search.rule, winner.run.parameters)
         best = winner.model._adopt(winner.model._described(winner.search, winner.run), source)
-    return Selection(best, table, criterion)
+    return Selection(best, table, criterion, allow_spurious)
 
 
 def _candidates(
@@ -138,38 +151,32 @@ def _candidates(
     return list(models)
 
 
-def _merit(row: dict[str, Any], criterion: str) -> tuple[bool, float]:
-    return row["collapsed"], row[criterion]
+def _report_spurious(best: dict[str, Any], table: list[dict[str, Any]], criterion: str) -> None:
+    leader = min([best, *(row for row in table if row["spurious"])], key=itemgetter(criterion))
+    if leader is not best:
+        warn(
+            f"{leader['covariance_type']!r} with K={leader['n_components']} has the best "
+            f"{criterion.upper()}, but was set aside as spurious: its lead rests on a component of "
+            f"{leader['smallest']:.0f} rows. Pass allow_spurious=True to let it win."
+        )
 
 
-def _set_spurious_aside(
-    table: Sequence[dict[str, Any]], spurious_gains: Sequence[float], criterion: str
-) -> None:
-    """A fit that leads only by what a handful of rows can gain by chance counts as collapsed."""
-    valid = [
-        (row, gain) for row, gain in zip(table, spurious_gains, strict=True) if not row["collapsed"]
-    ]
-    if valid:
-        winner, _ = min(valid, key=lambda pair: pair[0][criterion] + 2 * pair[1])
-        for row, _ in valid:
-            row["collapsed"] = row[criterion] < winner[criterion]
-
-
-def _report(best: dict[str, Any], sizes: list[int], mass: str) -> None:
+def _report(best: dict[str, Any], table: list[dict[str, Any]], mass: str) -> None:
+    sizes = [row["n_components"] for row in table]
     if math.isinf(best["log_likelihood"]):
         raise ValueError("Every fit met a singular covariance. Leave reg_covar at 'auto'.")
     if best["collapsed"]:
         message = "Every fit collapsed, the chosen one too. Try fewer components or simpler types."
-        warnings.warn(f"{mass}{message}", DegenerateFitWarning, stacklevel=3)
+        warn(f"{mass}{message}")
     elif mass:
         message = (
             "Fits that gave those rows a component without spread were set aside. Model the other "
             "rows alone, or pass prior=Prior() to keep such fits."
         )
-        warnings.warn(f"{mass}{message}", DegenerateFitWarning, stacklevel=3)
+        warn(f"{mass}{message}")
     if not best["converged"]:
         message = "The chosen fit did not converge. Raise max_iter or tol."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
     if best["n_components"] == max(sizes) > min(sizes):
         message = f"The largest n_components tried, {max(sizes)}, is the best. Try larger ones too."
-        warnings.warn(message, stacklevel=3)
+        warn(message, UserWarning)

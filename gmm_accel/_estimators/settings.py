@@ -4,7 +4,7 @@ Each class here is a base of an estimator, and gives it the `__init__` that scik
 one that names every argument and only stores it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, dataclass_transform
 
@@ -26,7 +26,7 @@ class Settings:
     n_components: int = field(default=1, kw_only=False)
     covariance_type: str = "full"
     tol: float | str = "auto"
-    reg_covar: float | str = "auto"
+    reg_covar: Any = "auto"
     max_iter: int = 1000
     n_init: int | str = "auto"
     init_params: str = "auto"
@@ -43,7 +43,7 @@ class Settings:
 @_arguments
 class BayesianSettings(Settings):
     tol: float = 1e-3
-    reg_covar: float = 1e-6
+    reg_covar: Any = 1e-6
     max_iter: int = 100
     n_init: int | str = 1
     init_params: str = "kmeans"
@@ -76,7 +76,7 @@ class LikelihoodSettings(ModelSettings):
     means_init: Any = None
     precisions_init: Any = None
     warm_start: bool = False
-    fixed: Collection[str] = ()
+    fixed: Collection[str] | Mapping[str, Any] = ()
     background: bool | float = False
 
 

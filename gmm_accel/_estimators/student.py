@@ -7,8 +7,6 @@ import numpy as np
 from .._arrays.place import HOST, Array
 from .._arrays.validation import as_array
 from .._core.families import Student
-from .._core.parameters import Parameters
-from .._fitting.problem import Problem
 from . import combinations
 from .gaussian import GaussianMixture
 from .likelihood import LikelihoodEstimator
@@ -22,7 +20,8 @@ class StudentMixture(StudentSettings, LikelihoodEstimator):
     ----------
     n_components : int
     dof : "auto", float or array (K,)
-        Degrees of freedom. "auto" estimates each component's, between 1 and 500.
+        Degrees of freedom. "auto" estimates each component's, between 1 and 500. It warns if one
+        ends at 1. One that ends at 500 means a normal.
     **others
         As for `GaussianMixture`. The covariance type constrains the scales.
 
@@ -65,13 +64,6 @@ class StudentMixture(StudentSettings, LikelihoodEstimator):
 
     def _features(self) -> set[str]:
         return {*super()._features(), combinations.STUDENT}
-
-    def _current(self, problem: Problem) -> Parameters:
-        current, family = super()._current(problem), self._own_family(fitted=False)
-        if family.estimated:
-            return current
-        dof = np.broadcast_to(family.first_dof, (1, self.n_components))
-        return current.replace(dof=problem.parameter_place.put(dof, problem.parameter_place.wide))
 
 
 def estimator_for(n_components: int, **settings: Any) -> LikelihoodEstimator:

@@ -5,13 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from .._arrays.place import HOST, Array, cast, dtype_of, namespace, to_numpy, widened
+from .._arrays.place import Array, cast, namespace, to_numpy
 from .._core.block import Block
 from .._core.families.gaussian import GaussianComponents
 from .._core.statistics import Request, Statistics
 from .data import Reader
+from .extremes import extremes
 from .problem import Problem
 from .rules.floor import vary
+from .unknown_values import without_vague_values
 
 
 def overall_moments(problem: Problem) -> tuple[Array, Array]:
@@ -26,7 +28,8 @@ def overall_moments(problem: Problem) -> tuple[Array, Array]:
         mean, flat = cast(mean, layout.dtype), family.form.from_diagonal(zeros)
         everything = GaussianComponents(means=mean, factors=flat, constants=zeros[..., 0])
         reader = Reader(problem.data.engine, everything, request, layout.place)
-        whole = problem.source.total(partial(_sums, reader, problem.data.unit)).estimates(mean)
+        sums = partial(_sums, reader, problem.data.unit, problem.sample.error_limits)
+        whole = problem.source.total(sums).estimates(mean)
         mean = whole.means
     n_rows = problem.summary.effective_rows[:, None]
     unbiased = family.form.broadcast(place.put(n_rows / np.maximum(n_rows - 1, 1), place.wide))
@@ -34,8 +37,9 @@ def overall_moments(problem: Problem) -> tuple[Array, Array]:
     return mean, problem.floor.under_own(whole.replace(covariances=covariance))
 
 
-def _sums(reader: Reader, unit: float, block: Block) -> Statistics:
-    """Of the rows alone, with each missing value at the mean."""
+def _sums(reader: Reader, unit: float, error_limits: Array, block: Block) -> Statistics:
+    """Of the rows alone, with each missing or vague value at the mean."""
+    block = without_vague_values(block, error_limits)
     xp, mean = namespace(block.rows), reader.place.put(reader.components.means)
     rows = cast(block.rows, "float32" if mean.dtype == xp.float32 else "float64")
     return reader.accumulate(
@@ -49,22 +53,7 @@ def bounding_box(problem: Problem) -> np.ndarray:
     A constant column gets a side so short that a uniform density on it equals the components',
     whose variance there is the floor.
     """
-    corners = np.stack(list(problem.source.each(_corners)))
-    low, high = corners[:, 0].min(axis=0), corners[:, 1].max(axis=0)
+    low, high = extremes(problem.source, problem.sample.error_limits)
     least = np.sqrt(2 * math.pi * to_numpy(problem.floor.absolute)[:, 0, :])
     margin = np.where(vary(high - low, problem.source.layout.dtype), 0, least / 2)
     return np.stack([low - margin, high + margin], axis=1)
-
-
-def _corners(_: int, block: Block) -> np.ndarray:
-    """The least and the greatest observed values (2, G, D) of the rows that have weight."""
-    xp, (n_sets, n_rows, width) = namespace(block.rows), block.rows.shape
-    if n_rows == 0:
-        return np.array([math.inf, -math.inf])[:, None, None] * np.ones((n_sets, width))
-    rows = block.rows if dtype_of(block.rows) == "float32" else widened(block.rows)
-    ignored = xp.isnan(rows)
-    if block.weights is not None:
-        ignored = ignored | (block.weights[..., None] == 0)
-    low = xp.min(xp.where(ignored, math.inf, rows), axis=1)
-    high = xp.max(xp.where(ignored, -math.inf, rows), axis=1)
-    return HOST.put(xp.stack([low, high]), "float64")

@@ -21,7 +21,7 @@ from .._sources.data_summary import summarise_data
 from .data import Data
 from .iterating.graphs import graphs_are_on
 from .rules.floor import Floor, absolute_floor
-from .sample import Sample
+from .sample import Sample, weights_of
 from .tuning import TUNING, Tuning
 
 # Up to this many numbers in a covariance update, launching kernels costs more than doing it.
@@ -41,6 +41,7 @@ class Problem:
     n_jobs: int | None = None
     marginalize: bool = False
     tuning: Tuning = TUNING
+    of_all: "Problem | None" = None  # that of all the rows, if the data sets are their classes
 
     def __post_init__(self) -> None:
         self._check_memory()
@@ -64,6 +65,20 @@ class Problem:
     def row_work(self) -> int:
         """About the multiply-adds that one row costs one member in a pass."""
         return self.matrix_size + self.n_components * (_PAIR_WORK + 3 * self.n_features)
+
+    @property
+    def is_one_table(self) -> bool:
+        """Whether the data sets share a floor and a shrinkage, as classes that compete must."""
+        return self.n_sets == 1 or self.of_all is not None
+
+    @cached_property
+    def unclaimed(self) -> np.ndarray:
+        """The components (K,) that can have no row, since every row is labelled as another."""
+        if not self.summary.is_all_labelled:
+            return np.zeros(self.n_components, bool)
+        block = self.sample.block
+        labels = HOST.put(block.labels)[HOST.put(weights_of(block)) > 0]
+        return ~np.isin(range(self.n_components), labels)
 
     @property
     def is_ordered(self) -> bool:
@@ -115,6 +130,8 @@ class Problem:
 
     @cached_property
     def _absolute_floor(self) -> np.ndarray:
+        if self.of_all:
+            return np.repeat(self.of_all._absolute_floor, self.n_sets, axis=0)
         return absolute_floor(self.sample.thinned().filled.rows, self.source.layout.dtype)
 
     def of_model(self, family: Family, n_components: int) -> "Problem":
@@ -122,7 +139,7 @@ class Problem:
         other = copy(self)
         other.family, other.n_components = family, n_components
         other._check_memory()
-        for name in ("parameter_place", "start_sample", "floor"):
+        for name in ("parameter_place", "start_sample", "floor", "unclaimed"):
             vars(other).pop(name, None)
         other.sample, other._absolute_floor = self.sample, self._absolute_floor
         return other
@@ -148,7 +165,9 @@ class Problem:
     def check_enough_rows(self) -> None:
         """For a fit from nothing. A later batch of online EM may have any rows."""
         if empty := self.summary.empty_columns:
-            raise ValueError(f"Column {empty[0]} has no values, only NaN. Drop it.")
+            data_set, column = empty[0]
+            where = f" in data set {data_set}" * (self.n_sets > 1)
+            raise ValueError(f"Column {column} has no values{where}, only NaN. Drop it.")
         n_rows, positive = self.summary.n_rows, int(self.summary.positive.min())
         if n_rows < self.n_components or (self.n_sets == 1 and positive < self.n_components):
             raise ValueError(

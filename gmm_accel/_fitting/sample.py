@@ -1,6 +1,5 @@
 """Rows in memory that stand for a source, for starts, short runs, splits and the floor."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -15,6 +14,7 @@ from .._sources.base import Source
 from .._sources.data_summary import DataSummary
 from .._sources.drawing import by_strata, draw, gathered, with_every_label
 from .data import Data, observation_of
+from .unknown_values import error_limits, filled_in, without_vague_values
 
 _THIN_ELEMENTS, _FEWEST_THIN_ROWS = 2**20, 1000
 _LEAST_DISTINCT = 0.05  # of a thinned sample's rows
@@ -65,18 +65,16 @@ class Sample:
         return replace(self, block=part)
 
     @cached_property
+    def error_limits(self) -> Array:
+        """The error variances (G, 1, D) above which values say nothing, or None if all do."""
+        return error_limits(self.block)
+
+    @cached_property
     def filled(self) -> Block:
-        """The rows without their errors, and with each column's mean for its missing values."""
-        rows, block = self.block.rows, self.block.replace(errors=None)
-        if not self.marginalize:
-            return block
-        xp, missing = namespace(rows), namespace(rows).isnan(rows)
-        highest = xp.max(xp.where(missing, -math.inf, rows), axis=1, keepdims=True)
-        highest = xp.where(xp.isinf(highest), 0.0, highest)  # from here, constants stay exact
-        sums = xp.sum(widened(xp.where(missing, 0.0, rows - highest)), axis=1, keepdims=True)
-        counts = xp.sum(widened(~missing), axis=1, keepdims=True)
-        means = highest + xp.astype(sums / xp.where(counts > 0, counts, 1.0), rows.dtype)
-        return block.replace(rows=xp.where(missing, means, rows))
+        """The rows without their errors, and with stand-ins for missing and vague values."""
+        block = without_vague_values(self.block, self.error_limits)
+        is_complete = not self.marginalize and self.error_limits is None
+        return block if is_complete else block.replace(rows=filled_in(block.rows))
 
     @cached_property
     def data(self) -> Data:

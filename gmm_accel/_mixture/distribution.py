@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._arrays.linalg import matmul, transposed
-from .._arrays.place import HOST, Array, Place, cast, detached, dtype_of, is_compiling, to_numpy, widened
+from .._arrays.place import (
+    HOST,
+    Array,
+    Place,
+    cast,
+    detached,
+    dtype_of,
+    is_compiling,
+    to_numpy,
+    widened,
+)
 from .._arrays.random import RandomState, generator, seed_for
 from .._arrays.validation import as_array, check_number, check_shape, working_dtype
 from .._core import heads

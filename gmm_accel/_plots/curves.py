@@ -50,8 +50,8 @@ def plot_selection(
 ) -> Axes:
     """The criterion by K from `select_model`, a line for each covariance type. The best is ringed.
 
-    The axis spans the contenders, so poor fits lie above it. A collapsed fit leaves a gap, because
-    its likelihood is inflated.
+    The axis spans the contenders, so poor fits lie above it. A fit that was set aside as collapsed
+    or spurious leaves a gap, because its likelihood is inflated.
 
     Parameters
     ----------
@@ -66,7 +66,7 @@ def plot_selection(
     """
     criterion = criterion or selection.criterion
     check_choice("criterion", criterion, CRITERIA)
-    valid = [row for row in selection.table if not row["collapsed"]] or selection.table
+    valid = [row for row in selection.table if not any(selection._flaws(row))] or selection.table
     kinds = list(dict.fromkeys(row["covariance_type"] for row in selection.table))
     sizes = sorted({row["n_components"] for row in selection.table})
     ax = style.axes(ax)

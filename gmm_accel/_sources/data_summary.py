@@ -22,8 +22,9 @@ class DataSummary(NamedTuple):
     positive: np.ndarray  # (G,) rows with weight
     weight: np.ndarray  # (G,)
     n_labels: int  # one more than the highest label
+    is_all_labelled: bool
     has_missing: bool
-    empty_columns: list[int]  # those without any value, in some data set
+    empty_columns: list[list[int]]  # a data set and a column in which it has no value
 
     @property
     def effective_rows(self) -> np.ndarray:
@@ -50,6 +51,7 @@ class _Report(NamedTuple):
     observed: np.ndarray | bool  # (G, D): columns that have a value
     fault: _Fault | None
     n_labels: int
+    is_all_labelled: bool
     has_missing: bool
 
 
@@ -72,11 +74,14 @@ def summarise_data(
         where = f" of data set {positive.argmin()}" * (len(positive) > 1)
         raise ValueError(f"sample_weight is zero for every row{where}; one must be above zero.")
     observed = np.any(np.broadcast_arrays(*[report.observed for report in reports]), axis=0)
-    empty_columns = [] if observed.all() else np.argwhere(~observed)[:, 1].tolist()
+    empty_columns = [] if observed.all() else np.argwhere(~observed).tolist()
     weight = np.array([report.weight for report in reports]).sum(axis=0)
     n_labels = max(report.n_labels for report in reports)
     has_missing = any(report.has_missing for report in reports)
-    return DataSummary(n_rows, positive, weight, n_labels, has_missing, empty_columns)
+    is_all_labelled = n_labels > 0 and all(report.is_all_labelled for report in reports)
+    return DataSummary(
+        n_rows, positive, weight, n_labels, is_all_labelled, has_missing, empty_columns
+    )
 
 
 def _inspect(
@@ -86,6 +91,7 @@ def _inspect(
     xp, (n_sets, n_rows, _width) = namespace(rows), rows.shape
     positive = weight = np.full(n_sets, n_rows)
     observed, fault, n_labels, has_missing = n_rows > 0, None, 0, False
+    is_all_labelled = True
     if n_rows and weights is not None:
         weights = widened(weights)
         positive = to_numpy(xp.count_nonzero(weights, axis=1))
@@ -103,9 +109,14 @@ def _inspect(
     if n_rows and block.labels is not None:
         fault = fault or _label_fault(widened(block.labels), n_components)
         n_labels = 0 if fault else int(xp.max(widened(block.labels))) + 1
+        unknown = widened(block.labels) == UNKNOWN
+        is_all_labelled = not xp.any(unknown if weights is None else unknown & (weights > 0))
     if n_rows and block.errors is not None:
         fault = fault or _error_fault(without_hidden_errors(block) if has_missing else block, dtype)
-    return _Report(n_rows, positive, weight.astype(float), observed, fault, n_labels, has_missing)
+    weight = weight.astype(float)
+    return _Report(
+        n_rows, positive, weight, observed, fault, n_labels, is_all_labelled, has_missing
+    )
 
 
 def _within(rows: Array, largest: float) -> bool:

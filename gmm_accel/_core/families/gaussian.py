@@ -114,6 +114,11 @@ class Gaussian:
         covariances = self.kind.constrain(estimates.covariances, estimates.weights, before)
         return Parameters(weights=estimates.weights, means=estimates.means, covariances=covariances)
 
+    def resumed(self, parameters: Any) -> Parameters:
+        """An earlier fit as a start, with whatever this family's settings now prescribe."""
+        ones = namespace(parameters.means).ones_like(parameters.weights[:, 0])
+        return parameters.replace(background=None).with_total_weight(ones)
+
     def as_estimates(self, parameters: Any) -> Estimates:
         """What a pass would estimate on rows that follow these parameters exactly."""
         weights, means = parameters.weights, parameters.means

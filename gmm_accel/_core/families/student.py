@@ -173,6 +173,11 @@ class Student(Gaussian):
             dof = previous.dof
         return StudentParameters.extending(own, dof=place.put(dof, place.wide))
 
+    def resumed(self, parameters: Any) -> Parameters:
+        own, place = super().resumed(parameters), Place.of(parameters.means)
+        given = place.put(np.broadcast_to(self.first_dof, own.weights.shape), place.wide)
+        return own if self.estimated else own.replace(dof=given)
+
     def to_free(self, parameters: Any) -> Parameters:
         return super().to_free(parameters).replace(dof=1 / parameters.dof)
 

@@ -3,6 +3,7 @@
 It is one more component beside those of any other family, and gives every row the same score.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,16 +11,19 @@ from typing import Any
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.place import HOST, Array, Place, dtype_of, namespace
+from ..._arrays.linalg import at_least, transposed
+from ..._arrays.place import HOST, Array, Place, cast, dtype_of, namespace
 from ..._arrays.records import Record
-from ..block import UNKNOWN
+from ..block import UNKNOWN, Block
 from ..components import Components
-from ..forms import DENSE
+from ..forms import DENSE, form_of
 from ..parameters import Parameters, log_weights
 from ..statistics import Estimates
 from .gaussian import Gaussian
 
-_FIRST_WEIGHT = 0.05
+_FIRST_WEIGHT, _EXTREME_WEIGHT = 0.05, 1e-3
+_MOST_WEIGHT = 1 - 1e-6  # with all of it, no row would be left to estimate the components from
+_ROUNDING = 1e-3  # of a log-density that was kept in float32
 
 
 class Uniform(Record):
@@ -43,11 +47,29 @@ class UniformComponent(Record):
     def mean(self) -> Array:
         return (self.bounds[:, 0, :] + self.bounds[:, 1, :]) / 2
 
-    def appended_to(self, scores: Array) -> Array:
+    def appended_to(self, scores: Array, block: Block) -> Array:
         """Scores (B, K + 1, rows), with its own as the last."""
         xp = namespace(scores)
         own = xp.astype(self.score[:, None, None], scores.dtype)
+        if block.errors is not None:
+            variances = form_of(block.errors, block.rows).diagonal(block.errors)
+            own = own - self.widening(transposed(cast(variances, dtype_of(own))))[..., None, :]
         return xp.concat([scores, xp.broadcast_to(own, scores[..., :1, :].shape)], axis=-2)
+
+    @property
+    def sharpness(self) -> Array:
+        """One over the error variance (B, D) at which a normal is as wide as each side."""
+        return 2 * math.pi * namespace(self.bounds).exp(-2 * _log_sides(self.bounds))
+
+    def widening(self, variances: Array) -> Array:
+        """What errors of these variances (..., D, rows) take from its score (B, rows).
+
+        An error that is wider than a side of the box spreads the density over its own width. A
+        value with a huge error then favours the background no more than any other component.
+        """
+        xp = namespace(variances)
+        ratios = cast(self.sharpness, dtype_of(variances))[..., None] * variances
+        return xp.sum(xp.log(at_least(ratios, 1.0)), axis=-2) / 2
 
     def marginal(self, observed: Array) -> "UniformComponent":
         hidden = _log_sides(self.bounds) * (1 - observed[:, 0, :])
@@ -75,6 +97,20 @@ class WithBackground:
         own = UniformComponent(score=score, bounds=uniform.bounds)
         return self.inner.components(parameters, log_priors).replace(background=own)
 
+    def resumed(self, parameters: Any) -> Parameters:
+        """With the box and the density of `start`.
+
+        Under a new density, a weight near 0 or 1 starts afresh, since EM would leave it too slowly.
+        """
+        assert self.start
+        old, uniform = parameters.background, self.start
+        if old is not None:
+            is_new = abs(old.log_density - uniform.log_density) > _ROUNDING
+            is_extreme = old.weight * (1 - old.weight) < _EXTREME_WEIGHT
+            weight = records.where(is_new & is_extreme, uniform.weight, old.weight)
+            uniform = uniform.replace(weight=weight)
+        return _beside(self.inner.resumed(parameters), uniform)
+
     def m_step(self, estimates: Estimates, previous: Any) -> Parameters:
         own = self.inner.m_step(estimates, previous)
         if previous is None:
@@ -82,7 +118,8 @@ class WithBackground:
             return _beside(own, records.repeated(self.start, own.weights.shape[0]))
         if estimates.background is None:
             return _beside(own, previous.background)
-        return _beside(own, previous.background.replace(weight=estimates.background))
+        weight = namespace(own.means).clip(estimates.background, 0.0, _MOST_WEIGHT)
+        return _beside(own, previous.background.replace(weight=weight))
 
     def as_estimates(self, parameters: Any) -> Estimates:
         weight, own = parameters.background.weight, self.inner.as_estimates(parameters)

@@ -107,7 +107,7 @@ def _scores(density: Density, block: Block) -> tuple[Array, Any]:
     if block.candidates is not None:
         scores = expectation.within_candidates(scores, block.candidates)
     if density.background:
-        scores = density.background.appended_to(scores)
+        scores = density.background.appended_to(scores, block)
     if block.labels is not None:
         scores = expectation.within_labels(scores, block.labels)
     return scores, evaluated

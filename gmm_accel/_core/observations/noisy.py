@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ..._arrays import records
-from ..._arrays.linalg import identity
+from ..._arrays.linalg import identity, transposed
 from ..._arrays.place import Array, Place, cast, dtype_of, namespace, widened
 from ..block import Block
 from ..components import Components, Density
@@ -65,6 +65,9 @@ class Noisy(Observation):
         error = Place.of(wide.means).put(self.common, dtype_of(wide.means))
         error = self.form.dense(error) if components.form is DENSE else error
         seen, regression = regress_on_noisy(wide, error)
+        if uniform := seen.background:
+            widening = uniform.widening(transposed(components.form.diagonal(error)))[:, 0]
+            seen = seen.replace(background=uniform.replace(score=uniform.score - widening))
         return seen.rounded(dtype_of(components.means)), regression
 
 

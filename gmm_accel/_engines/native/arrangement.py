@@ -56,6 +56,7 @@ class Arrangement:
         elif isinstance(rewritten, NoisyGaussians):
             self.scheme = Scheme.NOISY_DENSE if self.dense else Scheme.NOISY_DIAGONAL
             arrays["factors"] = rewritten.covariances
+            arrays["sharpness"] = rewritten.background and rewritten.background.sharpness
         else:
             self.scheme = Scheme.DENSE if self.dense else Scheme.DIAGONAL
             arrays["factors"] = components.form.transpose(components.factors)
@@ -121,6 +122,7 @@ class Arrangement:
             "dof": (batch, k),
             "powers": (batch, k),
             "whitening": (batch, d, d),
+            "sharpness": (batch, d),
         }
         fields = {}
         for name, array in arrays.items():

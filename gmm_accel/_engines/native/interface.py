@@ -91,7 +91,7 @@ class Model(_Record):
     _fields_ = (
         *_fields(c_int64, "scheme n_components n_columns n_scores n_features"),
         ("farthest", c_double),
-        *_fields(Array, "means centres factors constants dof powers whitening"),
+        *_fields(Array, "means centres factors constants dof powers whitening sharpness"),
     )
 
 

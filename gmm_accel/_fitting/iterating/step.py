@@ -125,7 +125,7 @@ class Step:
     def needs_recentring(self, expectation: Expectation, updated: Parameters) -> Array:
         """Members (B,) whose moments were summed so far from their means that they cancelled."""
         components, estimates = expectation.components, expectation.estimates
-        if "covariances" in self.rule.fixed:
+        if "covariances" in self.rule.fixed.whole:
             xp = namespace(estimates.means)
             return xp.zeros_like(estimates.means[:, 0, 0], dtype=xp.bool)
         far = estimates.cancelled(components.means)

@@ -10,8 +10,10 @@ from ..._arrays import records
 from ..._arrays.place import Array, namespace, to_numpy
 from ..._core.components import Components
 from ..._core.families import Family, Gaussian
+from ..._core.forms import is_zero
 from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates, Request
+from .fixed import NOTHING_FIXED, Fixed
 from .floor import Floor
 from .online import Blend
 from .prior import Conjugate
@@ -42,29 +44,33 @@ class Rule:
     """Maximum likelihood in a family, as changed by whichever other fields are set."""
 
     family: Family
-    ridge: float = 0.0  # added to every variance, as in scikit-learn
+    ridge: float | Array = 0.0  # added to every variance, as in scikit-learn; or (D,) to each
     floor: Floor | None = None  # lifts singular covariances, and restarts empty components
     prior: Prior | None = None
-    shrinkage: float = 0.0
+    shrinkage: float | Array = 0.0  # or (G, 1), for each data set
     allowance: Array = None  # (G, 1, D): added to the variances, after any shrinkage
-    fixed: frozenset[str] = frozenset()  # of PARTS
+    fixed: Fixed = NOTHING_FIXED
+    may_restart: bool = True  # false where labels leave a component empty
     blend: Blend | None = None
     hard: bool = False  # k-means
 
     @property
     def waits(self) -> bool:
-        return self.family.waits or bool(self.prior and self.prior.waits)
+        return self.family.waits or bool(self.fixed.partly or (self.prior and self.prior.waits))
 
     @property
     def is_plain(self) -> bool:
         """Whether it is maximum likelihood for normals, with at most a ridge and a floor."""
         plain = Rule(family=Gaussian(self.family.kind))
-        return self.allowance is None and replace(self, ridge=0.0, floor=None) == plain
+        has_arrays = not (isinstance(self.ridge, float) and isinstance(self.shrinkage, float))
+        if has_arrays or self.allowance is not None or self.fixed:
+            return False
+        return replace(self, ridge=0.0, floor=None, fixed=NOTHING_FIXED) == plain
 
     @property
     def restarts(self) -> bool:
         """Under a prior an empty component is well defined, and fixed parts must not move."""
-        return bool(self.floor) and not (self.prior or self.fixed)
+        return bool(self.floor) and self.may_restart and not (self.prior or self.fixed)
 
     def select(self, members: np.ndarray) -> Self:
         own = {
@@ -73,6 +79,8 @@ class Rule:
             "prior": self.prior and self.prior.select(members),
             "allowance": records.for_members(self.allowance, members),
         }
+        if not isinstance(self.shrinkage, float):
+            own["shrinkage"] = records.for_members(self.shrinkage, members)
         return (
             self if all(own[name] is getattr(self, name) for name in own) else replace(self, **own)
         )
@@ -95,7 +103,7 @@ class Rule:
         estimates = self._weighed(estimates)
         updated, invalid = self.maximised(estimates, previous)
         if self.floor:
-            invalid = self.floor.needs_lift(updated, invalid)
+            invalid = self._among_moved(self.floor.needs_lift(updated, invalid), previous)
             at_hand = isinstance(invalid, np.ndarray) and self.family.kind.linear
             if always_lift or (at_hand and invalid.any()):
                 updated, invalid = self.floor.lifted(updated, invalid, tries=1)
@@ -114,7 +122,8 @@ class Rule:
             estimates = estimates.replace(covariances=self.floor.under_own(estimates))
         updated, failed = self.maximised(estimates, previous)
         if self.floor:
-            updated, failed = self.floor.lifted(updated, self.floor.needs_lift(updated, failed))
+            too_low = self._among_moved(self.floor.needs_lift(updated, failed), previous)
+            updated, failed = self.floor.lifted(updated, too_low)
         return updated, to_numpy(namespace(failed).any(failed, axis=1)), empty
 
     def within_constraints(
@@ -131,8 +140,9 @@ class Rule:
             singular = singular | broken
         valid = ~xp.any(singular, axis=1) & xp.all(proposed.weights >= 0, axis=1)
         if self.floor:
-            valid = valid & xp.all(self.floor.ratios(proposed) < _ON_THE_FLOOR, axis=(1, 2))
-        return proposed.with_parts(self.fixed, near), valid
+            too_low = ~xp.all(self.floor.ratios(proposed) < _ON_THE_FLOOR, axis=2)
+            valid = valid & ~xp.any(self._among_moved(too_low, near), axis=1)
+        return self.fixed.imposed(proposed, near), valid
 
     def estimates_behind(self, parameters: Parameters) -> Estimates:
         """Estimates from which the M step would give these parameters: its inverse."""
@@ -147,6 +157,10 @@ class Rule:
             self.prior.removed_from(estimates) if isinstance(self.prior, Conjugate) else estimates
         )
 
+    def _among_moved(self, flags: Array, previous: Parameters | None) -> Array:
+        """Flags (B, K or 1) of covariances, without the fixed ones. A start's are all new."""
+        return self.fixed.among_free("covariances", flags) if previous else flags
+
     def _weighed(self, estimates: Estimates) -> Estimates:
         """The estimates, combined with the earlier batches and the prior."""
         if self.blend:
@@ -160,24 +174,26 @@ class Rule:
     ) -> tuple[Parameters, Array]:
         """Parameters, and which covariances (B, K or 1) are singular."""
         kind, form = self.family.kind, self.family.kind.form
-        if previous and "means" in self.fixed:
-            estimates = estimates.around(previous.means)
-        if self.shrinkage:
+        if previous:
+            estimates = self.fixed.around_means(estimates, previous)
+        if not is_zero(self.shrinkage):
             estimates = estimates.shrunk(self.shrinkage, kind.shared)
         if self.allowance is not None:
             allowed = estimates.covariances + form.from_diagonal(self.allowance)
             estimates = estimates.replace(covariances=allowed)
         early, late = (0.0, self.ridge) if kind.linear else (self.ridge, 0.0)
-        if early:
+        if not is_zero(early):
             estimates = estimates.replace(covariances=form.with_ridge(estimates.covariances, early))
         updated = self.family.m_step(estimates, previous)
-        if late:
+        if not is_zero(late):
             updated = updated.replace(covariances=form.with_ridge(updated.covariances, late))
-        if previous and self.fixed:
-            updated = updated.with_parts(self.fixed, previous)
-            if "covariances" in self.fixed:
-                return updated, namespace(updated.means).zeros_like(updated.weights[:, :1]) > 0
-        return _factorised(updated)
+        if not (previous and self.fixed):
+            return _factorised(updated)
+        if "covariances" in self.fixed.whole:
+            singular = namespace(updated.means).zeros_like(updated.weights[:, :1]) > 0
+        else:
+            updated, singular = _factorised(updated)
+        return self.fixed.imposed(updated, previous), self._among_moved(singular, previous)
 
 
 def _factorised(parameters: Parameters) -> tuple[Parameters, Array]:

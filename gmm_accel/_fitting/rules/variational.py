@@ -107,7 +107,7 @@ class Variational:
     weight_concentration: float
     mean_precision: float
     degrees_of_freedom: float
-    ridge: float
+    ridge: float | Array
     waits = True
 
     def select(self, members: np.ndarray) -> "Variational":

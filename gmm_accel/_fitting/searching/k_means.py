@@ -11,6 +11,7 @@ from ..iterating.loop import iterate
 from ..iterating.state import Run, State
 from ..iterating.step import Step
 from ..iterating.stopping import SmallChange
+from ..rules.fixed import Fixed
 from ..rules.restarts import restarted
 from ..rules.rule import Rule
 
@@ -18,7 +19,7 @@ _TOL = 1e-4  # scikit-learn's
 _STAGES = 3  # between them, groups that are too small start anew
 _RULE = Rule(
     family=Gaussian(covariance_type_named("tied_diag")),
-    fixed=frozenset({"weights", "covariances"}),
+    fixed=Fixed(frozenset({"weights", "covariances"})),
     hard=True,
 )
 

@@ -5,7 +5,7 @@ the groups that the best one missed. EM finishes on all the rows.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -38,6 +38,19 @@ class Search(Runner):
         watch = self.watch and partial(self.watch, arranged=self.arranged)
         return self.iterate(State(start()), self.problem.data, self.max_iter, "EM", watch=watch)
 
+    def resume(self, start: Callable[[], Parameters], before: float) -> Run:
+        """EM from an earlier fit, whose objective was `before`.
+
+        The rows or the settings may have changed, so a first pass with that objective proves no
+        convergence. Only where a fit may make no second pass is it taken as a reason to test that.
+        """
+        run = self.run(lambda: Run.begin(start()))
+        first = run.trace[:, 1:]
+        if self.max_iter == 1 and self.stop(np.column_stack([[before], first]))[0]:
+            trace = np.column_stack([first, [self.objective_of(run.parameters)]])
+            return replace(run, converged=self.stop(trace))
+        return run
+
     def best_start(self, given: Parameters) -> Run:
         """For each data set, a run to go on with. Starts keep whatever parts are given."""
         problem, family = self.problem, self.rule.family
@@ -46,7 +59,8 @@ class Search(Runner):
             start = records.repeated(given, problem.n_sets) if problem.n_sets > 1 else given
             return Run.begin(start if family.kind.linear else with_given(start, given, self.rule))
         is_variational = isinstance(self.rule.prior, Variational)
-        self._may_move = not (records.arrays(given) or family.is_ordered or is_variational)
+        is_ordered = family.is_ordered or bool(self.rule.fixed.partly)
+        self._may_move = not (records.arrays(given) or is_ordered or is_variational)
 
         # Made where it is used, so that its copies of the rows are freed before split and merge.
         def starter_for(runner: Runner) -> Starter:

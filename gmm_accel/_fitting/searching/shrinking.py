@@ -13,7 +13,9 @@ from ..._core.block import Block
 from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates, Statistics
 from ..data import Reader
+from ..nearly_constant import rare_deviations
 from ..problem import Problem
+from ..rules.fixed import NOTHING_FIXED
 from ..rules.rule import Rule
 from .starts import Starter
 
@@ -23,7 +25,10 @@ _SHRINKAGES = (0.0, 0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.22, 0.3, 0.4, 0.55, 0.
 
 
 def best_shrunk(problem: Problem, rule: Rule, init_params: str, given: Parameters) -> Rule:
-    """The rule with the shrinkage that suits held-out rows best. It costs a start and 8 passes."""
+    """The rule with the shrinkage that suits each data set's held-out rows best.
+
+    It costs a start and 8 passes.
+    """
     # Wholly shrunk covariances cannot have learnt which rows are their own.
     start = Starter(problem, replace(rule, shrinkage=1.0), init_params, given).make(range(1))
     data = problem.data
@@ -39,35 +44,45 @@ def best_shrunk(problem: Problem, rule: Rule, init_params: str, given: Parameter
     for index, held in enumerate(folds):
         rest = reduce(records.add, folds[:index] + folds[index + 1 :])
         pairs.append((rest.estimates(means), held.estimates(means)))
-    rule = replace(rule, allowance=_allowance(problem, pairs))
+    # No shrinkage gives spread to a column that lacks it in every component. This puts a nearly
+    # constant column's rare values so few deviations out that they do not claim a component.
+    allowance = np.maximum(rare_deviations(problem) / _FAR_OUT**2, _for_surprises(problem, pairs))
+    if allowance.any():
+        rule = replace(rule, allowance=problem.parameter_place.put(allowance[:, None, :]))
+
+    place, candidates = problem.parameter_place, np.array(_SHRINKAGES)
 
     @cache
-    def score(index: int) -> float:
-        shrinking = replace(rule, shrinkage=_SHRINKAGES[index], fixed=frozenset())
+    def scores(indices: tuple[int, ...]) -> np.ndarray:
+        """Each data set's, under its own candidate."""
+        fractions = place.put(candidates[list(indices), None], place.wide)
+        shrinking = replace(rule, shrinkage=fractions, fixed=NOTHING_FIXED)
         fits, failed, _ = zip(
             *[shrinking.repair(rest, start.parameters) for rest, _ in pairs], strict=True
         )
-        if np.any(failed):
-            return -np.inf
         held_out = partial(_held_out, [reader(fit) for fit in fits], data.unit)
-        return float(to_numpy(data.source.total(held_out)).sum())
+        each = np.where(np.any(failed, axis=0), -np.inf, to_numpy(data.source.total(held_out)))
+        return each.sum(keepdims=True) if problem.is_one_table else each
 
-    low, high = 0, len(_SHRINKAGES) - 1
-    while low < high:  # the score has one peak, so its slope says on which side that lies
+    n_choices = 1 if problem.is_one_table else problem.n_sets
+    low, high = np.zeros(n_choices, int), np.full(n_choices, len(candidates) - 1)
+    while (low < high).any():  # a score has one peak, so its slope says on which side that lies
         middle = (low + high) // 2
-        low, high = (low, middle) if score(middle) > score(middle + 1) else (middle + 1, high)
+        above = np.minimum(middle + 1, high)
+        falls = scores(tuple(middle)) > scores(tuple(above))
+        low, high = np.where(falls, low, above), np.where(falls, middle, high)
     # The target counts as so many rows, which weigh less beside all the folds than beside four.
-    shrinkage, trained_on = _SHRINKAGES[low], 1 - 1 / _FOLDS
-    return replace(
-        rule, shrinkage=shrinkage * trained_on / (shrinkage * trained_on + 1 - shrinkage)
-    )
+    best, trained_on = candidates[low], 1 - 1 / _FOLDS
+    best = best * trained_on / (best * trained_on + 1 - best)
+    shrinkage = float(best[0]) if n_choices == 1 else place.put(best[:, None], place.wide)
+    return replace(rule, shrinkage=shrinkage)
 
 
-def _allowance(problem: Problem, pairs: list[tuple[Estimates, Estimates]]) -> Array:
-    """Variances (G, 1, D) for columns that are nearly always constant, as an image's edges are.
+def _for_surprises(problem: Problem, pairs: list[tuple[Estimates, Estimates]]) -> np.ndarray:
+    """Variances (G, D) for the columns in which some component has no spread.
 
-    No shrinkage gives those any spread, and a new row that differs there would score as impossible.
-    So once a held-out row does, each counts as having had one more row, far out. Otherwise None.
+    A new row that differs there would score as impossible. So once a held-out row does, each such
+    column counts as having had one more row, far out.
     """
 
     def flat(estimates: Estimates, part: float) -> np.ndarray:
@@ -76,20 +91,22 @@ def _allowance(problem: Problem, pairs: list[tuple[Estimates, Estimates]]) -> Ar
         n_rows = n_rows if estimates.is_pooled else n_rows * to_numpy(estimates.weights)
         return (_variances(estimates) < floor) & (n_rows >= _FEWEST_ROWS)[..., None]
 
-    floor, rare, surprised = to_numpy(problem.floor.absolute), False, False
+    floor, surprised = to_numpy(problem.floor.absolute), np.zeros(problem.n_sets, bool)
+    rare = np.zeros((problem.n_sets, problem.n_features), bool)
     for trained, held in pairs:
         never, differs = (
             flat(trained, 1 - 1 / _FOLDS),
             _variances(held.around(trained.means)) > floor,
         )
-        surprised |= (never & differs).any()
+        surprised |= (never & differs).any(axis=(1, 2))
         rare = rare | (never | flat(held, 1 / _FOLDS)).any(axis=1)
-    if not surprised:
-        return None
+    if not surprised.any():
+        return np.zeros(rare.shape)
+    rare = rare & (surprised | problem.is_one_table)[:, None]
     usual = to_numpy(trained.form.diagonal(trained.average_covariance()))[:, 0]
     usual = np.ma.median(np.ma.array(usual, mask=usual < floor[:, 0]), axis=1).filled(0)
     n_rows = problem.summary.effective_rows / problem.n_components
-    return problem.parameter_place.put((rare * (_FAR_OUT**2 * usual / n_rows)[:, None])[:, None, :])
+    return rare * (_FAR_OUT**2 * usual / n_rows)[:, None]
 
 
 def _variances(estimates: Estimates) -> np.ndarray:

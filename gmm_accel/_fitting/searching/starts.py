@@ -201,7 +201,8 @@ def with_given(parameters: Parameters, given: Parameters, rule: Rule) -> Paramet
     given = given.map(lambda part: records.pick(part, members % part.shape[0]))
     if given.weights is not None:
         given = given.replace(weights=parameters.with_weights(given.weights).weights)
-    if given.factors is not None and not (rule.family.kind.linear or "covariances" in rule.fixed):
+    is_constrained = not (rule.family.kind.linear or "covariances" in rule.fixed.whole)
+    if given.factors is not None and is_constrained:
         weights = parameters.weights if given.weights is None else given.weights
         covariances = rule.family.kind.constrain(
             given.covariances, weights / namespace(weights).sum(weights, axis=1, keepdims=True)

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.place import HOST, Place, to_numpy
+from ..._arrays.place import HOST, Array, Place, to_numpy
 from ..._arrays.records import Record
 from ..._core.block import Block
 from ..._core.parameters import Parameters
@@ -18,6 +18,7 @@ from ..._sources.array import ArraySource
 from ..data import Reader
 from ..problem import Problem
 from ..sample import weights_of
+from ..unknown_values import without_vague_values
 
 _MOST_WORST, _WORST_NUMBERS, _OWN_NUMBERS = 2**14, 2**20, 2**23
 _FEWEST_ROWS = 64  # among the worst, and of each component
@@ -37,7 +38,7 @@ class Worst(Record):
 @dataclass(frozen=True)
 class Survey:
     worst: Worst
-    own: Block  # about equally many rows of each component, with missing values filled in
+    own: Block  # about equally many rows of each component, with missing and vague values filled in
     components: np.ndarray  # (M,): the best one for each of those rows
 
     @staticmethod
@@ -58,6 +59,7 @@ class Survey:
             chances=np.append(chances, 0),  # a score past the K is no component's
             total_weight=float(data.weight[0]),
             has_missing=problem.summary.has_missing,
+            error_limits=problem.sample.error_limits,
             to=layout.place if isinstance(data.source, ArraySource) else HOST,
             dtype=layout.dtype,
         )
@@ -79,6 +81,7 @@ class _Gatherer:
     chances: np.ndarray  # (K + 1,): that a row of each component is drawn
     total_weight: float
     has_missing: bool
+    error_limits: Array  # above which values are vague, if any are
     to: Place  # where the drawn rows go
     dtype: str
 
@@ -91,8 +94,9 @@ class _Gatherer:
 
         lowest = np.argpartition(log_density, min(self.n_worst, block.n_rows - 1))[: self.n_worst]
         lowest = lowest[weights[lowest] > 0]
+        poor = block.map(partial(records.pick, indices=lowest, axis=1))
         worst = Worst(
-            rows=HOST.put(records.pick(block.rows[0, ...], lowest), "float64"),
+            rows=HOST.put(without_vague_values(poor, self.error_limits).rows, "float64")[0],
             weights=weights[lowest],
             log_density=log_density[lowest].astype(float),
         )
@@ -100,9 +104,8 @@ class _Gatherer:
         is_drawn = np.random.default_rng(position).random(block.n_rows) < self.chances[components]
         chosen = np.flatnonzero(is_drawn & (weights > 0))
         drawn = block.map(partial(records.pick, indices=chosen, axis=1))
-        rows = (
-            self.reader.score(drawn, "expected") if self.has_missing and chosen.size else drawn.rows
-        )
+        has_gaps = self.has_missing or self.error_limits is not None
+        rows = self.reader.score(drawn, "expected") if has_gaps and chosen.size else drawn.rows
         own = Block(rows=rows, weights=weights[None, chosen])
         return (
             worst,

@@ -68,6 +68,7 @@ struct Model {
     Array<const Real> dof;        // (B, K): a Student's degrees of freedom
     Array<const Real> powers;     // (B, K): those plus the number of observed columns
     Array<const Real> whitening;  // (B, D, D), lower triangular
+    Array<const Real> sharpness;  // (B, D): a background's, where rows have errors
 };
 
 // What a pass adds to, for each of the members that it was given.

@@ -1,5 +1,5 @@
 // Rows that each have their own measurement error S, and so their own T = Σ + S to solve.
-// `_core/deconvolution.py` has the mathematics.
+// `_core/observations/noisy.py` has the mathematics.
 //
 // Each lane factorises its row's T = L D Lᵀ. That is done twice, for the distances and then for the
 // moments, since every component's factors would not fit the cache.
@@ -28,6 +28,18 @@ class Deconvolution {
             Pack total;
             for (Index i = 0; i < size_; i++) {
                 total += offsets_[i] * pivots_[i] * offsets_[i] - log(pivots_[i]);
+            }
+            total.store(distances + n);
+        }
+    }
+
+    // A background's distances: twice what `UniformComponent.widening` takes from its score.
+    void widening(const Real* sharpness, Real* distances) {
+        for (Index n = 0; n < tile_.width; n += PACK) {
+            Pack total;
+            for (Index i = 0; i < size_; i++) {
+                Pack variance = error(correlated_ ? i * size_ + i : i, n);
+                total += log(at_least(variance * sharpness[i], Pack() + 1));
             }
             total.store(distances + n);
         }

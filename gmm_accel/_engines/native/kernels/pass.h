@@ -29,7 +29,10 @@ struct Scorer {
 
     void score(Index member) {
         fill_distances(member);
-        if (model.n_scores > model.n_components) {
+        if (model.sharpness) {
+            deconvolution.widening(model.sharpness.vector(member),
+                                   table.values[model.n_components]);
+        } else if (model.n_scores > model.n_components) {
             fill<Real>(table.values[model.n_components], tile.width, 0);
         }
         if (model.dof)

@@ -61,7 +61,8 @@ class EStep {
                 .constants = batch_of_one<const Real>(constants_, 1),
                 .dof = {},
                 .powers = {},
-                .whitening = {}};
+                .whitening = {},
+                .sharpness = {}};
     }
 
     // Fills the model, in the rows' dtype. What the constants share would only be rounded, and blur
