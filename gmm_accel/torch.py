@@ -108,7 +108,7 @@ class GaussianMixtureLayer(nn.Module):
             raise TypeError("from_mixture takes one Mixture, such as model.mixture_ or batch[0].")
         if not mixture._is_normal:
             raise ValueError("The layer needs normal components, and no background.")
-        mixture = mixture.to("torch")
+        mixture = mixture.to("torch")._in_full()
         size, means = (mixture.n_components, mixture.n_features), mixture.means
         layer = nn.utils.skip_init(
             cls, *size, mixture.covariance_type, device=means.device, dtype=means.dtype
@@ -322,6 +322,7 @@ class GaussianMixtureLayer(nn.Module):
     @torch.no_grad()
     def _estimator(self, settings: dict[str, Any], *, resume: bool) -> GaussianMixture:
         model = GaussianMixture(self.n_components, covariance_type=self.covariance_type, **settings)
+        model._covariances_suffice = True
         if resume:
             log_weights, means, factors = self._stored()
             model.weights_, model.means_ = log_weights[0].exp(), means[0]

@@ -51,8 +51,8 @@ def test_a_default_fit_has_the_same_short_runs_and_end(cycles):
 
 
 def test_a_floor_that_is_needed_moves_into_the_cycle(cycles):
-    X, _ = blobs()
-    X[:, 2] = X[:, 0]
+    X, groups = blobs()
+    X[:, 2] = X[:, 0] + 5 * groups
     rows = Backend("array_api_strict", "device1")(X)  # the host's M step always lifts at once
     model = lambda: plain_em(start_for(X, 3), passes=15, reg_covar="auto").fit(rows)  # noqa: E731
     decisions = assert_queueing_changes_nothing(model, cycles, 1e-9)

@@ -163,8 +163,8 @@ def test_the_manuals_low_rank_example_converges_in_a_few_hundred_passes():
 def test_a_residual_variance_near_zero_does_not_stall_a_factor_analysis(dtype):
     """With one factor that is a column itself, the others' regressions on it are the optimum."""
     rng = np.random.default_rng(3)
-    factor, noise = rng.normal(size=(2, 400, 1))
-    X = np.hstack([factor, factor + noise, factor - noise, factor + rng.normal(size=(400, 1))])
+    factor, noise, other, third = rng.normal(size=(4, 400, 1))
+    X = factor + np.hstack([0 * noise, noise, 0.3 * other - noise, third])
     covariances = np.cov(X.T, bias=True)
     left = np.diag(covariances)[1:] - covariances[0, 1:] ** 2 / covariances[0, 0]
     best = -(np.log(covariances[0, 0]) + np.log(left).sum() + 4 * np.log(2 * np.pi * np.e)) / 2

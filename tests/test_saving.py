@@ -91,7 +91,7 @@ def test_a_generator_goes_on_where_it_stopped(seed, path):
 
 
 def test_partial_fit_resumes_exactly(path):
-    rows = np.column_stack([X, np.ones(len(X))])  # a constant column sits on the floor
+    rows = np.column_stack([X, np.ones(len(X))])
     model = quick().fit(rows[:80])
     loaded = reloaded(model, path)
     np.testing.assert_equal(vars(loaded.partial_fit(rows[80:])), vars(model.partial_fit(rows[80:])))
@@ -109,7 +109,7 @@ def test_assigned_parameters_column_names_and_infinity_return(path):
     np.testing.assert_array_equal(loaded.score_samples(X), scores)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_files_of_every_format_version_load(version):
     stored = json.loads((DATA / f"version_{version}.json").read_text())
     for name, scores in stored["log_densities"].items():

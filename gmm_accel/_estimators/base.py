@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,9 +20,11 @@ from .._core.covariance import CovarianceType, covariance_type_named
 from .._core.engine import Wanted
 from .._core.families import Family, Gaussian
 from .._core.parameters import Parameters
+from .._core.redundancy import Redundancy
 from .._engines.selection import ENGINE_NAMES
 from .._fitting.iterating.state import Run
 from .._fitting.problem import Problem
+from .._fitting.rules.fixed import NOTHING_FIXED, Fixed
 from .._fitting.rules.rule import Rule
 from .._fitting.scoring import Scorer
 from .._fitting.searching.search import Search
@@ -32,6 +35,7 @@ from .._sources.base import Layout, Source, Target
 from .._sources.validation import column_names
 from . import attributes
 from .interchange import report_overrides, to_sklearn
+from .redundant import as_start, embedded, redundancy_for
 from .saving import default_settings, save
 from .settings import Settings
 from .summary import summary
@@ -57,6 +61,9 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     feature_names_in_: np.ndarray
     # Whether `lower_bound_` is the mean log-likelihood of these attributes. An edit ends that.
     _ended_at_likelihood = True
+    _redundancy: dict[str, Any] | None = None  # the fields of a `Redundancy`
+    # Set by the layer, which keeps no `Redundancy`: set aside only what covariances can express.
+    _covariances_suffice = False
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         raise NotImplementedError
@@ -201,7 +208,13 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     def mixture_(self) -> Mixture:
         """The `Mixture` that the fitted attributes define just now."""
         own = self._mixture
-        return Mixture._trusted(own._kind, own._stored.map(attributes.copied), batched=False)
+        return own._changed(own._stored.map(attributes.copied))
+
+    @property
+    def redundant_columns_(self) -> np.ndarray:
+        """The indices of the columns that the fit set aside, as constants or combinations."""
+        redundancy = self._mixture._redundancy
+        return np.flatnonzero(redundancy.is_redundant if redundancy else [])
 
     def __sklearn_is_fitted__(self) -> bool:
         own = vars(self).keys()
@@ -232,6 +245,10 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     @property
     def _marginalize(self) -> bool:
         return False
+
+    @property
+    def _fixed(self) -> Fixed:
+        return NOTHING_FIXED
 
     @property
     def _resumes(self) -> bool:
@@ -268,6 +285,10 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
 
     def _current(self, problem: Problem) -> Parameters:
         """The fitted parameters, as a start for more fitting."""
+        return as_start(self._resumable(problem), problem)
+
+    def _resumable(self, problem: Problem) -> Mixture:
+        """The fitted mixture, if a fit of this problem can go on from it."""
         try:
             mixture = self._mixture
         except ValueError as error:
@@ -275,7 +296,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
                 f"The fitted attributes are no start for covariance_type={self.covariance_type!r}. "
                 f"If you changed that, fit afresh, without warm_start. {error}"
             ) from error
-        check_width(problem.n_features, mixture.n_features, type(self).__name__)
+        check_width(problem.n_given_features, mixture.n_features, type(self).__name__)
         if mixture.n_components != self.n_components:
             raise ValueError(
                 f"The fitted model has {mixture.n_components} components, so it cannot go on with "
@@ -288,29 +309,35 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
                 "The fitted model has another rank than the settings ask for. "
                 "Fit afresh, without warm_start."
             )
-        return mixture._parameters(problem.parameter_place)
+        return mixture
 
-    def _scorer(self) -> Scorer:
-        """It is kept, with the passes that it has prepared, while all that it is made of stays."""
+    def _scorer(self, *, inexact: bool = False) -> Scorer:
+        """It is kept, with the passes that it has prepared, while all that it is made of stays.
+
+        Rows are `inexact` if they may have errors or missing values.
+        """
         reading = self._read()
+        reading = reading.for_inexact_rows if inexact or self._marginalize else reading
         settings = self._target, self.engine, self.n_jobs, self._marginalize
         scorer, components = reading.scorer, self._components_of(reading)
         if not (scorer and scorer.components is components and scorer.settings == settings):
-            scorer = reading.scorer = Scorer(components, type(self).__name__, *settings)
+            assert reading.mixture
+            redundancy = reading.mixture._redundancy
+            scorer = reading.scorer = Scorer(components, type(self).__name__, *settings, redundancy)
         return scorer
 
-    def _scoring(self, given: Block) -> tuple[Scorer, Source]:
-        scorer, source = self._scorer(), as_source(given, self._target)
+    def _scoring(self, given: Block, *, inexact: bool = False) -> tuple[Scorer, Source]:
+        self._read()  # a model that is not fitted says so before the rows are looked at
+        source = as_source(given, self._target)
         self._check_source(source)
-        return scorer, source
+        return self._scorer(inexact=inexact or source.has_errors), source
 
     def _each_row(self, given: Block, wanted: Wanted) -> Array:
         scorer = self._scorer()
         unnamed = not hasattr(self, "feature_names_in_")
         if unnamed and given.errors is None and scorer.takes_directly(given.rows):
             return scorer.directly(given.rows, wanted)
-        source = as_source(given, self._target)
-        self._check_source(source)
+        scorer, source = self._scoring(given)
         return scorer.each_row(source, wanted)
 
     def _check_source(self, source: Source) -> None:
@@ -350,7 +377,14 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
             if not online:
                 problem.check_enough_rows()
             with problem.solving():
-                yield problem
+                yield problem.without(of_all.redundancy if of_all else None)
+
+    @property
+    def _sets_columns_aside(self) -> bool:
+        return True
+
+    def _redundancy_in(self, problem: Problem) -> Redundancy | None:
+        return redundancy_for(self, problem) if self._sets_columns_aside else None
 
     @contextmanager
     def _searching(self, problem: Problem, rule: Rule) -> Iterator[Search]:
@@ -369,15 +403,14 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
 
     def _fitted(self, problem: Problem, run: Run) -> dict[str, Any]:
         """The attributes that describe a run of one member."""
-        arrays = problem.family.to_arrays(run.parameters)
+        run = replace(run, trace=run.trace + problem.common_term[0])
         return {
-            **{name: published(array, problem.source.layout) for name, array in arrays.items()},
+            **parameter_attributes(problem, run.parameters),
             "converged_": bool(run.converged[0]),
             "n_iter_": int(run.passes[0]),
             "lower_bound_": float(run.objective[0]),
             "lower_bounds_": run.trace[0, 1 : run.passes[0] + 1].tolist(),
             "engine_": problem.engine_name(run.parameters),
-            "n_features_in_": problem.n_features,
         }
 
     def _adopt(self, fitted: dict[str, Any], source: Source) -> Self:
@@ -390,6 +423,16 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         self.__dict__ = kept | fitted
         attributes.remember(self)
         return self
+
+
+def parameter_attributes(problem: Problem, parameters: Parameters) -> dict[str, Any]:
+    """The attributes that hold one member's parameters, for all the columns."""
+    arrays = problem.family.to_arrays(embedded(problem, parameters))
+    return {
+        **{name: published(array, problem.source.layout) for name, array in arrays.items()},
+        "n_features_in_": problem.n_given_features,
+        "_redundancy": problem.redundancy and dict(vars(problem.redundancy)),
+    }
 
 
 def published(batch_of_one: Array, layout: Layout) -> Array:

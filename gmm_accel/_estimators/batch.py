@@ -1,5 +1,6 @@
 """`fit_batch`: many independent data sets in one call."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +9,18 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays import records
 from .._arrays.place import Array, to_numpy
+from .._arrays.validation import as_array
 from .._core.block import Block
+from .._core.redundancy import Redundancy
 from .._fitting.iterating.state import Run
 from .._fitting.iterating.step import Step
+from .._fitting.problem import Problem
 from .._fitting.searching.search import Search
 from .._mixture import Mixture
 from .._sources.array import ArraySource
 from .diagnosis import listed, report_settings, report_spreads, warn
+from .likelihood import LikelihoodEstimator
+from .redundant import embedded
 from .student import estimator_for
 
 
@@ -70,32 +76,71 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
     if source.whole.rows.shape[0] == 0:
         raise ValueError("X holds no data sets.")
     origin, dtype = source.layout.origin, source.layout.dtype
-    with model._fitting_context(source) as problem:
-        search, run = model._search(problem)
-        # The trace ends one update before the parameters do.
-        expectation = Step(problem.data, search.rule).e_step(run.parameters)
-        final = to_numpy(expectation.mean_log_likelihood)
-        collapsed = _report(search, run)
-        stored = records.transfer(run.parameters, origin, dtype)
-    return BatchFit(
-        Mixture._trusted(problem.family.kind, stored, batched=True),
-        origin.put(np.where(run.failed, np.nan, final), dtype),
-        origin.put(run.converged),
-        origin.put(run.passes),
-        origin.put(collapsed),
-    )
+    with model._fitting_context(source) as whole:
+        redundancy = model._redundancy_in(whole)
+        groups = _alike(redundancy, whole.n_sets)
+        fits = [_fit_sets(model, whole, redundancy, sets) for sets in groups]
+        results = records.concatenate(fits)
+        if len(groups) > 1:
+            results = records.take(results, np.argsort(np.concatenate(groups)))
+        stored, final, *flags = results
+        stored = records.transfer(stored, origin, dtype)
+    mixture = Mixture._trusted(whole.family.kind, stored, batched=True, redundancy=redundancy)
+    return BatchFit(mixture, origin.put(final, dtype), *map(origin.put, flags))
 
 
-def _report(search: Search, run: Run) -> np.ndarray:
+def _alike(redundancy: Redundancy | None, n_sets: int) -> list[np.ndarray]:
+    """The data sets, in groups that keep the same columns."""
+    if not redundancy:
+        return [np.arange(n_sets)]
+    patterns = np.unique(redundancy.is_redundant, axis=0, return_inverse=True)[1].ravel()
+    return [np.flatnonzero(patterns == pattern) for pattern in range(patterns.max() + 1)]
+
+
+def _fit_sets(
+    model: LikelihoodEstimator, problem: Problem, redundancy: Redundancy | None, sets: np.ndarray
+) -> tuple[Any, ...]:
+    """The parameters of one group of data sets, followed by the other fields of a `BatchFit`."""
+    if len(sets) < problem.n_sets:
+        model, problem = _for_sets(model, problem, sets), problem.of_sets(sets)
+    if redundancy:
+        own = records.take(redundancy, sets)
+        problem = problem.without(own.only(own.is_redundant))
+    search, run = model._search(problem)
+    # The trace ends one update before the parameters do.
+    expectation = Step(problem.data, search.rule).e_step(run.parameters)
+    final = to_numpy(expectation.mean_log_likelihood) + problem.common_term
+    final, collapsed = np.where(run.failed, np.nan, final), _report(search, run, sets)
+    return embedded(problem, run.parameters), final, run.converged, run.passes, collapsed
+
+
+def _for_sets(
+    model: LikelihoodEstimator, problem: Problem, sets: np.ndarray
+) -> LikelihoodEstimator:
+    """A copy of the model, with only these sets' part of a start that has one for each."""
+    k, d, model = problem.n_components, problem.n_features, copy(model)
+    shapes = {
+        "weights_init": (k,),
+        "means_init": (k, d),
+        "precisions_init": model._kind.shape(k, d),
+    }
+    for name, shape in shapes.items():
+        given = getattr(model, name)
+        if given is not None and (given := as_array(given, name)).shape == (problem.n_sets, *shape):
+            setattr(model, name, records.pick(given, sets))
+    return model
+
+
+def _report(search: Search, run: Run, sets: np.ndarray) -> np.ndarray:
     """Warn of what went wrong. Gives the data sets (B,) in which a component collapsed."""
 
     def named(flags: np.ndarray) -> str:
-        return listed("data set", np.flatnonzero(flags.any(axis=1)))
+        return listed("data set", sets[flags.any(axis=1)])
 
-    if (failed := np.flatnonzero(run.failed)).size:
+    if (failed := sets[run.failed]).size:
         warn(f"A covariance turned singular in {listed('data set', failed)}, whose result is "
              "not usable. Raise reg_covar, or leave it at 'auto'.")  # fmt: skip
-    if search.max_iter and (slow := np.flatnonzero(~run.converged & ~run.failed)).size:
+    if search.max_iter and (slow := sets[~run.converged & ~run.failed]).size:
         which = listed("data set", slow)
         warn(f"The fit of {which} did not converge. Raise max_iter or tol.", ConvergenceWarning)
     report_settings(search.problem, run.parameters, named)

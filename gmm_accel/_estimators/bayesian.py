@@ -23,6 +23,7 @@ from .attributes import Reading
 from .base import MixtureEstimator, published
 from .given import check_ridge, given_ridge
 from .priors import beliefs, number_above
+from .redundant import embedded_moments
 from .settings import BayesianSettings
 
 
@@ -77,12 +78,15 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
         self
         """
         source = as_source(Block(rows=X, weights=sample_weight), self._target)
-        with self._fitting_context(source) as problem:
+        with self._fitting_context(source) as whole:
+            problem = whole.without(self._redundancy_in(whole))
             prior = self._prior(problem)
             run = self._run(problem, prior)
             diagnosis.check_survived(run, self.reg_covar)
             diagnosis.report_convergence(run, self.max_iter)
-            fitted = self._fitted(problem, replace(run, trace=run.trace * prior.weight))
+            fitted = self._fitted(problem, run)
+            fitted["lower_bound_"] *= prior.weight
+            fitted["lower_bounds_"] = [bound * prior.weight for bound in fitted["lower_bounds_"]]
             return self._adopt(fitted | _variational_attributes(problem, prior, run), source)
 
     def _run(self, problem: Problem, prior: Variational) -> Run:
@@ -95,7 +99,9 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
             earlier = getattr(self, "mean_precision_prior_", prior.mean_precision)
             counts = np.maximum(HOST.put(self.mean_precision_, "float64") - earlier, 0)
             weights = problem.parameter_place.put(counts[None, :] / counts.sum())
-            before = getattr(self, "lower_bound_", -math.inf) / prior.weight
+            before = (
+                getattr(self, "lower_bound_", -math.inf) / prior.weight - problem.common_term[0]
+            )
             return search.resume(lambda: self._current(problem).replace(weights=weights), before)
 
     def _check_settings(self) -> None:
@@ -139,7 +145,7 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
         *mixing, precision, freedom = (HOST.put(part, "float64").reshape(1, -1) for part in parts)
         prior, place = WEIGHT_PRIORS[self.weight_concentration_prior_type], Place.of(plain.means)
         posterior = Posterior(prior(*mixing), precision, freedom)
-        log_priors = posterior.log_priors(plain.means.shape[-1])
+        log_priors = posterior.log_priors(self._mixture._n_kept)
         weights = HOST.put(self._mixture.weights, "float64")
         if not np.allclose(weights, posterior.mixing.weights()[0], rtol=1e-3, atol=1e-30):
             with np.errstate(divide="ignore"):  # weights_ was edited
@@ -150,7 +156,8 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
 def _variational_attributes(problem: Problem, prior: Variational, run: Run) -> dict[str, Any]:
     layout, kind, posterior = problem.source.layout, prior.kind, prior.given(run.parameters.weights)
     concentration = tuple(published(part, layout) for part in posterior.mixing)
-    freedom, scale = posterior.degrees_of_freedom, prior.beliefs.scale
+    freedom = posterior.degrees_of_freedom
+    mean, scale = embedded_moments(problem, prior.beliefs.mean, prior.beliefs.scale)
     return {
         "weights_": published(posterior.mixing.weights(), layout),
         "weight_concentration_": concentration if len(concentration) > 1 else concentration[0],
@@ -158,7 +165,7 @@ def _variational_attributes(problem: Problem, prior: Variational, run: Run) -> d
         "degrees_of_freedom_": published(freedom[:, 0] if kind.shared else freedom, layout),
         "weight_concentration_prior_": prior.weight_concentration,
         "mean_precision_prior_": prior.mean_precision,
-        "mean_prior_": published(prior.beliefs.mean[0, ...], layout),
+        "mean_prior_": published(mean[0, ...], layout),
         "degrees_of_freedom_prior_": prior.degrees_of_freedom,
         "covariance_prior_": published(replace(kind, shared=True).squeeze(scale), layout),
     }

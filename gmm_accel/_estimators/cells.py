@@ -161,9 +161,10 @@ def _cell(
     """`total` is the log-likelihood, if known. A fit that failed is collapsed, and has none."""
     problem, parameters = search.problem, run.parameters
     total = _log_likelihood(search, run, hard=False) if total is None else total
-    hard = _log_likelihood(search, run, hard=True)
-    size = model._free_parameters(problem.family, model.n_components, problem.n_features)
     n_rows = float(problem.summary.weight[0])
+    common = n_rows * float(problem.common_term[0])
+    total, hard = total + common, _log_likelihood(search, run, hard=True) + common
+    size = model._free_parameters(problem.family, model.n_components, problem.n_features)
     row = {
         "n_components": int(model.n_components),
         "covariance_type": model.covariance_type,

@@ -17,8 +17,9 @@ from .._fitting.searching.search import Search
 from .._sources.array import ArraySource
 from .._sources.data_summary import summarise_data
 from . import diagnosis
-from .base import published
+from .base import parameter_attributes
 from .likelihood import LikelihoodEstimator
+from .redundant import embedded, redundancy_for
 
 _FIRST_PASSES = 20  # of each class alone, where that only starts a fit of all together
 
@@ -72,9 +73,10 @@ def fit_classes(model: LikelihoodEstimator, classes: Classes) -> LikelihoodEstim
         density.dof = np.tile(to_numpy(density.dof), len(classes.names))
     # What a type holds equal, it holds across the classes too, as in Bensmail and Celeux (1996).
     fit = _fit_together if model._kind.shared or not model._kind.linear else _fit_apart
-    with model._fitting_context(classes.source) as of_all:
-        if of_all.summary.has_missing:
+    with model._fitting_context(classes.source) as whole:
+        if whole.summary.has_missing:
             _check_columns(classes)
+        of_all = whole.without(redundancy_for(model, whole))
         return density._adopt(fit(model, density, classes, of_all), classes.source)
 
 
@@ -84,12 +86,11 @@ def _fit_apart(
     with model._fitting_context(classes.stacked(), of_all=of_all) as problem:
         search, run = model._search(problem)
         _report(model, classes, search, run)
-        arrays = problem.family.to_arrays(_joined(run.parameters, classes))
-    return {name: published(array, classes.source.layout) for name, array in arrays.items()} | {
+        fitted = parameter_attributes(of_all, _joined(run.parameters, classes))
+    return fitted | {
         "converged_": bool(run.converged.all()),
         "n_iter_": int(run.passes.max()),
         "engine_": problem.engine_name(run.parameters),
-        "n_features_in_": problem.n_features,
         "shrinkage_": search.rule.shrinkage,
     }
 
@@ -101,7 +102,7 @@ def _fit_together(
     passes, stack = min(model.max_iter, _FIRST_PASSES), classes.stacked()
     alone = clone(model).set_params(max_iter=passes, reg_covar="auto", shrinkage=0.0, prior=None)
     with alone._fitting_context(stack, of_all=of_all) as problem:
-        first = _joined(alone._search(problem)[1].parameters, classes)
+        first = embedded(problem, _joined(alone._search(problem)[1].parameters, classes))
         stack = problem.source
     joint = clone(density).set_params(weights_init=first.weights, means_init=first.means, n_init=1)
     problem = of_all.of_model(joint._family(), joint.n_components)

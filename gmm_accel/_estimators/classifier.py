@@ -1,6 +1,7 @@
 """`MixtureClassifier`."""
 
 import os
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -188,7 +189,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         whole = self.density_.mixture_
         each = whole._stored.map(lambda field: apart(field, len(self.classes_)))
         each = each.replace(weights=each.weights / self.class_prior_[:, None])
-        return Mixture._trusted(whole._kind, each, batched=True)
+        return whole._changed(each, batched=True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -211,10 +212,10 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         return self
 
     def _log_joint(self, X: Any) -> Array:
-        """The log-density (N, C) of each row together with each class."""
+        """The log-density (N, C) of each row together with each class, up to a term of the row."""
         check_is_fitted(self)
         scorer, source = self.density_._scoring(Block(rows=X))
-        scores = scorer.each_row(_in_memory(source), "scores")
+        scores = replace(scorer, relative=True).each_row(_in_memory(source), "scores")
         shape = scores.shape[0], len(self.classes_), -1
         return log_sum_exp(namespace(scores).reshape(scores, shape))
 

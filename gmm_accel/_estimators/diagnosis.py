@@ -26,13 +26,17 @@ _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 # A point mass: its fraction of the rows, and its repeats over the usual.
 _OFTEN, _STANDS_OUT = 0.05, 10
 _NEARLY_ALL = 0.95  # of the rows, in a background
+_LOG_DENSITY = (
+    "A number given as background is its log-density, which must lie under that of the rows that "
+    "belong to groups."
+)
 
 # It puts flags (B, K) into words: as components, or as the data sets or classes that have any.
 Naming: TypeAlias = Callable[[np.ndarray], str]
 
 
 class DegenerateFitWarning(UserWarning):
-    """A component collapsed or was restarted, so the fit deserves a second look."""
+    """The fit deserves a second look, as when a component collapsed or was restarted."""
 
 
 def warn(message: str, category: type[Warning] = DegenerateFitWarning) -> None:
@@ -52,6 +56,12 @@ def as_components(flags: np.ndarray) -> str:
 
 
 def check_survived(run: Run, reg_covar: Any) -> None:
+    if (
+        run.failed[0]
+        and (uniform := run.parameters.background)
+        and not uniform.weight[0] < _NEARLY_ALL
+    ):
+        raise ValueError(f"The background takes every row. {_LOG_DENSITY}")
     if run.failed[0]:
         raise ValueError(
             "Fitting the mixture model failed because some components have ill-defined empirical "
@@ -80,10 +90,7 @@ def report_settings(
         )
     outside = to_numpy(parameters.background.weight).max() if parameters.background else 0.0
     if outside > _NEARLY_ALL:
-        warn(
-            f"The background takes {outside:.0%} of the rows. A number given as background is its "
-            "log-density, which must lie under that of the rows that belong to groups."
-        )
+        warn(f"The background takes {outside:.0%} of the rows. {_LOG_DENSITY}")
     if not (
         isinstance(parameters, StudentParameters) and getattr(problem.family, "estimated", False)
     ):
@@ -186,5 +193,5 @@ def _columns(problem: Problem, flags: Any) -> str:
 
 def _names(problem: Problem) -> np.ndarray:
     """Of the problem's columns, as the user knows them."""
-    names = column_names(problem.source.first_table) or range(problem.n_features)
-    return np.array([repr(name) for name in names])
+    names = column_names(problem.source.first_table) or range(problem.n_given_features)
+    return np.array([repr(name) for name in names])[problem.columns]

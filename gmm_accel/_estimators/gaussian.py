@@ -30,9 +30,9 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
     tol : float or "auto"
         Stop when the mean log-likelihood changes by less than this. "auto" stops when the gain
         still to come is estimated at under 1e-6 a row, or when a large model gains little.
-    reg_covar : float or "auto"
-        Added to every variance. "auto" lifts only singular covariances, by an amount that follows
-        each column's scale, and restarts empty components.
+    reg_covar : float, array (D,) or "auto"
+        Added to every variance, or to each column's. "auto" lifts only singular covariances, by an
+        amount that follows each column's scale, and restarts empty components.
     max_iter : int
         The most passes over the rows.
     n_init : int or "auto"
@@ -63,10 +63,12 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         its diagonal. "auto" chooses it by cross-validation.
     prior : Prior, optional
         Find the most probable parameters. The trace is then the log-posterior per row.
-    fixed : any of "weights", "means" and "covariances"
-        These stay as the start gave them.
+    fixed : any of "weights", "means" and "covariances", or a mapping
+        These stay as the start gave them. A mapping names each part's components, as in
+        ``{"means": [0]}``.
     background : bool or float
         True adds a uniform component on the rows' bounding box, and a float gives its log-density.
+        The integers 0 and 1 count as False and True, with a warning.
 
     Attributes
     ----------
@@ -78,6 +80,9 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         Of a background. Its weight and `weights_` sum to one.
     converged_, n_iter_, lower_bound_, lower_bounds_, n_features_in_, feature_names_in_
         As in scikit-learn.
+    redundant_columns_ : array
+        The indices of the columns that the fit set aside: constants, and exact linear combinations
+        of earlier columns.
     mixture_ : Mixture
     engine_ : str
         The engine that ran.
@@ -152,6 +157,13 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         if not source.has_errors:
             raise ValueError("denoise needs the rows' error_covariance.")
         return scorer.each_row(source, "expected")
+
+    @property
+    def _sets_columns_aside(self) -> bool:
+        """With a numeric `reg_covar` and nothing that scikit-learn lacks, the fit is its own."""
+        is_plain = self.covariance_type in ("full", "tied", "diag", "spherical")
+        is_plain &= not (self._features() or self._has_background)
+        return isinstance(self.reg_covar, str) or not is_plain
 
     def _own_family(self, *, fitted: bool) -> Gaussian:
         if self._kind is not LOW_RANK:

@@ -4,17 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import records
 from .._arrays.place import Array, detached, to_numpy
 from .._arrays.validation import as_array, check_number, check_shape
 from .._core.checks import check_finite, check_weights, checked_factors
 from .._core.parameters import Parameters
 from .._fitting.problem import Problem
 from .._fitting.searching.labelled import Labelled
+from .._sources.columns import taken
 
 
 def given_start(problem: Problem, weights: Any, means: Any, precisions: Any) -> Parameters:
     """The checked parts. With several data sets, each may have one entry for every set."""
-    kind, k, d = problem.family.kind, problem.n_components, problem.n_features
+    kind, k, d = problem.family.kind, problem.n_components, problem.n_given_features
     given = Parameters(weights=None, means=None)
     if weights is not None:
         given = given.replace(weights=_batch(problem, weights, (k,), "weights_init"))
@@ -23,9 +25,11 @@ def given_start(problem: Problem, weights: Any, means: Any, precisions: Any) -> 
     if means is not None:
         given = given.replace(means=_batch(problem, means, (k, d), "means_init"))
         check_finite(given.means, "means_init")
+        given = given.replace(means=for_kept(problem, given.means))
     if precisions is not None:
         stored = kind.expand(_batch(problem, precisions, kind.shape(k, d), "precisions_init"), d)
         covariances = kind.form.precisions(checked_factors(kind.form, stored, "precisions_init"))
+        covariances = for_kept(problem, covariances)
         given = given.replace(covariances=covariances, factors=kind.form.factorise(covariances)[0])
     return given
 
@@ -34,10 +38,22 @@ def given_ridge(problem: Problem, reg_covar: Any) -> float | Array:
     """What a numeric `reg_covar` adds to the variances: one number, or an array (D,)."""
     if np.ndim(reg_covar) == 0:
         return float(reg_covar)
-    place = problem.parameter_place
-    ridge = place.put(detached(as_array(reg_covar, "reg_covar")), place.wide)
-    check_shape(ridge, (problem.n_features,), "reg_covar, with a number for each column,")
+    ridge = records.pick(ridge_of_each_column(problem, reg_covar), problem.columns)
     return problem.family.kind.average_columns(ridge)
+
+
+def ridge_of_each_column(problem: Problem, reg_covar: Any) -> Array:
+    """A numeric `reg_covar` as an array over all the given columns."""
+    place, shape = problem.parameter_place, (problem.n_given_features,)
+    ridge = place.put(detached(as_array(reg_covar, "reg_covar")), place.wide)
+    ridge = place.xp.broadcast_to(ridge, shape) if ridge.ndim == 0 else ridge
+    check_shape(ridge, shape, "reg_covar, with a number for each column,")
+    return ridge
+
+
+def for_kept(problem: Problem, given: Array) -> Array:
+    """Means (B, K, D) or covariances (B, K, D[, D]) without the redundant columns."""
+    return taken(given, problem.columns, first_axis=2) if problem.redundancy else given
 
 
 def check_ridge(reg_covar: Any, *, auto: bool) -> None:

@@ -40,7 +40,8 @@ def report_overrides(estimator: type) -> None:
 
 def to_sklearn(model: Any) -> Any:
     """A type that scikit-learn lacks becomes the narrowest of its four that holds it."""
-    mixture, bayesian = model._mixture.to("numpy"), model._saved_as == "BayesianGaussianMixture"
+    mixture = model._mixture.to("numpy")._in_full()
+    bayesian = model._saved_as == "BayesianGaussianMixture"
     if not mixture._is_normal:
         raise ValueError("scikit-learn has no Student components and no background.")
     own, stored = mixture._kind, mixture._parameters(mixture._place)
@@ -57,7 +58,7 @@ def to_sklearn(model: Any) -> Any:
     theirs = (
         sklearn.mixture.BayesianGaussianMixture if bayesian else sklearn.mixture.GaussianMixture
     )()
-    widened = (own.form, own.shared) != (kind.form, kind.shared)
+    widened = model._kind.shape(2, 3) != kind.shape(2, 3)
     for name in theirs.get_params().keys() - set(_SHAPED_BY_TYPE * widened):
         value = getattr(model, name)
         if not isinstance(value, np.random.Generator) and not (
@@ -69,8 +70,9 @@ def to_sklearn(model: Any) -> Any:
     vars(theirs).update(_copies(model, _HISTORY + _POSTERIOR))
     if bayesian and not hasattr(theirs, "degrees_of_freedom_"):
         raise NotFittedError("scikit-learn scores a Bayesian mixture by its posterior. Call fit.")
-    if bayesian and widened:
-        theirs.degrees_of_freedom_ = np.repeat(theirs.degrees_of_freedom_, k)
+    if bayesian:  # scikit-learn takes one from them for each column, the redundant ones too
+        freedom = theirs.degrees_of_freedom_ + (d - mixture._n_kept)
+        theirs.degrees_of_freedom_ = freedom if kind.shared else np.full(k, freedom)
     return theirs
 
 

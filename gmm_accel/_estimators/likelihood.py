@@ -80,7 +80,8 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         """
         given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
         source, watcher = as_source(given, self._target), None
-        with self._fitting_context(source) as problem:
+        with self._fitting_context(source) as whole:
+            problem = whole.without(self._redundancy_in(whole))
             if callback is not None or validation is not None:
                 watcher = Watcher(problem, callback, self._validation(validation, source))
             search, run = self._search(problem, watcher)
@@ -93,7 +94,9 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
                 diagnosis.report_components(problem, search.rule, run, run.restarted[0] & own_start)
             fitted = self._described(search, run)
             if validation is not None:  # EM was still gaining, and the trace is one update behind
-                fitted["lower_bound_"] = search.objective_of(run.parameters)
+                fitted["lower_bound_"] = search.objective_of(run.parameters) + float(
+                    problem.common_term[0]
+                )
             return self._adopt(fitted, source)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **more: Any) -> Array:
@@ -179,7 +182,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         array (N, D)
             A copy with each NaN replaced by its expectation, given its row.
         """
-        scorer, source = self._scoring(Block(rows=X))
+        scorer, source = self._scoring(Block(rows=X), inexact=True)
         return replace(scorer, marginalize=True).each_row(source, "expected")
 
     def __getattr__(self, name: str) -> Array:
@@ -315,7 +318,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         with self._searching(problem, rule) as search:
             search.watch = watcher
             if self._resumes:
-                before = getattr(self, "lower_bound_", -math.inf)
+                before = getattr(self, "lower_bound_", -math.inf) - problem.common_term[0]
                 run = search.resume(lambda: rule.family.resumed(self._current(problem)), before)
             else:
                 run = search.run(lambda: search.best_start(given()))
@@ -323,17 +326,21 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         return search, replace(run, parameters=search.arranged(run.parameters))
 
     def _described(self, search: Search, run: Run) -> dict[str, Any]:
-        problem, floor = search.problem, search.rule.floor
+        problem, floor = search.problem, None
+        if search.rule.floor:
+            floor = (problem.whole or problem).column_floors[0, 0].copy()
+            floor[problem.columns] = to_numpy(search.rule.floor.absolute[0, 0, :])
         return self._fitted(problem, run) | {
             "n_samples_seen_": float(problem.summary.weight[0]),
             "shrinkage_": search.rule.shrinkage,
             "_ended_at_likelihood": search.rule.prior is None,
-            "_floor": floor and to_numpy(floor.absolute[0, 0, :]),
+            "_floor": floor,
         }
 
     def _n_parameters(self) -> int:
         """Free parameters; fixed parts are not among them."""
         k, d = np.shape(self.means_)
+        d = self._mixture._n_kept if self._redundancy else d
         return self._free_parameters(self._fitted_family(), k, d)
 
     def _free_parameters(self, family: Family, k: int, d: int) -> int:

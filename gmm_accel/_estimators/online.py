@@ -3,22 +3,23 @@
 from copy import copy
 from dataclasses import replace
 
-from .._arrays.place import Array, to_numpy
+from .._arrays.place import HOST, Array, to_numpy
 from .._core.covariance import LOW_RANK
 from .._core.parameters import Parameters, overall_moments
 from .._fitting.iterating.state import Run
 from .._fitting.iterating.step import Step
 from .._fitting.problem import Problem
+from .._fitting.redundant_columns import obeyed
 from .._fitting.rules.floor import Floor, floor_from_variances
 from .._fitting.rules.online import Blend, first_shrinkage, least_weight, step_size
 from .._fitting.rules.rule import Rule
 from .._fitting.searching.births import reborn
 from .._sources.base import Source
-from .._sources.data_summary import summarise_data
 from . import attributes, diagnosis
 from .given import given_ridge
 from .likelihood import LikelihoodEstimator
 from .priors import conjugate
+from .redundant import as_start
 
 # What a model of unknown history is taken to have seen. A batch of any size up to its number of
 # parameters then costs it under 0.01 a row in expected log-likelihood.
@@ -32,9 +33,12 @@ def first_batch_model(model: LikelihoodEstimator, source: Source) -> LikelihoodE
     first, family = copy(model), model._family()
     if not (model.shrinkage != 0 or family.kind is LOW_RANK or family.kind.shared):
         with source.layout.place.active():
-            summary = summarise_data(source, fitting=True, allow_nan=model._marginalize)
-        rows_each = float(summary.effective_rows[0]) / model.n_components
-        first.shrinkage = first_shrinkage(rows_each, family.fewest_rows(source.layout.n_features))
+            problem = Problem(source, family, model.n_components, 0, marginalize=model._marginalize)
+            problem.check_enough_rows()
+            redundancy = model._redundancy_in(problem)
+        width = len(redundancy.kept) if redundancy else problem.n_features
+        rows_each = float(problem.summary.effective_rows[0]) / model.n_components
+        first.shrinkage = first_shrinkage(rows_each, family.fewest_rows(width))
     return first
 
 
@@ -44,10 +48,13 @@ def update(model: LikelihoodEstimator, source: Source, step: float | None) -> No
         raise ValueError(
             "partial_fit cannot add or remove a background. Call fit, which can with warm_start."
         )
-    with model._fitting_context(source, online=True) as problem:
-        parameters, weight = model._current(problem), float(problem.summary.weight[0])
+    with model._fitting_context(source, online=True) as whole:
+        mixture = model._resumable(whole)
         floor = getattr(model, "_floor", None)
-        floor = floor_from_variances(parameters) if floor is None else floor
+        floor = floor_from_variances(mixture._parameters(HOST)) if floor is None else floor
+        earlier = mixture._redundancy
+        problem = whole.without(earlier and obeyed(earlier, whole.source, floor[None, :]))
+        parameters, weight = as_start(mixture, problem), float(problem.summary.weight[0])
         row_weight = weight / float(problem.summary.effective_rows[0])
         assumed = max(weight, _ROWS_PER_PARAMETER * model._n_parameters() * row_weight)
         seen = getattr(model, "n_samples_seen_", assumed) or weight
@@ -83,7 +90,7 @@ def _rules(
     family, place = problem.family, problem.parameter_place
     rule = Rule(family=family, fixed=model._fixed)
     if isinstance(model.reg_covar, str):
-        absolute = place.put(floor[None, None, :], place.wide)
+        absolute = place.put(floor[None, None, problem.columns], place.wide)
         rule = replace(rule, floor=Floor.of(absolute, problem.source.layout.dtype, family.kind))
     else:
         rule = replace(rule, ridge=given_ridge(problem, model.reg_covar))

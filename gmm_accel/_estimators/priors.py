@@ -10,6 +10,7 @@ from .._core.forms import DIAGONAL
 from .._fitting.overview import overall_moments
 from .._fitting.problem import Problem
 from .._fitting.rules.prior import Beliefs, Conjugate
+from .given import for_kept
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def conjugate(
     )
     scale = None if prior.scale is None else place.put(as_array(prior.scale, "scale"))
     if scale is not None and scale.ndim == 0 and not kind.isotropic:
-        scale = float(scale) * kind.form.from_diagonal(place.put([1.0] * d))
+        scale = float(scale) * kind.form.from_diagonal(place.put([1.0] * problem.n_given_features))
     believed = beliefs(
         problem, (prior.mean, "The prior's mean"), (scale, "The prior's scale"), moments
     )
@@ -75,7 +76,7 @@ def beliefs(
     moments: tuple[Array, Array] | None = None,
 ) -> Beliefs:
     """From a mean and a scale, each with its name. One that is None is taken from the rows."""
-    place, d = problem.parameter_place, problem.n_features
+    place, d = problem.parameter_place, problem.n_given_features
     single = replace(problem.family.kind, shared=True)
 
     def array(value: Any, name: str, shape: tuple[int, ...]) -> Array:
@@ -87,10 +88,11 @@ def beliefs(
     if mean[0] is None or scale[0] is None:
         centre, spread = moments or overall_moments(problem)
     if mean[0] is not None:
-        centre = array(*mean, (d,))[None, ...]
+        centre = for_kept(problem, array(*mean, (d,))[None, ...])
     if scale[0] is not None:
         spread = single.expand(array(*scale, single.shape(1, d)), d)
         checked_factors(single.form, spread, scale[1])
+        spread = for_kept(problem, spread)
     return Beliefs(
         mean=centre, scale=spread, weight=place.put(problem.summary.weight[:, None], place.wide)
     )

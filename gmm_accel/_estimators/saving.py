@@ -31,6 +31,7 @@ PLAIN: dict[str, Any] = {
     "n_samples_seen_": int | float,
     "shrinkage_": int | float,
     "_floor": np.ndarray | None,
+    "_redundancy": dict | None,
     "_ended_at_likelihood": bool,
     "weight_concentration_prior_": int | float,
     "mean_precision_prior_": int | float,

@@ -13,12 +13,15 @@ from .._arrays.validation import check_choice
 from .._core.block import Block
 from .._core.covariance import MCLUST_TYPES
 from .._core.forms import DENSE
+from .._core.redundancy import Redundancy
+from .._fitting.problem import Problem
 from .._sources import as_source
 from .._sources.data_summary import summarise_data
 from .cells import Ranking, fit_cells
 from .criteria import CRITERIA, check_counts
 from .diagnosis import point_mass, report_settings, report_spreads, warn
 from .likelihood import LikelihoodEstimator
+from .redundant import redundancy_for
 from .student import estimator_for
 
 
@@ -124,7 +127,8 @@ def select_model(
 
     bar = partial(tqdm, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
     largest = max(models, key=lambda model: (model.n_components, model._kind.form is DENSE))
-    with largest._fitting_context(source) as shared:
+    with largest._fitting_context(source) as whole:
+        shared = whole.without(_redundancy(models, whole))
         ranking = Ranking(criterion, allow_spurious)
         cells = fit_cells(models, shared, ranking, bar)
         table, winner = [cell.row for cell in cells], min(cells, key=ranking.merit)
@@ -135,6 +139,13 @@ def select_model(
         report_spreads(winner.search.problem, winner.search.rule, winner.run.parameters)
         best = winner.model._adopt(winner.model._described(winner.search, winner.run), source)
     return Selection(best, table, criterion, allow_spurious)
+
+
+def _redundancy(models: list[LikelihoodEstimator], problem: Problem) -> Redundancy | None:
+    """Likelihoods compare only on the same columns, so all models set aside what any would."""
+    if not any(model._sets_columns_aside for model in models):
+        return None
+    return redundancy_for(max(models, key=lambda model: model._kind.form is DENSE), problem)
 
 
 def _candidates(

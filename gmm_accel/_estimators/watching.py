@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import records
 from .._core.parameters import Parameters
 from .._fitting.iterating.state import Run, State
 from .._fitting.problem import Problem
@@ -16,6 +15,8 @@ from .._fitting.scoring import Scorer
 from .._fitting.searching.runner import Observer
 from .._mixture import Mixture
 from .._sources.base import Source
+from .attributes import copied
+from .redundant import as_mixture, embedded
 
 _PATIENCE = 10  # passes without a new best on the validation rows
 
@@ -66,10 +67,8 @@ class Watcher:
                 self._best = score, state.run()
             self._stalled = state.count - self._best[1].passes[0] >= _PATIENCE
         if self._callback:
-            layout, objective = self._problem.source.layout, float(state.objective[0])
-            stored = records.transfer(arranged(state.parameters), layout.origin, layout.dtype)
-            stored = stored.map(lambda part: layout.origin.xp.asarray(part, copy=True))
-            mixture = Mixture._trusted(self._problem.family.kind, stored, batched=False)
+            objective = float(state.objective[0] + self._problem.common_term[0])
+            mixture = as_mixture(self._problem, arranged(state.parameters).map(copied))
             answer = self._callback(Progress(state.count, objective, mixture, score))
             self.interrupted = isinstance(answer, bool | np.bool_) and bool(answer)
         return self.interrupted or self._stalled
@@ -81,10 +80,14 @@ class Watcher:
         return replace(self._best[1], converged=run.converged | self._stalled)
 
     def _score(self, source: Source, parameters: Parameters) -> float:
-        problem = self._problem
+        problem, redundancy = self._problem, self._problem.redundancy
+        if redundancy:
+            parameters = embedded(problem, parameters)
+            parameters = problem.family.with_redundant(parameters, redundancy.standard())
         scorer = Scorer(
             problem.family.components(parameters), "The fit, for its validation rows,",
             engine=problem.engine, n_jobs=problem.n_jobs, marginalize=problem.marginalize,
+            redundancy=redundancy,
         )  # fmt: skip
         total, summary = scorer.total(source)
         return -math.inf if math.isnan(total) else total / float(summary.weight[0])

@@ -3,20 +3,23 @@
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from .._arrays.backends import total_memory
-from .._arrays.place import HOST, Place
+from .._arrays.place import HOST, Array, Place, to_numpy
 from .._arrays.random import RandomState, generator
+from .._core.block import Block
 from .._core.families import Family
 from .._core.parameters import Parameters
+from .._core.redundancy import CommonTerm, Redundancy
 from .._engines.native import Native
 from .._engines.portable import Portable
 from .._engines.selection import Choice, choose_engine
 from .._engines.threads import serial_blas
 from .._sources.base import Source
+from .._sources.columns import of_columns
 from .._sources.data_summary import summarise_data
 from .data import Data
 from .iterating.graphs import graphs_are_on
@@ -42,6 +45,9 @@ class Problem:
     marginalize: bool = False
     tuning: Tuning = TUNING
     of_all: "Problem | None" = None  # that of all the rows, if the data sets are their classes
+    # With redundant columns, the source has only the kept ones, and `whole` is the problem of all.
+    redundancy: Redundancy | None = None
+    whole: "Problem | None" = None
 
     def __post_init__(self) -> None:
         self._check_memory()
@@ -51,6 +57,24 @@ class Problem:
         )
         self.n_sets, self.n_features = len(summary.positive), source.layout.n_features
         self.data = Data.of(source, summary, self._choose(source.n_jobs or self.n_jobs))
+
+    @property
+    def n_given_features(self) -> int:
+        return (self.whole or self).n_features
+
+    @property
+    def columns(self) -> np.ndarray:
+        """The index of each of its columns among those that the user gave."""
+        return self.redundancy.kept if self.redundancy else np.arange(self.n_features)
+
+    @cached_property
+    def common_term(self) -> np.ndarray:
+        """What the redundant columns add to each data set's mean log-likelihood (G,)."""
+        if not (self.redundancy and self.whole):
+            return np.zeros(self.n_sets)
+        source = self.whole.source
+        of_block = partial(_common_total, self.redundancy, source.common_error, source.layout.dtype)
+        return to_numpy(source.total(of_block)) / self.whole.summary.weight
 
     @property
     def matrix_size(self) -> int:
@@ -125,14 +149,24 @@ class Problem:
 
     @cached_property
     def floor(self) -> Floor:
-        absolute = self.parameter_place.put(self._absolute_floor)
+        absolute = self.parameter_place.put(self.column_floors)
         return Floor.of(absolute, self.source.layout.dtype, self.family.kind)
 
     @cached_property
-    def _absolute_floor(self) -> np.ndarray:
+    def column_floors(self) -> np.ndarray:
+        """(G, 1, D), whatever the covariance type."""
         if self.of_all:
-            return np.repeat(self.of_all._absolute_floor, self.n_sets, axis=0)
+            return np.repeat(self.of_all.column_floors, self.n_sets, axis=0)
         return absolute_floor(self.sample.thinned().filled.rows, self.source.layout.dtype)
+
+    def without(self, redundancy: Redundancy | None) -> "Problem":
+        """The problem of the kept columns, with the same seed. All data sets must keep the same."""
+        if not redundancy:
+            return self
+        source = of_columns(self.source, redundancy.kept)
+        part = replace(self, source=source, redundancy=redundancy, whole=self)
+        part.seed = self.seed
+        return part
 
     def of_model(self, family: Family, n_components: int) -> "Problem":
         """The problem of fitting another model to the same rows, which need no second check."""
@@ -141,14 +175,15 @@ class Problem:
         other._check_memory()
         for name in ("parameter_place", "start_sample", "floor", "unclaimed"):
             vars(other).pop(name, None)
-        other.sample, other._absolute_floor = self.sample, self._absolute_floor
+        other.common_term = self.common_term
+        other.sample, other.column_floors = self.sample, self.column_floors
         return other
 
     def of_sets(self, sets: np.ndarray) -> "Problem":
         """The problem of some of the data sets, with the same seed."""
         part = replace(self, source=self.source.select(sets))
         part.seed, part.parameter_place = self.seed, self.parameter_place
-        part.floor = self.floor.select(sets)
+        part.floor, part.column_floors = self.floor.select(sets), self.column_floors[sets]
         return part
 
     def solving(self) -> AbstractContextManager[None]:
@@ -190,3 +225,7 @@ class Problem:
                 f"memory, and there are {total / 2**30:,.0f}. Use covariance_type='diag' or "
                 "'low_rank', or fewer components or columns."
             )
+
+
+def _common_total(redundancy: Redundancy, common_error: Array, dtype: str, block: Block) -> Array:
+    return CommonTerm.of(redundancy, Place.of(block.rows)).total(block, common_error, dtype)

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from .._arrays import records
-from .._arrays.place import HOST, Array, Place, namespace, widened
+from .._arrays.place import HOST, Array, Place, namespace, to_numpy, widened
 from .._core.block import Block
 from .._engines.selection import Choice
 from .._sources.array import ArraySource
@@ -58,7 +58,7 @@ class Sample:
             part = block.map(lambda field: records.pick(field, kept, axis=1))
         else:
             part = gathered(ArraySource(block), partial(by_strata, n_rows / weight, 0))
-        if _count_distinct(part.rows) < _LEAST_DISTINCT * n_rows:
+        if to_numpy(count_distinct(part.rows)).min() < _LEAST_DISTINCT * n_rows:
             return self
         if block.labels is not None:
             part = with_every_label(part, ArraySource(block), weight)
@@ -91,12 +91,12 @@ def weights_of(block: Block) -> Array:
     return widened(namespace(block.rows).ones_like(block.rows[..., 0]) if ones else block.weights)
 
 
-def _count_distinct(rows: Array) -> int:
-    """In the data set that has the fewest. A weighted sum of its values identifies a row."""
+def count_distinct(rows: Array) -> Array:
+    """In each data set (G,). A weighted sum of its values identifies a row."""
     place, xp = Place.of(rows), namespace(rows)
     multiples = place.put(np.sqrt(np.arange(2, rows.shape[-1] + 2)), place.wide)
     keys = xp.sort(xp.sum(widened(rows) * multiples, axis=-1), axis=1)
-    return 1 + int(xp.min(xp.count_nonzero(keys[:, 1:] != keys[:, :-1], axis=1)))
+    return 1 + xp.count_nonzero(keys[:, 1:] != keys[:, :-1], axis=1)
 
 
 def _weight(block: Block) -> np.ndarray:

@@ -14,6 +14,8 @@ from .._arrays.validation import check_width
 from .._core.block import Block
 from .._core.components import Components
 from .._core.engine import Wanted
+from .._core.observations.redundant import WithRedundant
+from .._core.redundancy import Redundancy
 from .._core.statistics import Request
 from .._engines.selection import choose_engine, obstacle
 from .._sources import as_source
@@ -35,6 +37,8 @@ class Scorer:
     engine: str = "auto"
     n_jobs: int | None = None
     marginalize: bool = False
+    redundancy: Redundancy | None = None  # the components must be standard normals in its columns
+    relative: bool = False  # whether scores leave out the common term, which could swamp them
 
     @property
     def settings(self) -> tuple[Target, str, int | None, bool]:
@@ -94,10 +98,9 @@ class Scorer:
         with source.layout.place.active():
             summary, reader = self.reader(source)
             if hard or source.layout.labelled:
-                data, request = (
-                    Data.of(source, summary, reader.engine),
-                    replace(reader.request, hard=hard),
-                )
+                data = Data.of(source, summary, reader.engine)
+                data = replace(data, observation=reader.observation)
+                request = replace(reader.request, hard=hard)
                 total = data.unit * to_numpy(data.estimates(reader.components, request)[1])
             else:
                 total = source.total(partial(_log_likelihood, reader))
@@ -123,6 +126,8 @@ class Scorer:
         components = records.transfer(self.components, place).rounded(layout.dtype)
         request = Request(pooled=components.factors.shape[1] == 1 and components.form.axes == 2)
         observation = observation_of(source, self.marginalize)
+        if self.redundancy:
+            observation = WithRedundant(observation, self.redundancy, source.common_error, self.relative)
         return summary, Reader(engine, components, request, layout.place, observation)
 
 

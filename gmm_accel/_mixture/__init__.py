@@ -8,6 +8,7 @@ from .._arrays.validation import as_array, working_dtype
 from .._core.checks import check_finite, check_shapes, check_weights, checked_factors
 from .._core.covariance import LOW_RANK, CovarianceType, covariance_type_named
 from .._core.parameters import Parameters
+from .._core.redundancy import Redundancy
 from .distribution import Distribution
 from .scoring import Scoring
 from .segments import Segments, Statistics
@@ -82,9 +83,12 @@ class Mixture(Scoring, Segments, Distribution):
 
     @staticmethod
     def _trusted(
-        kind: CovarianceType, stored: Parameters, *, batched: bool, logs: Array = None
-    ) -> "Mixture":
-        return object.__new__(Mixture)._holding(kind, stored, batched, logs)
+        kind: CovarianceType, stored: Parameters, *, batched: bool, logs: Array = None,
+        redundancy: Redundancy | None = None,
+    ) -> "Mixture":  # fmt: skip
+        mixture = object.__new__(Mixture)._holding(kind, stored, batched, logs)
+        mixture._redundancy = redundancy
+        return mixture
 
     def _holding(
         self, kind: CovarianceType, stored: Parameters, batched: bool, logs: Array

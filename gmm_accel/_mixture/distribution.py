@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._arrays import records
 from .._arrays.linalg import matmul, transposed
 from .._arrays.place import (
     HOST,
@@ -23,6 +24,7 @@ from .._core import heads
 from .._core.checks import check_finite
 from .._core.conditioning import conditioned
 from .._core.covariance import unconstrained
+from .._core.forms import DENSE
 from .stored import Stored
 
 if TYPE_CHECKING:
@@ -46,8 +48,7 @@ class Distribution(Stored):
         """
         check_number("The number of samples", n, 1, whole=True)
         with self._place.active():
-            stored = self._stored.replace(factors=self._stored_factors).map(detached)
-            rows, labels = self._family.sample(stored, n, generator(random_state))
+            rows, labels = records.apply(detached, self._drawn(n, generator(random_state)))
         return self._as_given(rows), self._without_batch(labels)
 
     def rsample(self, n: int = 1, random_state: RandomState = None) -> Array:
@@ -67,11 +68,12 @@ class Distribution(Stored):
         """
         check_number("The number of samples", n, 1, whole=True)
         with self._place.active():
-            stored = self._stored.replace(factors=self._stored_factors)
             if is_compiling() and random_state is None and self._is_plain:
+                full = self._in_full()
+                stored = full._stored.replace(factors=full._stored_factors)
                 return self._as_given(heads.sample_in_graph(stored, n))
             rng = generator(seed_for(random_state, self._place))
-            return self._as_given(self._family.sample(stored, n, rng)[0])
+            return self._as_given(self._drawn(n, rng)[0])
 
     def mean(self) -> Array:
         """The mean of the whole mixture.
@@ -95,7 +97,10 @@ class Distribution(Stored):
             between = matmul(transposed(weights[..., None] * offsets), offsets)
             covariances = cast(self._stored_covariances, self._dtype)
             within = self._family.within(self._stored.replace(covariances=covariances))
-            return self._as_given(between + widened(within))
+            whole = between + widened(within)
+            if self._redundancy:
+                whole = self._redundancy.covariances(DENSE, whole[:, None, ...])[:, 0, ...]
+            return self._as_given(whole)
 
     def marginal(self, columns: Sequence[int]) -> "Mixture":
         """The mixture of some columns alone.
@@ -109,12 +114,17 @@ class Distribution(Stored):
         -------
         Mixture
         """
-        kept = self._place.put(self._columns(columns))
+        chosen, left = self._columns(columns), None
+        source: Stored = self
+        if self._redundancy:
+            left = self._redundancy.within(chosen)
+            n_left = left.is_redundant.sum() if left else 0
+            if n_left < self._redundancy.is_redundant[:, chosen].sum():
+                source = self._in_full()
         with self._place.active():
-            whole = self._stored.replace(covariances=self._stored_covariances)
-            stored = self._family.marginal(whole, kept)
-        kind, logs = unconstrained(self._kind), self._exact_log_weights
-        return self._trusted(kind, stored, batched=self._batched, logs=logs)
+            whole = source._stored.replace(covariances=source._stored_covariances)
+            stored = source._family.marginal(whole, self._place.put(chosen))
+        return self._changed(stored, unconstrained(source._kind), redundancy=left)
 
     def condition(self, columns: Sequence[int], values: Any) -> "Mixture":
         """The mixture of the other columns, given the values of some.
@@ -146,11 +156,21 @@ class Distribution(Stored):
         dtype = working_dtype(dtype_of(values if own else means), place)
         with place.active():
             logs, values = (place.put(part, place.wide) for part in (self._log_weights, values))
+            full = self._in_full()
             stored, logs = conditioned(
-                self._family, self._parameters(place), logs, given, values, dtype
+                full._family, full._parameters(place), logs, given, values, dtype
             )
-        kind, batched = unconstrained(self._kind), self._batched or not single
+        kind, batched = unconstrained(full._kind), self._batched or not single
         return self._trusted(kind, stored, batched=batched, logs=logs)
+
+    def _drawn(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Rows (B, n, D) and their labels."""
+        own, redundancy = self._for_kept_columns(), self._redundancy
+        rows, labels = own._family.sample(own._stored.replace(factors=own._stored_factors), n, rng)
+        if redundancy:
+            noise = np.sqrt(redundancy.variances)[:, None, :] * rng.normal(size=rows.shape)
+            rows = redundancy.rows(rows) + self._place.put(noise, dtype_of(rows))
+        return rows, labels
 
     def _centred(self) -> tuple[Array, Array, Array]:
         """The overall mean (B, D), then the components' weights and their offsets from it."""

@@ -11,6 +11,8 @@ from .._core.block import Block
 from .._core.components import Components
 from .._core.engine import Wanted
 from .._core.observations.exact import score_rows
+from .._core.observations.redundant import with_common, without_redundant
+from .._core.redundancy import CommonTerm
 from .._fitting.scoring import Scorer
 from .stored import Stored
 
@@ -57,12 +59,13 @@ class Scoring(Stored):
         place = Place.of(rows)
         dtype = working_dtype(dtype_of(rows), place)
         with place.active():
-            if self._is_plain and stored.factors is None:
+            if self._is_plain and stored.factors is None and not self._redundancy:
                 parts = self._log_weights, stored.means, stored.covariances, rows
                 return heads.log_density_from_covariances(*[place.put(a, dtype) for a in parts])
-            components = records.transfer(self._components(), place, place.wide)
+            components = records.transfer(self._for_kept_columns()._components(), place, place.wide)
             block = Block(rows=place.put(rows, place.wide)[:, None, :])
-            return cast(score_rows(components, block, "log_density", place.wide)[:, 0], dtype)
+            found = self._score_in_one_piece(components, block, "log_density", place.wide)
+            return cast(found[:, 0], dtype)
 
     def responsibilities(self, X: Any) -> Array:
         """Each component's probability given each row.
@@ -91,7 +94,7 @@ class Scoring(Stored):
             A background has no column.
         """
         with self._place.active():
-            components = self._family.unweighted(self._for_scoring())
+            components = self._family.unweighted(self._for_kept_columns()._for_scoring())
         return self._score(X, "scores", components)
 
     def mahalanobis(self, X: Any) -> Array:
@@ -111,9 +114,11 @@ class Scoring(Stored):
         >>> ga.Mixture([0.5, 0.5], [[-1.0], [1.0]], [1.0, 4.0], "spherical").mahalanobis([[3.0]])
         array([[16.,  1.]])
         """
+        full = self._in_full()
         with self._place.active():
-            components = self._family.for_distances(self._for_scoring())
-        return at_least(-2 * self._score(X, "scores", components), 0.0)
+            components = full._family.for_distances(full._for_scoring())
+        scores = full._changed(full._stored, redundancy=None)._score(X, "scores", components)
+        return at_least(-2 * scores, 0.0)
 
     def top_components(self, X: Any, k: int) -> tuple[Array, Array]:
         """Each row's most probable components, best first. Nothing N×K is held.
@@ -139,20 +144,35 @@ class Scoring(Stored):
         (array([[1, 0]]), array([[0.6, 0.4]]))
         """
         check_number("k", k, 1, whole=True)
-        components = self._components()
+        components = self._for_kept_columns()._components()
         if k > (most := components.n_scores):
             raise ValueError(f"k must be at most the number of components, {most}; got {k}.")
         top = self._score(X, int(k), components)
         return components.public_labels(top.indices), top.responsibilities
 
     def _score(self, X: Any, wanted: Wanted, components: Components | None = None) -> Array:
-        components = self._components() if components is None else components
+        components = components or self._for_kept_columns()._components()
         if is_compiling():
             check_width(X.shape[-1], self.n_features, "Mixture")
             block = Block(rows=X if X.ndim == 3 and self._batched else X[None, ...])
             dtype = working_dtype(dtype_of(X), self._place)
             with self._place.active():
-                results = score_rows(components.rounded(dtype), block, wanted, dtype)
+                results = self._score_in_one_piece(components.rounded(dtype), block, wanted, dtype)
         else:
-            results = Scorer(components, "Mixture").batched(self._source(X), wanted)
+            scorer = Scorer(components, "Mixture", redundancy=self._redundancy)
+            results = scorer.batched(self._source(X), wanted)
         return records.apply(self._without_batch, results)
+
+    def _score_in_one_piece(
+        self, components: Components, block: Block, wanted: Wanted, dtype: str
+    ) -> Array:
+        if not (redundancy := self._redundancy):
+            return score_rows(components, block, wanted, dtype)
+        place = Place.of(block.rows)
+        kept = block.rows * place.put(~redundancy.is_redundant[:, None, :], dtype)
+        found = score_rows(
+            without_redundant(components, redundancy), Block(rows=kept), wanted, dtype
+        )
+        if wanted == "responsibilities":
+            return found
+        return with_common(found, CommonTerm.of(redundancy, place).log_density(block, None, dtype))

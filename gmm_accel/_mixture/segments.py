@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._arrays.place import Array, Place
+from .._arrays.place import HOST, Array, Place
 from .._arrays.validation import check_choice, check_number
 from .._core import adaptation
+from .._core.components import Components
 from .._core.covariance import LOW_RANK, unconstrained
 from .._core.forms import DENSE
 from .._core.parameters import PARTS
@@ -16,6 +17,8 @@ from .stored import Stored
 
 if TYPE_CHECKING:
     from . import Mixture
+
+_HUGE = 1e12  # times a column's largest variance
 
 
 class Statistics(NamedTuple):
@@ -106,7 +109,7 @@ class Segments(Stored):
         sums = self._statistics(X, lengths)
         with Place.of(sums.counts).active():
             stored = adaptation.adapted(kind, self._like(sums.counts), sums, relevance, parts)
-        return self._trusted(kind, stored, batched=self._batched or lengths is not None)
+        return self._changed(stored, kind, batched=self._batched or lengths is not None, logs=None)
 
     def fisher_vectors(self, X: Any, *, lengths: Any = None, improved: bool = True) -> Array:
         """A vector of fixed length for a set of rows, as scikit-image's `fisher_vector` gives.
@@ -141,5 +144,15 @@ class Segments(Stored):
             )
         if self._batched and lengths is not None:
             raise ValueError("lengths needs one mixture, not a batch. Give a batch rows (B, N, D).")
-        scorer = Scorer(self._components(), "Mixture")
+        scorer = Scorer(self._components_for_sums(), "Mixture")
         return statistics_of(scorer, self._source(X, sample_weight), lengths)
+
+    def _components_for_sums(self) -> Components:
+        """Every column is summed, so a redundant one gets a variance too large to sway a row."""
+        if not (redundancy := self._redundancy):
+            return self._components()
+        variances = self._in_full()._parameters(HOST).variances.max(axis=1)
+        huge = redundancy.standard().replace(variances=_HUGE * variances * redundancy.is_redundant)
+        with self._place.active():
+            stored = self._family.with_redundant(self._stored, huge)
+        return self._changed(stored.replace(means=self._stored.means))._components()

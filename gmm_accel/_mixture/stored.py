@@ -13,9 +13,11 @@ from .._arrays.validation import working_dtype
 from .._core.block import Block
 from .._core.checks import check_factorised
 from .._core.components import Components
-from .._core.covariance import CovarianceType, covariance_type_named
+from .._core.covariance import LOW_RANK, CovarianceType, covariance_type_named
 from .._core.families import Family, family_of, parameters_from
+from .._core.forms import DENSE
 from .._core.parameters import Parameters, log_weights
+from .._core.redundancy import Redundancy
 from .._sources.array import ArraySource
 
 if TYPE_CHECKING:
@@ -28,11 +30,14 @@ class Stored:
     _batched: bool
     # (B, K), where logits were given: a weight can underflow, and its gradient overflow.
     _exact_log_weights: Array = None
+    # Where a fit set columns aside. The stored parameters still have all the columns.
+    _redundancy: Redundancy | None = None
 
     @staticmethod
     def _trusted(
-        kind: CovarianceType, stored: Parameters, *, batched: bool, logs: Array = None
-    ) -> "Mixture":
+        kind: CovarianceType, stored: Parameters, *, batched: bool, logs: Array = None,
+        redundancy: Redundancy | None = None,
+    ) -> "Mixture":  # fmt: skip
         """A mixture from parameters that need no checks."""
         raise NotImplementedError
 
@@ -94,7 +99,8 @@ class Stored:
     def __getitem__(self, index: int | slice) -> "Mixture":
         members = np.arange(len(self))[index if isinstance(index, slice) else operator.index(index)]
         stored, logs = records.take((self._stored, self._exact_log_weights), members.reshape(-1))
-        return self._trusted(self._kind, stored, batched=members.ndim == 1, logs=logs)
+        redundancy = records.for_members(self._redundancy, members.reshape(-1))
+        return self._changed(stored, batched=members.ndim == 1, logs=logs, redundancy=redundancy)
 
     def __repr__(self) -> str:
         batch = f"batch={len(self)}, " if self._batched else ""
@@ -110,6 +116,7 @@ class Stored:
         uniform = self._stored.background
         arrays = vars(self._stored) | {"background": uniform and dict(vars(uniform))}
         arrays["log_weights"] = self._exact_log_weights
+        arrays["redundancy"] = self._redundancy and dict(vars(self._redundancy))
         return {"covariance_type": self._kind.name, "batched": self._batched, **arrays}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -120,6 +127,8 @@ class Stored:
         self._kind = covariance_type_named(arrays.pop("covariance_type"))
         self._batched = arrays.pop("batched")
         self._exact_log_weights = arrays.pop("log_weights", None)
+        redundancy = arrays.pop("redundancy", None)
+        self._redundancy = redundancy and Redundancy(**redundancy)
         self._stored = parameters_from(arrays)
 
     @property
@@ -191,7 +200,44 @@ class Stored:
     def _at(self, place: Place, dtype: str) -> "Mixture":
         parts = self._stored, self._exact_log_weights
         stored, logs = records.apply(lambda part: place.put(part, dtype), parts)
-        return self._trusted(self._kind, stored, batched=self._batched, logs=logs)
+        return self._changed(stored, logs=logs)
+
+    def _changed(
+        self, stored: Parameters, kind: CovarianceType | None = None, **changes: Any
+    ) -> "Mixture":
+        """A mixture of other parameters, which is like this one in all that is not given."""
+        same = {"batched": self._batched, "logs": self._exact_log_weights}
+        same["redundancy"] = self._redundancy
+        return self._trusted(kind or self._kind, stored, **same | changes)
+
+    @property
+    def _n_kept(self) -> int:
+        """The number of columns that are not redundant."""
+        return len(self._redundancy.kept) if self._redundancy else self.n_features
+
+    def _for_kept_columns(self) -> "Mixture":
+        """The mixture with a standard normal in each redundant column, as a `Scorer` needs."""
+        if not self._redundancy:
+            return self._changed(self._stored)
+        with self._place.active():
+            stored = self._family.with_redundant(self._stored, self._redundancy.standard())
+        return self._changed(stored, redundancy=None)
+
+    def _in_full(self) -> "Mixture":
+        """The mixture in the narrowest type whose covariances can express its redundant columns."""
+        redundancy, stored, kind = self._redundancy, self._stored, self._kind
+        if not redundancy:
+            return self._changed(stored)
+        with self._place.active():
+            stored = stored.replace(covariances=widened(self._stored_covariances))
+            if redundancy.slopes is not None and kind.form is not DENSE:
+                kind = covariance_type_named("tied" if kind.shared else "full")
+                fields = vars(stored) | {"covariances": stored.matrices, "factors": None}
+                fields.pop("loadings", None)
+                stored = (Parameters if self._kind is LOW_RANK else type(stored))(**fields)
+            elif kind.isotropic:
+                kind = covariance_type_named("tied_diag" if kind.shared else "diag")
+            return self._changed(family_of(kind, stored).with_redundant(stored, redundancy), kind)
 
     def _without_batch(self, stored: Array) -> Array:
         return stored if self._batched else stored[0, ...]

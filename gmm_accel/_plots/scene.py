@@ -78,17 +78,21 @@ def scene_of(
     model: Model, X: Any = None, sample_weight: Any = None, error_covariance: Any = None
 ) -> Scene:
     mixture = _mixture_of(model)
-    parameters, width = mixture.to("numpy")._parameters(HOST), mixture.n_features
+    full = mixture.to("numpy")._in_full()
+    parameters, width = full._parameters(HOST), mixture.n_features
     names = list(getattr(model, "feature_names_in_", column_names(X, width)))
     if X is None:
         none = np.empty(0, int)
-        return Scene(mixture._family, parameters, names, np.empty((0, width)), none, none, none)
+        return Scene(full._family, parameters, names, np.empty((0, width)), none, none, none)
     rows = detached(as_rows(X))
     check_width(rows.shape[1], width, "the mixture")
     if isinstance(model, MixtureEstimator) and hasattr(X, "columns"):
         model._check_source(as_source(Block(rows=X)))
-    xp, fitted = namespace(rows), model if isinstance(model, MixtureEstimator) else mixture
-    scorer = Scorer(fitted._components(), "the mixture", marginalize=bool(xp.any(rows != rows)))
+    fitted = model if isinstance(model, MixtureEstimator) else mixture._for_kept_columns()
+    has_missing = bool(namespace(rows).any(rows != rows))
+    scorer = Scorer(
+        fitted._components(), "the mixture", marginalize=has_missing, redundancy=mixture._redundancy
+    )
     given = as_source(Block(rows=rows, errors=error_covariance))
     labels = to_numpy(scorer.each_row(given, "labels"))
     shown, row_weights = shown_groups(labels)
@@ -96,7 +100,7 @@ def scene_of(
         weights = one_for_each_row(sample_weight, rows.shape[:1], "sample_weight")
         row_weights = row_weights * fetched(weights, shown)
     return Scene(
-        mixture._family, parameters, names, fetched(rows, shown), shown, labels[shown], row_weights
+        full._family, parameters, names, fetched(rows, shown), shown, labels[shown], row_weights
     )
 
 

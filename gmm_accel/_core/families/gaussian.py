@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._arrays.linalg import at_least, matmul, softmax, transposed
 from ..._arrays.place import Array, namespace, widened
-from ..._arrays.records import interpolated
+from ..._arrays.records import apply, interpolated
 from ..block import Block
 from ..components import Components
 from ..conditioning import Regression, regress_on_columns
@@ -18,6 +18,7 @@ from ..expectation import differences, scores_from
 from ..forms import DENSE, DIAGONAL, Form, form_of
 from ..parameters import LOG_TWO_PI, Parameters, log_weights
 from ..products import DiagonalProducts, MaskedProducts, Products, TiedProducts
+from ..redundancy import Redundancy
 from ..sampling import Tiles, sample_in_tiles
 from ..statistics import Estimates, Request
 
@@ -208,6 +209,15 @@ class Gaussian:
             covariances = xp.take(covariances, columns, axis=axis)
         means = xp.take(parameters.means, columns, axis=2)
         return parameters.replace(means=means, covariances=covariances, factors=None)
+
+    def with_redundant(self, parameters: Any, redundancy: Redundancy) -> Parameters:
+        """The parameters with their redundant columns filled in from the kept ones."""
+        form = parameters.form
+        return parameters.replace(
+            means=redundancy.rows(parameters.means),
+            covariances=apply(partial(redundancy.covariances, form), parameters.covariances),
+            factors=apply(partial(redundancy.factors, form), parameters.factors),
+        )
 
     def along(self, parameters: Any, directions: Array) -> Parameters:
         """The parameters of ``rows @ directions``, without factors or a background."""

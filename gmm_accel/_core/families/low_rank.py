@@ -23,6 +23,7 @@ from ..expectation import FARTHEST, differences, scores_from
 from ..forms import DENSE
 from ..parameters import Parameters
 from ..products import DiagonalProducts, Products, offsets_of
+from ..redundancy import Redundancy
 from ..sampling import Tiles
 from ..statistics import NO_ROWS, Estimates, Precision, Request, Statistics
 from .gaussian import Gaussian
@@ -200,7 +201,12 @@ class LowRankProducts(DiagonalProducts):
         cls, separation: float, components: Components, request: Request, widest: str
     ) -> Precision:
         """Centring is several times slower, so it waits until products have lost more digits."""
-        return super().precision(separation / _PATIENCE, components, request, widest)
+        found = super().precision(separation, components, request, widest)
+        if found != "centred":
+            return found
+        if super().precision(separation / _PATIENCE, components, request, widest) == "centred":
+            return found
+        return "float64" if widest == "float64" else "float32"
 
     @classmethod
     def cancelled(cls, components: Components, updated: Parameters) -> Array:
@@ -326,6 +332,12 @@ class LowRank(Gaussian):
     def marginal(self, parameters: Any, columns: Array) -> Parameters:
         loadings = namespace(parameters.means).take(parameters.loadings, columns, axis=2)
         return super().marginal(parameters, columns).replace(loadings=loadings)
+
+    def with_redundant(self, parameters: Any, redundancy: Redundancy) -> Parameters:
+        xp, (batch, k, d, rank) = namespace(parameters.means), parameters.loadings.shape
+        vectors = xp.reshape(transposed(parameters.loadings), (batch, k * rank, d))
+        loadings = transposed(xp.reshape(redundancy.directions(vectors), (batch, k, rank, d)))
+        return super().with_redundant(parameters, redundancy).replace(loadings=loadings)
 
     def along(self, parameters: Any, directions: Array) -> Parameters:
         loadings = transposed(directions) @ parameters.loadings

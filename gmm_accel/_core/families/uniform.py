@@ -18,6 +18,7 @@ from ..block import UNKNOWN, Block
 from ..components import Components
 from ..forms import DENSE, form_of
 from ..parameters import Parameters, log_weights
+from ..redundancy import Redundancy
 from ..statistics import Estimates
 from .gaussian import Gaussian
 
@@ -37,6 +38,12 @@ class Uniform(Record):
         own = -_log_sides(bounds).sum(axis=1)
         own = own if log_density is None else np.full(len(own), float(log_density))
         return Uniform(weight=np.full(len(own), _FIRST_WEIGHT), log_density=own, bounds=bounds)
+
+    def on_box(self, bounds: Array) -> "Uniform":
+        """With the same integral over another box."""
+        xp = namespace(bounds)
+        change = xp.sum(_log_sides(self.bounds), axis=1) - xp.sum(_log_sides(bounds), axis=1)
+        return self.replace(log_density=self.log_density + change, bounds=bounds)
 
 
 class UniformComponent(Record):
@@ -142,10 +149,21 @@ class WithBackground:
 
     def marginal(self, parameters: Any, columns: Array) -> Parameters:
         xp, uniform = namespace(parameters.means), parameters.background
-        bounds = xp.take(uniform.bounds, columns, axis=2)
-        dropped = xp.sum(_log_sides(uniform.bounds), axis=1) - xp.sum(_log_sides(bounds), axis=1)
-        uniform = uniform.replace(log_density=uniform.log_density + dropped, bounds=bounds)
+        uniform = uniform.on_box(xp.take(uniform.bounds, columns, axis=2))
         return self.inner.marginal(parameters, columns).replace(background=uniform)
+
+    def with_redundant(self, parameters: Any, redundancy: Redundancy) -> Parameters:
+        """A redundant column's side spans its predictions, so a constant's has no length."""
+        uniform, place = parameters.background, Place.of(parameters.means)
+        low, high = uniform.bounds[:, :1, :], uniform.bounds[:, 1:, :]
+        middle, half = (
+            redundancy.rows((low + high) / 2),
+            redundancy.map(abs).directions(high - low) / 2,
+        )
+        spanned = place.xp.concat([middle - half, middle + half], axis=1)
+        is_redundant = place.put(redundancy.is_redundant[:, None, :])
+        uniform = uniform.on_box(place.xp.where(is_redundant, spanned, uniform.bounds))
+        return self.inner.with_redundant(parameters, redundancy).replace(background=uniform)
 
     def centres(self, parameters: Any) -> tuple[Array, Array]:
         uniform = parameters.background

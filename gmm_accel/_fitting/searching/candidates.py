@@ -35,7 +35,7 @@ class Candidates:
 
     def best(self, least_gain: float, measured: Measured) -> list[Move]:
         """Moves that share no component, best first."""
-        if not (self._merges and self._survey.components.size):  # a background may have every row
+        if not (self._merges and self._survey.components.size):  # every row may be an outlier
             return []
         losses = self._merges | {p: x for p, x in measured.losses.items() if p in self._merges}
         gains = dict(enumerate(self._gains.tolist())) | measured.gains
