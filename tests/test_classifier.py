@@ -112,3 +112,19 @@ def test_bad_input_is_named():
         ga.MixtureClassifier().fit(X, Y[:5])
     with pytest.raises(TypeError, match="in one array"):
         ga.MixtureClassifier().fit(ga.batches([X]), Y)
+
+
+@pytest.mark.parametrize("kind", ["EVI", "VEI", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV"])
+def test_a_constrained_type_holds_across_the_classes(kind):
+    rows, classes = load_iris(return_X_y=True)
+    model = ga.MixtureClassifier(covariance_type=kind).fit(rows, classes)
+    labelled = ga.GaussianMixture(3, covariance_type=kind).fit(rows, labels=classes)
+    assert error(model.density_.covariances_, labelled.covariances_) < 1e-2
+    volumes = np.linalg.slogdet(textbook.dense(model.density_))[1]
+    assert (np.ptp(volumes) < 1e-6) == kind.startswith("E")
+
+
+def test_a_class_that_lacks_a_column_is_named():
+    rows = np.where((Y == 1)[:, None] & (np.arange(13) == 2), np.nan, X)
+    with pytest.raises(ValueError, match="Class 1 has only NaN in column 2"):
+        ga.MixtureClassifier(missing="marginalize").fit(rows, Y)

@@ -1,6 +1,7 @@
 """An edit to a model's attributes is followed or refused, and a copy is the same model."""
 
 import pickle
+import threading
 from copy import copy, deepcopy
 
 import numpy as np
@@ -188,3 +189,34 @@ def test_a_copied_mixture_is_the_same_in_every_use(kind, how):
     assert error(layer.distribution().log_prob(torch.tensor(X)), wanted) < 1e-9
     stepped = reference.fit(X, *start, kind, max_iter=1)
     assert error(ga.em_step(X, copied)[0].covariances, stepped.covariances) < 1e-9
+
+
+def test_a_summary_gives_no_likelihood_that_an_edit_outdated():
+    model = ga.GaussianMixture(2, random_state=0).fit(X)
+    assert f"Log-likelihood {len(X) * model.score(X):.2f}" in model.summary()
+    model.means_ += 1
+    for same in (model, CLONES["pickle"](model)):
+        assert "Log-likelihood" not in same.summary()
+
+
+def test_a_summary_gives_the_likelihood_of_the_iterate_that_validation_kept():
+    model = ga.GaussianMixture(5, n_init=1, random_state=0).fit(X[:90], validation=X[90:])
+    assert f"Log-likelihood {90 * model.score(X[:90]):.2f}" in model.summary()
+
+
+def test_a_thread_that_scores_during_a_refresh_does_not_undo_an_edit(monkeypatch):
+    model = fitted()
+    model.covariances_ = wanted = 2 * model.covariances_
+    other = threading.Thread(target=model.score, args=[X])
+
+    def assign_and_let_the_other_run(self, name, value):
+        object.__setattr__(self, name, value)
+        if not other.ident:
+            other.start()
+            other.join(0.2)
+        assert name != "covariances_"
+
+    monkeypatch.setattr(ga.GaussianMixture, "__setattr__", assign_and_let_the_other_run)
+    model.score(X)
+    other.join()
+    assert model.covariances_ is wanted

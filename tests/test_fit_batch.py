@@ -58,3 +58,13 @@ def test_faults_are_named_with_their_data_set():
         ga.fit_batch(PADDED[0], 2)
     result = ga.fit_batch(rows, 2, sample_weight=WEIGHTS, missing="marginalize", n_init=1)
     assert result.converged.all()
+
+
+def test_each_data_set_gets_the_shrinkage_that_it_would_alone():
+    rng, groups = np.random.default_rng(0), np.arange(200)[:, None] % 2
+    sets = rng.normal(size=(20, 200, 10)) + 40 * groups
+    sets[0] = rng.normal(size=(200, 10)) * np.where(groups, 5, 0.5) + 40 * groups
+    together = ga.fit_batch(sets, 2, shrinkage="auto", random_state=0).mixture
+    for index in (0, 7):
+        alone = ga.fit_batch(sets[index : index + 1], 2, shrinkage="auto", random_state=0).mixture
+        assert error(together[index].covariances, alone[0].covariances) < 1e-6

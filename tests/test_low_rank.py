@@ -83,3 +83,13 @@ def test_a_rank_of_all_the_columns_or_more_gives_the_full_model():
     assert low_rank(1, 5).fit(X).score(X) == pytest.approx(
         ga.GaussianMixture().fit(X).score(X), 1e-4
     )
+
+
+def test_the_mean_of_a_conditional_builds_nothing_d_by_d():
+    rows = planted(100, 1500, 2, 2)[0]
+    given = low_rank(2, 2, n_init=1, tol=1e9).fit(rows).mixture_.condition([0], rows[:3, :1])
+    tracemalloc.start()
+    given.mean()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1500**2

@@ -164,5 +164,7 @@ def _mean_squared_residuals(redundancy: Redundancy, block: Block) -> np.ndarray:
     common, squares = CommonTerm.of(redundancy, HOST), np.zeros_like(redundancy.variances)
     residuals = np.ma.masked_invalid(common.residuals(HOST.put(block.rows))[0])
     weights = HOST.put(weights_of(block))[0]
-    squares[0, common.columns] = np.ma.filled(np.ma.average(residuals**2, axis=0, weights=weights), 0)
+    squares[0, common.columns] = np.ma.filled(
+        np.ma.average(residuals**2, axis=0, weights=weights), 0
+    )
     return squares

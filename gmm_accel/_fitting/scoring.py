@@ -127,7 +127,9 @@ class Scorer:
         request = Request(pooled=components.factors.shape[1] == 1 and components.form.axes == 2)
         observation = observation_of(source, self.marginalize)
         if self.redundancy:
-            observation = WithRedundant(observation, self.redundancy, source.common_error, self.relative)
+            observation = WithRedundant(
+                observation, self.redundancy, source.common_error, self.relative
+            )
         return summary, Reader(engine, components, request, layout.place, observation)
 
 
