@@ -30,7 +30,8 @@ def by_the_textbook(model, rows):
     parts = model.weights_, model.means_, textbook.dense(model)
     scores = textbook.scores(rows, *parts, dof=dof)
     if outside is not None:
-        scores = np.c_[scores, np.full(len(rows), np.log(model.background_weight_) + outside)]
+        own = np.log(model.background_weight_ + 1e-300) + outside
+        scores = np.c_[scores, np.full(len(rows), own)]
     return logsumexp(scores, axis=1)
 
 

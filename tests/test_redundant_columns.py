@@ -277,7 +277,8 @@ def test_an_edit_keeps_them_unless_it_contradicts_them():
     assert_allclose(model.score_samples(Z), before)
     model.means_[0, 0] = 8
     literal = ga.Mixture(model.weights_, model.means_, model.covariances_, "spherical")
-    assert_allclose(model.score_samples(Z), literal.log_prob(Z))
+    with pytest.warns(UserWarning, match="ordinary columns"):
+        assert_allclose(model.score_samples(Z), literal.log_prob(Z))
     assert not model.redundant_columns_.size
 
 
@@ -361,6 +362,54 @@ def test_columns_that_only_seem_redundant_are_kept(dtype):
     for name, table in tables.items():
         model = ga.GaussianMixture(covariance_type="diag").fit(table.astype(dtype))
         assert not model.redundant_columns_.size, name
+
+
+def test_a_small_difference_between_large_values_is_not_taken_for_rounding():
+    rng = np.random.default_rng(0)
+    large, small = rng.normal(1e6, 1000, len(X)), 2 * GROUPS + rng.normal(0, 0.2, len(X))
+    table = np.c_[large, large + small].astype("float32")
+    assert not made("VVI").fit(table).redundant_columns_.size
+    times = 1.7e9 + rng.uniform(0, 3e7, (len(X), 1)) + np.c_[0 * small, 10 * small]
+    assert ga.MixtureClassifier(reg_covar=1e-6).fit(times, GROUPS).score(times, GROUPS) == 1
+
+
+@pytest.mark.parametrize("name", ["VVV", "VII", "student", "background"])
+def test_a_background_and_any_order_of_the_columns_leave_the_density_alone(name):
+    table = padded(np.r_[X, np.random.default_rng(0).uniform(-20, 20, (60, 3))])
+    mixture = made(name).fit(table).mixture_
+    backwards = mixture.marginal(range(5, -1, -1))
+    assert_allclose(backwards.log_prob(table[:, ::-1]), mixture.log_prob(table))
+    if name != "student":
+        counts = mixture.responsibilities(table).sum(axis=0)[:3]
+        assert_allclose(mixture.statistics(table).counts, counts)
+        adapted = backwards.adapt(table[:50, ::-1]).log_prob(table[:, ::-1])
+        assert_allclose(adapted, mixture.adapt(table[:50]).log_prob(table))
+
+
+@pytest.mark.parametrize("name", ["VVV", "VII", "VEI", "low rank"])
+def test_em_step_keeps_them_while_they_hold(name):
+    plain, wide = made(name).fit(X[:200]).mixture_, made(name).fit(Z[:200]).mixture_
+    stepped, mean = ga.em_step(Z, wide)
+    assert mean == pytest.approx(wide.log_prob(Z).mean())
+    assert_allclose(
+        stepped.responsibilities(Z), ga.em_step(X, plain)[0].responsibilities(X), atol=1e-9
+    )
+    moved = Z + np.random.default_rng(0).normal(1, 1, (len(X), 1)) * np.eye(6)[0]
+    assert ga.em_step(moved, wide)[0].mean()[0] == pytest.approx(moved[:, 0].mean())
+
+
+@pytest.mark.parametrize("name", ["VVV", "VII", "low rank", "background"])
+def test_scoring_compiles(name):
+    rows = torch.from_numpy(Z)
+    mixture = made(name).fit(rows).mixture_
+    for method in (mixture.log_prob, mixture.responsibilities):
+        torch.compiler.reset()
+        assert_allclose(
+            torch.compile(method, backend="eager", fullgraph=True)(rows), method(rows), atol=1e-6
+        )
+    if name.isupper():
+        drawn = torch.compile(mixture.rsample, backend="eager", fullgraph=True)(50).numpy()
+        assert_allclose(drawn, padded(drawn[:, KEPT]), atol=0.05)
 
 
 def test_a_warning_names_the_users_column():

@@ -138,6 +138,8 @@ class Place(NamedTuple):
 
     def _adopt(self, array: Array, origin: "Place", dtype: str | None) -> Array:
         """Hand an array of another backend to this one."""
+        if self.backend == "torch" and origin.backend == "numpy" and is_compiling():
+            return self.xp.from_numpy(array)  # a traced array has no flags or strides to check
         if origin.backend == "torch":
             array = array.detach()
             array = array.float() if dtype_of(array) == "bfloat16" else array

@@ -76,6 +76,13 @@ def pick(array: Array, indices: Array, axis: int = 0) -> Array:
     return namespace(array).take(array, Place.of(array).put(indices), axis=axis)
 
 
+def columns_of(array: Array, columns: np.ndarray) -> Array:
+    """A contiguous copy of these columns of (B, M, D) vectors or (B, M, D, D) matrices, or None."""
+    for axis in range(2, 0 if array is None else array.ndim):
+        array = namespace(array).take(array, Place.of(array).put(columns), axis=axis)
+    return array
+
+
 def gather(array: Array, indices: Array) -> Array:
     """For each member, the entries (B, M, ...) of its next axis that indices (B, M) name."""
     place, (batch, count, *rest) = Place.of(array), array.shape

@@ -6,18 +6,21 @@ its predicted value, with one small variance for all components. That is the *co
 row's log-density.
 """
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from .._arrays import records
 from .._arrays.linalg import matmul, transposed
-from .._arrays.place import Array, Place, cast, dtype_of, namespace, widened
+from .._arrays.place import Array, Place, cast, dtype_of, is_compiling, namespace, widened
 from .._arrays.records import Record
 from .block import Block
 from .expectation import FARTHEST
 from .forms import DENSE, Form, form_of
-from .parameters import LOG_TWO_PI
+from .parameters import LOG_TWO_PI, Parameters
+
+if TYPE_CHECKING:
+    from .families import Family
 
 
 class Redundancy(Record):
@@ -28,7 +31,7 @@ class Redundancy(Record):
 
     variances: np.ndarray  # (B, D)
     offsets: np.ndarray  # (B, D)
-    slopes: Array = None  # (B, D, D), strictly upper triangular; None if all are constants
+    slopes: Array = None  # (B, D, D), or None if all are constants
 
     @property
     def is_redundant(self) -> np.ndarray:
@@ -45,7 +48,12 @@ class Redundancy(Record):
         """The indices of the columns that the first member keeps."""
         return np.flatnonzero(~self.is_redundant[0])
 
-    def only(self, chosen: np.ndarray) -> Self | None:
+    @property
+    def places(self) -> np.ndarray:
+        """Each column's index among the kept ones. A redundant one gets any valid index."""
+        return np.maximum(np.cumsum(~self.is_redundant[0]) - 1, 0)
+
+    def only(self, chosen: Array) -> Self | None:
         """With all but the `chosen` (B, D) columns kept. None if no redundant one is left."""
         if not (chosen & self.is_redundant).any():
             return None
@@ -57,20 +65,31 @@ class Redundancy(Record):
         )
 
     def within(self, columns: np.ndarray) -> Self | None:
-        """For a table of these columns, those that still follow from earlier ones."""
+        """For a table of these columns, those that still follow from the others."""
         part = self.replace(variances=self.variances[:, columns], offsets=self.offsets[:, columns])
         follows = ~np.all(part.is_redundant, axis=1, keepdims=True) & part.is_redundant
         if self.slopes is not None:
             needed = np.count_nonzero(self.slopes[:, :, columns], axis=1)
-            part = part.replace(slopes=np.triu(self.slopes[:, columns][:, :, columns]))
+            part = part.replace(slopes=self.slopes[:, columns][:, :, columns])
             follows = follows & (np.count_nonzero(part.slopes, axis=1) == needed)
         return part.only(follows)
 
     def standard(self) -> Self:
-        """The same columns as independent standard normals, which no marginal can be hurt by."""
+        """The same columns as independent standard normals, which are safe to marginalise."""
         return type(self)(variances=1.0 * self.is_redundant, offsets=0 * self.offsets)
 
-    # Filling in the redundant columns of full-width arrays, whatever they held before.
+    # Filling in the redundant columns. Whatever a full-width array held there is ignored.
+
+    def embedded(self, family: "Family", parameters: Parameters) -> Parameters:
+        """Parameters of the kept columns alone, as those of all the columns."""
+        padded = family.marginal(parameters, Place.of(parameters.means).put(self.places))
+        padded = padded.replace(factors=records.columns_of(parameters.factors, self.places))
+        return self.in_own_type(family, padded)
+
+    def in_own_type(self, family: "Family", parameters: Parameters) -> Parameters:
+        """Parameters. A type with one variance for all columns shows that of the kept ones."""
+        filled = family.with_redundant(parameters, self)
+        return filled.with_parts(["covariances"], parameters) if family.kind.isotropic else filled
 
     def directions(self, vectors: Array) -> Array:
         """Differences (B, M, D) between rows."""
@@ -103,7 +122,8 @@ class Redundancy(Record):
         """Precision factors (B, K, D[, D]), without a factorisation.
 
         Column j of a dense factor whitens the residual of column j given the earlier ones. For a
-        kept column that is as before, and for a redundant one it follows from the slopes.
+        kept column that is as before, and for a redundant one it follows from the slopes. So those
+        must be upper triangular, as a fit leaves them.
         """
         if form is not DENSE:
             return self.covariances(form, factors**-2) ** -0.5
@@ -128,7 +148,9 @@ class CommonTerm(Record):
 
     @staticmethod
     def of(redundancy: Redundancy, place: Place) -> "CommonTerm":
-        columns = np.flatnonzero(redundancy.is_redundant.any(axis=0))
+        is_redundant = redundancy.is_redundant.any(axis=0)
+        # A compiled graph can have no shape that depends on values.
+        columns = np.arange(is_redundant.size) if is_compiling() else np.flatnonzero(is_redundant)
         own = redundancy.map(lambda field: place.put(field[..., columns], place.wide))
         return CommonTerm(
             columns=place.put(columns),

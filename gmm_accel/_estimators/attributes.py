@@ -25,6 +25,7 @@ from .._core.parameters import Parameters
 from .._core.redundancy import Redundancy
 from .._fitting.scoring import Scorer
 from .._mixture import Mixture
+from .diagnosis import warn
 from .redundant import agrees
 
 _FACTORS, _PRECISIONS = "precisions_cholesky_", "precisions_"
@@ -93,6 +94,11 @@ def _refreshed(model: Any, family: Family, arrays: dict[str, Array], edited: set
         if redundancy := model._redundancy and Redundancy(**model._redundancy):
             if edited and not agrees(mixture, redundancy):
                 model._redundancy = None
+                warn(
+                    "After this edit the attributes contradict what the fit found of its constant "
+                    "columns or totals. Those now count as ordinary columns.",
+                    UserWarning,
+                )
             else:
                 mixture = mixture._changed(stored, redundancy=redundancy)
         if edited.intersection(spreads):

@@ -11,7 +11,6 @@ from .._core.checks import check_finite, check_weights, checked_factors
 from .._core.parameters import Parameters
 from .._fitting.problem import Problem
 from .._fitting.searching.labelled import Labelled
-from .._sources.columns import taken
 
 
 def given_start(problem: Problem, weights: Any, means: Any, precisions: Any) -> Parameters:
@@ -53,7 +52,7 @@ def ridge_of_each_column(problem: Problem, reg_covar: Any) -> Array:
 
 def for_kept(problem: Problem, given: Array) -> Array:
     """Means (B, K, D) or covariances (B, K, D[, D]) without the redundant columns."""
-    return taken(given, problem.columns, first_axis=2) if problem.redundancy else given
+    return records.columns_of(given, problem.columns) if problem.redundancy else given
 
 
 def check_ridge(reg_covar: Any, *, auto: bool) -> None:

@@ -61,9 +61,8 @@ def to_sklearn(model: Any) -> Any:
     widened = model._kind.shape(2, 3) != kind.shape(2, 3)
     for name in theirs.get_params().keys() - set(_SHAPED_BY_TYPE * widened):
         value = getattr(model, name)
-        if not isinstance(value, np.random.Generator) and not (
-            isinstance(value, str) and value == "auto"
-        ):
+        is_ours = isinstance(value, np.random.Generator) or (name == "reg_covar" and np.ndim(value))
+        if not (is_ours or (isinstance(value, str) and value == "auto")):
             setattr(theirs, name, _on_host(value))
     theirs.set_params(n_components=k, covariance_type=kind.name)
     vars(theirs).update(zip(_PARAMETERS, parameters, strict=True), n_features_in_=d)

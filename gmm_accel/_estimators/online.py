@@ -9,7 +9,7 @@ from .._core.parameters import Parameters, overall_moments
 from .._fitting.iterating.state import Run
 from .._fitting.iterating.step import Step
 from .._fitting.problem import Problem
-from .._fitting.redundant_columns import obeyed
+from .._fitting.redundant_columns import negligible, obeyed
 from .._fitting.rules.floor import Floor, floor_from_variances
 from .._fitting.rules.online import Blend, first_shrinkage, least_weight, step_size
 from .._fitting.rules.rule import Rule
@@ -19,7 +19,7 @@ from . import attributes, diagnosis
 from .given import given_ridge
 from .likelihood import LikelihoodEstimator
 from .priors import conjugate
-from .redundant import as_start
+from .redundant import as_start, ridge_of
 
 # What a model of unknown history is taken to have seen. A batch of any size up to its number of
 # parameters then costs it under 0.01 a row in expected log-likelihood.
@@ -52,8 +52,8 @@ def update(model: LikelihoodEstimator, source: Source, step: float | None) -> No
         mixture = model._resumable(whole)
         floor = getattr(model, "_floor", None)
         floor = floor_from_variances(mixture._parameters(HOST)) if floor is None else floor
-        earlier = mixture._redundancy
-        problem = whole.without(earlier and obeyed(earlier, whole.source, floor[None, :]))
+        earlier, slack = mixture._redundancy, negligible(floor[None, :], ridge_of(model, whole))
+        problem = whole.without(earlier and obeyed(earlier, whole.source, slack))
         parameters, weight = as_start(mixture, problem), float(problem.summary.weight[0])
         row_weight = weight / float(problem.summary.effective_rows[0])
         assumed = max(weight, _ROWS_PER_PARAMETER * model._n_parameters() * row_weight)

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._arrays import records
-from .._arrays.place import HOST, Array, Place, detached
+from .._arrays.place import HOST, Array, detached
 from .._arrays.validation import as_array
 from .._core.block import Block
 from .._core.checks import check_factorised
-from .._core.families import Family
 from .._core.forms import DENSE
 from .._core.parameters import Parameters
 from .._core.redundancy import CommonTerm, Redundancy
@@ -19,7 +18,6 @@ from .._fitting.redundant_columns import find_redundancy, obeyed
 from .._fitting.sample import weights_of
 from .._mixture import Mixture
 from .._sources.array import ArraySource
-from .._sources.columns import taken
 from .given import ridge_of_each_column
 
 if TYPE_CHECKING:
@@ -37,36 +35,35 @@ def redundancy_for(model: "MixtureEstimator", problem: Problem) -> Redundancy | 
     if fixed.holds("covariances").any() or (model._covariances_suffice and kind.isotropic):
         return None
     is_cheap = problem.n_features <= _MOST_CHEAP_COLUMNS and not model._covariances_suffice
-    found = find_redundancy(problem, combinations=kind.form is DENSE or is_cheap)
+    ridge = ridge_of(model, problem)
+    found = find_redundancy(problem, ridge, combinations=kind.form is DENSE or is_cheap)
     if found and fixed.holds("means").any() and (means := _given_means(model, problem)):
         found = obeyed(found, means, problem.column_floors[:, 0, :])
-    if not found:
+    if found and getattr(model, "shrinkage", 0) == "auto":
+        more = _for_one_more_row(problem, found) * found.is_redundant
+        found = found.replace(variances=found.variances + more)
+    return found
+
+
+def ridge_of(model: "MixtureEstimator", problem: Problem) -> np.ndarray | None:
+    """A numeric `reg_covar`, for each column (D,)."""
+    if isinstance(model.reg_covar, str):
         return None
-    variances = found.variances
-    if not isinstance(model.reg_covar, str):
-        ridge = HOST.put(ridge_of_each_column(problem, model.reg_covar), "float64")
-        variances = np.where(found.is_combination | (ridge == 0), variances, 0) + ridge
-    if getattr(model, "shrinkage", 0) == "auto":
-        variances = variances + _for_one_more_row(problem, found)
-    return found.replace(variances=variances * found.is_redundant)
+    return HOST.put(ridge_of_each_column(problem, model.reg_covar), "float64")
 
 
 def embedded(problem: Problem, parameters: Parameters) -> Parameters:
     """Parameters of the problem's kept columns, as those of all the columns."""
-    if not (redundancy := problem.redundancy):
-        return parameters
-    family, places = problem.family, _places(problem)
-    padded = family.marginal(parameters, Place.of(parameters.means).put(places))
-    padded = padded.replace(factors=taken(parameters.factors, places, first_axis=2))
-    return _in_own_type(family, padded, redundancy)
+    redundancy = problem.redundancy
+    return redundancy.embedded(problem.family, parameters) if redundancy else parameters
 
 
 def embedded_moments(problem: Problem, means: Array, covariances: Array) -> tuple[Array, Array]:
     """The same for means (B, K, D) and covariances (B, K, D[, D]) alone."""
     if not (redundancy := problem.redundancy):
         return means, covariances
-    kind, places = problem.family.kind, _places(problem)
-    means, covariances = (taken(part, places, first_axis=2) for part in (means, covariances))
+    kind, places = problem.family.kind, redundancy.places
+    means, covariances = (records.columns_of(part, places) for part in (means, covariances))
     if not kind.isotropic:
         covariances = redundancy.covariances(kind.form, covariances)
     return redundancy.rows(means), covariances
@@ -106,7 +103,7 @@ def agrees(mixture: Mixture, redundancy: Redundancy) -> bool:
     if mixture.n_features != redundancy.offsets.shape[1]:
         return False
     own = mixture._parameters(HOST)
-    right = _in_own_type(mixture._family, own, redundancy)
+    right = redundancy.in_own_type(mixture._family, own)
     deviations = np.sqrt(right.variances)
     per_row = deviations if own.factors.ndim == 3 else deviations[..., None]
     pairs = (
@@ -115,19 +112,6 @@ def agrees(mixture: Mixture, redundancy: Redundancy) -> bool:
         (own.factors * per_row, right.factors * per_row),
     )
     return all(np.allclose(found, wanted, _AGREEMENT, _AGREEMENT) for found, wanted in pairs)
-
-
-def _in_own_type(family: Family, parameters: Parameters, redundancy: Redundancy) -> Parameters:
-    """A type with one variance for all columns shows that of the kept ones."""
-    filled = family.with_redundant(parameters, redundancy)
-    return filled.with_parts(["covariances"], parameters) if family.kind.isotropic else filled
-
-
-def _places(problem: Problem) -> np.ndarray:
-    """Each given column's place among the kept ones. A redundant one gets any valid place."""
-    places = np.zeros(problem.n_given_features, np.int64)
-    places[problem.columns] = np.arange(problem.n_features)
-    return places
 
 
 def _given_means(model: Any, problem: Problem) -> ArraySource | None:

@@ -21,11 +21,16 @@ _SPARE_ROWS = 32  # beyond twice the columns, in the first look for combinations
 # Of a column's variance: what earlier columns may leave unexplained in a suspect, what keeps a
 # singular matrix factorisable, and the least that counts as a contribution to a combination.
 _UNEXPLAINED, _RIDGE, _CONTRIBUTION = 1e-5, 1e-10, 1e-12
-_ROUNDINGS = 32  # in units of the dtype's precision
+_SUM_ROUNDING, _COVARIANCE_ROUNDING = 2, 32  # in units of the dtype's precision
 
 
-def find_redundancy(problem: Problem, *, combinations: bool) -> Redundancy | None:
-    """Each data set's. One in which no column varies keeps them all."""
+def find_redundancy(
+    problem: Problem, ridge: np.ndarray | None, *, combinations: bool
+) -> Redundancy | None:
+    """Each data set's. One in which no column varies keeps them all.
+
+    `ridge` (D,) is what the fit adds to the variances in the place of a floor, if anything.
+    """
     sample, dtype = problem.sample.thinned(), problem.source.layout.dtype
     low, high = extremes(ArraySource(sample.block), sample.error_limits)
     is_seen = low <= high
@@ -39,22 +44,34 @@ def find_redundancy(problem: Problem, *, combinations: bool) -> Redundancy | Non
         return None
     floor = problem.column_floors[:, 0, :]
     # A combination's variance must outweigh the rounding of the covariances that it combines.
-    rounding = _ROUNDINGS * float(np.finfo(dtype).eps) * suspects.variances
-    variances = (floor + suspects.is_combination * rounding) * suspects.is_redundant
-    return obeyed(suspects.replace(variances=variances), problem.source, floor, sample.error_limits)
+    rounding = _COVARIANCE_ROUNDING * float(np.finfo(dtype).eps) * suspects.variances
+    least = floor if ridge is None else np.where(ridge > 0, ridge, floor)
+    variances = (least + suspects.is_combination * rounding) * suspects.is_redundant
+    suspects = suspects.replace(variances=variances)
+    return obeyed(suspects, problem.source, negligible(floor, ridge), sample.error_limits)
+
+
+def negligible(floor: np.ndarray, ridge: np.ndarray | None) -> np.ndarray:
+    """Variances so small that the fit could make no use of a residual of their size."""
+    return floor if ridge is None else np.minimum(floor, ridge)
 
 
 def obeyed(
-    redundancy: Redundancy, source: Source, floor: np.ndarray, error_limits: Array = None
+    redundancy: Redundancy, source: Source, slack: np.ndarray, error_limits: Array = None
 ) -> Redundancy | None:
-    """The part that holds in every row with weight. A combination may miss by the floor's root."""
+    """The part that holds in every row with weight.
+
+    A combination may miss by rounding, and by the root of its `slack` (G, D).
+    """
     dtype = source.layout.dtype
-    rounding = _ROUNDINGS * float(np.finfo(dtype).eps)
+    rounding = _SUM_ROUNDING * float(np.finfo(dtype).eps)
     each = source.each(partial(_largest_misses, redundancy, rounding, error_limits))
-    misses = np.zeros((max(len(floor), len(redundancy.offsets)), floor.shape[-1]))
     largest = np.max(list(each), axis=0)
-    misses[:, redundancy.is_redundant.any(axis=0)] = largest[: len(misses)]
-    holds = np.where(redundancy.is_combination, misses <= np.sqrt(floor), ~vary(misses, dtype))
+    if len(redundancy.offsets) == 1:  # it stands for all the data sets
+        largest = largest.max(axis=0, keepdims=True)
+    misses = np.zeros_like(redundancy.offsets)
+    misses[:, redundancy.is_redundant.any(axis=0)] = largest
+    holds = np.where(redundancy.is_combination, misses <= np.sqrt(slack), ~vary(misses, dtype))
     return redundancy.only(holds)
 
 
@@ -64,12 +81,13 @@ def _largest_misses(
     """(G, R), beyond rounding. A total whose part is missing tells of that part, so it is kept."""
     xp, common = namespace(block.rows), CommonTerm.of(redundancy, Place.of(block.rows))
     if not block.n_rows:
-        return np.zeros((block.rows.shape[0], common.columns.shape[0]))
+        return np.zeros((len(redundancy.offsets), common.columns.shape[0]))
     rows = without_vague_values(block, error_limits).rows
     misses, ignored = abs(common.residuals(rows)), xp.isnan(common.picked(rows))
     if common.slopes is not None:
         sizes = xp.where(xp.isnan(widened(rows)), 0.0, abs(widened(rows)))
-        misses = misses - rounding * matmul(sizes, abs(common.slopes))
+        terms = matmul(sizes, abs(common.slopes))
+        misses = misses - rounding * xp.where(terms > 0, terms + abs(common.offsets), 0.0)
     if block.weights is not None:
         ignored = ignored | (block.weights[..., None] == 0)
     misses = xp.where(ignored, 0.0, xp.where(xp.isnan(misses), np.inf, misses))

@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._arrays.place import HOST, Array, Place
+import numpy as np
+
+from .._arrays.place import HOST, Array, Place, widened
 from .._arrays.validation import check_choice, check_number
 from .._core import adaptation
 from .._core.components import Components
@@ -109,6 +111,8 @@ class Segments(Stored):
         sums = self._statistics(X, lengths)
         with Place.of(sums.counts).active():
             stored = adaptation.adapted(kind, self._like(sums.counts), sums, relevance, parts)
+        if self._redundancy:  # its kept columns' factors must come from their covariances
+            stored = stored.replace(factors=None)
         return self._changed(stored, kind, batched=self._batched or lengths is not None, logs=None)
 
     def fisher_vectors(self, X: Any, *, lengths: Any = None, improved: bool = True) -> Array:
@@ -151,8 +155,12 @@ class Segments(Stored):
         """Every column is summed, so a redundant one gets a variance too large to sway a row."""
         if not (redundancy := self._redundancy):
             return self._components()
-        variances = self._in_full()._parameters(HOST).variances.max(axis=1)
-        huge = redundancy.standard().replace(variances=_HUGE * variances * redundancy.is_redundant)
+        largest = self._in_full()._parameters(HOST).variances.max(axis=1)
+        huge = redundancy.standard().replace(variances=_HUGE * largest * redundancy.is_redundant)
+        # The weights make up for those columns' normalisers, which a background does not have.
+        logs = np.log(2 * np.pi * _HUGE * largest) * redundancy.is_redundant
+        normalisers = self._place.put(logs.sum(axis=1, keepdims=True) / 2, self._place.wide)
         with self._place.active():
-            stored = self._family.with_redundant(self._stored, huge)
-        return self._changed(stored.replace(means=self._stored.means))._components()
+            stored = self._family.with_redundant(self._stored.map(widened), huge)
+            wide = self._changed(stored.replace(means=widened(self._stored.means)))._for_scoring()
+            return self._family.components(wide, widened(self._log_weights) + normalisers)

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from .._arrays.backends import total_memory
-from .._arrays.place import Array, Place, namespace
-from .._arrays.records import Tree
+from .._arrays.place import Place
+from .._arrays.records import Tree, columns_of
 from .._core.block import Block
 from .array import ArraySource
 from .base import Source, T
@@ -24,15 +24,8 @@ def of_columns(source: Source, columns: np.ndarray) -> Source:
     else:
         narrow = _Columns(source, columns)
     narrow.layout = source.layout._replace(n_features=len(columns))
-    narrow.common_error = taken(source.common_error, columns, first_axis=2)
+    narrow.common_error = columns_of(source.common_error, columns)
     return narrow
-
-
-def taken(array: Array, columns: np.ndarray, first_axis: int) -> Array:
-    """These columns along every axis from `first_axis` on. None stays None."""
-    for axis in range(first_axis, 0 if array is None else array.ndim):
-        array = namespace(array).take(array, Place.of(array).put(columns), axis=axis)
-    return array
 
 
 class _Columns(Source):
@@ -65,5 +58,5 @@ def _on_columns(function: Callable[..., T], columns: np.ndarray, *arguments: Blo
 
 
 def _picked(block: Block, columns: np.ndarray) -> Block:
-    rows, errors = (taken(part, columns, first_axis=2) for part in (block.rows, block.errors))
+    rows, errors = (columns_of(part, columns) for part in (block.rows, block.errors))
     return block.replace(rows=rows, errors=errors)
