@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
 import gmm_accel as ga
@@ -57,4 +58,11 @@ def test_a_column_of_nearly_only_zeros_is_named_and_shrinkage_cures_it(kind, rec
     assert len(said) == 1
     model = ga.GaussianMixture(3, covariance_type=kind, shrinkage="auto", random_state=0)
     assert adjusted_rand_score(groups, model.fit_predict(rows)) > 0.95
+    assert not recwarn
+
+
+def test_automatic_shrinkage_keeps_components_off_the_blank_pixels_of_digits(recwarn):
+    pixels, digits = load_digits(return_X_y=True)
+    model = ga.GaussianMixture(10, covariance_type="diag", shrinkage="auto", random_state=0)
+    assert adjusted_rand_score(digits[1::2], model.fit(pixels[::2]).predict(pixels[1::2])) > 0.55
     assert not recwarn

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, norm
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 
 import gmm_accel as ga
 from gmm_accel._core.covariance import MCLUST_TYPES
@@ -362,6 +363,22 @@ def test_columns_that_only_seem_redundant_are_kept(dtype):
     for name, table in tables.items():
         model = ga.GaussianMixture(covariance_type="diag").fit(table.astype(dtype))
         assert not model.redundant_columns_.size, name
+
+
+@pytest.mark.parametrize("load", [load_iris, load_wine, load_breast_cancer])
+@pytest.mark.parametrize(("dtype", "ridge"), [("f4", "auto"), ("f8", "auto"), ("f8", 0.0)])
+def test_totals_of_real_rounded_measurements_are_found(load, dtype, ridge):
+    rows = load().data.astype(dtype)
+    table = np.c_[rows, rows.sum(axis=1), rows[:, 0] - rows[:, 1], rows[:, :3].mean(axis=1)]
+    plain, wide = (ga.StudentMixture(reg_covar=ridge).fit(part) for part in (rows, table))
+    assert wide.redundant_columns_.tolist() == list(range(rows.shape[1], table.shape[1]))
+    assert np.ptp(wide.score_samples(table) - plain.score_samples(rows)) < 0.05
+
+
+def test_shares_that_sum_to_one_are_found_among_rare_columns():
+    pixels = load_digits().data
+    model = ga.GaussianMixture().fit(pixels / pixels.sum(axis=1, keepdims=True))
+    assert model.redundant_columns_.tolist() == [0, 32, 39, 63]
 
 
 def test_a_small_difference_between_large_values_is_not_taken_for_rounding():

@@ -106,7 +106,7 @@ class Components(Density):
         raise ValueError(f"No value may be missing, since {self.description} have no marginals.")
 
     def restricted(self, observed: Array, factors: Array) -> Self:
-        """The normal part of `marginal`, given factors that are the identity in hidden columns."""
+        """The components of `marginal`, given factors that are the identity in hidden columns."""
         form, n_hidden = self.form, namespace(observed).sum(1 - observed, axis=-1)
         change = form.log_determinant(factors) - form.log_determinant(self.factors)
         return self.replace(

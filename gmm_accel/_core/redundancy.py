@@ -6,6 +6,7 @@ its predicted value, with one small variance for all components. That is the *co
 row's log-density.
 """
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -138,16 +139,18 @@ class Redundancy(Record):
         return place.put(form.outer(kept, kept) > 0)
 
 
-class CommonTerm(Record):
+@dataclass(frozen=True)
+class CommonTerm:
     """A `Redundancy` where the rows are, for the R columns that any member finds redundant."""
 
     columns: Array  # (R,)
     variances: Array  # (B, 1, R)
     offsets: Array  # (B, 1, R)
     slopes: Array = None  # (B, D, R)
+    is_complete: bool = False  # whether the rows are known to hold no NaN
 
     @staticmethod
-    def of(redundancy: Redundancy, place: Place) -> "CommonTerm":
+    def of(redundancy: Redundancy, place: Place, is_complete: bool = False) -> "CommonTerm":
         is_redundant = redundancy.is_redundant.any(axis=0)
         # A compiled graph can have no shape that depends on values.
         columns = np.arange(is_redundant.size) if is_compiling() else np.flatnonzero(is_redundant)
@@ -157,6 +160,7 @@ class CommonTerm(Record):
             variances=own.variances[:, None, :],
             offsets=own.offsets[:, None, :],
             slopes=own.slopes,
+            is_complete=is_complete,
         )
 
     def picked(self, rows: Array) -> Array:
@@ -168,6 +172,8 @@ class CommonTerm(Record):
         if self.slopes is None:
             return residuals
         xp, rows = namespace(rows), widened(rows)
+        if self.is_complete:
+            return residuals - matmul(rows, self.slopes)
         missing = xp.isnan(rows)
         is_unknown = matmul(xp.astype(missing, rows.dtype), abs(self.slopes)) > 0
         residuals = residuals - matmul(xp.where(missing, 0.0, rows), self.slopes)

@@ -19,6 +19,7 @@ from .._fitting.iterating.state import Run
 from .._fitting.nearly_constant import rare_deviations
 from .._fitting.problem import Problem
 from .._fitting.rules.rule import Rule
+from .._fitting.sample import count_distinct
 from .._fitting.searching.collapse import collapsed, narrow, undersized
 from .._sources.validation import column_names
 
@@ -140,8 +141,7 @@ def report_components(problem: Problem, rule: Rule, run: Run, restarted: np.ndar
     if not (lost := report_spreads(problem, rule, run.parameters)[0]).any():
         return
     k, too_small = problem.n_components, lost & undersized(problem, rule, run.parameters)[0]
-    rows = to_numpy(problem.sample.filled.rows[0, ...])
-    if (distinct := len(np.unique(rows[: 100 * k + 10_000], axis=0))) < k:
+    if (distinct := int(count_distinct(problem.sample.filled.rows)[0])) < k:
         warn(f"X has only {distinct} distinct rows, fewer than n_components={k}.")
         return
     if too_small.any():

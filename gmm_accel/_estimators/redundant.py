@@ -38,7 +38,7 @@ def redundancy_for(model: "MixtureEstimator", problem: Problem) -> Redundancy | 
     ridge = ridge_of(model, problem)
     found = find_redundancy(problem, ridge, combinations=kind.form is DENSE or is_cheap)
     if found and fixed.holds("means").any() and (means := _given_means(model, problem)):
-        found = obeyed(found, means, problem.column_floors[:, 0, :])
+        found = obeyed(found, means, found.variances)
     if found and getattr(model, "shrinkage", 0) == "auto":
         more = _for_one_more_row(problem, found) * found.is_redundant
         found = found.replace(variances=found.variances + more)

@@ -14,7 +14,11 @@ _MOST_COMPONENTS, _MOST_COLUMNS = 20, 6
 
 def summary(model: Any) -> str:
     mixture = model._mixture
-    parameters, k, d = mixture._parameters(HOST), mixture.n_components, mixture.n_features
+    parameters, k, d = (
+        mixture._in_full()._parameters(HOST),
+        mixture.n_components,
+        mixture.n_features,
+    )
     n_rows = getattr(model, "n_samples_seen_", None)
     names = getattr(model, "feature_names_in_", [f"column {index + 1}" for index in range(d)])
     dofs = parameters.dof[0] if isinstance(parameters, StudentParameters) else None

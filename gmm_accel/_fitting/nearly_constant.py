@@ -11,6 +11,7 @@ from .problem import Problem
 from .sample import weights_of
 
 _RARE = 0.05  # of the rows
+_FEW = 25
 
 
 def rare_deviations(problem: Problem) -> np.ndarray:
@@ -20,10 +21,11 @@ def rare_deviations(problem: Problem) -> np.ndarray:
     """
     block = (problem.of_all or problem).sample.thinned().filled
     rows, weights = HOST.put(block.rows, "float64"), HOST.put(weights_of(block))[..., None]
-    differences = rows - np.quantile(
-        rows, 0.5, axis=1, keepdims=True, method="inverted_cdf",
-        weights=np.broadcast_to(weights, rows.shape),
-    )  # fmt: skip
+    # A value that nearly every row has is the median of any few rows that are drawn by weight.
+    reached = np.cumsum(weights, axis=1) / weights.sum(axis=1, keepdims=True)
+    drawn = np.argmax(reached > np.random.default_rng(0).random(_FEW), axis=1)
+    usual = np.median(np.take_along_axis(rows, drawn[..., None], axis=1), axis=1, keepdims=True)
+    differences = rows - usual
     rare = np.sum(weights * (differences != 0), axis=1)
     squares = np.sum(weights * differences**2, axis=1) / np.where(rare > 0, rare, 1)
     return np.where(rare <= _RARE * weights.sum(axis=1), squares, 0.0)

@@ -18,10 +18,15 @@ from .sample import count_distinct
 from .unknown_values import without_vague_values
 
 _SPARE_ROWS = 32  # beyond twice the columns, in the first look for combinations
-# Of a column's variance: what earlier columns may leave unexplained in a suspect, what keeps a
-# singular matrix factorisable, and the least that counts as a contribution to a combination.
-_UNEXPLAINED, _RIDGE, _CONTRIBUTION = 1e-5, 1e-10, 1e-12
+# Of a column's variance: what earlier columns may leave unexplained in a suspect, and the least
+# that counts as a contribution to a combination.
+_UNEXPLAINED, _CONTRIBUTION = 1e-5, 1e-12
+# The first that makes singular correlations factorisable is used. A larger one hides more relations
+# whose last column contributes little.
+_RIDGES = (1e-14, 1e-12, 1e-10)
 _SUM_ROUNDING, _COVARIANCE_ROUNDING = 2, 32  # in units of the dtype's precision
+_CANCELLED = 1e-6  # a deviation so small beside the shift from the origin is only rounding
+_SLOPE_ERROR = 1e-11  # relative, of a regression in float64
 
 
 def find_redundancy(
@@ -43,6 +48,8 @@ def find_redundancy(
     if not suspects.is_redundant.any():
         return None
     floor = problem.column_floors[:, 0, :]
+    if suspects.slopes is not None:  # rounding can make a total's own values seem very dense
+        floor = np.maximum(floor, (floor[:, None, :] @ suspects.slopes**2)[:, 0, :])
     # A combination's variance must outweigh the rounding of the covariances that it combines.
     rounding = _COVARIANCE_ROUNDING * float(np.finfo(dtype).eps) * suspects.variances
     least = floor if ridge is None else np.where(ridge > 0, ridge, floor)
@@ -64,7 +71,7 @@ def obeyed(
     A combination may miss by rounding, and by the root of its `slack` (G, D).
     """
     dtype = source.layout.dtype
-    rounding = _SUM_ROUNDING * float(np.finfo(dtype).eps)
+    rounding = max(_SUM_ROUNDING * float(np.finfo(dtype).eps), _SLOPE_ERROR)
     each = source.each(partial(_largest_misses, redundancy, rounding, error_limits))
     largest = np.max(list(each), axis=0)
     if len(redundancy.offsets) == 1:  # it stands for all the data sets
@@ -143,7 +150,7 @@ def _correlations(sums: tuple[Array, ...], dtype: str) -> tuple[np.ndarray, np.n
     shift = first / np.maximum(count, 1)
     covariances = second / np.maximum(count, 1)[..., None] - DENSE.outer(shift, shift)
     deviations = np.sqrt(np.maximum(DENSE.diagonal(covariances), 0))
-    varies = vary(deviations, dtype)
+    varies = vary(deviations, dtype) & (deviations > _CANCELLED * abs(shift))
     deviations = np.where(varies, deviations, 1)
     scales = varies / deviations
     correlations = covariances * DENSE.outer(scales, scales) + DENSE.from_diagonal(1.0 * ~varies)
@@ -152,7 +159,10 @@ def _correlations(sums: tuple[Array, ...], dtype: str) -> tuple[np.ndarray, np.n
 
 def _dependent(correlations: np.ndarray) -> np.ndarray:
     """The columns (G, D) that earlier ones explain. Squared Cholesky pivots are what they leave."""
-    lower, _ = DENSE.cholesky(correlations + _RIDGE * np.eye(correlations.shape[-1]))
+    for ridge in _RIDGES:
+        lower, failed = DENSE.cholesky(correlations + ridge * np.eye(correlations.shape[-1]))
+        if not failed.any():
+            break
     return DENSE.diagonal(lower) ** 2 < _UNEXPLAINED
 
 

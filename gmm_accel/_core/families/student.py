@@ -99,18 +99,19 @@ class StudentComponents(Components):
 
     def marginal(self, observed: Array) -> tuple[Components, Regression]:
         """It is a Student with the same ν, in fewer columns (Liu and Rubin, 1995)."""
-        normal, regression = regress_on_columns(self, observed)
+        marginal, regression = regress_on_columns(self, observed)
         place, whole = Place.of(observed), self.means.shape[-1]
-        n_observed = place.xp.sum(observed, axis=-1)
-        dof, width = HOST.put(normal.dof, "float64"), HOST.put(n_observed, "float64")
-        change = place.put(_log_normaliser(dof, width) - _log_normaliser(dof, whole), place.wide)
+        dof, width = HOST.put(marginal.dof, "float64"), HOST.put(marginal.width, "float64")
         logs = place.put(digamma((dof + whole) / 2) - digamma((dof + width) / 2), place.wide)
-        return (
-            MarginalStudent.extending(
-                normal, constants=normal.constants + change, width=n_observed
-            ),
-            _StudentRegression.extending(regression, hidden_logs=logs),
-        )
+        return marginal, _StudentRegression.extending(regression, hidden_logs=logs)
+
+    def restricted(self, observed: Array, factors: Array) -> Any:
+        normal, place = super().restricted(observed, factors), Place.of(observed)
+        whole, n_observed = self.means.shape[-1], place.xp.sum(observed, axis=-1)
+        dof, width = HOST.put(self.dof, "float64"), HOST.put(n_observed, "float64")
+        change = _log_normaliser(dof, width) - _log_normaliser(dof, whole)
+        constants = normal.constants + place.put(change, dtype_of(normal.constants))
+        return MarginalStudent.extending(normal, constants=constants, width=n_observed)
 
 
 class MarginalStudent(StudentComponents):

@@ -35,7 +35,10 @@ class _Pass:
         place: Place,
     ) -> None:  # fmt: skip
         self.seen, self.place, self.dtype = seen, place, dtype_of(components.means)
-        self.common, within = CommonTerm.of(seen.redundancy, place), seen.within
+        self.common, within = (
+            CommonTerm.of(seen.redundancy, place, seen.within is EXACT),
+            seen.within,
+        )
         self.is_redundant = place.put(seen.redundancy.is_redundant[:, None, :])
         if within is EXACT:  # every row has the same marginal, which expects zeros
             components, self.filler = without_redundant(components, seen.redundancy), 0.0
@@ -77,8 +80,10 @@ class _Pass:
 def without_redundant(components: Components, redundancy: Redundancy) -> Components:
     """Components that score only the kept columns, of rows that are zero in the others."""
     place, batch = Place.of(components.means), components.means.shape[0]
-    observed = records.repeated(place.put(~redundancy.is_redundant[:, None, :], place.wide), batch)
-    return components.map(widened).marginal(observed)[0].rounded(dtype_of(components.means))
+    dtype = dtype_of(components.means)
+    observed = records.repeated(place.put(~redundancy.is_redundant[:, None, :], dtype), batch)
+    kept = components.restricted(observed, components.factors)
+    return kept.replace(constants=cast(kept.constants, dtype))
 
 
 def with_common(found: Array, common: Array) -> Array:

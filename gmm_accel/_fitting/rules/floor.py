@@ -17,6 +17,7 @@ from ..._core.statistics import Estimates
 _FRACTION = 1e-6  # of a column's squared scale
 _SMALLEST = {"float32": 1e-15, "float64": 1e-150}  # spreads whose squares the dtype can hold
 _TIGHTEST_SPACINGS = 50  # a group needs one row in this many to set a column's scale
+_TIE = 1e-15  # relative; equal sums or ratios of float64 numbers differ by as much
 _TRIES, _GROWTH = 8, 16  # enough to outgrow any rounding that leaves a covariance indefinite
 
 
@@ -104,7 +105,9 @@ def absolute_floor(rows: Array, dtype: str) -> np.ndarray:
     ends = HOST.put(xp.stack([ordered[..., 0], ordered[..., -1]]), "float64")
     scale = half_range = (ends[1] - ends[0]) / 2
     if rows.shape[1] > 1:
-        spacings = xp.sort(ordered[..., 1:] - ordered[..., :-1], axis=-1, stable=False)
+        spacings = ordered[..., 1:] - ordered[..., :-1]
+        spacings = xp.where(spacings > _TIE * abs(ordered[..., 1:]), spacings, 0.0)
+        spacings = xp.sort(spacings, axis=-1, stable=False)
         steps = xp.count_nonzero(spacings, axis=-1, keepdims=True)
         rank = spacings.shape[-1] - at_least(steps - steps // _TIGHTEST_SPACINGS, 1)
         small = xp.take_along_axis(spacings, rank, axis=-1)

@@ -65,7 +65,10 @@ def best_shrunk(problem: Problem, rule: Rule, init_params: str, given: Parameter
         return each.sum(keepdims=True) if problem.is_one_table else each
 
     n_choices = 1 if problem.is_one_table else problem.n_sets
-    low, high = np.zeros(n_choices, int), np.full(n_choices, len(candidates) - 1)
+    # Where values repeat, a component can collapse onto them, and held-out rows would reward that.
+    repeats = allowance.any(axis=1)
+    low = np.atleast_1d(repeats.any() if problem.is_one_table else repeats).astype(int)
+    high = np.full(n_choices, len(candidates) - 1)
     while (low < high).any():  # a score has one peak, so its slope says on which side that lies
         middle = (low + high) // 2
         above = np.minimum(middle + 1, high)
