@@ -12,6 +12,9 @@ nox.options.default_venv_backend = "venv"
 ROOT = Path(__file__).parent.resolve()
 KERNELS = ROOT / "gmm_accel" / "_engines" / "native" / "kernels"
 TORCH = "torch==2.13.0"
+# That of the oldest torch which we allow, that which last ran on a card, and the newest.
+TRITONS = ["triton==3.5.0", "triton==3.6.0", "triton"]
+CARDS = ["sm_80", "sm_89", "sm_90", "sm_100", "sm_120", "gfx90a"]
 PEERS = [
     "torchgmm",
     "pomegranate",
@@ -59,9 +62,10 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def kernels(session: nox.Session) -> None:
     """Every Triton kernel without a GPU: compiled for several cards, and interpreted at length."""
-    session.install("-q", "--no-compile", TORCH, "triton", "-e", ".[test]")
-    cards = session.posargs or ["sm_80", "sm_89", "sm_90", "gfx90a"]
-    session.run("python", "-m", "tests.compile_kernels", *cards)
+    session.install("-q", "--no-compile", TORCH, "-e", ".[test]")
+    for triton in TRITONS:
+        session.install("-q", "--no-compile", "--upgrade", triton)
+        session.run("python", "-m", "tests.compile_kernels", *(session.posargs or CARDS))
     environment = TEST_ENVIRONMENT | {"GMM_ACCEL_ALL_KERNELS": "1"}
     session.run("pytest", "-n", "auto", "tests/test_engines.py", "-k", "triton", env=environment)
 

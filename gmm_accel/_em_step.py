@@ -78,7 +78,7 @@ def _step_of_kept_columns(
             stepped = stepped._changed(
                 left.embedded(stepped._family, stepped._stored), redundancy=left
             )
-    return stepped, cast(mean, source.layout.dtype)
+        return stepped, cast(mean, source.layout.dtype)
 
 
 def _step(source: ArraySource, mixture: Mixture, reg_covar: float) -> tuple[Mixture, Array]:
@@ -102,9 +102,9 @@ def _step(source: ArraySource, mixture: Mixture, reg_covar: float) -> tuple[Mixt
             weight = place.xp.sum(widened(place.put(source.whole.weights)), axis=1)
             baseline = step.components(start)[1]
             mean = (mean - baseline) * (detached(weight) / weight) + baseline
-    stored = records.transfer(stepped, place, dtype).replace(factors=stepped.factors)
-    stepped_mixture = Mixture._trusted(kind, stored, batched=mixture._batched)
-    return stepped_mixture, mixture._without_batch(cast(mean, dtype))
+        stored = records.transfer(stepped, place, dtype).replace(factors=stepped.factors)
+        stepped_mixture = Mixture._trusted(kind, stored, batched=mixture._batched)
+        return stepped_mixture, mixture._without_batch(cast(mean, dtype))
 
 
 def _m_step(rule: Rule, expectation: Expectation) -> tuple[Parameters, Array]:

@@ -1,6 +1,6 @@
 """Compile the Triton kernels with no GPU, and fail on any that a card could not run well.
 
-    python -m tests.compile_kernels sm_80 sm_89 sm_90 gfx90a [--few] [-k KERNEL]
+    python -m tests.compile_kernels sm_80 sm_90 sm_120 gfx90a [--few] [-k KERNEL]
 
 The variants are those that the engine launches for a range of models and requests.
 """
@@ -29,7 +29,9 @@ from gmm_accel._core.statistics import Request
 from gmm_accel._engines.triton import Triton
 
 # The shared memory that one program may have, in kB.
-SHARED = {"sm_80": 163, "sm_89": 99, "sm_90": 227, "gfx90a": 64, "gfx942": 64, "gfx1100": 64}
+SHARED = {"sm_80": 163, "sm_89": 99, "sm_90": 227, "sm_100": 227, "sm_120": 99}
+SHARED |= {"gfx90a": 64, "gfx942": 64, "gfx1100": 64}
+TUNED = {"sm_80", "sm_89", "sm_90"}  # on these, no float32 kernel may spill registers
 
 
 def use(dtype, d, k, kind, precision=None, given=None, weighted=False, robust=False, missing=False):
@@ -135,8 +137,8 @@ def faults_of(name, compiled, options, wide):
     description = f"{compiled.metadata.shared} B shared"
     if "cubin" in compiled.asm:
         registers, spilled = registers_and_spills(compiled)
-        faults[f"spills {spilled} B"] = spilled and not wide
-        description += f", {registers} registers"
+        faults["spills"] = spilled and not wide and name in TUNED
+        description += f", {registers} registers, {spilled} B spilled"
     return description, [fault for fault, present in faults.items() if present]
 
 

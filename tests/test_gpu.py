@@ -27,7 +27,7 @@ def gpu(request):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("accelerate", [False, True])
-@pytest.mark.parametrize(("d", "kind"), [(2, "full"), (64, "full"), (40, "diag")])
+@pytest.mark.parametrize(("d", "kind"), [(2, "full"), (160, "full"), (40, "diag")])
 def test_iterations_wait_for_the_device_once_or_once_in_three(engine, d, kind, accelerate):
     X = blobs(n=5000, d=d)[0]
     rows = torch.tensor(X, device="cuda").float()
@@ -51,7 +51,7 @@ def test_iterations_wait_for_the_device_once_or_once_in_three(engine, d, kind, a
         return sum("synchroniz" in str(warning.message) for warning in caught)
 
     waits(12)
-    assert waits(24) - waits(12) == (4 if d == 64 else 12)  # the others update on the host
+    assert waits(24) - waits(12) == (4 if d == 160 else 12)  # the others update on the host
 
 
 @pytest.mark.parametrize("engine", ENGINES)

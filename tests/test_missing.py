@@ -7,6 +7,8 @@ import pytest
 
 import gmm_accel as ga
 from gmm_accel import reference
+from gmm_accel._core.observations import missing
+from gmm_accel._core.observations.patterns import Grouping
 from tests import textbook
 from tests.helpers import KINDS, TOLERANCE, assert_same_fit, blobs, error, host, plain_em, start_for
 
@@ -45,6 +47,35 @@ def test_an_iteration_scores_and_imputation_equal_the_textbook(where, kind, dtyp
     imputed = host(unmoved.impute(where(X)))
     assert error(imputed, filled) < TOLERANCE[dtype]
     assert np.array_equal(imputed[~np.isnan(X)], X[~np.isnan(X)])
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+@pytest.mark.parametrize("cost", [-1e9, 1e9], ids=["by pattern", "row by row"])
+def test_both_ways_through_a_dense_pass_equal_the_textbook_in_any_units(
+    xp, monkeypatch, kind, cost
+):
+    monkeypatch.setattr(missing, "_MARGINAL", cost)
+    units, whole = np.logspace(-5, 5, 6), blobs(n=120, d=6)[0]
+    X, (weights, means, covariances) = punctured(whole, 0.2), start_for(whole, 2, kind)
+    stepped, log_density, _ = by_the_textbook(X, 1, (weights, means, covariances), kind)
+    start = weights, means * units, covariances * np.outer(units, units)
+    model = plain_em(start, kind, 1, missing="marginalize").fit(xp(X * units))
+    matrices = matrices_of(model.covariances_, kind, means) / np.outer(units, units)
+    assert max(map(error, (host(model.means_) / units, matrices), stepped[1:])) < 1e-8
+    shift = np.mean(~np.isnan(X) @ np.log(units))
+    assert model.lower_bound_ + shift == pytest.approx(log_density.mean())
+
+
+def test_patterns_are_found_once_for_all_the_passes(monkeypatch):
+    whole, calls, group = blobs()[0], [], Grouping.of
+    monkeypatch.setattr(Grouping, "of", lambda *given: calls.append(1) or group(*given))
+    counts = []
+    for passes in (2, 7):
+        plain_em(start_for(whole, 3), passes=passes, missing="marginalize").fit(
+            punctured(whole, 0.1)
+        )
+        counts.append(len(calls))
+    assert counts[1] == 2 * counts[0] > 0
 
 
 @pytest.mark.parametrize("kind", ["full", "tied", "diag"])

@@ -25,7 +25,7 @@ from tests.helpers import assert_same_fit, blobs, error, host, plain_em, start_f
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
 
-from gmm_accel._engines.triton import Triton  # noqa: E402
+from gmm_accel._engines.triton import Triton, tiles  # noqa: E402
 from gmm_accel._engines.triton.chunk import Chunk  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
@@ -259,13 +259,39 @@ def test_the_screen_bounds_every_score_and_drops_no_pair_that_counts(kernels, aw
     method, right = both.ours.method, both.theirs.score(both.block, "scores")[0].T
     chunk = Chunk(both.on_device, method.staging, method.constants, 6, Triton().scratch)
     chunk.stage(both.on_device)
-    cells, bounds = map(host, method._shared_origin.screen(chunk, method._everyone, margin))
+    cells, bounds = map(host, method._shared_origin.screen(chunk, method.own.everyone, margin))
     assert np.all(host(chunk.table)[0] >= right - 1e-5)
     assert np.all(host(chunk.take("floors")) <= right.max(axis=0) + 1e-5)
     listed = np.concatenate([cells.ravel()[begin:end] for begin, end in bounds[0]])
     assert set(np.flatnonzero(right >= right.max(axis=0) - margin)) <= set(listed)
     assert np.all(np.diff(listed) > 0)
     assert len(listed) < right.size or "condition" in awkward
+
+
+def test_segments_of_the_rows_are_listed_one_after_another(kernels, monkeypatch):
+    components, block = mixture(9, 4, n=400, gap=30)
+    both, listings = Both(kernels, components, block), []
+    method = both.ours.method
+    for count in (1, 3):
+        monkeypatch.setattr(tiles, "n_segments", lambda *_, count=count: count)
+        chunk = Chunk(both.on_device, method.staging, method.constants, 4, Triton().scratch)
+        chunk.stage(both.on_device)
+        cells, bounds = map(host, method._shared_origin.screen(chunk, method.own.everyone, 25))
+        listings.append([cells.ravel()[begin:end].tolist() for begin, end in bounds[0]])
+    assert listings[0] == listings[1]
+    assert 400 <= sum(map(len, listings[0])) < 1600
+
+
+def test_candidates_are_sorted_once_for_all_the_passes_that_share_them(kernels, monkeypatch):
+    components, block = mixture(9, 2, n=60)
+    block = block.replace(candidates=np.tile(np.arange(2, dtype="int32"), (1, 60, 1)))
+    sorts, sort, memo = [], Chunk.by_component, records.Memo()
+    monkeypatch.setattr(Chunk, "by_component", lambda *given: sorts.append(1) or sort(*given))
+    for _ in range(2):
+        both = Both(kernels, components, block, sparse=True)
+        both.on_device = both.on_device.replace(memo=memo)
+        both.assert_same_sums()
+    assert len(sorts) == 1
 
 
 def test_the_screen_allows_for_roundings_that_all_go_one_way(kernels):
@@ -279,7 +305,7 @@ def test_the_screen_allows_for_roundings_that_all_go_one_way(kernels):
     method, right = both.ours.method, both.theirs.score(both.block, "scores").max()
     chunk = Chunk(both.on_device, method.staging, method.constants, 4, Triton().scratch)
     chunk.stage(both.on_device)
-    method._shared_origin.screen(chunk, method._everyone, 0)
+    method._shared_origin.screen(chunk, method.own.everyone, 0)
     assert right - 0.2 < float(chunk.take("floors")[0, 0]) <= right
 
 

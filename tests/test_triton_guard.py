@@ -74,11 +74,31 @@ def test_a_trial_takes_every_kernel_of_the_real_pass(kernels, launched, d, k, ki
     assert set(launched) == tried
 
 
-def test_a_kernel_that_is_slightly_wrong_is_caught_and_remembered(kernels, auto, monkeypatch):
+@pytest.fixture
+def no_low_halves(kernels, monkeypatch):
     if kernels != "cpu":
         pytest.skip("a compiled kernel cannot be changed")
     exact = halves.split
-    monkeypatch.setattr(halves, "split", lambda x: (exact(x)[0], exact(x * 0)[1]))  # no low halves
+    monkeypatch.setattr(halves, "split", lambda x: (exact(x)[0], exact(x * 0)[1]))
+
+
+@pytest.mark.parametrize(
+    ("d", "k", "kind", "wanted"),
+    [
+        (32, 4, "full", "labels"),
+        (128, 4, "full", "log_density"),
+        (256, 1, "full", None),
+        (300, 3, "tied", "log_density"),
+        (768, 2, "diag", "log_density"),
+    ],
+)
+def test_lost_low_halves_are_caught_at_any_width(kernels, no_low_halves, d, k, kind, wanted):
+    both = Both(kernels, *mixture(d, k, kind))
+    with pytest.raises(trial.WrongResultError):
+        trial.check(both.ours, both.on_device, wanted)
+
+
+def test_a_kernel_that_is_slightly_wrong_is_caught_and_remembered(kernels, auto, no_low_halves):
     with pytest.warns(UserWarning, match="differs from the portable engine.*takes over"):
         Both(kernels, *mixture(9, 2), engine=auto()).assert_same_sums()
     with warnings.catch_warnings(action="error", category=UserWarning):

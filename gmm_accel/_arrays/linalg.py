@@ -173,6 +173,24 @@ def log_softmax(values: Array) -> Array:
     return relative - log_sum_exp(relative)[..., None]
 
 
+def sums_by_key(terms: Array, keys: Array, count: int) -> Array:
+    """The sums (..., count) of terms (..., n), by their keys (n,).
+
+    The standard has no scatter-add, so these are differences of a running total over the sorted
+    terms. Each then carries the rounding of the largest.
+    """
+    xp, leading = namespace(terms), terms.shape[:-1]
+    if isinstance(terms, np.ndarray):
+        lines = count * np.arange(n_lines := math.prod(leading))
+        sums = np.bincount((lines[:, None] + keys).ravel(), terms.ravel(), n_lines * count)
+        return sums.reshape(*leading, count)
+    order, last = xp.argsort(keys), len(leading)
+    edges = xp.searchsorted(xp.take(keys, order), xp.arange(count + 1, device=keys.device))
+    running = xp.cumulative_sum(xp.take(terms, order, axis=last), axis=last, include_initial=True)
+    reached = xp.take(running, edges, axis=last)
+    return reached[..., 1:] - reached[..., :-1]
+
+
 def eigh(matrices: Array) -> tuple[Array, Array]:
     """Rising eigenvalues and their vectors. A matrix that is not finite gets NaN, and no error."""
     xp = namespace(matrices)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
 from operator import attrgetter
@@ -113,6 +113,11 @@ class Place(NamedTuple):
         return self.backend == "cupy" or (self.backend == "torch" and self.device.type == "cuda")
 
     @property
+    def for_bookkeeping(self) -> "Place":
+        """Where to sort or count values that each row has: in NumPy, unless that takes a copy."""
+        return HOST if self.is_cpu else self
+
+    @property
     def wide(self) -> str:
         """The widest floating dtype here."""
         if self.backend == "array_api_strict":
@@ -134,7 +139,8 @@ class Place(NamedTuple):
             # Pageable memory is staged before an upload returns, so that need not wait.
             upload = self.is_cuda and array.device.type == "cpu" and not array.is_pinned()
             return array.to(device=self.device, dtype=kind, non_blocking=upload)
-        return self.xp.asarray(array, dtype=kind, device=self.device)
+        with self.current():
+            return self.xp.asarray(array, dtype=kind, device=self.device)
 
     def _adopt(self, array: Array, origin: "Place", dtype: str | None) -> Array:
         """Hand an array of another backend to this one."""
@@ -155,10 +161,14 @@ class Place(NamedTuple):
             host = host.astype(host.dtype.name, order="C")  # torch can view none of these
         return self.xp.from_numpy(host) if self.backend == "torch" else host
 
+    def current(self) -> AbstractContextManager[Any]:
+        """The context in which this is the current card. CuPy computes on no other."""
+        return self.device if self.backend == "cupy" else nullcontext()
+
     @contextmanager
     def active(self) -> Iterator[None]:
         """The context to compute in: this device, no autocast, and silent overflow on the host."""
-        own = self.device if self.backend == "cupy" else nullcontext()
+        own = self.current()
         if self.backend == "torch":
             own = sys.modules["torch"].autocast(self.device.type, enabled=False)
         with own, nullcontext() if is_compiling() else np.errstate(all="ignore"):

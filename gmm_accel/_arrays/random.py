@@ -38,7 +38,10 @@ def normal(rng: np.random.Generator, shape: tuple[int, ...], place: Place, dtype
     """Standard normal draws. A GPU makes its own, from a seed that `rng` gives."""
     if not place.is_gpu:
         return place.put(rng.standard_normal(shape, dtype=np.dtype(dtype).type))
-    seed = int(rng.integers(2**63))
+    return _on_gpu(int(rng.integers(2**63)), shape, place, dtype)
+
+
+def _on_gpu(seed: int, shape: tuple[int, ...], place: Place, dtype: str) -> Array:
     if place.backend == "cupy":
         return cupy_only.normal(shape, dtype, seed)
     torch = sys.modules["torch"]

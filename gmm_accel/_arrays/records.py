@@ -6,7 +6,7 @@ tuples of records, and bare arrays.
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
@@ -15,6 +15,10 @@ import numpy as np
 from .place import Array, Place, dtype_of, namespace
 
 Tree = TypeVar("Tree")
+
+
+class Memo(dict[Hashable, Any]):
+    """Results that were worked out from a record's arrays. A record of other arrays loses them."""
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -48,6 +52,8 @@ def apply(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tree:
             beside = [getattr(other, name) for other in others] if others else ()
             if type(field) is np.ndarray:  # by far the commonest
                 field = function(field, *beside)
+            elif type(field) is Memo:
+                field = None
             elif field is not None:
                 field = apply(function, field, *beside)
             results[name] = field

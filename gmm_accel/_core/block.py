@@ -1,9 +1,12 @@
 """Some rows, with any weights, labels and measurement errors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Self, TypeVar
 
 from .._arrays.place import Array
-from .._arrays.records import Record
+from .._arrays.records import Memo, Record
+
+T = TypeVar("T")
 
 UNKNOWN = -1  # the label of a row whose component is not known
 NO_CANDIDATE = -1  # fills a row's last places, where it has fewer candidates than another
@@ -15,6 +18,18 @@ class Block(Record):
     labels: Array = None  # (G, N): each row's known component
     errors: Array = None  # (G, N, D[, D]): the covariance of each row's measurement error
     candidates: Array = None  # (1, N, C) int32: in a sparse pass, a row's only components
+    memo: Memo | None = None  # where every pass reads these same rows and candidates
+
+    def replace(self, **changes: Any) -> Self:
+        is_other = "rows" in changes or "candidates" in changes
+        return super().replace(**{"memo": None} | changes if is_other else changes)
+
+    def remembered(self, key: Hashable, work: Callable[[], T]) -> T:
+        """The result of some work on the rows or the candidates. With a memo, it is done once."""
+        memo = {} if self.memo is None else self.memo
+        if key not in memo:
+            memo[key] = work()
+        return memo[key]
 
     @property
     def n_rows(self) -> int:

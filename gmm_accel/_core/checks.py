@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._arrays.place import Array, detached, namespace, to_numpy
+from .._arrays.place import Array, Place, detached, namespace, to_numpy
 from .._arrays.validation import check_shape
 from .covariance import CovarianceType
 from .forms import DENSE, Form
@@ -25,8 +25,9 @@ def check_shapes(
 
 
 def check_finite(values: Array, name: str) -> None:
-    if not namespace(values).all(namespace(values).isfinite(values)):
-        raise ValueError(f"{name} must be finite, but holds NaN or infinity.")
+    with (place := Place.of(values)).current():
+        if not place.xp.all(place.xp.isfinite(values)):
+            raise ValueError(f"{name} must be finite, but holds NaN or infinity.")
 
 
 def check_weights(weights: Array, name: str, slack: float = 1e-4) -> None:

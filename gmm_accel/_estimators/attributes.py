@@ -173,7 +173,9 @@ def _arrays(model: Any) -> dict[str, Array]:
 
 
 def copied(array: Array) -> Array:
-    return Place.of(array).xp.asarray(array, copy=True)
+    place = Place.of(array)
+    with place.current():
+        return place.xp.asarray(array, copy=True)
 
 
 def _edited(arrays: dict[str, Array], copies: dict[str, Array]) -> set[str]:
@@ -183,8 +185,10 @@ def _edited(arrays: dict[str, Array], copies: dict[str, Array]) -> set[str]:
         for name, array in arrays.items()
         if _are_comparable(array, copies.get(name))
     }
-    if _on_one_gpu([arrays[name] for name in changes]) and not sum(changes.values()):
-        return arrays.keys() - changes
+    if _on_one_gpu(compared := [arrays[name] for name in changes]):
+        with Place.of(compared[0]).current():
+            if not sum(changes.values()):
+                return arrays.keys() - changes
     return {name for name in arrays if changes.get(name, True)}
 
 
@@ -198,7 +202,8 @@ def _differs(array: Array, other: Array) -> Array:
     """Non-zero if any value does. It is left on the arrays' device."""
     if type(array) is np.ndarray and array.size < _FEW_VALUES:
         return array.tobytes() != other.tobytes()
-    return namespace(array).count_nonzero(array != other)
+    with Place.of(array).current():
+        return namespace(array).count_nonzero(array != other)
 
 
 def _on_one_gpu(arrays: list[Array]) -> bool:

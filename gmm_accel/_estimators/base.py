@@ -39,7 +39,7 @@ from .redundant import as_start, embedded, redundancy_for
 from .saving import default_settings, save
 from .settings import Settings
 from .summary import summary
-from .watching import progress_bar
+from .watching import progress_bar, reporting_compiles
 
 
 class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
@@ -376,7 +376,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
             )  # fmt: skip
             if not online:
                 problem.check_enough_rows()
-            with problem.solving():
+            with problem.solving(), reporting_compiles(bool(self.verbose)):
                 yield problem.without(of_all.redundancy if of_all else None)
 
     @property

@@ -150,7 +150,8 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
         if not np.allclose(weights, posterior.mixing.weights()[0], rtol=1e-3, atol=1e-30):
             with np.errstate(divide="ignore"):  # weights_ was edited
                 log_priors = log_priors - posterior.mixing.expected_log_weights() + np.log(weights)
-        return gaussians(place.put(log_priors, place.wide), plain.means, plain.factors)
+        with place.active():
+            return gaussians(place.put(log_priors, place.wide), plain.means, plain.factors)
 
 
 def _variational_attributes(problem: Problem, prior: Variational, run: Run) -> dict[str, Any]:

@@ -107,10 +107,11 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
             In the array type of the rows, if the classes are numbers.
         """
         joint = self._log_joint(X)
-        best = namespace(joint).argmax(joint, axis=1)
-        if self.classes_.dtype.kind not in "bif":
-            return self.classes_[to_numpy(best)]
-        return records.pick(Place.of(best).put(self.classes_), best)
+        with (place := Place.of(joint)).active():
+            best = place.xp.argmax(joint, axis=1)
+            if self.classes_.dtype.kind not in "bif":
+                return self.classes_[to_numpy(best)]
+            return records.pick(place.put(self.classes_), best)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, which stays exact where that is zero.
@@ -123,7 +124,8 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         -------
         array (N, C)
         """
-        return log_softmax(self._log_joint(X))
+        with Place.of(joint := self._log_joint(X)).active():
+            return log_softmax(joint)
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability given each row.
@@ -136,8 +138,8 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         -------
         array (N, C)
         """
-        logs = self.predict_log_proba(X)
-        return namespace(logs).exp(logs)
+        with Place.of(logs := self.predict_log_proba(X)).active():
+            return namespace(logs).exp(logs)
 
     def score_samples(self, X: Any) -> Array:
         """The log-density of each row. It is low for a row that is like no class.
@@ -182,13 +184,15 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     @property
     def class_prior_(self) -> Array:
         weights = apart(self.density_.weights_[None, :], len(self.classes_))
-        return namespace(weights).sum(weights, axis=1)
+        with Place.of(weights).active():
+            return namespace(weights).sum(weights, axis=1)
 
     @property
     def mixture_(self) -> Mixture:
         whole = self.density_.mixture_
-        each = whole._stored.map(lambda field: apart(field, len(self.classes_)))
-        each = each.replace(weights=each.weights / self.class_prior_[:, None])
+        with whole._place.active():
+            each = whole._stored.map(lambda field: apart(field, len(self.classes_)))
+            each = each.replace(weights=each.weights / self.class_prior_[:, None])
         return whole._changed(each, batched=True)
 
     def __sklearn_tags__(self) -> Any:
@@ -217,7 +221,8 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         scorer, source = self.density_._scoring(Block(rows=X))
         scores = replace(scorer, relative=True).each_row(_in_memory(source), "scores")
         shape = scores.shape[0], len(self.classes_), -1
-        return log_sum_exp(namespace(scores).reshape(scores, shape))
+        with Place.of(scores).active():
+            return log_sum_exp(namespace(scores).reshape(scores, shape))
 
 
 def _in_memory(source: Source) -> ArraySource:

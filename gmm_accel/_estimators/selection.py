@@ -23,6 +23,7 @@ from .diagnosis import point_mass, report_settings, report_spreads, warn
 from .likelihood import LikelihoodEstimator
 from .redundant import redundancy_for
 from .student import estimator_for
+from .watching import reporting_compiles
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,9 +117,10 @@ def select_model(
     given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
     source = as_source(given, models[0]._target)
     most = max(model.n_components for model in models)
-    summary = summarise_data(
-        source, fitting=True, allow_nan=models[0]._marginalize, n_components=most
-    )
+    with source.layout.place.active():
+        summary = summarise_data(
+            source, fitting=True, allow_nan=models[0]._marginalize, n_components=most
+        )
     check_counts(summary)
     possible = range(summary.n_labels, int(summary.positive[0]) + 1)
     models = [model for model in models if model.n_components in possible] or models
@@ -127,7 +129,7 @@ def select_model(
 
     bar = partial(tqdm, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
     largest = max(models, key=lambda model: (model.n_components, model._kind.form is DENSE))
-    with largest._fitting_context(source) as whole:
+    with largest._fitting_context(source) as whole, reporting_compiles(bool(verbose)):
         shared = whole.without(_redundancy(models, whole))
         ranking = Ranking(criterion, allow_spurious)
         cells = fit_cells(models, shared, ranking, bar)

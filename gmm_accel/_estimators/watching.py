@@ -1,14 +1,16 @@
 """A user's view of a running fit: `verbose=`, `callback=` and `validation=`."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._core.parameters import Parameters
+from .._engines.compiling import on_first_compile
 from .._fitting.iterating.state import Run, State
 from .._fitting.problem import Problem
 from .._fitting.scoring import Scorer
@@ -19,6 +21,10 @@ from .attributes import copied
 from .redundant import as_mixture, embedded
 
 _PATIENCE = 10  # passes without a new best on the validation rows
+_COMPILING = (
+    "Compiling GPU kernels. The first fit on a card may take 5 to 15 s more; "
+    "later processes load them from Triton's cache."
+)
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,17 @@ class Watcher:
         )  # fmt: skip
         total, summary = scorer.total(source)
         return -math.inf if math.isnan(total) else total / float(summary.weight[0])
+
+
+def reporting_compiles(verbose: bool) -> AbstractContextManager[None]:
+    """A context in which a long first wait for a GPU's kernels is explained, if that is wanted."""
+
+    def report() -> None:
+        from tqdm.auto import tqdm
+
+        tqdm.write(_COMPILING, file=sys.stderr)
+
+    return on_first_compile(report if verbose else None)
 
 
 @contextmanager

@@ -88,7 +88,10 @@ class Data:
 
     def estimates(self, components: Components, request: Request) -> tuple[Estimates, Array]:
         """One pass: the estimates, and the total log-likelihood in units of `unit`."""
-        total = self.source.total(partial(self.reader(components, request).accumulate, self.unit))
+        # Each block needs the marginals of its own patterns of missing values.
+        has_patterns = isinstance(self.observation, Missing) and components.form is DENSE
+        source = self.source.in_large_blocks() if has_patterns else self.source
+        total = source.total(partial(self.reader(components, request).accumulate, self.unit))
         around = components.means if request.centres is None else request.centres
         return total.estimates(around), total.log_likelihood
 

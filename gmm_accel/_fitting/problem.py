@@ -27,8 +27,9 @@ from .rules.floor import Floor, absolute_floor
 from .sample import Sample, weights_of
 from .tuning import TUNING, Tuning
 
-# Up to this many numbers in a covariance update, launching kernels costs more than doing it.
-_SMALL_UPDATE = 2**13
+# Up to this many numbers in the covariances, NumPy updates them in no more time than it takes to
+# launch the same 200 or so operations on a GPU: about 5 ms.
+_SMALL_UPDATE = 2**15
 _BYTES_TO_UPDATE = 6 * 8  # for each number: an update holds about six such arrays in float64
 _USUAL_SAMPLE, _LARGEST_SAMPLE = 2**22, 2**25  # numbers
 _PAIR_WORK = 32  # multiply-adds that a row and a component cost beside their distance and moments

@@ -52,14 +52,23 @@ class Sample:
         n_rows = n_rows or max(_THIN_ELEMENTS // width, _FEWEST_THIN_ROWS)
         if count <= n_rows or (n_sets > 1 and block.weights is not None):
             return self
-        weight = float(_weight(block)[0])
+        if n_rows not in self._thinned:
+            self._thinned[n_rows] = self._thinned_to(n_rows)
+        return self._thinned[n_rows] or self
+
+    @cached_property
+    def _thinned(self) -> "dict[int, Sample | None]":
+        return {}
+
+    def _thinned_to(self, n_rows: int) -> "Sample | None":
+        block, count, weight = self.block, self.block.n_rows, float(_weight(self.block)[0])
         if block.weights is None:
             kept = np.sort(np.random.default_rng(0).choice(count, n_rows, replace=False))
             part = block.map(lambda field: records.pick(field, kept, axis=1))
         else:
             part = gathered(ArraySource(block), partial(by_strata, n_rows / weight, 0))
         if to_numpy(count_distinct(part.rows)).min() < _LEAST_DISTINCT * n_rows:
-            return self
+            return None
         if block.labels is not None:
             part = with_every_label(part, ArraySource(block), weight)
         return replace(self, block=part)
@@ -100,4 +109,6 @@ def count_distinct(rows: Array) -> Array:
 
 
 def _weight(block: Block) -> np.ndarray:
+    if block.weights is None:
+        return np.full(block.rows.shape[0], float(block.n_rows))
     return HOST.put(namespace(block.rows).sum(weights_of(block), axis=1), "float64")

@@ -118,7 +118,8 @@ class Scoring(Stored):
         with self._place.active():
             components = full._family.for_distances(full._for_scoring())
         scores = full._changed(full._stored, redundancy=None)._score(X, "scores", components)
-        return at_least(-2 * scores, 0.0)
+        with Place.of(scores).active():
+            return at_least(-2 * scores, 0.0)
 
     def top_components(self, X: Any, k: int) -> tuple[Array, Array]:
         """Each row's most probable components, best first. Nothing N×K is held.
@@ -148,7 +149,8 @@ class Scoring(Stored):
         if k > (most := components.n_scores):
             raise ValueError(f"k must be at most the number of components, {most}; got {k}.")
         top = self._score(X, int(k), components)
-        return components.public_labels(top.indices), top.responsibilities
+        with Place.of(top.indices).active():
+            return components.public_labels(top.indices), top.responsibilities
 
     def _score(self, X: Any, wanted: Wanted, components: Components | None = None) -> Array:
         components = components or self._for_kept_columns()._components()

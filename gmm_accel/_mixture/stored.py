@@ -98,7 +98,9 @@ class Stored:
 
     def __getitem__(self, index: int | slice) -> "Mixture":
         members = np.arange(len(self))[index if isinstance(index, slice) else operator.index(index)]
-        stored, logs = records.take((self._stored, self._exact_log_weights), members.reshape(-1))
+        parts = self._stored, self._exact_log_weights
+        with self._place.active():
+            stored, logs = records.take(parts, members.reshape(-1))
         redundancy = records.for_members(self._redundancy, members.reshape(-1))
         return self._changed(stored, batched=members.ndim == 1, logs=logs, redundancy=redundancy)
 

@@ -1,16 +1,16 @@
 """An array, a memory map, or a stack of data sets."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from copy import copy
-from functools import reduce
 
 import numpy as np
 
 from .._arrays import records
 from .._arrays.backends import total_memory
 from .._arrays.place import detached
-from .._arrays.records import Tree
+from .._arrays.records import Memo
 from .._core.block import Block
 from .base import Layout, Source, T, Target
 from .validation import validated
@@ -23,6 +23,9 @@ class ArraySource(Source):
 
     def __init__(self, whole: Block, target: Target = _WITH_THE_ROWS) -> None:
         self.layout, self.whole = Layout.of(whole, target), whole
+        self._memos: dict[tuple[bool, int], Memo] = defaultdict(
+            Memo
+        )  # of each block, in either size
 
     @staticmethod
     def of(
@@ -38,13 +41,16 @@ class ArraySource(Source):
 
     def each(self, function: Callable[[int, Block], T]) -> Iterator[T]:
         for position, block in enumerate(self.layout.blocks(self.whole)):
-            yield function(position, block)
-
-    def total(self, function: Callable[[Block], Tree]) -> Tree:
-        return reduce(records.add, map(function, self.layout.blocks(self.whole)))
+            memo = self._memos[self.layout.has_large_blocks, position]
+            yield function(position, block.replace(memo=memo))
 
     def select(self, sets: np.ndarray) -> "ArraySource":
         return self.holding(records.for_members(self.whole, sets))
+
+    def in_large_blocks(self) -> "ArraySource":
+        source = copy(self)
+        source.layout = self.layout._replace(has_large_blocks=True)
+        return source
 
     def settled(self) -> "ArraySource":
         """Rows that take under a quarter of a GPU move there once; more are streamed."""
@@ -56,5 +62,5 @@ class ArraySource(Source):
 
     def holding(self, whole: Block) -> "ArraySource":
         source = copy(self)
-        source.whole = whole
+        source.whole, source._memos = whole, defaultdict(Memo)
         return source

@@ -37,6 +37,7 @@ class Layout(NamedTuple):
     dtype: str  # of the work and of the results
     labelled: bool = False
     error_form: Form | None = None  # of the measurement errors that the blocks hold
+    has_large_blocks: bool = False  # as a GPU always has
 
     @staticmethod
     def of(block: Block, target: Target) -> "Layout":
@@ -49,7 +50,9 @@ class Layout(NamedTuple):
     @property
     def block_elements(self) -> int:
         """Wide rows get larger blocks, whose rows can repay their statistics and fill threads."""
-        return 2**26 if self.place.is_gpu else min(max(2**15 * self.n_features, 2**22), 2**24)
+        if self.place.is_gpu or self.has_large_blocks:
+            return 2**26
+        return min(max(2**15 * self.n_features, 2**22), 2**24)
 
     def blocks(self, whole: Block) -> Iterator[Block]:
         """Rows (G, N, D) in pieces of bounded size, each moved to the place of the work.
@@ -99,6 +102,10 @@ class Source(ABC):
 
     def own_rows(self) -> "Source":
         """The part of the source for whose rows this process wants results."""
+        return self
+
+    def in_large_blocks(self) -> "Source":
+        """The source in few blocks, if it can choose them, for a pass that pays much for each."""
         return self
 
     def settled(self) -> "Source":

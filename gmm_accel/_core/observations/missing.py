@@ -2,30 +2,36 @@
 
 Rows that miss the same columns, a pattern, follow the same marginal mixture. Each pattern becomes a
 member of a batch with its own rows, so an engine does the work and no Python loop sees a row.
+Under dense normals, the rows of rare patterns are instead taken one by one, all in a few arrays.
 Diagonal Gaussians need no such grouping, since their products can leave out single values.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._arrays import records
 from ..._arrays.linalg import matmul
-from ..._arrays.place import Array, Place, cast, dtype_of, namespace, to_numpy, widened
+from ..._arrays.place import Array, Place, cast, dtype_of, namespace, widened
+from ..._arrays.records import Memo
 from ..block import Block
 from ..components import Components
 from ..conditioning import Regression
 from ..engine import Engine, Pass, Wanted
-from ..forms import form_of
+from ..families.gaussian import GaussianComponents
+from ..forms import DENSE, form_of
 from ..products import MaskedProducts
 from ..statistics import Request, Statistics
 from .exact import EXACT, Observation, posterior_means
+from .patterns import Grouping, Limits, Patterns
+from .row_by_row import RowByRow
 
-_NUMBERS = 2**20  # in the rows, or in the matrices, of one batch of patterns
-_FEW_ROWS = 32  # patterns with up to so many all share a batch
+_NUMBERS, _GPU_NUMBERS = 2**20, 2**24  # in the rows, or in the matrices, of one batch of patterns
+# For one component, about the nanoseconds on a CPU of a marginal beside its D³, of each column of a
+# row that is taken by itself, and of each step of that row's inverse. A GPU has a lead on the rows.
+_MARGINAL, _PER_COLUMN, _INVERSE, _GPU_LEAD = 6000, 12, 6, 256
 
 
 @dataclass(frozen=True)
@@ -39,27 +45,6 @@ class Missing(Observation):
 
     def for_engine(self, request: Request) -> Request:
         return self.within.for_engine(request)
-
-
-class _Patterns(NamedTuple):
-    """Some patterns, each with its rows, padded to one length by repeating the last."""
-
-    observed: np.ndarray  # (P, D)
-    indices: np.ndarray  # (P, length)
-    real: np.ndarray  # (P, length): false for padding
-
-    def gather(self, block: Block, dtype: str) -> Block:
-        """Each pattern's rows as a data set, with zeros for NaN and no weight on padding."""
-        place = Place.of(block.rows)
-        own = block.map(self._picked)
-        weights = place.put(self.real, dtype)
-        weights = weights if own.weights is None else weights * place.put(own.weights, dtype)
-        rows = place.xp.where(place.xp.isnan(own.rows), 0.0, own.rows)
-        return own.replace(rows=rows, weights=weights)
-
-    def _picked(self, field: Array) -> Array:
-        picked = records.pick(field[0, ...], self.indices.ravel())
-        return namespace(field).reshape(picked, (*self.indices.shape, *field.shape[2:]))
 
 
 class _Marginal(NamedTuple):
@@ -81,27 +66,30 @@ class _Pass:
 
     def accumulate(self, block: Block) -> Statistics:
         place, dtype = self.place, dtype_of(self.components.means)
-        missing = place.xp.isnan(cast(block.rows, dtype))
-        if not place.xp.any(missing):
+        if not block.remembered("has missing values", partial(_has_missing, block.rows, dtype)):
             return self._complete.accumulate(block)
         if self._masked:
             return self._masked.accumulate(block)
         if block.rows.shape[0] > 1:  # each data set has its own patterns
             return records.concatenate([self._alone(b, block) for b in range(block.rows.shape[0])])
-        block, missing = without_hidden_errors(block), to_numpy(missing)[0]
-        weights = place.put(~_keys(missing).any(axis=0), dtype)[None, :]
+        grouping, block = self._grouping(block), without_hidden_errors(block)
+        weights = place.put(grouping.is_complete, dtype)
         weights = weights if block.weights is None else weights * place.put(block.weights, dtype)
         total = self._complete.accumulate(block.replace(weights=weights))
-        for patterns in self._grouped(missing, with_complete=False):
+        for patterns in grouping.frequent:
             total = records.add(total, self._lifted(patterns.gather(block, dtype), patterns))
+        for n_missing, indices in grouping.rare:
+            rows = block.map(partial(records.pick, indices=indices, axis=1))
+            total = records.add(total, self._row_by_row.accumulate(rows, n_missing))
         return total
 
     def score(self, block: Block, wanted: Wanted) -> Array:
         """As for any pass, on one mixture."""
         xp, means = self.place.xp, self.components.means
-        block = block.replace(rows=cast(block.rows, dtype_of(means)))
+        given, block = block, block.replace(rows=cast(block.rows, dtype_of(means)))
         if not self._masked:
-            found = self._score_by_pattern(without_hidden_errors(block), wanted)
+            grouping = self._grouping(given)
+            found = self._score_by_pattern(without_hidden_errors(block), grouping, wanted)
         elif wanted == "expected":
             found = matmul(self._masked.score(block, "responsibilities"), self.place.put(means))
         else:
@@ -113,6 +101,10 @@ class _Pass:
     @cached_property
     def _complete(self) -> Pass:
         return self.within.prepare(self.engine, self.components, self.request, self.place)
+
+    @cached_property
+    def _row_by_row(self) -> RowByRow:
+        return RowByRow(self.components, self.request, self.place)
 
     @cached_property
     def _masked(self) -> Pass | None:
@@ -130,12 +122,14 @@ class _Pass:
         return self.engine.prepare(components, replace(request, precision=precision), self.place)
 
     def _alone(self, b: int, block: Block) -> Statistics:
-        everything = block, self.components, self.request.centres
+        everything, memo = (block, self.components, self.request.centres), block.remembered(b, Memo)
         block, components, centres = records.apply(lambda part: part[b : b + 1, ...], everything)
         request = replace(self.request, centres=centres)
-        return replace(self, components=components, request=request).accumulate(block)
+        return replace(self, components=components, request=request).accumulate(
+            block.replace(memo=memo)
+        )
 
-    def _marginal(self, patterns: _Patterns) -> _Marginal:
+    def _marginal(self, patterns: Patterns) -> _Marginal:
         means = self.components.means
         place, observed = Place.of(means), np.repeat(patterns.observed, means.shape[0], axis=0)
         observed = place.put(observed[:, None, :], place.wide)
@@ -146,7 +140,7 @@ class _Pass:
         prepared = within.prepare(self.engine, components, request, self.place)
         return _Marginal(within, components, regression, prepared)
 
-    def _lifted(self, rows: Block, patterns: _Patterns) -> Statistics:
+    def _lifted(self, rows: Block, patterns: Patterns) -> Statistics:
         """The expected statistics of whole rows, from those of their observed columns."""
         xp, batch = namespace(self.components.means), self.components.means.shape[0]
         marginal, count = self._marginal(patterns), len(patterns.observed)
@@ -158,22 +152,28 @@ class _Pass:
             lambda field: xp.sum(xp.reshape(field, (count, batch, *field.shape[1:])), axis=0)
         )
 
-    def _score_by_pattern(self, block: Block, wanted: Wanted) -> Array:
-        xp, missing = self.place.xp, to_numpy(self.place.xp.isnan(block.rows))[0]
-        parts, slots, filled = [], np.empty(len(missing), np.int64), 0
-        for patterns in self._grouped(missing, with_complete=True):
+    def _score_by_pattern(self, block: Block, grouping: Grouping, wanted: Wanted) -> Array:
+        """All the rows are scored as if complete, and the others' own results replace theirs."""
+        xp = self.place.xp
+        filled = block.replace(rows=xp.where(xp.isnan(block.rows), 0.0, block.rows))
+        is_seen = wanted == "expected" and self.within is EXACT
+        parts = [filled.rows if is_seen else self._complete.score(filled, wanted)]
+        if grouping.is_complete is None:
+            return parts[0]
+        for patterns in grouping.frequent:
             rows = patterns.gather(block, dtype_of(block.rows))
             if wanted == "expected":
                 part = self._expected(rows, patterns)
             else:
                 part = self._marginal(patterns).prepared.score(rows, wanted)
-            parts.append(records.apply(lambda own: xp.reshape(own, (-1, *own.shape[2:])), part))
-            slots[patterns.indices[patterns.real]] = filled + np.flatnonzero(patterns.real)
-            filled += patterns.real.size
-        in_order = records.take(records.concatenate(parts), slots)
-        return records.apply(lambda field: field[None, ...], in_order)
+            parts.append(records.apply(lambda own: xp.reshape(own, (1, -1, *own.shape[2:])), part))
+        for n_missing, indices in grouping.rare:
+            rows = block.map(partial(records.pick, indices=indices, axis=1))
+            parts.append(self._row_by_row.score(rows, n_missing, wanted))
+        in_order = partial(records.pick, indices=grouping.slots, axis=1)
+        return records.apply(in_order, records.concatenate(parts, axis=1))
 
-    def _expected(self, block: Block, patterns: _Patterns) -> Array:
+    def _expected(self, block: Block, patterns: Patterns) -> Array:
         marginal, place, dtype = self._marginal(patterns), self.place, dtype_of(block.rows)
         responsibilities = marginal.prepared.score(block, "responsibilities")
         regression = records.transfer(marginal.regression, place, dtype)
@@ -187,25 +187,30 @@ class _Pass:
             return expected + responsibilities[..., -1:] * centre[:, None, :]
         return expected
 
-    def _grouped(self, missing: np.ndarray, *, with_complete: bool) -> Iterator[_Patterns]:
-        """Batches of patterns whose numbers of rows are within a factor of two of each other."""
-        batch, k, d = self.components.means.shape
-        most_patterns = _NUMBERS // (batch * k * self.components.numbers_per_component)
-        (order, changes), most_rows = _sorted(missing), max(1, _NUMBERS // d)
-        changes[::most_rows] = True
-        starts = np.flatnonzero(changes)
-        counts = np.diff(starts, append=len(order))
-        if not with_complete:
-            incomplete = missing[order[starts]].any(axis=1)
-            starts, counts = starts[incomplete], counts[incomplete]
-        octaves = np.ceil(np.log2(np.maximum(counts, _FEW_ROWS)))
-        for octave in np.unique(octaves):
-            members = np.flatnonzero(octaves == octave)
-            offsets = np.arange(counts[members].max())
-            step = max(1, min(most_rows // len(offsets), most_patterns))
-            for some in np.split(members, range(step, len(members), step)):
-                indices = order[starts[some, None] + np.minimum(offsets, counts[some, None] - 1)]
-                yield _Patterns(~missing[indices[:, 0]], indices, offsets < counts[some, None])
+    def _grouping(self, block: Block) -> Grouping:
+        """It is kept with a block that every pass reads, and so is found once for a fit."""
+        components, (batch, k, d) = self.components, self.components.means.shape
+        numbers = _GPU_NUMBERS if self.place.is_gpu else _NUMBERS
+        most_patterns = numbers // (batch * k * components.numbers_per_component)
+        # In powers of four, so that a shrinking batch of starts seldom needs another grouping.
+        most_patterns = 4 ** (max(most_patterns.bit_length() - 1, 0) // 2)
+        limits = Limits(most_patterns, max(1, numbers // d), self._rare_under())
+        dtype = dtype_of(components.means)
+        return block.remembered(limits, lambda: Grouping.of(cast(block.rows, dtype), limits))
+
+    def _rare_under(self) -> tuple[int, ...]:
+        """For each number of missing values, the rows that repay a pattern's own marginal."""
+        components, (_, k, d) = self.components, self.components.means.shape
+        is_normal = type(components) is GaussianComponents and not components.background
+        if not (is_normal and components.form is DENSE and self.within is EXACT):
+            return (0,) * (d + 1)
+        m = np.arange(d + 1)
+        marginal = (_MARGINAL + d**3) * components.factors.shape[1] / k
+        row = (_PER_COLUMN * d + d * d / 4 + _INVERSE * m**3) / (
+            _GPU_LEAD if self.place.is_gpu else 1
+        )
+        # With most values missing, Λ_MM is as ill-conditioned as Λ.
+        return tuple(np.where(2 * m <= d, marginal / row, 0).astype(int).tolist())
 
 
 def without_hidden_errors(block: Block) -> Block:
@@ -217,20 +222,5 @@ def without_hidden_errors(block: Block) -> Block:
     return block.replace(errors=xp.where(form.outer(observed, observed) > 0, block.errors, 0))
 
 
-def count_patterns(missing: np.ndarray) -> int:
-    return int(_sorted(missing)[1].sum())
-
-
-def _keys(missing: np.ndarray) -> np.ndarray:
-    """Each row's pattern as bytes (bytes, N), which NumPy sorts by radix."""
-    padded = np.zeros((len(missing), -(-missing.shape[1] // 8) * 8), bool)
-    padded[:, : missing.shape[1]] = missing
-    return np.packbits(padded).reshape(len(missing), -1).T
-
-
-def _sorted(missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An order of the rows by pattern, and where in it a new pattern begins."""
-    packed = _keys(missing)
-    order = np.lexsort(packed)
-    ordered = packed[:, order]
-    return order, np.r_[True, (ordered[:, 1:] != ordered[:, :-1]).any(axis=0)]
+def _has_missing(rows: Array, dtype: str) -> bool:
+    return bool(namespace(rows).any(namespace(rows).isnan(cast(rows, dtype))))

@@ -131,7 +131,7 @@ class NoisyGaussians(Density):
         xp, offsets = namespace(block.rows), differences(block.rows, self.means)
         totals = self.covariances[..., None] + self._errors(block)
         if self.form is DENSE:
-            inverses, log_determinants = _inverted(totals)
+            inverses, log_determinants = inverted(totals)
             a = xp.sum(inverses * offsets[..., None, :, :], axis=-2)
         else:
             inverses, log_determinants = 1 / totals, xp.sum(xp.log(totals), axis=-2)
@@ -172,7 +172,7 @@ class NoisyGaussians(Density):
         return xp.reshape(columns, (*leading, 1, *[width] * self.form.axes, n_rows))
 
 
-def _inverted(matrices: Array) -> tuple[Array, Array]:
+def inverted(matrices: Array) -> tuple[Array, Array]:
     """Inverses and log-determinants of (..., D, D, rows), by sweeping one column at a time.
 
     Libraries would take these small matrices one by one; this takes all rows in each operation.

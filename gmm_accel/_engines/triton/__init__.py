@@ -33,8 +33,10 @@ _SPARSE_KERNELS = {(GaussianComponents, "exact")}
 class Triton:
     name = "triton"
 
-    def __init__(self, screened_work: float = _SCREENED_WORK) -> None:
-        self.screened_work, self.scratch = screened_work, Scratch()
+    def __init__(self, screened_work: float = _SCREENED_WORK, fewest_chunks: int = 1) -> None:
+        """With other values than these, a few rows take the branches that many would."""
+        self.screened_work, self.fewest_chunks = screened_work, fewest_chunks
+        self.scratch = Scratch()
 
     def supports(self, components: Components, request: Request) -> bool:
         kernels = _SPARSE_KERNELS if request.sparse else _KERNELS
@@ -56,22 +58,18 @@ class TritonPass:
     def accumulate(self, block: Block) -> Statistics:
         method, cut = self.method, FITTING_CUT[self.dtype]
         with current(self.place):
-            block = block.map(method.place.put)
+            block = block.map(method.place.put).replace(memo=block.memo)
             if isinstance(method, Narrow) and method.fits_one_kernel(block):
                 sums = method.in_one_kernel(block, cut)
             else:
-                margin = self._margin(block, None)
-                sums = Sweep(
-                    method, block, self.engine.scratch, self.hard, cut, margin
-                ).accumulate()
+                sums = self._sweep(block, None, self.hard, cut).accumulate()
             return method.finished(records.transfer(sums, self.parameter_place))
 
     def score(self, block: Block, wanted: Wanted) -> Array:
         result, method = self._empty_result(block.n_rows, wanted), self.method
         with current(self.place):
             block, target = records.apply(method.place.put, (block.replace(weights=None), result))
-            cut, margin = SCORING_CUT[self.dtype], self._margin(block, wanted)
-            sweep = Sweep(method, block, self.engine.scratch, wanted == "labels", cut, margin)
+            sweep = self._sweep(block, wanted, wanted == "labels", SCORING_CUT[self.dtype])
             if isinstance(wanted, str):
                 sweep.score(wanted, target)
             else:
@@ -95,12 +93,21 @@ class TritonPass:
         given += method.dof, method.background
         return (
             type(method), components.form.axes, self.dtype, self.precision,
-            method.tiles, method.staging.parts, method.staging.multiple,
+            method.n_features, method.tiles, method.staging.parts, method.staging.multiple,
             alone and next_power_of_2(method.n_components),
             isinstance(method, Dense) and method.holds,
             self.screens(block, wanted), self.hard, 1 if isinstance(wanted, int) else wanted,
+            self.has_adjacent_columns(block), block.rows.shape[0] > 1,
             *[a is None or dtype_of(a) for a in given],
         )  # fmt: skip
+
+    def _sweep(self, block: Block, wanted: Wanted | None, hard: bool, cut: float) -> Sweep:
+        engine, margin = self.engine, self._margin(block, wanted)
+        return Sweep(self.method, block, engine.scratch, hard, cut, margin, engine.fewest_chunks)
+
+    def has_adjacent_columns(self, block: Block) -> bool:
+        with current(self.place):
+            return self.method.place.put(block.rows).stride(2) == 1
 
     def _margin(self, block: Block, wanted: Wanted | None) -> float | None:
         """How far under a row's best a score may be rough, or None if there is no screen."""

@@ -53,15 +53,19 @@ class Chunk:
     screening: Screening | None
 
     def __init__(
-        self, block: Block, form: Staging, like: Tensor, depth: int, scratch: Scratch
-    ) -> None:
-        """`like` has the batch's length, and the dtype and device to work in."""
+        self, block: Block, form: Staging, like: Tensor, depth: int, scratch: Scratch,
+        fewest: int = 1,
+    ) -> None:  # fmt: skip
+        """`like` has the batch's length, and the dtype and device to work in.
+
+        The block takes at least the `fewest` chunks.
+        """
         self.form, self.depth, self._like, self._scratch = form, depth, like, scratch
         self._taken: dict[str, Tensor] = {}
         self.batch, self.dtype = len(like), dtype_of(like)
         self.n_sets = len(block.rows) if form.origins is None else self.batch
         each = self.batch * (depth + LINES.value + form.spare) + self.n_sets * (form.width + 2)
-        n_chunks = cdiv(block.n_rows * each * like.element_size(), _SCRATCH_BYTES)
+        n_chunks = max(cdiv(block.n_rows * each * like.element_size(), _SCRATCH_BYTES), fewest)
         self.pitch = self.length = pitch = round_up(cdiv(block.n_rows, n_chunks), form.multiple)
         self.set_pitch = pitch * (self.n_sets > 1)
         self.pairs, self.screening = Pairs(), None
@@ -94,23 +98,29 @@ class Chunk:
         """Hold these rows, which are no more than the pitch."""
         form, tile = self.form, tiles.for_staging(self.form.width, self.form.multiple)
         self.length = round_up(block.n_rows, form.multiple)
+        *rows, column_stride = strided(block.rows, 3)
         launch(
             staging.stage, self.n_sets * self.length // tile.BLOCK_N, tile,
-            *strided(block.rows, 3), *strided(block.weights, 2), *strided(block.labels, 2),
+            *rows, None if column_stride == 1 else column_stride,
+            *strided(block.weights, 2), *strided(block.labels, 2),
             *block.rows.shape[1:], form.origins,
             self.rows, self.weights, self.labels, self.length, self.pitch,
             WIDTH=form.width, PARTS=form.parts, BY_COLUMN=form.by_column,
             BOUND=100 * FARTHEST[self.dtype] ** 0.5,
         )  # fmt: skip
 
-    def admit_only(self, candidates: Tensor, n_components: int) -> None:
-        """List each row's candidates (rows, C) by component, and give all else no chance."""
+    def by_component(self, candidates: Tensor, n_components: int) -> Pairs:
+        """Each row's candidates (rows, C), listed by component in memory of their own."""
         owners = self.take("owners", candidates.shape[1], self.pitch, dtype=torch.int32)
         owners.fill_(NO_CANDIDATE)[:, : len(candidates)] = candidates.mT
         owners, cells = owners.flatten().sort(stable=True)
         each = torch.arange(n_components + 1, dtype=owners.dtype, device=owners.device)
         edges = torch.searchsorted(owners, each, out_int32=True)
-        self.pairs = Pairs(cells.int(), torch.stack([edges[:-1], edges[1:]], dim=1))
+        return Pairs(cells.int(), torch.stack([edges[:-1], edges[1:]], dim=1))
+
+    def admit_only(self, pairs: Pairs) -> None:
+        """Give all other pairs no chance."""
+        self.pairs = pairs
         self.table.fill_(-torch.inf)
 
 

@@ -7,13 +7,18 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 from torch import Tensor
 
-from ..._arrays import cupy_only
-from ..._arrays.place import Place
-from .tiles import H100, Tile
+from ..._arrays import cupy_only, records
+from ..._arrays.place import HOST, Place, dtype_of
+from ..._arrays.records import Tree
+from ..compiling import before_launch
+from .tiles import H100, Tile, round_up
+
+_ALIGNMENT = 16  # bytes
 
 
 def torch_place(place: Place) -> Place:
@@ -40,6 +45,33 @@ def current(place: Place) -> Iterator[None]:
         yield
 
 
+def on_device(tree: Tree, place: Place) -> Tree:
+    """Arrays as contiguous, aligned tensors. Those of the host travel together, in one upload.
+
+    Triton compiles a kernel anew for each pattern of pointers that are not aligned.
+    """
+    parts = records.arrays(tree)
+    if Place.of(parts[0]) != HOST:
+        return records.apply(_aligned, tree)
+    starts = np.cumsum([0, *(round_up(part.nbytes, _ALIGNMENT) for part in parts)]).tolist()
+    packed = np.empty(starts[-1], np.uint8)
+    for part, start in zip(parts, starts, strict=False):
+        packed[start : start + part.nbytes].view(part.dtype).reshape(part.shape)[...] = part
+    uploaded, places = _aligned(place.put(packed)), iter(starts)
+
+    def unpacked(part: np.ndarray) -> Tensor:
+        own = uploaded.narrow(0, next(places), part.nbytes)
+        return own.view(getattr(torch, dtype_of(part))).view(part.shape)
+
+    return records.apply(unpacked, tree)
+
+
+def _aligned(tensor: Tensor) -> Tensor:
+    if tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
 @cache
 def shared_bytes(device: torch.device) -> int:
     """The shared memory that one program may have. The interpreter takes an H100's tiles."""
@@ -51,6 +83,7 @@ def shared_bytes(device: torch.device) -> int:
 
 def launch(kernel: Any, programs: int, tile: Tile, *arguments: Any, **constants: Any) -> None:
     """From Triton 3.10 on, multiply-adds are fused only on request."""
+    before_launch((kernel.fn, tile, *constants.values()))
     kernel[(programs,)](*arguments, **constants, **tile.options, enable_fp_fusion=True)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from ..._core.block import Block
 from ..._core.families.student import StudentStatistics
 from ..._core.statistics import Statistics
 from . import tiles
-from .chunk import Chunk
+from .chunk import Chunk, Pairs
 from .device import Scratch, launch
 from .kernels import normalising, student
 from .methods.base import Method
@@ -24,7 +25,7 @@ _TO_SORT = 8  # numbers that sorting holds for each candidate
 class Sweep:
     def __init__(
         self, method: Method, block: Block, scratch: Scratch, hard: bool, cut: float,
-        margin: float | None,
+        margin: float | None, fewest_chunks: int,
     ) -> None:  # fmt: skip
         """Scores further than `margin` under a row's best may be rough. With None, none is."""
         self.method, self.block, self.hard, self.cut = method, block, hard, cut
@@ -33,7 +34,7 @@ class Sweep:
             lines, spare = block.candidates.shape[2], _TO_SORT * block.candidates.shape[2]
         form = replace(method.staging, spare=method.staging.spare + spare)
         depth = lines + (method.background is not None)
-        self.chunk = chunk = Chunk(block, form, method.constants, depth, scratch)
+        self.chunk = chunk = Chunk(block, form, method.constants, depth, scratch, fewest_chunks)
         self.tile = tiles.for_summaries(method.staging.multiple)
         self.totals = chunk.zeros("totals", chunk.batch, chunk.pitch // self.tile.BLOCK_N, 2)
         if margin is not None:
@@ -92,12 +93,18 @@ class Sweep:
             span = slice(start, min(start + chunk.pitch, n_rows))
             chunk.stage(self.block if n_rows <= chunk.pitch else self.block.span(span))
             if self.block.candidates is not None:
-                chunk.admit_only(self.block.candidates[0, span], self.method.n_components)
+                chunk.admit_only(self._listed(span))
             self.method.score(chunk)
             if self.method.dof is not None:
                 self._student_distances()
             self._summarise()
             yield span
+
+    def _listed(self, span: slice) -> Pairs:
+        """The candidates of a span. They stay the same for a round, and so are sorted once."""
+        candidates, n_components = self.block.candidates[0, span], self.method.n_components
+        listing = partial(self.chunk.by_component, candidates, n_components)
+        return self.block.remembered(("pairs", span.start, self.chunk.pitch, n_components), listing)
 
     def _summarise(self) -> None:
         chunk = self.chunk

@@ -61,6 +61,7 @@ _PRODUCTS = {
 _LARGE_PRODUCTS = Tile(128, 32, 128, 8, 3), Tile(32, 128, 128, 8, 2)
 MANY_COMPONENTS, _MANY_FEATURES = 65, 512
 MEASURING = Tile(32, 32, num_warps=8)
+SELECTING = Tile(1024)
 WIDEST_HELD = 128  # columns of a tile of rows that fit in registers as halves
 
 
@@ -80,6 +81,11 @@ def round_up(size: int, multiple: int) -> int:
 def n_stripes(programs: int, tile: Tile, n_rows: int) -> int:
     """Into how many stripes the rows are dealt, so that so many programs for each fill a card."""
     return max(min(_WARPS // (programs * tile.num_warps), n_rows // LONG), 1)
+
+
+def n_segments(programs: int, n_rows: int) -> int:
+    """Likewise, into how many runs of consecutive rows. It is at most `screen.MOST_SEGMENTS`."""
+    return max(min(_WARPS // (programs * SELECTING.num_warps), n_rows // SHORT, 128), 1)
 
 
 def for_staging(width: int, multiple: int) -> Tile:
@@ -114,9 +120,14 @@ def for_dense(n_features: int, dtype: str, shared: int) -> Tiles:
     return Tiles(round_up(n_features, max(scores.BLOCK_D, moments.BLOCK_D)), scores, moments)
 
 
-def for_shared_origin(width: int, shared: int) -> Tile:
-    """For rows around one origin. On an H100, those for 32 and 128 columns are measured."""
+def for_shared_origin(width: int, shared: int, *, is_exact: bool) -> Tile:
+    """For rows around one origin. On an H100, those for 32 and 128 columns are measured.
+
+    But three stages of both halves of the widest factors do not fit sm_100, which has an H100's
+    shared memory and keeps more of the operands in it.
+    """
     stages = 3 if width < 64 or shared >= A100 else 1
+    stages = min(stages, 2) if is_exact and width > 64 else stages
     return Tile(128, min(width, 64), num_warps=4 if width < 64 else 8, num_stages=stages)
 
 

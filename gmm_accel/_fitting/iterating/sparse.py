@@ -14,13 +14,13 @@ from ..._arrays import records
 from ..._arrays.place import Array, cast, namespace, to_numpy, widened
 from ..._core.block import NO_CANDIDATE, Block
 from ..._core.engine import Top
-from ..._core.forms import DENSE
 from ..._core.observations.exact import EXACT
 from ..._core.parameters import Parameters
 from ..._sources.array import ArraySource
 from ..sample import weights_of
 from .asynchronous import asynchronous
 from .solvers import Solver, Squarem
+from .sparse_costs import times_quicker
 from .state import Run, State
 from .step import Shortcut, Step, Update
 from .stopping import SmallChange, Stop
@@ -32,14 +32,10 @@ _NEGLIGIBLE, _FAR_BEHIND = 1e-4, 1e-30
 _MOST_BYTES = 2**31  # in the table of candidates
 _MOST_LOST = 0.01  # of a row's responsibility, on average, outside its candidates
 _LEAST_SAVING = 2.0  # the work of an exact pass over that of a sparse one
-_LEAST_WORK = 2**27  # multiply-adds in an exact pass; under this, Python's overhead dominates
 _PROBED_ROWS = 1000
 _FEWEST_PASSES, _MOST_PASSES = 6, 30  # in a round; between them, as many as cost two exact ones
 _STALE = 0.15  # of a round's mean gain for its work: under this, fresh candidates gain more
 _EXACT_PASSES, _SHORTEST_RUN = 2, 6  # the fewest passes at the end, and in a run that has rounds
-# Multiply-adds that a pair costs beside its own: in an exact pass, and in a sparse one, where each
-# column must be fetched too.
-_PAIR, _SPARSE_PAIR, _FETCH = 30, 600, 16
 
 
 class SparseEM(Solver):
@@ -63,7 +59,7 @@ class SparseEM(Solver):
         if before is not None and not objective[0] >= state.objective[0]:
             # The last round lost exact likelihood, so the pairs that it left out mattered.
             return Shortcut.to(before, state.objective)
-        saving = _saving(start, _mean_count(candidates))
+        saving = _saving(self.step, start, _mean_count(candidates))
         passes = int(np.clip(2 * saving, _FEWEST_PASSES, _MOST_PASSES)) // 3 * 3
         run = _sparse_passes(
             self.step, start, candidates, passes, lambda t: self._stop(t) | _is_stale(t, saving)
@@ -91,18 +87,17 @@ class SparseEM(Solver):
 
 
 def is_possible(step: Step, parameters: Parameters) -> bool:
-    data, rule, (batch, n_components, _) = step.data, step.rule, parameters.means.shape
+    data, rule, batch = step.data, step.rule, parameters.means.shape[0]
     if not (batch == 1 and data.observation is EXACT) or rule.prior or rule.hard:
         return False
     if not isinstance(data.source, ArraySource) or data.source.layout.labelled:
         return False
     n_rows = data.source.whole.n_rows
-    if n_rows * n_components * _work(parameters)[0] < _LEAST_WORK:
+    if _saving(step, parameters, _FEW_CANDIDATES) < _LEAST_SAVING:
         return False
     fits = 4 * _MOST_CANDIDATES * n_rows <= _MOST_BYTES and data.engine.name != "portable"
     request = replace(rule.request, sparse=True)
-    worthwhile = _saving(parameters, _FEW_CANDIDATES) >= _LEAST_SAVING
-    return fits and worthwhile and data.engine.supports(step.components(parameters)[0], request)
+    return fits and data.engine.supports(step.components(parameters)[0], request)
 
 
 def short_round(step: Step, start: Parameters, passes: int) -> Run | None:
@@ -134,7 +129,7 @@ def _pays(step: Step, parameters: Parameters) -> bool:
     probed = step.data.source.layout.moved(whole.map(lambda f: records.pick(f, some, axis=1)))
     top, weights = _scorer(step, parameters)(probed), to_numpy(weights_of(probed))
     left_out = np.nan_to_num(1 - to_numpy(top.responsibilities).sum(axis=-1))
-    saves = _saving(parameters, _mean_count(_kept(top))) >= _LEAST_SAVING
+    saves = _saving(step, parameters, _mean_count(_kept(top))) >= _LEAST_SAVING
     return saves and (weights * left_out).sum() <= _MOST_LOST * weights.sum()
 
 
@@ -182,14 +177,6 @@ def _mean_count(candidates: Array) -> float:
     return int(namespace(candidates).count_nonzero(candidates >= 0)) / candidates.shape[1]
 
 
-def _work(parameters: Parameters) -> tuple[float, float]:
-    """Multiply-adds for a pair of a row and a component, in an exact pass and in a sparse one."""
-    d = parameters.means.shape[-1]
-    # An exact pass already leaves out the dense moments of pairs without responsibility.
-    exact, sparse = (d * (d + 3) / 2, d * (d + 3)) if parameters.form is DENSE else (4 * d, 0)
-    return exact + _PAIR, sparse + _SPARSE_PAIR + _FETCH * d
-
-
-def _saving(parameters: Parameters, n_candidates: float) -> float:
-    exact, sparse = _work(parameters)
-    return parameters.means.shape[1] * exact / (n_candidates * sparse)
+def _saving(step: Step, parameters: Parameters, n_candidates: float) -> float:
+    source = _source(step)
+    return times_quicker(source.layout, source.whole.n_rows, parameters, n_candidates)

@@ -4,8 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from ..._arrays.place import HOST, to_numpy
+from ..._arrays.linalg import sums_by_key
+from ..._arrays.place import HOST, Array, Place
+from ..._arrays.records import pick
 from ..._core.block import Block
+from ..._core.engine import Top
 from ..._core.parameters import Parameters
 from ..data import Reader
 from ..iterating.state import Run
@@ -61,12 +64,17 @@ def _changes(
 
 def _changes_in(
     readers: list[Reader], parts: np.ndarray, is_born: np.ndarray, block: Block
-) -> tuple[np.ndarray, np.ndarray]:
-    others, weights = parts[0, -1], HOST.put(weights_of(block), "float64")[0]
+) -> np.ndarray:
+    others, place = int(parts[0, -1]), Place.of(block.rows).for_bookkeeping
     if not block.n_rows:
-        return np.zeros(others + 1), np.zeros(others + 1)
-    old, new = (reader.score(block, 1) for reader in readers)
-    was, now = (to_numpy(top.indices)[0, :, 0] for top in (old, new))
-    part = np.where((parts[0, was] == others) | is_born[now], parts[1, now], parts[0, was])
-    change = np.where(weights > 0, weights * to_numpy(new.log_density - old.log_density)[0], 0)
-    return np.bincount(part, change, others + 1), np.bincount(part, weights, others + 1)
+        return np.zeros((2, others + 1))
+    xp, weights = place.xp, place.put(weights_of(block), place.wide)[0, :]
+    old, new = (reader.score(block, 1).map(place.put) for reader in readers)
+
+    def looked_up(table: np.ndarray, top: Top) -> Array:
+        return pick(place.put(table), top.indices[0, :, 0])
+
+    was, now = looked_up(parts[0], old), looked_up(parts[1], new)
+    part = xp.where((was == others) | looked_up(is_born, new), now, was)
+    change = xp.where(weights > 0, weights * (new.log_density - old.log_density)[0, :], 0.0)
+    return HOST.put(sums_by_key(xp.stack([change, weights]), part, others + 1), "float64")

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ..._arrays.linalg import at_least, matmul, transposed
-from ..._arrays.place import Array, namespace, widened
+from ..._arrays.place import Array, Place, namespace, widened
 from ..._arrays.records import pick, repeated
 from ..._core.block import Block
 from ..._core.forms import DENSE, DIAGONAL
@@ -46,7 +46,8 @@ class Scalings:
 
     def scaled(self, rows: Array, metrics: Array) -> Array:
         """Rows (G or B, N, D) as points (B, N, D), under a batch of those factors."""
-        centred = repeated(rows - repeated(self.mean, rows.shape[0]), metrics.shape[0])
+        mean, metrics = map(Place.of(rows).put, (self.mean, metrics))
+        centred = repeated(rows - repeated(mean, rows.shape[0]), metrics.shape[0])
         return matmul(centred, metrics) if metrics.ndim == 3 else centred * metrics[:, None, :]
 
     def unscaled(self, points: Array, metrics: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._arrays.place import namespace, to_numpy
 from ..._core.forms import DENSE
-from ..._core.observations.missing import count_patterns
+from ..._core.observations.patterns import count_patterns
 from ..iterating.state import Run, State
 from ..problem import Problem
 from .runner import Runner

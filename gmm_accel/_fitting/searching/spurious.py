@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from ..._arrays.place import HOST
+from ..._arrays.place import HOST, Place, widened
+from ..._arrays.records import pick
 from ..._core.block import Block
 from ..._core.parameters import Parameters
 from ..data import Reader
@@ -50,7 +51,9 @@ def gain_on_rows(
 def _gain(own: Reader, components: np.ndarray, rival: Reader, block: Block) -> np.ndarray:
     if not block.n_rows:
         return np.zeros(1)
-    top = own.score(block, 1)
-    weights = HOST.put(weights_of(block)) * np.isin(HOST.put(top.indices)[..., 0], components)
-    gains = HOST.put(top.log_density - rival.score(block, "log_density"), "float64")
-    return np.sum(weights * gains, axis=1, where=weights > 0)
+    top, place = own.score(block, 1), Place.of(block.rows)
+    is_chosen = place.put(np.isin(range(own.components.n_scores), components))
+    xp, weights = place.xp, widened(weights_of(block))[0, :]
+    is_counted = pick(is_chosen, top.indices[0, :, 0]) & (weights > 0)
+    gains = widened(top.log_density - rival.score(block, "log_density"))[0, :]
+    return HOST.put(xp.sum(xp.where(is_counted, weights * gains, 0.0), keepdims=True), "float64")

@@ -95,7 +95,10 @@ class Starter:
         elif self.rule.family.form is not DENSE or self._is_wide or self._is_overparameterised:
             scalings = ("standardised", "standardised", "raw")
         rows = max(rows, tuning.seeding_rows_per_component * problem.n_components)
-        return Seeder(problem, self._sample.thinned(rows), scalings)
+        sample = self._sample.thinned(rows)
+        if self.method == "auto":  # so few rows are as quickly seeded as the model is updated
+            sample = replace(sample, block=records.transfer(sample.block, problem.parameter_place))
+        return Seeder(problem, sample, scalings)
 
     def _from_seeds(self, starts: range) -> Estimates:
         if self.method == "auto" and self.given.means is None and not self._is_wide:

@@ -4,13 +4,14 @@ No fixed sample would do. It has too few rows of a small component to split it, 
 rare group.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.place import HOST, Array, Place, to_numpy
+from ..._arrays.place import HOST, Array, Place, namespace, to_numpy, widened
 from ..._arrays.records import Record
 from ..._core.block import Block
 from ..._core.parameters import Parameters
@@ -21,23 +22,25 @@ from ..sample import weights_of
 from ..unknown_values import without_vague_values
 
 _MOST_WORST, _WORST_NUMBERS, _OWN_NUMBERS = 2**14, 2**20, 2**23
+_GOLDEN = 2654435769  # 2³² over the golden ratio
 _FEWEST_ROWS = 64  # among the worst, and of each component
 
 
 class Worst(Record):
-    """The rows with the lowest density, on the host. Their weights are fractions of the total."""
+    """The rows with the lowest density. Their weights are fractions of the total."""
 
-    rows: np.ndarray  # (M, D)
-    weights: np.ndarray  # (M,)
-    log_density: np.ndarray  # (M,)
+    rows: Array  # (M, D)
+    weights: Array  # (M,)
+    log_density: Array  # (M,)
 
     def lowest(self, count: int) -> "Worst":
-        return records.take(self, np.argsort(self.log_density, kind="stable")[:count])
+        order = namespace(self.log_density).argsort(self.log_density, stable=True)
+        return records.take(self, order[: min(count, order.shape[0])])
 
 
 @dataclass(frozen=True)
 class Survey:
-    worst: Worst
+    worst: Worst  # on the host
     own: Block  # about equally many rows of each component, with missing and vague values filled in
     components: np.ndarray  # (M,): the best one for each of those rows
 
@@ -69,7 +72,9 @@ class Survey:
             worst = [records.concatenate([*worst, more]).lowest(n_worst)]
             drawn.append((block, components))
         own, components = records.concatenate(drawn, axis=1)
-        return Survey(worst[0], records.transfer(own, layout.place), components[0])
+        lowest = records.transfer(worst[0], HOST, "float64")
+        lowest = records.take(lowest, np.flatnonzero(lowest.weights > 0))
+        return Survey(lowest, records.transfer(own, layout.place), to_numpy(components)[0])
 
 
 @dataclass(frozen=True)
@@ -85,30 +90,50 @@ class _Gatherer:
     to: Place  # where the drawn rows go
     dtype: str
 
-    def __call__(self, position: int, block: Block) -> tuple[Worst, Block, np.ndarray] | None:
+    def __call__(self, position: int, block: Block) -> tuple[Worst, Block, Array] | None:
+        """It works where the rows are, so that a GPU gives up only the few that are chosen."""
         if not block.n_rows:
             return None
-        top, weights = self.reader.score(block, 1), HOST.put(weights_of(block), "float64")[0]
-        components, weights = to_numpy(top.indices)[0, :, 0], weights / self.total_weight
-        log_density = np.where(weights > 0, to_numpy(top.log_density)[0], np.inf)
+        place = Place.of(block.rows).for_bookkeeping
+        xp, top = place.xp, self.reader.score(block, 1)
+        weights = place.put(weights_of(block))[0, :] / self.total_weight
+        components = place.put(top.indices)[0, :, 0]
+        log_density = xp.where(weights > 0, place.put(top.log_density)[0, :], math.inf)
 
-        lowest = np.argpartition(log_density, min(self.n_worst, block.n_rows - 1))[: self.n_worst]
-        lowest = lowest[weights[lowest] > 0]
+        lowest = _lowest(log_density, self.n_worst)
         poor = block.map(partial(records.pick, indices=lowest, axis=1))
         worst = Worst(
-            rows=HOST.put(without_vague_values(poor, self.error_limits).rows, "float64")[0],
-            weights=weights[lowest],
-            log_density=log_density[lowest].astype(float),
+            rows=place.put(without_vague_values(poor, self.error_limits).rows)[0, ...],
+            weights=records.pick(weights, lowest),
+            log_density=records.pick(log_density, lowest),
         )
 
-        is_drawn = np.random.default_rng(position).random(block.n_rows) < self.chances[components]
-        chosen = np.flatnonzero(is_drawn & (weights > 0))
+        chances = records.pick(place.put(self.chances, place.wide), components)
+        is_drawn = _evenly_spread(block.n_rows, position, place) < chances
+        (chosen,) = xp.nonzero(is_drawn & (weights > 0))
         drawn = block.map(partial(records.pick, indices=chosen, axis=1))
         has_gaps = self.has_missing or self.error_limits is not None
-        rows = self.reader.score(drawn, "expected") if has_gaps and chosen.size else drawn.rows
-        own = Block(rows=rows, weights=weights[None, chosen])
+        rows = self.reader.score(drawn, "expected") if has_gaps and drawn.n_rows else drawn.rows
+        kept = Block(rows=rows, weights=records.pick(weights, chosen)[None, :])
+        to = self.to.for_bookkeeping
         return (
-            worst,
-            own.map(lambda field: self.to.put(field, self.dtype)),
-            components[None, chosen],
+            worst.map(lambda field: to.put(field, to.wide)),
+            kept.map(lambda field: self.to.put(field, self.dtype)),
+            to.put(records.pick(components, chosen)[None, :]),
         )
+
+
+def _lowest(values: Array, count: int) -> Array:
+    """The indices of so many of the lowest values, in any order."""
+    if isinstance(values, np.ndarray):
+        return np.argpartition(values, min(count, len(values) - 1))[:count]
+    return namespace(values).argsort(values)[: min(count, values.shape[0])]
+
+
+def _evenly_spread(count: int, position: int, place: Place) -> Array:
+    """Numbers in [0, 1) that cover it evenly, also along any regular stride (Fibonacci hashing).
+
+    Unlike random ones, they are the same on every backend without an upload.
+    """
+    indices = place.xp.arange(count, dtype=place.xp.int64, device=place.device) + 7919 * position
+    return widened((indices * _GOLDEN) & (2**32 - 1)) / 2**32

@@ -16,6 +16,7 @@ from .normalising import NOTHING, bounded
 ROUGHNESS = constexpr(2.0**-10 * (1 + 1 / 16))
 # And that of the root of a float32 sum of 128 squares.
 _ROUNDING = constexpr(2.0**-16)
+MOST_SEGMENTS = constexpr(128)
 
 
 @triton.jit
@@ -104,26 +105,38 @@ def score(
         tl.store(floors + member * pitch + n, floor)
 
 
-@triton.jit(do_not_specialize=["n_components", "depth"])
+@triton.jit(do_not_specialize=["n_components", "n_segments", "writes", "depth"])
 def select(
     table: tensor, floors: tensor, weights: tensor, labels: tensor, wanted: tensor,
-    cells: tensor, bounds: tensor, n_components: tensor,
+    counts: tensor, cells: tensor, bounds: tensor,
+    n_components: tensor, n_segments: tensor, writes: tensor,
     depth: tensor, length: tensor, pitch: tensor, set_pitch: tensor, margin: tensor,
     BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    """List, in order, the rows for which a component may score within `margin` of the best."""
-    slot = tl.program_id(0).to(tl.int64)
+    """List, in order, the rows for which a component may score within `margin` of the best.
+
+    A program takes one component and one segment of the rows. The first launch only counts each
+    segment's rows, and the second one `writes` them after those of the earlier segments.
+    """
+    slot, segment = (tl.program_id(0) // n_segments).to(tl.int64), tl.program_id(0) % n_segments
     member, k = slot // n_components, (slot % n_components).to(tl.int32)
     table, cells = table + member * depth * pitch, cells + member * depth * pitch
-    end = k * pitch
-    for start in range(0, tl.where(tl.load(wanted + member) != 0, length, 0), BLOCK_N):
+    counts, earlier = counts + slot * MOST_SEGMENTS, tl.arange(0, MOST_SEGMENTS)
+    begin = k * pitch + tl.sum(tl.load(counts + earlier, earlier < segment * writes, 0))
+    size, end = tl.cdiv(length, n_segments), begin
+    stop = tl.where(tl.load(wanted + member) != 0, tl.minimum((segment + 1) * size, length), 0)
+    for start in range(segment * size, stop, BLOCK_N):
         n = start + tl.arange(0, BLOCK_N)
-        real = tl.load(weights + member * set_pitch + n, n < length, 0) > 0
+        real = tl.load(weights + member * set_pitch + n, n < stop, 0) > 0
         label = tl.load(labels + member * set_pitch + n, real, 0)
         floor = tl.load(floors + member * pitch + n, real, 0)
         near = tl.load(table + k * pitch + n, real, 0) >= floor - margin
         kept = real & tl.where(label < 0, near, label == k)
-        tl.store(cells + end + tl.cumsum(kept.to(tl.int32), 0) - 1, k * pitch + n, kept)
+        if writes != 0:
+            tl.store(cells + end + tl.cumsum(kept.to(tl.int32), 0) - 1, k * pitch + n, kept)
         end += tl.sum(kept.to(tl.int32))
-    tl.store(bounds + 2 * slot, k * pitch)
-    tl.store(bounds + 2 * slot + 1, end)
+    if writes == 0:
+        tl.store(counts + segment, end - begin)
+    elif segment == n_segments - 1:
+        tl.store(bounds + 2 * slot, k * pitch)
+        tl.store(bounds + 2 * slot + 1, end)

@@ -19,8 +19,8 @@ def _features(
 
 @triton.jit(
     do_not_specialize=[
-        "set_stride", "row_stride", "weight_set_stride", "weight_stride", "label_set_stride",
-        "label_stride", "n_rows", "n_features",
+        "set_stride", "row_stride", "column_stride", "weight_set_stride", "weight_stride",
+        "label_set_stride", "label_stride", "n_rows", "n_features",
     ],
     do_not_specialize_on_alignment=["given", "given_weights", "given_labels"],
 )  # fmt: skip
@@ -33,7 +33,10 @@ def stage(
     WIDTH: constexpr, PARTS: constexpr, BY_COLUMN: constexpr, BOUND: constexpr,
     BLOCK_D: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
-    """With `origins`, a row becomes the first PARTS of [z, z², 1], for z = x − origin."""
+    """With `origins`, a row becomes the first PARTS of [z, z², 1], for z = x − origin.
+
+    A `column_stride` of None stands for one.
+    """
     program, n_tiles = tl.program_id(0).to(tl.int64), length // BLOCK_N
     member, n = program // n_tiles, program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)
     dtype: constexpr = rows.dtype.element_ty
@@ -54,7 +57,8 @@ def stage(
         d = (first + tl.arange(0, BLOCK_D))[None, :]
         column, inside = d % n_features if PARTS > 1 else d, d < PARTS * n_features
         real = inside & (weight[:, None] > 0)  # a weightless row may hold anything
-        x = tl.load(given + column.to(tl.int64) * column_stride, real, 0).to(dtype)
+        places = column if column_stride is None else column.to(tl.int64) * column_stride
+        x = tl.load(given + places, real, 0).to(dtype)
         if origins is not None:
             origin = tl.load(origins + member * n_features + column, inside, 0)
             x = _features(x, real, d // n_features, origin, PARTS, BOUND)

@@ -1,20 +1,20 @@
 """What every method does, and what those share that centre the rows on each mean."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from ...._arrays import records
-from ...._arrays.place import Place, dtype_of
+from ...._arrays.place import HOST, Array, Place, dtype_of, namespace
+from ...._arrays.records import Tree
 from ...._core.components import Components
 from ...._core.expectation import FARTHEST
 from ...._core.families.student import StudentComponents
 from ...._core.forms import DENSE
 from ...._core.statistics import Request, Statistics
 from ..chunk import Chunk, Staging
-from ..device import torch_place
+from ..device import on_device, torch_place
 from ..tiles import Tiles, n_stripes
 
 
@@ -31,6 +31,15 @@ class Method(ABC):
     def __init__(self, components: Components, request: Request, place: Place) -> None:
         self.components, self.request, self.place = components, request, torch_place(place)
         self.batch, self.n_components, self.n_features = components.means.shape
+
+    def at_hand(self, tree: Tree) -> Tree:
+        """Parameters as NumPy's or torch's arrays, without moving them between host and device.
+
+        They are arranged where they are. A small model's are on the host, where each of the many
+        small operations costs far less than a launch.
+        """
+        is_on_host = Place.of(self.components.means) == HOST
+        return tree if is_on_host else records.transfer(tree, self.place)
 
     @property
     def farthest(self) -> float:
@@ -62,28 +71,35 @@ class Centred(Method):
 
     def __init__(self, components: Components, request: Request, place: Place) -> None:
         super().__init__(components, request, place)
-        model, centres = records.transfer((components, request.centres), self.place)
+        model, centres = self.at_hand((components, request.centres))
         self.dense, self.tiles = components.form is DENSE, self.choose_tiles(dtype_of(model.means))
         self.staging, width = Staging(self.tiles.width), self.tiles.width
-        self.means = padded(model.means, width)
-        self.factors = padded(model.factors, *[width] * components.form.axes)
-        self.centres = self.means if centres is None else padded(centres, width)
-        self.constants = model.constants.contiguous()
-        self.background = model.background.score.contiguous() if model.background else None
-        self.dof = model.dof.contiguous() if isinstance(model, StudentComponents) else None
+        self.n_factors = model.factors.shape[1]
+        means = padded(model.means, width)
+        factors = padded(model.factors, *[width] * components.form.axes)
+        dof = model.dof if isinstance(model, StudentComponents) else None
+        # What the kernels add to −δ/2.
+        addends = model.constants if dof is None else namespace(dof).zeros_like(dof)
+        background = model.background.score if model.background else None
+        centres = None if centres is None else padded(centres, width)
+        own = self.arranged(means, factors, addends)
+        arrays = means, centres, model.constants, addends, background, dof, own
+        self.means, centres, self.constants, self.addends, self.background, self.dof, self.own = (
+            on_device(arrays, self.place)
+        )
+        self.centres = self.means if centres is None else centres
 
     @abstractmethod
     def choose_tiles(self, dtype: str) -> Tiles: ...
+
+    def arranged(self, means: Array, factors: Array, addends: Array) -> Any:
+        """What else the kernels need of the padded parameters. It becomes `own`, on the device."""
+        return factors
 
     @property
     def pieces(self) -> int:
         """Programs that share the moments of one component."""
         return 1
-
-    @cached_property
-    def addends(self) -> Tensor:
-        """What the kernels add to −δ/2."""
-        return self.constants if self.dof is None else torch.zeros_like(self.constants)
 
     def no_sums(self, chunk: Chunk) -> Tensor:
         width, programs = self.tiles.width, self.batch * self.n_components * self.pieces
@@ -104,11 +120,11 @@ class Centred(Method):
         return Statistics(counts=counts, first=first, second=second, log_likelihood=log_likelihood)
 
 
-def padded(array: Tensor, *sides: int) -> Tensor:
-    """A contiguous array whose last axes have these lengths."""
-    margins = [
-        m
-        for side, own in zip(sides[::-1], array.shape[::-1], strict=False)
-        for m in (0, side - own)
-    ]
-    return (torch.nn.functional.pad(array, margins) if any(margins) else array).contiguous()
+def padded(array: Array, *sides: int) -> Array:
+    """The array with zeros added, until its last axes have these lengths."""
+    leading = array.shape[: -len(sides)]
+    if array.shape == (*leading, *sides):
+        return array
+    larger = namespace(array).zeros((*leading, *sides), dtype=array.dtype, device=array.device)
+    larger[(..., *map(slice, array.shape[-len(sides) :]))] = array
+    return larger

@@ -10,10 +10,10 @@ and flags on the device turn off those that have nothing to do:
 
 from functools import cached_property
 
-import torch
 from torch import Tensor
 
-from ...._arrays.place import dtype_of
+from ...._arrays.place import Array, dtype_of, namespace
+from ...._arrays.records import Record
 from ...._core.statistics import Statistics
 from .. import device, tiles
 from ..chunk import Chunk, Pairs, Screening
@@ -21,12 +21,21 @@ from ..device import launch
 from ..kernels import dense
 from .base import Centred
 from .halves import split, unit_for
-from .shared_origin import SharedOrigin
+from .shared_origin import AroundOrigin, SharedOrigin
 
 _FEWEST_HELD = 4  # components, for splitting the rows once to repay its arranging
 _FEWEST_SCREENED = 16  # components, for one pair a row to be few
 # In prototypes on an H200, a listed pair cost as much as eight others, and the screen a seventh.
 _FEW_PAIRS = 1 / 12
+
+
+class _Arranged(Record):
+    lower: Array  # the transposed factors, in float32 divided by the units
+    units: Array = None
+    # Where the rows are split once.
+    around: AroundOrigin | None = None
+    everyone: Array = None  # (B,) ones
+    far: Array = None  # bounds that turn on only the components that must be centred
 
 
 class Dense(Centred):
@@ -38,9 +47,22 @@ class Dense(Centred):
         side = self.tiles.width // self.tiles.moments.BLOCK_D
         return side * (side + 1) // 2
 
+    def arranged(self, means: Array, factors: Array, addends: Array) -> _Arranged:
+        xp = namespace(factors)
+        if dtype_of(factors) == "float64":
+            return _Arranged(lower=factors.mT)
+        units = unit_for(xp.max(abs(factors), axis=-1))
+        own = _Arranged(lower=(factors / units[..., None]).mT, units=units)
+        if not self.holds:
+            return own
+        around = AroundOrigin.of(means, factors)
+        everyone = xp.ones_like(around.far[:, 0])
+        return own.replace(around=around, everyone=everyone, far=_bounds_for(around.far))
+
     @property
     def holds(self) -> bool:
-        suited = dtype_of(self.means) == "float32" and self.tiles.width <= tiles.WIDEST_HELD
+        is_narrow = dtype_of(self.components.means) == "float32"
+        suited = is_narrow and self.tiles.width <= tiles.WIDEST_HELD
         return suited and self.n_components >= _FEWEST_HELD and not self.request.sparse
 
     @property
@@ -50,15 +72,14 @@ class Dense(Centred):
 
     def probe(self, chunk: Chunk, margin: float) -> Screening:
         """Whether to screen each member, from a chunk that holds a sample of the rows."""
-        bounds = self._shared_origin.screen(chunk, self._everyone, margin).bounds
+        bounds = self._shared_origin.screen(chunk, self.own.everyone, margin).bounds
         assert bounds is not None
         n_pairs = (bounds[..., 1] - bounds[..., 0]).sum(1)
         n_rows = (chunk.weights[:, : chunk.length] > 0).sum(1)
         on = (n_pairs <= _FEW_PAIRS * self.n_components * n_rows).int()
         off = (1 - on)[:, None].expand(-1, self.n_components)
-        return Screening(
-            margin, on, 1 - on, _switched(off), _switched(off * self._shared_origin.far)
-        )
+        unlisted, far = (Pairs(bounds=_bounds_for(k)) for k in (off, off * self.own.around.far))
+        return Screening(margin, on, 1 - on, unlisted, far)
 
     def score(self, chunk: Chunk) -> None:
         if screening := chunk.screening:
@@ -67,8 +88,8 @@ class Dense(Centred):
             self._shared_origin.score(chunk, screening.off)
             self._score(chunk, screening.far)
         elif self.holds:
-            self._shared_origin.score(chunk, self._everyone)
-            self._score(chunk, self._far)
+            self._shared_origin.score(chunk, self.own.everyone)
+            self._score(chunk, Pairs(bounds=self.own.far))
         else:
             self._score(chunk, chunk.pairs)
 
@@ -95,31 +116,21 @@ class Dense(Centred):
         launch(
             dense.score, stripes * programs, tile,
             chunk.rows, chunk.table, *pairs, self.means, *self._lower, self.addends,
-            self.batch, self.n_components, self.factors.shape[1], stripes, *chunk.sizes,
+            self.batch, self.n_components, self.n_factors, stripes, *chunk.sizes,
             WIDTH=self.tiles.width, FARTHEST=self.farthest,
         )  # fmt: skip
 
     @cached_property
     def _lower(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """The transposed factors; in float32, their high and low halves, and their units."""
-        if dtype_of(self.factors) == "float64":
-            return self.factors.mT.contiguous(), None, None
-        units = unit_for(self.factors.abs().amax(-1))
-        return *split((self.factors / units[..., None]).mT), units
+        own = self.own
+        return (own.lower, None, None) if own.units is None else (*split(own.lower), own.units)
 
     @cached_property
     def _shared_origin(self) -> SharedOrigin:
-        return SharedOrigin(self.means, self.factors, self.addends, self.farthest)
-
-    @cached_property
-    def _everyone(self) -> Tensor:
-        return self.means.new_ones(self.batch, dtype=torch.int32)
-
-    @cached_property
-    def _far(self) -> Pairs:
-        return _switched(self._shared_origin.far.int())
+        return SharedOrigin(self.own.around, self.addends, self.farthest)
 
 
-def _switched(on: Tensor) -> Pairs:
-    """All rows for the components (B, K) that are on, and none for the others."""
-    return Pairs(bounds=on[..., None].expand(-1, -1, 2).contiguous())
+def _bounds_for(on: Array) -> Array:
+    """Those of `Pairs` that give all rows to the components (B, K) that are on, and no others."""
+    return namespace(on).stack([on, on], axis=-1)

@@ -22,8 +22,8 @@ class Diagonal(Centred):
         stripes = tiles.n_stripes(programs, tile, chunk.length)
         launch(
             diagonal.score, stripes * programs, tile,
-            chunk.rows, chunk.table, *chunk.pairs, self.means, self.factors, self.addends,
-            self.batch, self.n_components, self.factors.shape[1], stripes, *chunk.sizes,
+            chunk.rows, chunk.table, *chunk.pairs, self.means, self.own, self.addends,
+            self.batch, self.n_components, self.n_factors, stripes, *chunk.sizes,
             WIDTH=self.tiles.width, FARTHEST=self.farthest,
         )  # fmt: skip
 

@@ -29,8 +29,8 @@ class Narrow(Centred):
     def score(self, chunk: Chunk) -> None:
         launch(
             narrow.score, chunk.n_tiles(self.tiles.scores), self.tiles.scores,
-            chunk.rows, chunk.table, self.means, self.factors, self.addends,
-            self.n_components, self.factors.shape[1], *chunk.sizes,
+            chunk.rows, chunk.table, self.means, self.own, self.addends,
+            self.n_components, self.n_factors, *chunk.sizes,
             **self._form, FARTHEST=self.farthest,
         )  # fmt: skip
 
@@ -55,8 +55,8 @@ class Narrow(Centred):
         launch(
             in_place.accumulate, stripes * self.batch, tile,
             *strided(block.rows, 3), *strided(block.weights, 2), block.n_rows,
-            self.means, self.factors, self.constants, self.centres, sums,
-            self.n_components, self.factors.shape[1], self.batch, stripes,
+            self.means, self.own, self.constants, self.centres, sums,
+            self.n_components, self.n_factors, self.batch, stripes,
             int(self.request.hard), cut, K=k, **self._form, FARTHEST=self.farthest,
         )  # fmt: skip
         sums = sums.sum(0)

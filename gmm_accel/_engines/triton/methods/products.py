@@ -3,15 +3,14 @@
 import torch
 from torch import Tensor
 
-from ...._arrays import records
 from ...._arrays.linalg import matmul
-from ...._arrays.place import Place, dtype_of
+from ...._arrays.place import Array, Place, dtype_of, namespace
 from ...._core.components import Components
 from ...._core.products import Products, TiedProducts
 from ...._core.statistics import Request, Statistics
 from .. import device, tiles
 from ..chunk import Chunk, Staging
-from ..device import launch
+from ..device import launch, on_device
 from ..kernels import products as kernels
 from ..kernels.normalising import FOREGROUND
 from .base import Method, padded
@@ -27,26 +26,32 @@ class ByProducts(Method):
         self, components: Components, request: Request, place: Place, products: Products
     ) -> None:
         super().__init__(components, request, place)
-        self.products, model = products, records.transfer(products, self.place)
+        self.products, model = products, self.at_hand(products)
         self.dtype, self.n_terms = dtype_of(model.constants), model.coefficients.shape[-1]
         shared = device.shared_bytes(self.place.device)
         self.tiles = tiles.for_products(self.n_components, self.n_terms, self.dtype, shared)
         width, self.tied = self.tiles.width, isinstance(model, TiedProducts)
         self.pieces = tiles.cdiv(width, self.tiles.moments.BLOCK_D)
-        origins, self.constants = model.origin.contiguous(), model.constants.contiguous()
-        self.background = model.background.score.contiguous() if model.background else None
+        coefficients = padded(model.coefficients, width)
+        factor = (
+            padded(model.whitening.mT, width, width) if isinstance(model, TiedProducts) else None
+        )
+        units = scaled = scales = None
+        if self.dtype == "float32":
+            units = self._units(coefficients)
+            scaled = coefficients / units[:, None]
+            scales = unit_for(namespace(scaled).max(abs(scaled), axis=-1))
+            scaled = scaled / scales[..., None]
+        background = model.background.score if model.background else None
+        common = model.origin, model.constants, background, coefficients, factor
+        common, (self.units, scaled, scales) = on_device(
+            (common, (units, scaled, scales)), self.place
+        )
+        origins, self.constants, self.background, self.coefficients, self.factor = common
+        self.halves = (None, None, None) if scaled is None else (*split(scaled), scales)
         parts, spare = self.n_terms // self.n_features, 2 + 2 * width * self.tied
         multiple = tiles.LONG if self.tied else tiles.SHORT
         self.staging = Staging(width, multiple, origins=origins, parts=parts, spare=spare)
-        self.coefficients = padded(model.coefficients, width)
-        if isinstance(model, TiedProducts):
-            self.factor = padded(model.whitening.mT, width, width)
-        self.units, self.halves = None, (None, None, None)
-        if self.dtype == "float32":
-            self.units = self._units()
-            scaled = self.coefficients / self.units[:, None]
-            scales = unit_for(scaled.abs().amax(-1))
-            self.halves = (*split(scaled / scales[..., None]), scales)
 
     def score(self, chunk: Chunk) -> None:
         tile, width = self.tiles.scores, self.tiles.width
@@ -105,12 +110,13 @@ class ByProducts(Method):
     def _lines(self) -> int:
         return self.n_components + self.tiles.width * self.tied
 
-    def _units(self) -> Tensor:
+    def _units(self, coefficients: Array) -> Array:
         """What each feature (B, width) is multiplied by, before it is split."""
-        units, d = torch.ones_like(self.coefficients[:, 0]), self.n_features
+        xp, d = namespace(coefficients), self.n_features
+        units = xp.ones_like(coefficients[:, 0])
         if not self.tied:  # whitened rows are in deviations already
-            precisions = -2 * self.coefficients[..., d : 2 * d].amin(1)
-            units[:, :d] = power_of_two(precisions.sqrt() * (2 * _DEVIATION))
+            precisions = -2 * xp.min(coefficients[..., d : 2 * d], axis=1)
+            units[:, :d] = power_of_two(xp.sqrt(precisions) * (2 * _DEVIATION))
             units[:, d : 2 * d] = power_of_two(units[:, :d] ** 2)
         return units
 
