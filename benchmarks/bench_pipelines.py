@@ -1,6 +1,10 @@
 """What torch pipelines use, each beside the plain work that it should cost little more than."""
 
+from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pytest
@@ -61,3 +65,73 @@ def test_density_head(case: Case, batch: int, k: int, d: int) -> None:
 
     what = f"A diagonal head, forward and backward, B={batch:,}, K={k}, D={d}"
     compare(case, what, ours, "MixtureSameFamily", theirs)
+
+
+def test_head_of_cholesky_factors(case: Case) -> None:
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    own, y = torch.distributions, torch.randn(4096, 3)
+    roots = torch.eye(3) + 0.1 * torch.randn(4096, 5, 3, 3).tril(-1)
+    parts = torch.randn(4096, 5), torch.randn(4096, 5, 3), roots
+    logits, means, roots = leaves = [part.requires_grad_() for part in parts]
+
+    def ours() -> None:
+        head = ga.Mixture.from_logits(logits, means, scale_tril=roots)
+        torch.autograd.grad(head.log_prob_each(y).mean(), leaves)
+
+    def theirs() -> None:
+        normals = own.MultivariateNormal(means, scale_tril=roots, validate_args=False)
+        head = own.MixtureSameFamily(own.Categorical(logits=logits), normals)
+        torch.autograd.grad(head.log_prob(y).mean(), leaves)
+
+    what = "A full head, forward and backward, B=4,096, K=5, D=3"
+    compare(case, what, ours, "MixtureSameFamily", theirs)
+
+
+def scores_by_hand(layer: Any, x: Any) -> Any:
+    """A diagonal layer as one would write it, with no care for means far from the origin."""
+    precisions, means = (2 * layer.factors).exp(), layer.means
+    constants = layer.logits.log_softmax(0) + (layer.factors - means**2 * precisions / 2).sum(1)
+    return constants + x @ (means * precisions).T - (x * x) @ precisions.T / 2
+
+
+def update_by_hand(layer: Any, x: Any, step: float = 0.05) -> None:
+    new = step / len(x) * scores_by_hand(layer, x).softmax(1).T
+    old = (1 - step) * layer.logits.softmax(0)[:, None]
+    weights = old + new.sum(1, keepdim=True)
+    squares = (old * ((-2 * layer.factors).exp() + layer.means**2) + new @ (x * x)) / weights
+    layer.means.copy_((old * layer.means + new @ x) / weights)
+    layer.factors.copy_(-(squares - layer.means**2).log() / 2)
+    layer.logits.copy_(weights[:, 0].log())
+
+
+@pytest.mark.parametrize("use", ["diag", "full", "update", "row"])
+def test_layer(case: Case, use: str) -> None:
+    layer_of = pytest.importorskip("gmm_accel.torch").GaussianMixtureLayer.from_mixture
+    layer = layer_of(background_model(256).mixture_)
+    x = layer.sample(4096, random_state=0)[0]
+    if use == "diag":
+        what = f"The layer, forward and backward, 4,096×{COLUMNS}, diag, K=256"
+        ours, theirs = lambda: layer(x), lambda: scores_by_hand(layer, x).logsumexp(1)
+        compare(case, what, with_backward(ours), "by hand", with_backward(theirs))
+    elif use == "full":
+        what = f"The layer, forward and backward, 4,096×{COLUMNS}, full, K=32"
+        layer = layer_of(background_model(32).mixture_.affine(np.eye(COLUMNS)))
+        ours, theirs = lambda: layer(x), lambda: layer.distribution().log_prob(x)
+        compare(case, what, with_backward(ours), "MixtureSameFamily", with_backward(theirs))
+    elif use == "update":
+        what, batches = f"The layer's update, 256×{COLUMNS}, diag, K=256", cycle(x.split(256))
+        other = deepcopy(layer).requires_grad_(False)
+        ours, theirs = (
+            lambda: layer.update(next(batches)),
+            lambda: update_by_hand(other, next(batches)),
+        )
+        compare(case, what, ours, "by hand", theirs)
+    else:
+        what, row = f"The layer's score of one row of {COLUMNS}, diag, K=256", x[:1]
+        ours = partial(layer.requires_grad_(False), row)
+        compare(case, what, ours, "by hand", lambda: scores_by_hand(layer, row).logsumexp(1))
+
+
+def with_backward(scores: Callable[[], Any]) -> Callable[[], None]:
+    return lambda: scores().mean().backward()

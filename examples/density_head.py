@@ -3,14 +3,25 @@
     python examples/density_head.py
 
 In the photograph, one brightness may be red wood, green leaves or grey water. One normal has to
-cover them all, and a mixture does not. Reading the photograph needs Pillow.
+cover them all, and a mixture does not. Its quantiles give each pixel a prediction interval, whose
+coverage is checked on held-out pixels. Reading the photograph needs Pillow.
 """
+
+from typing import NamedTuple
 
 import torch
 from sklearn.datasets import load_sample_image
 from torch import Tensor, nn
 
 import gmm_accel as ga
+
+LEVEL = 0.9  # of the prediction intervals
+
+
+class Result(NamedTuple):
+    log_likelihood: float
+    coverage: float  # the fraction of the values that lie in their intervals
+    width: float  # of those, on average
 
 
 class Head(nn.Module):
@@ -42,14 +53,23 @@ def trained(head: Head, rows: Tensor, steps: int) -> Head:
     return head.requires_grad_(False)
 
 
-def main(steps: int = 2000) -> dict[int, float]:
+def evaluated(head: Head, rows: Tensor) -> Result:
+    mixtures, y = head(rows[:, :1]), rows[:, 1:]
+    low, high = mixtures.quantile([(1 - LEVEL) / 2, (1 + LEVEL) / 2]).unbind(1)
+    covered = (low <= y) & (y <= high)
+    figures = mixtures.log_prob_each(y), covered.float(), high - low
+    return Result(*(each.mean().item() for each in figures))
+
+
+def main(steps: int = 2000) -> dict[int, Result]:
     torch.manual_seed(0)
     held_out, train = pixels().tensor_split([20_000])
-    heads = {count: trained(Head(count), train, steps) for count in (1, 6)}
-    x, y = held_out[:, :1], held_out[:, 1:]
-    return {count: head(x).log_prob_each(y).mean().item() for count, head in heads.items()}
+    return {count: evaluated(trained(Head(count), train, steps), held_out) for count in (1, 6)}
 
 
 if __name__ == "__main__":
-    for count, score in main().items():
-        print(f"Held-out log-likelihood of a pixel's colour, with K={count}: {score:.3f}")
+    for count, result in main().items():
+        print(
+            f"K={count}: held-out log-likelihood {result.log_likelihood:.3f}. The {LEVEL:.0%} "
+            f"intervals cover {result.coverage:.1%}, at a mean width of {result.width:.2f}."
+        )

@@ -14,6 +14,7 @@ from ._estimators.selection import Selection, select_model
 from ._estimators.student import StudentMixture
 from ._estimators.watching import Progress
 from ._mixture import Mixture, Statistics
+from ._mixture.comparing import kl_divergence, wasserstein_distance
 from ._sources.batches import batches
 
 __version__ = "0.1.0"
@@ -36,8 +37,10 @@ __all__ = [
     "em_step",
     "fit_batch",
     "from_sklearn",
+    "kl_divergence",
     "load",
     "select_model",
+    "wasserstein_distance",
 ]
 
 for _name in __all__:  # so that pickles name no private module

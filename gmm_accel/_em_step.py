@@ -6,7 +6,7 @@ import numpy as np
 
 from ._arrays import records
 from ._arrays.place import Array, Place, cast, detached, is_recorded, to_numpy, widened
-from ._arrays.validation import check_number, check_width
+from ._arrays.validation import check_number
 from ._core.families import family_of
 from ._core.parameters import Parameters
 from ._core.redundancy import Redundancy
@@ -53,7 +53,6 @@ def em_step(
         raise TypeError(f"mixture must be a Mixture, such as model.mixture_; got {found}.")
     check_number("reg_covar", reg_covar, 0)
     source = mixture._source(X, sample_weight)
-    check_width(source.layout.n_features, mixture.n_features, "Mixture")
     if mixture._redundancy:
         return _step_of_kept_columns(source, mixture, mixture._redundancy, reg_covar)
     return _step(source, mixture, reg_covar)
@@ -65,9 +64,6 @@ def _step_of_kept_columns(
     """A column stays redundant while it is so in every member, and in all these rows."""
     place, whole = source.layout.place, source.whole
     with place.active():
-        scores = widened(mixture.log_prob(mixture._without_batch(whole.rows)))
-        weights = mixture._without_batch(weights_of(whole))
-        mean = place.xp.sum(weights * scores, axis=-1) / place.xp.sum(weights, axis=-1)
         holding = obeyed(redundancy, source.detached(), redundancy.variances)
         left = holding and holding.only(holding.is_redundant.all(axis=0, keepdims=True))
         kept = left.kept if left else np.arange(mixture.n_features)
@@ -78,7 +74,15 @@ def _step_of_kept_columns(
             stepped = stepped._changed(
                 left.embedded(stepped._family, stepped._stored), redundancy=left
             )
-        return stepped, cast(mean, source.layout.dtype)
+        return stepped, _mean_log_likelihood(source, mixture)
+
+
+def _mean_log_likelihood(source: ArraySource, mixture: Mixture) -> Array:
+    """From the mixture's own scores."""
+    xp, weights = source.layout.place.xp, weights_of(source.whole)
+    scores = widened(mixture._score_members(source.whole.rows, "log_density"))
+    mean = xp.sum(weights * scores, axis=-1) / xp.sum(weights, axis=-1)
+    return mixture._without_batch(cast(mean, source.layout.dtype))
 
 
 def _step(source: ArraySource, mixture: Mixture, reg_covar: float) -> tuple[Mixture, Array]:
@@ -103,7 +107,9 @@ def _step(source: ArraySource, mixture: Mixture, reg_covar: float) -> tuple[Mixt
             baseline = step.components(start)[1]
             mean = (mean - baseline) * (detached(weight) / weight) + baseline
         stored = records.transfer(stepped, place, dtype).replace(factors=stepped.factors)
-        stepped_mixture = Mixture._trusted(kind, stored, batched=mixture._batched)
+        stepped_mixture = Mixture._trusted(kind, stored, batch_shape=mixture.batch_shape)
+        if mixture._has_zero_weights:
+            return stepped_mixture, _mean_log_likelihood(source, mixture)
         return stepped_mixture, mixture._without_batch(cast(mean, dtype))
 
 

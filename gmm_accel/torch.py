@@ -1,5 +1,6 @@
 """A Gaussian mixture as a torch module, and rows that are spread over ranks."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -7,30 +8,34 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, distributions, nn
 
-from ._arrays.place import HOST, Place, dtype_of, is_compiling, is_recorded
+from ._arrays.place import Place, dtype_of, is_recorded
 from ._arrays.random import RandomState, seed_for
-from ._arrays.validation import check_number, working_dtype
+from ._arrays.validation import check_number, check_width, working_dtype
 from ._core.block import Block
+from ._core.components import Components
 from ._core.covariance import LOW_RANK, covariance_type_named
 from ._core.engine import Wanted
-from ._core.families.gaussian import gaussians
+from ._core.families import family_of
 from ._core.forms import DENSE
-from ._core.observations.exact import score_rows
-from ._core.parameters import Parameters
+from ._engines.recorded import score_recorded
 from ._estimators.gaussian import GaussianMixture
+from ._estimators.online import check_step, online_step
 from ._estimators.watching import Progress
 from ._fitting.scoring import Scorer
+from ._layer import FreeParameters, at_least_float32
 from ._mixture import Mixture
+from ._sources import as_source
 from ._sources.array import ArraySource
 from ._sources.base import Deferred
 from ._sources.sharded import sharded
 
 __all__ = ["GaussianMixtureLayer", "sharded"]
 
-_LEAST_LOGIT = -1e4  # stands for a weight of zero, and keeps weight decay finite
+_FEW_PRODUCTS = 2**22  # multiply-adds, which torch has made before an engine is prepared
+_FIRST_LOADING = 0.1  # the length of each; at zero they would get no gradient
 
 
-class GaussianMixtureLayer(nn.Module):
+class GaussianMixtureLayer(FreeParameters):
     """A Gaussian mixture whose `forward` is the log-density of each row.
 
     Its parameters are unconstrained, so any optimiser keeps it a valid mixture:
@@ -38,13 +43,16 @@ class GaussianMixtureLayer(nn.Module):
     - `logits` (K,): the weights are their softmax.
     - `means` (K, D).
     - `factors`, shaped like scikit-learn's `precisions_cholesky_`. The diagonal holds logarithms,
-      and nothing below it is read.
+      and nothing below it is read. For low rank it is (K, D), of the residual variances.
+    - `loadings` (K, D, rank), for low rank only.
 
     Parameters
     ----------
     n_components, n_features : int
     covariance_type : str
-        "full", "tied", "diag", "spherical", "tied_diag" or "tied_spherical".
+        "full", "tied", "diag", "spherical", "tied_diag", "tied_spherical" or "low_rank".
+    rank : int
+        The factors of each "low_rank" component.
     device, dtype : optional
 
     Examples
@@ -62,13 +70,14 @@ class GaussianMixtureLayer(nn.Module):
         n_features: int,
         covariance_type: str = "full",
         *,
+        rank: int | None = None,
         device: Any = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         check_number("n_components", n_components, 1, whole=True)
         check_number("n_features", n_features, 1, whole=True)
-        if (kind := covariance_type_named(covariance_type)) is LOW_RANK or not kind.linear:
+        if not (kind := covariance_type_named(covariance_type)).linear:
             raise ValueError(
                 f"The layer has no covariance_type={covariance_type!r}: gradient steps would leave "
                 "its constraint. Fit a GaussianMixture, and call its mixture_.log_prob."
@@ -79,6 +88,9 @@ class GaussianMixtureLayer(nn.Module):
         self.logits = nn.Parameter(torch.empty(n_components, device=device, dtype=dtype))
         self.means = nn.Parameter(torch.empty(n_components, n_features, device=device, dtype=dtype))
         self.factors = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        if kind is LOW_RANK:
+            check_number('With covariance_type="low_rank", rank', rank, 1, whole=True)
+            self.loadings = nn.Parameter(self.means.new_empty((*shape, rank or 0)))
         # For `update`: the weight seen so far, then each column's floor. They are the bits of
         # float64 numbers, kept as integers so that .half() does not round them.
         online = torch.empty(1 + n_features, device=device, dtype=torch.int64)
@@ -90,6 +102,13 @@ class GaussianMixtureLayer(nn.Module):
         nn.init.normal_(self.means)
         for tensor in (self.logits, self.factors, self._online):
             nn.init.zeros_(tensor)
+        if self.rank:
+            nn.init.normal_(self.loadings, std=_FIRST_LOADING / self.n_features**0.5)
+
+    @property
+    def rank(self) -> int | None:
+        """The factors of each component of a low-rank layer, and otherwise None."""
+        return self.loadings.shape[-1] if self._kind is LOW_RANK else None
 
     @classmethod
     def from_mixture(cls, mixture: Mixture) -> Self:
@@ -104,16 +123,17 @@ class GaussianMixtureLayer(nn.Module):
         -------
         GaussianMixtureLayer
         """
-        if not isinstance(mixture, Mixture) or mixture._batched:
+        if not isinstance(mixture, Mixture) or mixture.batch_shape:
             raise TypeError("from_mixture takes one Mixture, such as model.mixture_ or batch[0].")
         if not mixture._is_normal:
             raise ValueError("The layer needs normal components, and no background.")
         mixture = mixture.to("torch")._in_full()
         size, means = (mixture.n_components, mixture.n_features), mixture.means
+        rank = getattr(mixture._family, "rank", None)
         layer = nn.utils.skip_init(
-            cls, *size, mixture.covariance_type, device=means.device, dtype=means.dtype
+            cls, *size, mixture.covariance_type, rank=rank, device=means.device, dtype=means.dtype
         )
-        layer._assign(mixture, torch.zeros(1 + mixture.n_features, dtype=torch.float64))
+        layer._assign(mixture._for_scoring(), 0.0, None)
         return layer
 
     def forward(self, x: Tensor) -> Tensor:
@@ -175,10 +195,9 @@ class GaussianMixtureLayer(nn.Module):
     @property
     def mixture(self) -> Mixture:
         """The `Mixture` that the layer is just now. Gradients flow back through it."""
-        log_weights, means, factors = self._stored()
-        stored = Parameters(weights=log_weights.exp(), means=means.clone(), factors=factors)
-        kind = covariance_type_named(self.covariance_type)
-        return Mixture._trusted(kind, stored, batched=False, logs=log_weights)
+        logs, stored = self._stored(at_least_float32)
+        stored = stored.replace(weights=logs.exp()).map(torch.clone)
+        return Mixture._trusted(self._kind, stored, batch_shape=(), logs=logs)
 
     def distribution(self) -> distributions.MixtureSameFamily:
         """The same mixture as one of torch's own distributions.
@@ -187,12 +206,18 @@ class GaussianMixtureLayer(nn.Module):
         -------
         torch.distributions.MixtureSameFamily
         """
-        log_weights, means, factors = (part[0] for part in self._stored())
-        if factors.ndim == 3:
-            normals = distributions.MultivariateNormal(means, scale_tril=DENSE.invert(factors).mT)
+        logs, stored = self._stored(at_least_float32)
+        means, factors = stored.means[0], stored.factors[0]
+        normals: distributions.Distribution
+        if self.rank:
+            normals = distributions.LowRankMultivariateNormal(
+                means, self.loadings.to(means), factors**-2
+            )
+        elif stored.form is DENSE:
+            normals = distributions.MultivariateNormal(means, scale_tril=DENSE.roots(factors))
         else:
             normals = distributions.Independent(distributions.Normal(means, 1 / factors), 1)
-        choice = distributions.Categorical(logits=log_weights)
+        choice = distributions.Categorical(logits=logs[0])
         return distributions.MixtureSameFamily(choice, normals)
 
     def fit(
@@ -225,11 +250,18 @@ class GaussianMixtureLayer(nn.Module):
         self
         """
         settings["random_state"] = seed_for(settings.get("random_state"), Place.of(self.means))
-        model = self._estimator(settings, resume=settings.get("warm_start", False))
+        model = self._estimator(settings)
+        if model.warm_start:
+            start = self._for_em(Place.of(self.means))
+            for name, array in family_of(self._kind, start).to_arrays(start).items():
+                setattr(model, name, array[0])
         if isinstance(validation, Tensor) and validation.ndim > 2:
             validation = validation.flatten(0, -2)
-        rows = self._rows(x, sample_weight, local, group)
-        return self._take_over(model.fit(*rows, callback=callback, validation=validation))
+        given = self._given(x, sample_weight, local, group)
+        model.fit(given.rows, None, given.weights, callback=callback, validation=validation)
+        check_width(model.n_features_in_, self.n_features, type(self).__name__)
+        self._assign(model._mixture._for_scoring(), model.n_samples_seen_, model._floor)
+        return self
 
     def update(
         self,
@@ -254,35 +286,33 @@ class GaussianMixtureLayer(nn.Module):
         -------
         self
         """
-        model = self._estimator(settings, resume=True)
-        return self._take_over(
-            model.partial_fit(*self._rows(x, sample_weight, local, group), step=step)
-        )
+        given = self._given(x, sample_weight, local, group)
+        if not settings and given.weights is None and self._stepped_directly(given.rows, step):
+            return self
+        model = self._estimator(settings)
+        source = as_source(given, model._target)
+        model._check_features(source)
+        with model._fitting_context(source, online=True) as problem:
+            check_step(model, step)
+            check_width(problem.n_features, self.n_features, type(self).__name__)
+            start = self._for_em(problem.parameter_place)
+            run, history = online_step(model, problem, start, self._history(start), step)
+            self._assign(run.parameters, history.seen or 0.0, history.floor)
+        return self
 
     def extra_repr(self) -> str:
-        return f"{self.n_components}, {self.n_features}, covariance_type={self.covariance_type!r}"
-
-    def _stored(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Log-weights, means and precision factors as a batch of one, in at least float32."""
-        dtype = torch.promote_types(self.means.dtype, torch.float32)
-        logits, means, free = (
-            part.to(dtype)[None] for part in (self.logits, self.means, self.factors)
-        )
-        kind = covariance_type_named(self.covariance_type)
-        free = kind.expand(free, self.n_features)
-        factors = kind.form.from_diagonal(kind.form.diagonal(free).exp())
-        if kind.form is DENSE:
-            factors = factors + free.triu(1)
-        return logits.log_softmax(-1), means, factors
+        settings = f"covariance_type={self.covariance_type!r}"
+        settings += f", rank={self.rank}" if self.rank else ""
+        return f"{self.n_components}, {self.n_features}, {settings}"
 
     def _score(self, x: Tensor, wanted: Wanted) -> Tensor:
         self._check(x)
         rows, place = x.reshape(1, -1, self.n_features), Place("torch", x.device)
-        with torch.autocast(x.device.type, enabled=False):
-            components = gaussians(*self._stored())
-            if is_compiling() or is_recorded(x, *self.parameters()) or x.numel() == 0:
+        with place.without_autocast():
+            components = self._components()
+            if _stays_in_torch(rows, components):
                 dtype = working_dtype(dtype_of(x), place)
-                result = score_rows(components.rounded(dtype), Block(rows=rows), wanted, dtype)
+                result = score_recorded(components, rows, wanted, dtype, self._kind.isotropic)
             else:
                 source = ArraySource(Block(rows=rows))
                 result = Scorer(components, type(self).__name__).batched(source, wanted)
@@ -303,8 +333,8 @@ class GaussianMixtureLayer(nn.Module):
                 "Move one with .to()."
             )
 
-    def _rows(self, x: Any, weights: Any, local: bool, group: Any) -> tuple[Any, None, Any]:
-        """The arguments of an estimator's `fit`."""
+    def _given(self, x: Any, weights: Any, local: bool, group: Any) -> Block:
+        """The rows and their weights, as an estimator takes them."""
         distributed = not local and dist.is_available() and dist.is_initialized()
         together = distributed and dist.get_world_size(group) > 1
         if isinstance(x, Tensor):
@@ -314,44 +344,24 @@ class GaussianMixtureLayer(nn.Module):
                 x = x.flatten(0, -2)
                 weights = weights if weights is None else torch.as_tensor(weights).flatten()
             if together:
-                return sharded(x, sample_weight=weights, group=group), None, None
+                return Block(rows=sharded(x, sample_weight=weights, group=group))
         elif not isinstance(x, Deferred):
             self._check(x)
-        return x, None, weights
+        return Block(rows=x, weights=weights)
 
-    @torch.no_grad()
-    def _estimator(self, settings: dict[str, Any], *, resume: bool) -> GaussianMixture:
-        model = GaussianMixture(self.n_components, covariance_type=self.covariance_type, **settings)
+    def _estimator(self, settings: dict[str, Any]) -> GaussianMixture:
+        own: dict[str, Any] = {"covariance_type": self.covariance_type}
+        own |= {"rank": self.rank} if self.rank else {}
+        model = GaussianMixture(self.n_components, **own, **settings)
         model._covariances_suffice = True
-        if resume:
-            log_weights, means, factors = self._stored()
-            model.weights_, model.means_ = log_weights[0].exp(), means[0]
-            model.precisions_cholesky_ = model._kind.squeeze(factors)[0]
-            online = HOST.put(self._online).view("float64")
-            if online[0]:
-                model.n_samples_seen_ = float(online[0])
-                model._floor = online[1:].copy() if online[1] else None
-            elif not (self.logits.any() or self.factors.any()):  # neither trained nor imported
-                model.n_samples_seen_ = 0.0
-        return model
-
-    def _take_over(self, model: GaussianMixture) -> Self:
         if model._has_background:
             raise ValueError("The layer has no background. Fit a GaussianMixture for that.")
-        if model.n_features_in_ != self.n_features:
-            raise ValueError(
-                f"x must end in {self.n_features} features; it has {model.n_features_in_}."
-            )
-        floor = [0.0] * self.n_features if model._floor is None else model._floor
-        online = torch.tensor([model.n_samples_seen_, *floor], dtype=torch.float64)
-        self._assign(model.mixture_.to("torch"), online)
-        return self
+        return model
 
-    @torch.no_grad()
-    def _assign(self, mixture: Mixture, online: Tensor) -> None:
-        kind, factors = mixture._kind, mixture._stored_factors
-        free = kind.form.from_diagonal(kind.form.diagonal(factors).log())
-        self.factors.copy_(kind.squeeze(free + factors.triu(1) if kind.form is DENSE else free)[0])
-        self.logits.copy_(mixture.weights.log().clamp(min=_LEAST_LOGIT))
-        self.means.copy_(mixture.means)
-        self._online.copy_(online.view(torch.int64))
+
+def _stays_in_torch(rows: Tensor, components: Components) -> bool:
+    """Otherwise an engine scores the rows, and names any value that is not finite."""
+    if is_recorded(rows, components.means, components.constants, components.factors):
+        return True
+    work = rows.shape[1] * components.means.shape[1] * components.numbers_per_component
+    return work <= _FEW_PRODUCTS and math.isfinite(rows.sum())

@@ -132,6 +132,11 @@ def test_a_mixtures_methods_give_the_hosts_results():
             mixture.fisher_vectors(X[:20, :]), mixture.marginal([0]).log_prob(X[:, :1]),
             mixture.condition([0], X[:4, :1]).mean(), batch.log_prob_each(X[:2, :]),
             ga.em_step(X, mixture)[0].means, mixture.to("numpy").means,
+            mixture.cdf(X), batch.quantile([0.1, 0.9]), batch.mode(),
+            host(mixture.tail_probability(X, n=99)).shape,
+            mixture.marginal([0]).boundaries(), mixture.affine(np.eye(3)).to("float64").means,
+            ga.kl_divergence(batch, batch, n=9), ga.wasserstein_distance(batch[:, None], batch),
+            batch[:, None].log_prob(X), host(mixture.entropy(n=99)).round(-1),
             ga.Mixture(*map(put, start_for(ROWS, 3))).covariances,
         ]  # fmt: skip
 

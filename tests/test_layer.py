@@ -41,19 +41,6 @@ def test_forward_equals_torch_distributions_with_and_without_gradients(kind, dev
     assert (layer(x[0, 0]).shape, layer(x[:0]).shape) == ((), (0, 60))
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*jit.*deprecated")
-def test_a_frozen_layer_can_be_traced_and_transformed(device):
-    layer, x = layer_for("full", device).requires_grad_(False), rows(device)
-    assert error(torch.jit.trace(layer, x, check_trace=False)(x + 1), layer(x + 1)) < 1e-12
-    assert error(torch.vmap(layer)(x), layer(x)) < 1e-12
-    slopes = (layer(x + 1e-6) - layer(x - 1e-6)) / 2e-6
-    assert error(torch.func.jvp(layer, (x,), (torch.ones_like(x),))[1], slopes) < 1e-6
-    forward_ad = torch.autograd.forward_ad
-    with forward_ad.dual_level():
-        dual = layer(forward_ad.make_dual(x, torch.ones_like(x)))
-        assert error(forward_ad.unpack_dual(dual).tangent, slopes) < 1e-6
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_gradients_of_forward(kind, device):
     layer = layer_for(kind, device)

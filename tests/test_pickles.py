@@ -128,3 +128,13 @@ def test_every_family_pickles_without_private_names(model):
         np.testing.assert_array_equal(scores_of(copy), scores_of(thing))
         assert_public(named)
     assert_public(reopened(shown)[1])
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_mixture_with_the_state_of_format_version_2_opens(batched):
+    ones = np.ones((1, 1, 2))
+    state = {"covariance_type": "diag", "batched": batched, "background": None, "log_weights": None}
+    state |= {"weights": ones[..., 0], "means": ones, "covariances": ones, "factors": ones}
+    (mixture := object.__new__(ga.Mixture)).__setstate__(state)
+    assert mixture.batch_shape == (1,) * batched
+    assert mixture.log_prob([[1, 1]]).item() == pytest.approx(-np.log(2 * np.pi))

@@ -24,7 +24,8 @@ def test_novel_sentences_stand_out():
 def test_a_mixture_head_beats_a_normal_one():
     pytest.importorskip("torch")
     scores = main_of("density_head")(steps=200)
-    assert scores[6] > scores[1] + 0.1
+    assert scores[6].log_likelihood > scores[1].log_likelihood + 0.1
+    assert scores[6].coverage == pytest.approx(0.9, abs=0.03)
 
 
 def test_adapted_models_know_their_digits():

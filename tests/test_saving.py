@@ -11,9 +11,10 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from sklearn.exceptions import NotFittedError
 
-from gmm_accel import BayesianGaussianMixture, GaussianMixture, load
-from gmm_accel._estimators.saving import checksum
+from gmm_accel import BayesianGaussianMixture, GaussianMixture, Mixture, load
+from gmm_accel._format import checksum
 from tests.helpers import KINDS, blobs, error, host, init_settings, start_for
+from tests.test_components import FAMILIES, mixture_of
 
 X = blobs(n=120)[0]
 DATA = Path(__file__).parent / "data"
@@ -192,4 +193,31 @@ def test_a_bad_file_is_refused_with_the_reason(spoil, message, path):
     quick().fit(X).save(path)
     spoil(path)
     with pytest.raises(ValueError, match=message):
+        load(path)
+
+
+def mixtures():
+    rows = blobs(n=240, gap=5)[0]
+    yield from map(mixture_of, ["tied_spherical", *FAMILIES])
+    yield mixture_of("diag").adapt(rows, lengths=[100, 140])[:, None].to("float32")
+    yield GaussianMixture(2).fit(np.c_[rows[:, :2], rows[:, :2].sum(axis=1)]).mixture_
+    yield Mixture.from_logits([0, -np.inf], rows[:2], scale_tril=[np.eye(3)] * 2)
+
+
+def test_a_mixture_is_saved_whole(xp, tmp_path):
+    rows = blobs(n=20)[0]
+    for mixture in mixtures():
+        mixture.to(xp(mixture.means)).save(tmp_path / "mixture")
+        loaded = load(tmp_path / "mixture")
+        assert repr(loaded) == repr(mixture)
+        np.testing.assert_array_equal(loaded.log_prob(rows), mixture.log_prob(rows))
+
+
+def test_a_mixture_that_could_not_be_loaded_is_not_saved(tmp_path):
+    mixture_of("diag").save(path := tmp_path / "mixture")
+    with pytest.raises(ValueError, match="must be positive"):
+        Mixture.from_logits([0.0], [[0.0]], [-1.0], "spherical").save(path)
+    assert load(path).n_components == 4
+    path.write_bytes(path.read_bytes()[:-1] + b"!")
+    with pytest.raises(ValueError, match=r"damaged.*checksum"):
         load(path)

@@ -5,8 +5,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from . import cupy_only
-from .place import HOST, Place
+from .place import HOST, Place, backend_of
 
 _EXTRAS = {
     "torch": "pip install 'gmm-accel[torch]'",
@@ -66,6 +68,42 @@ def choose_place(backend: str | None, device: Any, default: Place = HOST) -> Pla
     if backend == "cupy":
         return Place("cupy", cupy_only.device(int(index) if index else None))
     return HOST
+
+
+def choose_destination(
+    first: Any, second: Any, dtype: Any, default: Place
+) -> tuple[Place, str | None]:
+    """The place and the dtype that ``to(backend, device, dtype)`` names, or any form of torch's."""
+    if backend_of(first):
+        return Place.of(first), _float_name(first.dtype if dtype is None else dtype)
+    given = [value for value in (first, second) if value is not None]
+    if given and _is_dtype(given[-1]):
+        dtype = given.pop()
+    is_named = given and isinstance(first, str) and not _is_device(first) and first is given[0]
+    backend = given.pop(0) if is_named else None
+    if len(given) > 1:
+        raise TypeError(f"to takes one device; got {first!r} and {second!r}.")
+    if backend is None and any(type(value).__module__ == "torch" for value in (first, dtype)):
+        backend = "torch"
+    place = choose_place(backend, given[0] if given else None, default)
+    return place, None if dtype is None else _float_name(dtype)
+
+
+def _is_dtype(value: Any) -> bool:
+    if isinstance(value, str):
+        return "float" in value
+    return isinstance(value, type | np.dtype) or type(value).__name__.lower() == "dtype"
+
+
+def _is_device(name: str) -> bool:
+    return name.partition(":")[0] in ("cpu", "cuda", "mps")
+
+
+def _float_name(dtype: Any) -> str:
+    name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).rpartition(".")[2]
+    if name not in ("float32", "float64"):
+        raise ValueError(f"A mixture's dtype is float32 or float64; got {name}.")
+    return name
 
 
 def device_name(device: Any) -> str:

@@ -39,7 +39,7 @@ def matmul(left: Array, right: Array) -> Array:
     Where the user lets float32 products run in TF32 or bfloat16, this one runs in float64, or in
     parts where that is slow: the setting is global, so changing it would reach their other threads.
     """
-    if isinstance(left, np.ndarray) or dtype_of(left) != "float32" or not _rounds_products(left):
+    if isinstance(left, np.ndarray) or dtype_of(left) != "float32" or not rounds_products(left):
         return left @ right
     if _slow_in_float64(backend_of(left), left.device):
         return in_parts(left, right)
@@ -63,7 +63,8 @@ def _slow_in_float64(backend: Any, device: Any) -> bool:
     return quick_dtype(Place(backend, device)) == "float32"
 
 
-def _rounds_products(array: Array) -> bool:
+def rounds_products(array: Array) -> bool:
+    """Whether the user lets float32 products of this array run in TF32 or bfloat16."""
     backend = backend_of(array)
     if backend != "torch":
         return backend == "cupy" and cupy_only.uses_tf32()
@@ -141,10 +142,10 @@ def _each_by_lapack(name: str, matrices: np.ndarray, *, lower: bool) -> np.ndarr
 
 
 def solve_lower(lower: Array, columns: Array) -> Array:
-    """L⁻¹ times columns, for lower triangular L."""
+    """L⁻¹ times columns, for lower triangular L. Nothing above its diagonal is read."""
     if backend_of(lower) == "torch":
         return sys.modules["torch"].linalg.solve_triangular(lower, columns, upper=False)
-    return matmul(transposed(invert_upper(transposed(lower))), columns)
+    return matmul(transposed(invert_upper(transposed(namespace(lower).tril(lower)))), columns)
 
 
 def softmax(values: Array, axis: int, cut: float | None = None) -> tuple[Array, Array]:

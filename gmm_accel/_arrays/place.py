@@ -57,18 +57,21 @@ def wants_gradient(*arrays: Array) -> bool:
 def is_recorded(*arrays: Array) -> bool:
     """Whether torch must see what is done with these arrays, so that no kernel of ours may do it.
 
-    That holds under autograd in either mode, the transforms of `torch.func`, and `torch.jit.trace`.
+    That holds under autograd, and wherever they are transformed.
     """
+    return wants_gradient(*arrays) or is_transformed(*arrays)
+
+
+def is_transformed(*arrays: Array) -> bool:
+    """Whether no value may be read: under forward mode, `torch.func`, a tracer or the compiler."""
     tensors = [array for array in arrays if backend_of(array) == "torch"]
     if not tensors:
         return False
-    torch = sys.modules["torch"]
-
-    def transformed(tensor: Array) -> bool:
-        wrapped = torch.func.debug_unwrap(tensor) is not tensor
-        return wrapped or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-
-    return wants_gradient(*tensors) or torch.jit.is_tracing() or any(map(transformed, tensors))
+    torch, make_fx = sys.modules["torch"], sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if is_compiling() or torch.jit.is_tracing() or (make_fx and make_fx.get_proxy_mode()):
+        return True
+    unwrap, unpack = torch.func.debug_unwrap, torch.autograd.forward_ad.unpack_dual
+    return any(unwrap(each) is not each or unpack(each).tangent is not None for each in tensors)
 
 
 def is_compiling() -> bool:
@@ -165,12 +168,16 @@ class Place(NamedTuple):
         """The context in which this is the current card. CuPy computes on no other."""
         return self.device if self.backend == "cupy" else nullcontext()
 
+    def without_autocast(self) -> AbstractContextManager[Any]:
+        """Of a torch device."""
+        torch = sys.modules["torch"]
+        is_on = is_compiling() or torch.is_autocast_enabled(self.device.type)
+        return torch.autocast(self.device.type, enabled=False) if is_on else nullcontext()
+
     @contextmanager
     def active(self) -> Iterator[None]:
         """The context to compute in: this device, no autocast, and silent overflow on the host."""
-        own = self.current()
-        if self.backend == "torch":
-            own = sys.modules["torch"].autocast(self.device.type, enabled=False)
+        own = self.without_autocast() if self.backend == "torch" else self.current()
         with own, nullcontext() if is_compiling() else np.errstate(all="ignore"):
             yield
 

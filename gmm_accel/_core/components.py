@@ -97,6 +97,10 @@ class Components(Density):
         second = xp.sum(second, axis=-3, keepdims=True) if request.pooled else second
         return Statistics(counts=xp.sum(responsibilities, axis=-1), first=first, second=second)
 
+    def precision_multiples(self, evaluated: Any) -> Array | float:
+        """What each row (B, K, rows) is expected to multiply a component's precision by."""
+        return 1.0
+
     def marginal(self, observed: Array) -> "tuple[Components, Regression]":
         """Components that score only the columns where `observed` (B', 1, D) is one.
 

@@ -6,7 +6,7 @@ A precision factor P satisfies P Pᵀ = Σ⁻¹. In the dense form it is upper t
 from abc import ABC, abstractmethod
 
 from .._arrays.linalg import cholesky, identity, invert_upper, matmul, transposed
-from .._arrays.place import Array, namespace
+from .._arrays.place import Array, backend_of, namespace
 
 
 class Form(ABC):
@@ -106,6 +106,8 @@ class Dense(Form):
     axes = 2
 
     def diagonal(self, matrices: Array) -> Array:
+        if backend_of(matrices) == "torch":  # its older ONNX exporter knows only this spelling
+            return matrices.diagonal(0, matrices.ndim - 2, matrices.ndim - 1)
         return namespace(matrices).linalg.diagonal(matrices)
 
     def from_diagonal(self, values: Array) -> Array:

@@ -13,6 +13,7 @@ from .._arrays.linalg import transposed
 from .._arrays.place import HOST, Array, Place, dtype_of
 from .._arrays.random import normal
 from .._arrays.records import pick
+from .forms import Form
 from .parameters import Parameters
 
 _TILES_PER_COMPONENT = 4  # on average; the last tile of each is partly wasted
@@ -39,6 +40,11 @@ class Tiles:
     def normal(self, height: int) -> Array:
         """Standard normal noise (tiles, height, size)."""
         return normal(self.rng, (self.owners.size, height, self.size), self.place, self.dtype)
+
+
+def draw_normal(form: Form, roots: Array, tiles: Tiles) -> Array:
+    """Normal differences (tiles, D, size), from the lower roots of their covariances."""
+    return form.apply(tiles.owned(roots), tiles.normal(roots.shape[-1]))
 
 
 def sample_in_tiles(

@@ -90,7 +90,7 @@ def _refreshed(model: Any, family: Family, arrays: dict[str, Array], edited: set
     dtype = working_dtype(dtype_of(arrays["means_"]), place)
     with place.active():
         stored = _parameters(family, arrays, spreads, place, dtype)
-        mixture = Mixture._trusted(family.kind, stored, batched=False)
+        mixture = Mixture._trusted(family.kind, stored, batch_shape=())
         if redundancy := model._redundancy and Redundancy(**model._redundancy):
             if edited and not agrees(mixture, redundancy):
                 model._redundancy = None

@@ -85,7 +85,8 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
             results = records.take(results, np.argsort(np.concatenate(groups)))
         stored, final, *flags = results
         stored = records.transfer(stored, origin, dtype)
-    mixture = Mixture._trusted(whole.family.kind, stored, batched=True, redundancy=redundancy)
+    shape = (stored.means.shape[0],)
+    mixture = Mixture._trusted(whole.family.kind, stored, batch_shape=shape, redundancy=redundancy)
     return BatchFit(mixture, origin.put(final, dtype), *map(origin.put, flags))
 
 

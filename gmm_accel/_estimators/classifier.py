@@ -193,7 +193,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         with whole._place.active():
             each = whole._stored.map(lambda field: apart(field, len(self.classes_)))
             each = each.replace(weights=each.weights / self.class_prior_[:, None])
-        return whole._changed(each, batched=True)
+        return whole._changed(each, batch_shape=(len(self.classes_),))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

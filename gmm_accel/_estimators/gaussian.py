@@ -10,9 +10,9 @@ from .._core.block import Block
 from .._core.covariance import LOW_RANK
 from .._core.families import Gaussian, LowRank
 from .._sources import as_source
-from . import attributes, combinations
+from . import attributes
 from .likelihood import LikelihoodEstimator
-from .online import first_batch_model, update
+from .online import check_step, first_batch_model, update
 from .settings import GaussianSettings
 
 
@@ -126,11 +126,7 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         self
         """
         self._check_settings()
-        combinations.check_together({*self._features(), combinations.ONLINE})
-        if step is not None:
-            check_number("step", step, 0)
-            if not 0 < step <= 1:
-                raise ValueError(f"step must lie in (0, 1]; got {step!r}.")
+        check_step(self, step)
         source = as_source(Block(rows=X, weights=sample_weight), self._target)
         if self.__sklearn_is_fitted__():
             update(self, source, step)

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 import sklearn.mixture
-from safetensors import SafetensorError, safe_open
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from .._arrays.backends import choose_place
-from .._arrays.place import Place, dtype_of
+from .._arrays.place import HOST, Place, dtype_of
 from .._arrays.validation import as_array, check_number, check_shape, working_dtype
 from .._core.checks import check_finite
+from .._format import check_sum, read
+from .._mixture import Mixture
+from .._mixture import saving as mixtures
 from . import attributes
 from .base import MixtureEstimator
 from .bayesian import BayesianGaussianMixture
@@ -21,7 +23,7 @@ from .classifier import MixtureClassifier
 from .encoding import decode
 from .gaussian import GaussianMixture
 from .interchange import fit_of
-from .saving import ARRAYS, FORMAT, PLAIN, VERSION, checksum
+from .saving import ARRAYS, PLAIN
 from .student import StudentMixture
 
 _CLASSES: dict[str, type[MixtureEstimator]] = {
@@ -30,7 +32,7 @@ _CLASSES: dict[str, type[MixtureEstimator]] = {
 
 
 def load(path: str | os.PathLike[str], *, backend: str | None = None, device: Any = None) -> Any:
-    """Open a model that `save` wrote.
+    """Open a model or a `Mixture` that `save` wrote.
 
     Parameters
     ----------
@@ -41,7 +43,7 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None, device: An
 
     Returns
     -------
-    GaussianMixture, StudentMixture, BayesianGaussianMixture or MixtureClassifier
+    GaussianMixture, StudentMixture, BayesianGaussianMixture, MixtureClassifier or Mixture
 
     Raises
     ------
@@ -56,9 +58,12 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None, device: An
     array([[2.]])
     """
     place = choose_place(backend, device)
-    metadata, tensors = _read(path)
+    metadata, tensors = read(path)
     try:
-        _check_sum(metadata, tensors)
+        check_sum(metadata, tensors)
+        if metadata["class"] == mixtures.CLASS:
+            mixtures.restore(mixture := object.__new__(Mixture), metadata, tensors)
+            return mixture if place == HOST else mixture.to(backend, device)
         model = _restored(metadata, tensors)
         attributes.remember(model)
         _check(model)
@@ -114,37 +119,6 @@ def from_sklearn(model: Any) -> MixtureEstimator:
     attributes.remember(ours)
     ours.n_features_in_ = ours._mixture.n_features
     return ours
-
-
-def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, np.ndarray]]:
-    open(path, "rb").close()  # Python's errors name the path and the reason; the library's do not
-    try:
-        with safe_open(os.fspath(path), framework="numpy") as file:
-            metadata = file.metadata() or {}
-            _check_format(metadata, path)
-            return metadata, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, AttributeError, TypeError) as error:  # also dtypes that NumPy lacks
-        raise ValueError(
-            f"{path} is not a saved gmm_accel model, or it is truncated ({error})."
-        ) from error
-
-
-def _check_format(metadata: dict[str, str], path: str | os.PathLike[str]) -> None:
-    version = metadata.get("version", "")
-    if metadata.get("format") != FORMAT or not version.isdecimal():
-        raise ValueError(f"{path} is a safetensors file, but not a saved gmm_accel model.")
-    if len(version) > 9 or int(version) > VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, and this gmm_accel reads up to {VERSION}. "
-            "Upgrade it: pip install --upgrade gmm-accel."
-        )
-
-
-def _check_sum(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> None:
-    """Version 1 had none."""
-    expected = metadata["version"] != "1" or "checksum" in metadata
-    if expected and metadata["checksum"] != checksum(metadata, tensors):
-        raise ValueError("its contents do not match its checksum.")
 
 
 def _restored(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> MixtureEstimator:

@@ -1,9 +1,14 @@
 """`GaussianMixture.partial_fit`: the first batch, and each one after it."""
 
+import math
 from copy import copy
 from dataclasses import replace
+from typing import NamedTuple
 
-from .._arrays.place import HOST, Array, to_numpy
+import numpy as np
+
+from .._arrays.place import HOST, to_numpy
+from .._arrays.validation import check_number
 from .._core.covariance import LOW_RANK
 from .._core.parameters import Parameters, overall_moments
 from .._fitting.iterating.state import Run
@@ -15,7 +20,7 @@ from .._fitting.rules.online import Blend, first_shrinkage, least_weight, step_s
 from .._fitting.rules.rule import Rule
 from .._fitting.searching.births import reborn
 from .._sources.base import Source
-from . import attributes, diagnosis
+from . import attributes, combinations, diagnosis
 from .given import given_ridge
 from .likelihood import LikelihoodEstimator
 from .priors import conjugate
@@ -24,8 +29,19 @@ from .redundant import as_start, ridge_of
 # What a model of unknown history is taken to have seen. A batch of any size up to its number of
 # parameters then costs it under 0.01 a row in expected log-likelihood.
 _ROWS_PER_PARAMETER = 50
-_LOST = 0.5  # rows, of all those seen; a fitted component has had at least one
+LOST = 0.5  # rows, of all those seen; a fitted component has had at least one
+# Looking for births costs more than a step. It is done once the steps add up to so much, or are
+# so many.
+_BIRTH_PAUSE, _LONGEST_PAUSE = 0.5, 8
 _MOST_SHRINKAGE = 0.9  # that "auto" goes on from, since a shrinkage of one would never fall
+
+
+class History(NamedTuple):
+    """What online EM keeps of the earlier batches, beside the parameters."""
+
+    seen: float | None  # their total weight, if it is known
+    floor: np.ndarray  # (D,)
+    shrinkage: float = 0.0  # that the parameters were made with
 
 
 def first_batch_model(model: LikelihoodEstimator, source: Source) -> LikelihoodEstimator:
@@ -54,48 +70,75 @@ def update(model: LikelihoodEstimator, source: Source, step: float | None) -> No
         floor = floor_from_variances(mixture._parameters(HOST)) if floor is None else floor
         earlier, slack = mixture._redundancy, negligible(floor[None, :], ridge_of(model, whole))
         problem = whole.without(earlier and obeyed(earlier, whole.source, slack))
-        parameters, weight = as_start(mixture, problem), float(problem.summary.weight[0])
-        row_weight = weight / float(problem.summary.effective_rows[0])
-        assumed = max(weight, _ROWS_PER_PARAMETER * model._n_parameters() * row_weight)
-        seen = getattr(model, "n_samples_seen_", assumed) or weight
-        step = step or step_size(weight, seen)
-        one_row = step * row_weight / weight  # the weight of one new row in the blend
-
-        weights = to_numpy(parameters.weights)[0]
-        lost = (weights * seen < _LOST * row_weight) & (weights < weights.max())
-        if lost.any() and not model._fixed:
-            parameters = reborn(problem, parameters, lost, max(one_row, row_weight / seen))
-
-        before, rule = _rules(model, problem, parameters, floor, seen, seen + weight)
-        blend = Blend(before.estimates_behind(parameters), step)
-        if not problem.family.kind.shared:
-            fewest = problem.family.fewest_rows(problem.n_features)
-            blend = replace(blend, least_weight=least_weight(fewest, one_row))
-        stepped = Step(problem.data, replace(rule, blend=blend))(parameters)
-        run = replace(Run.begin(stepped.parameters, stepped.objective[0]), failed=stepped.failed)
-        diagnosis.check_survived(run, model.reg_covar)
+        before = History(
+            getattr(model, "n_samples_seen_", None), floor, getattr(model, "shrinkage_", 0.0)
+        )
+        run, history = online_step(model, problem, as_start(mixture, problem), before, step)
         fitted = model._fitted(problem, run)
     fitted["lower_bounds_"] = [*getattr(model, "lower_bounds_", []), fitted["lower_bound_"]]
     fitted["n_iter_"] = getattr(model, "n_iter_", 0) + 1
-    fitted["shrinkage_"] = rule.shrinkage
-    model.__dict__.update(fitted, n_samples_seen_=seen + weight, _floor=floor)
+    fitted["shrinkage_"] = history.shrinkage
+    model.__dict__.update(fitted, n_samples_seen_=history.seen, _floor=floor)
     attributes.remember(model)
 
 
+def check_step(model: LikelihoodEstimator, step: float | None) -> None:
+    combinations.check_together({*model._features(), combinations.ONLINE})
+    if step is not None:
+        check_number("step", step, 0)
+        if not 0 < step <= 1:
+            raise ValueError(f"step must lie in (0, 1]; got {step!r}.")
+
+
+def births_are_due(seen: float, weight: float, step: float) -> bool:
+    """Whether a batch of this weight is one of those at which lost components are moved."""
+    return round(seen / weight) % min(math.ceil(_BIRTH_PAUSE / step), _LONGEST_PAUSE) == 0
+
+
+def online_step(
+    model: LikelihoodEstimator, problem: Problem, parameters: Parameters, history: History,
+    step: float | None,
+) -> tuple[Run, History]:  # fmt: skip
+    """The parameters after one more batch, by the model's settings. Its attributes are not read."""
+    weight = float(problem.summary.weight[0])
+    row_weight = weight / float(problem.summary.effective_rows[0])
+    if (seen := history.seen) is None:
+        free = model._free_parameters(problem.family, problem.n_components, problem.n_features)
+        seen = max(weight, _ROWS_PER_PARAMETER * free * row_weight)
+    seen = seen or weight
+    step = step or step_size(weight, seen)
+    one_row = step * row_weight / weight  # the weight of one new row in the blend
+
+    weights = to_numpy(parameters.weights)[0]
+    lost = (weights * seen < LOST * row_weight) & (weights < weights.max())
+    if lost.any() and not model._fixed and births_are_due(seen, weight, step):
+        parameters = reborn(problem, parameters, lost, max(one_row, row_weight / seen))
+
+    before, rule = _rules(model, problem, parameters, history._replace(seen=seen), seen + weight)
+    blend = Blend(before.estimates_behind(parameters), step)
+    if not problem.family.kind.shared:
+        fewest = problem.family.fewest_rows(problem.n_features)
+        blend = replace(blend, least_weight=least_weight(fewest, one_row))
+    stepped = Step(problem.data, replace(rule, blend=blend))(parameters)
+    run = replace(Run.begin(stepped.parameters, stepped.objective[0]), failed=stepped.failed)
+    diagnosis.check_survived(run, model.reg_covar)
+    return run, History(seen + weight, history.floor, rule.shrinkage)
+
+
 def _rules(
-    model: LikelihoodEstimator, problem: Problem, parameters: Parameters, floor: Array,
-    seen_before: float, seen: float,
+    model: LikelihoodEstimator, problem: Problem, parameters: Parameters, history: History,
+    seen: float,
 ) -> tuple[Rule, Rule]:  # fmt: skip
     """The M step that gave the present parameters, and the one for this batch."""
-    family, place = problem.family, problem.parameter_place
+    family, place, seen_before = problem.family, problem.parameter_place, history.seen or 0.0
     rule = Rule(family=family, fixed=model._fixed)
     if isinstance(model.reg_covar, str):
-        absolute = place.put(floor[None, None, problem.columns], place.wide)
+        absolute = place.put(history.floor[None, None, problem.columns], place.wide)
         rule = replace(rule, floor=Floor.of(absolute, problem.source.layout.dtype, family.kind))
     else:
         rule = replace(rule, ridge=given_ridge(problem, model.reg_covar))
 
-    used = getattr(model, "shrinkage_", 0.0) if model.shrinkage != 0 else 0.0
+    used = history.shrinkage if model.shrinkage != 0 else 0.0
     if isinstance(model.shrinkage, str):  # the target counts as a constant number of rows
         odds = min(used, _MOST_SHRINKAGE) / (1 - min(used, _MOST_SHRINKAGE)) * seen_before / seen
         shrinkage = odds / (1 + odds)

@@ -1,20 +1,16 @@
 """Saving a model: one safetensors file, whose metadata holds the settings. Nothing is pickled."""
 
-import hashlib
 import inspect
 import json
 import os
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import save as serialised
 
 from .._arrays.backends import device_name
-from .._files import replacing
+from .._format import write
 from .attributes import DEFINING
 from .encoding import encode
-
-FORMAT, VERSION = "gmm-accel", 3
 
 # What a file may set on a model, by what each value must be.
 ARRAYS = (
@@ -53,8 +49,6 @@ def save(model: Any, path: str | os.PathLike[str], classifier: Any = None) -> No
         return json.dumps({key: encode(value, key, tensors) for key, value in values.items()})
 
     metadata = {
-        "format": FORMAT,
-        "version": str(VERSION),
         "class": model._saved_as,
         "settings": as_json(_settings(model)),
         "fitted": as_json(fitted),
@@ -63,8 +57,7 @@ def save(model: Any, path: str | os.PathLike[str], classifier: Any = None) -> No
     if classifier is not None:
         classes = {"classes": classifier.classes_.tolist(), "dtype": classifier.classes_.dtype.str}
         metadata["classifier"] = as_json({"classifier": _settings(classifier), **classes})
-    with replacing(path) as stream:
-        stream.write(serialised(tensors, metadata | {"checksum": checksum(metadata, tensors)}))
+    write(path, metadata, tensors)
 
 
 def _settings(model: Any) -> dict[str, Any]:
@@ -78,13 +71,3 @@ def default_settings(model: Any) -> dict[str, Any]:
     """Those of our own class that the model is, or extends."""
     own = next(known for known in type(model).__mro__ if "_saved_as" in vars(known))
     return {name: setting.default for name, setting in inspect.signature(own).parameters.items()}
-
-
-def checksum(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> str:
-    """SHA-256 of the other metadata, the tensors' names, dtypes and shapes, and their bytes."""
-    texts = {key: text for key, text in metadata.items() if key != "checksum"}
-    outsides = {name: [array.dtype.name, array.shape] for name, array in tensors.items()}
-    digest = hashlib.sha256(json.dumps([texts, outsides], sort_keys=True).encode())
-    for _, array in sorted(tensors.items()):
-        digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
-    return digest.hexdigest()

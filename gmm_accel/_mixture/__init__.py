@@ -1,23 +1,29 @@
 """The public `Mixture`: parameters alone. What follows from them is in its base classes."""
 
+import math
+import os
 from typing import Any, Self
 
+from .._arrays import records
 from .._arrays.linalg import log_softmax
-from .._arrays.place import HOST, Array, Place, detached, dtype_of, widened
-from .._arrays.validation import as_array, working_dtype
+from .._arrays.place import HOST, Array, Place, detached, dtype_of, is_transformed, widened
+from .._arrays.validation import as_array, check_shape, working_dtype
 from .._core.checks import check_finite, check_shapes, check_weights, checked_factors
 from .._core.covariance import LOW_RANK, CovarianceType, covariance_type_named
+from .._core.families.low_rank import LowRankParameters
+from .._core.forms import DENSE
 from .._core.parameters import Parameters
 from .._core.redundancy import Redundancy
 from .distribution import Distribution
-from .scoring import Scoring
+from .functionals import Functionals
+from .saving import save_mixture
 from .segments import Segments, Statistics
 
 __all__ = ["Mixture", "Statistics"]
 
 
-class Mixture(Scoring, Segments, Distribution):
-    """A Gaussian mixture, or a batch of them along a leading axis. Treat it as immutable.
+class Mixture(Functionals, Segments, Distribution):
+    """A Gaussian mixture, or a batch of them along leading axes. Treat it as immutable.
 
     Parameters
     ----------
@@ -27,8 +33,10 @@ class Mixture(Scoring, Segments, Distribution):
     covariances : array
         In scikit-learn's shape for the type. On torch, gradients reach each of the three.
     covariance_type : str
-        As for `GaussianMixture`. A low-rank or Student mixture, or one with a background, comes
-        from an estimator's `mixture_`.
+        As for `GaussianMixture`. A Student mixture, or one with a background, comes from an
+        estimator's `mixture_`.
+    loadings : array (K, D, rank), optional
+        For "low_rank", whose `covariances` are then the residual variances (K, D).
 
     Examples
     --------
@@ -39,30 +47,42 @@ class Mixture(Scoring, Segments, Distribution):
     """
 
     def __init__(
-        self, weights: Any, means: Any, covariances: Any, covariance_type: str = "full"
-    ) -> None:
+        self, weights: Any, means: Any, covariances: Any, covariance_type: str = "full", *,
+        loadings: Any = None,
+    ) -> None:  # fmt: skip
         precise = "16" not in dtype_of(weights := as_array(weights, "weights"))
-        kind, stored, batched = _as_stored(covariance_type, weights, means, covariances, "weights")
+        given = {"weights": weights, "means": means, "covariances": covariances}
+        kind, stored, shape = _as_stored(covariance_type, given, loadings)
+        self._holding(kind, stored, shape)
+        if is_transformed(*records.arrays(stored)):
+            return
         check_weights(stored.weights, "weights", 1e-4 if precise else 1e-2)
         check_finite(detached(stored.means), "means")
+        if isinstance(stored, LowRankParameters):
+            check_finite(detached(stored.loadings), "loadings")
         with Place.of(stored.means).active():
             factors = checked_factors(kind.form, widened(stored.covariances), "covariances")
-        if getattr(stored.covariances, "requires_grad", False):
-            factors = None  # each use needs its own graph, and an optimiser's latest values
-        self._kind, self._stored, self._batched = kind, stored.replace(factors=factors), batched
+        # With gradients, each use needs its own graph, and an optimiser's latest values.
+        if not getattr(stored.covariances, "requires_grad", False):
+            self._stored = stored.replace(factors=factors)
 
     @classmethod
     def from_logits(
-        cls, logits: Any, means: Any, covariances: Any, covariance_type: str = "full"
-    ) -> "Mixture":
+        cls, logits: Any, means: Any, covariances: Any = None, covariance_type: str = "full", *,
+        scale_tril: Any = None, loadings: Any = None,
+    ) -> "Mixture":  # fmt: skip
         """A mixture from a network's outputs. Only shapes are checked, so it compiles.
 
         Parameters
         ----------
-        logits : array (K,) or (B, K)
+        logits : array (..., K)
             The weights are their softmax. Gradients stay finite however far apart they lie.
-        means, covariances, covariance_type
-            As for `Mixture`. Diagonal types take variances, not deviations.
+        means, covariances, covariance_type, loadings
+            As for `Mixture`, after the same leading axes. Diagonal types take variances, not
+            deviations.
+        scale_tril : array (..., K, D, D), or for "tied" (..., D, D)
+            In the place of `covariances`: their lower Cholesky factors, with positive diagonals.
+            Nothing above a diagonal is read.
 
         Returns
         -------
@@ -74,46 +94,73 @@ class Mixture(Scoring, Segments, Distribution):
         >>> ga.Mixture.from_logits([2.0, 2.0], [[-1.0], [1.0]], [1.0, 1.0], "spherical").weights
         array([0.5, 0.5])
         """
-        kind, stored, batched = _as_stored(covariance_type, logits, means, covariances, "logits")
+        if (covariances is None) == (scale_tril is None):
+            raise TypeError("from_logits takes either covariances or scale_tril.")
+        given, roots = {"logits": logits, "means": means}, None
+        given |= {"covariances": covariances} if scale_tril is None else {"scale_tril": scale_tril}
+        kind, stored, shape = _as_stored(covariance_type, given, loadings)
+        if scale_tril is not None:
+            stored, roots = stored.replace(covariances=None), stored.covariances
         place = Place.of(stored.means)
         with place.active():
             logs = log_softmax(stored.weights)
             stored = stored.replace(weights=place.xp.exp(logs))
-        return object.__new__(cls)._holding(kind, stored, batched, logs)
+        return object.__new__(cls)._holding(kind, stored, shape, logs, roots)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it to one safetensors file, which `gmm_accel.load` opens anywhere.
+
+        Parameters
+        ----------
+        path : path
+            If the write fails, an earlier file there stays whole.
+        """
+        save_mixture(self, path)
 
     @staticmethod
     def _trusted(
-        kind: CovarianceType, stored: Parameters, *, batched: bool, logs: Array = None,
-        redundancy: Redundancy | None = None,
+        kind: CovarianceType, stored: Parameters, *, batch_shape: tuple[int, ...],
+        logs: Array = None, redundancy: Redundancy | None = None, roots: Array = None,
     ) -> "Mixture":  # fmt: skip
-        mixture = object.__new__(Mixture)._holding(kind, stored, batched, logs)
+        mixture = object.__new__(Mixture)._holding(kind, stored, batch_shape, logs, roots)
         mixture._redundancy = redundancy
         return mixture
 
     def _holding(
-        self, kind: CovarianceType, stored: Parameters, batched: bool, logs: Array
-    ) -> Self:
-        self._kind, self._stored, self._batched = kind, stored, batched
-        self._exact_log_weights = logs
+        self, kind: CovarianceType, stored: Parameters, batch_shape: tuple[int, ...],
+        logs: Array = None, roots: Array = None,
+    ) -> Self:  # fmt: skip
+        self._kind, self._stored, self._batch_shape = kind, stored, batch_shape
+        self._exact_log_weights, self._roots = logs, roots
         return self
 
 
 def _as_stored(
-    covariance_type: str, weights: Any, means: Any, covariances: Any, weights_name: str
-) -> tuple[CovarianceType, Parameters, bool]:
-    """The type, the parts as a batch in one place and dtype, and whether they were one already."""
-    if (kind := covariance_type_named(covariance_type)) is LOW_RANK:
+    covariance_type: str, given: dict[str, Any], loadings: Any
+) -> tuple[CovarianceType, Parameters, tuple[int, ...]]:
+    """The type, the three parts as a flat batch in one place and dtype, and the batch's shape."""
+    kind = covariance_type_named(covariance_type)
+    if (kind is LOW_RANK) != (loadings is not None):
         raise ValueError(
-            "A low-rank Mixture comes from an estimator's mixture_. To make one by hand, "
-            "assign its weights_, means_, loadings_ and residual_variances_."
+            'A low-rank Mixture takes covariance_type="low_rank", loadings=, and its residual '
+            "variances as the covariances. No other type takes loadings."
         )
-    names = weights_name, "means", "covariances"
-    parts = [as_array(*named) for named in zip((weights, means, covariances), names, strict=True)]
-    places = [Place.of(parts[index]) for index in (1, 2, 0)]  # the means decide first
+    if "scale_tril" in given and kind.form is not DENSE:
+        raise ValueError(f"scale_tril is for dense types. Give {kind.name!r} its variances.")
+    given = given if loadings is None else given | {"loadings": loadings}
+    parts = [as_array(value, name) for name, value in given.items()]
+    places = [Place.of(part) for part in (*parts[1:], parts[0])]  # the means decide first
     place = next((place for place in places if place.backend != "numpy"), HOST)
     parts = [place.put(part, working_dtype(dtype_of(parts[1]), place)) for part in parts]
-    check_shapes(kind, parts, names)
-    batched = parts[1].ndim == 3
-    weights, means, covariances = parts if batched else [part[None, ...] for part in parts]
-    covariances = kind.expand(covariances, means.shape[-1])
-    return kind, Parameters(weights=weights, means=means, covariances=covariances), batched
+    check_shapes(kind, parts[:3], list(given), ndim=(max(2, parts[1].ndim),))
+    if loadings is not None:
+        check_shape(parts[3], (*parts[1].shape, *parts[3].shape[-1:]), "loadings")
+    shape = tuple(parts[1].shape[:-2])
+    if len(shape) != 1:
+        with place.current():
+            parts = [place.xp.reshape(a, (math.prod(shape), *a.shape[len(shape) :])) for a in parts]
+    weights, means, covariances = parts[0], parts[1], kind.expand(parts[2], parts[1].shape[-1])
+    stored = Parameters(weights=weights, means=means, covariances=covariances)
+    if loadings is not None:
+        stored = LowRankParameters.extending(stored, loadings=parts[3])
+    return kind, stored, shape

@@ -1,6 +1,7 @@
 """The methods of `Mixture` that treat it as a distribution: samples, moments and marginals."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,21 +11,22 @@ from .._arrays.linalg import matmul, transposed
 from .._arrays.place import (
     HOST,
     Array,
-    Place,
     cast,
     detached,
     dtype_of,
     is_compiling,
+    is_transformed,
     to_numpy,
     widened,
 )
 from .._arrays.random import RandomState, generator, seed_for
-from .._arrays.validation import as_array, check_number, check_shape, working_dtype
+from .._arrays.validation import as_array, check_number, check_shape
 from .._core import heads
 from .._core.checks import check_finite
 from .._core.conditioning import conditioned
 from .._core.covariance import unconstrained
 from .._core.forms import DENSE
+from .._core.sampling import draw_normal, sample_in_tiles
 from .stored import Stored
 
 if TYPE_CHECKING:
@@ -68,10 +70,9 @@ class Distribution(Stored):
         """
         check_number("The number of samples", n, 1, whole=True)
         with self._place.active():
-            if is_compiling() and random_state is None and self._is_plain:
+            if is_compiling() and random_state is None and self._is_normal:
                 full = self._in_full()
-                stored = full._stored.replace(factors=full._stored_factors)
-                return self._as_given(heads.sample_in_graph(stored, n))
+                return self._as_given(heads.sample_in_graph(full._stored, full._stored_roots, n))
             rng = generator(seed_for(random_state, self._place))
             return self._as_given(self._drawn(n, rng)[0])
 
@@ -142,31 +143,75 @@ class Distribution(Stored):
         if not self._is_normal:
             raise ValueError("condition needs normal components, and no background.")
         given, values = self._columns(columns), as_array(values, "values")
-        means = self._stored.means
         if len(given) == self.n_features:
             raise ValueError("columns names every column, so none is left to have a mixture.")
         single = values.ndim == 1 and values.shape[0] == len(given)
         if values.ndim == 1:
             values = values[None, :] if single else values[:, None]
-        n_values = means.shape[0] if self._batched and not single else None
-        check_shape(values, (n_values or (*values.shape, 1)[0], len(given)), "values")
+        shape = self._batch_shape if self._batch_shape or single else (*values.shape, 1)[:1]
+        check_shape(values, (*((1,) if single else shape), len(given)), "values")
+        values = values if single else self._flat(values, 1, "values")
         check_finite(detached(values), "values")
-        place = Place.of(values) if Place.of(values) != HOST else self._place
-        own = Place.of(values) == place and "float" in dtype_of(values)
-        dtype = working_dtype(dtype_of(values if own else means), place)
+        place, dtype = self._following(values)
         with place.active():
             logs, values = (place.put(part, place.wide) for part in (self._log_weights, values))
             full = self._in_full()
             stored, logs = conditioned(
                 full._family, full._parameters(place), logs, given, values, dtype
             )
-        kind, batched = unconstrained(full._kind), self._batched or not single
-        return self._trusted(kind, stored, batched=batched, logs=logs)
+        return self._trusted(unconstrained(full._kind), stored, batch_shape=shape, logs=logs)
+
+    def affine(self, A: Any, b: Any = None) -> "Mixture":
+        """The mixture of ``A @ x + b``. On torch, gradients reach both.
+
+        Parameters
+        ----------
+        A : array (M, D)
+            Its rows must be linearly independent, so that the result has a density.
+        b : array (M,), optional
+
+        Returns
+        -------
+        Mixture
+            Of the type "tied" if the covariances are shared, and else "full".
+
+        Examples
+        --------
+        >>> import gmm_accel as ga
+        >>> ga.Mixture([1.0], [[1.0, 2.0]], [1.0], "spherical").affine([[1, 1]], [10]).means
+        array([[13.]])
+        """
+        self._check_no_background("affine")
+        matrix = as_array(A, "A")
+        if matrix.ndim != 2 or matrix.shape[1] != self.n_features or not matrix.shape[0]:
+            raise ValueError(
+                f"A must have shape (M, {self.n_features}); got {tuple(matrix.shape)}. "
+                "To scale each column, give a diagonal matrix."
+            )
+        shift = np.zeros(matrix.shape[0]) if b is None else as_array(b, "b")
+        check_shape(shift, (matrix.shape[0],), "b")
+        if not is_transformed(matrix, shift):
+            _check_map(HOST.put(matrix, "float64"), to_numpy(shift))
+        (place, dtype), full = self._following(matrix), self._in_full()
+        dtype = self._dtype if place == self._place else dtype
+        with place.active():
+            matrix, shift = place.put(matrix, place.wide), place.put(shift, place.wide)
+            mapped = full._family.along(full._parameters(place), transposed(matrix))
+            mapped = mapped.replace(means=cast(mapped.means + shift, dtype))
+            logs = (
+                place.put(self._log_weights, dtype) if full._exact_log_weights is not None else None
+            )
+            return full._changed(mapped, logs=logs, redundancy=None)._as_dense()
 
     def _drawn(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Rows (B, n, D) and their labels."""
         own, redundancy = self._for_kept_columns(), self._redundancy
-        rows, labels = own._family.sample(own._stored.replace(factors=own._stored_factors), n, rng)
+        stored = own._stored.replace(factors=own._stored_factors)
+        if self._roots is None:
+            rows, labels = own._family.sample(stored, n, rng)
+        else:  # inverting the factors again would lose digits
+            draw = partial(draw_normal, DENSE, self._stored_roots)
+            rows, labels = sample_in_tiles(stored, n, rng, draw)
         if redundancy:
             noise = np.sqrt(redundancy.variances)[:, None, :] * rng.normal(size=rows.shape)
             rows = redundancy.rows(rows) + self._place.put(noise, dtype_of(rows))
@@ -185,3 +230,16 @@ class Distribution(Stored):
         if not within or len(set(chosen % width)) < chosen.size:
             raise ValueError(f"columns must be different indices under {width}; got {columns!r}.")
         return chosen.astype(np.int64) % width
+
+
+def _check_map(matrix: np.ndarray, shift: np.ndarray) -> None:
+    check_finite(matrix, "A")
+    check_finite(shift, "b")
+    for axis in (1, 0):  # so that no column's units decide the rank
+        lengths = np.linalg.norm(matrix, axis=axis, keepdims=True)
+        matrix = matrix / np.where(lengths > 0, lengths, 1)
+    if (rank := np.linalg.matrix_rank(matrix)) < len(matrix):
+        raise ValueError(
+            f"A has {len(matrix)} rows but the rank {rank}, so A x would have no density. "
+            "Leave out the rows that follow from others."
+        )

@@ -1,19 +1,35 @@
 """The methods of `Mixture` that give a result for each row."""
 
+import math
 from typing import Any
 
 from .._arrays import records
 from .._arrays.linalg import at_least
-from .._arrays.place import Array, Place, cast, dtype_of, is_compiling
-from .._arrays.validation import as_array, check_number, check_shape, check_width, working_dtype
+from .._arrays.place import (
+    Array,
+    Place,
+    backend_of,
+    cast,
+    dtype_of,
+    is_compiling,
+    is_recorded,
+    is_transformed,
+    namespace,
+    wants_gradient,
+)
+from .._arrays.validation import as_array, check_number, check_shape, working_dtype
 from .._core import heads
 from .._core.block import Block
 from .._core.components import Components
 from .._core.engine import Wanted
+from .._core.expectation import FARTHEST
 from .._core.observations.exact import score_rows
 from .._core.observations.redundant import with_common, without_redundant
 from .._core.redundancy import CommonTerm
+from .._engines.recorded import score_recorded
 from .._fitting.scoring import Scorer
+from .._sources.array import ArraySource
+from .._sources.data_summary import summarise_data
 from .stored import Stored
 
 
@@ -38,11 +54,12 @@ class Scoring(Stored):
 
         Parameters
         ----------
-        X : array (B, D)
+        X : array (..., D)
+            With the batch's leading axes.
 
         Returns
         -------
-        array (B,)
+        array (...)
 
         Examples
         --------
@@ -52,20 +69,30 @@ class Scoring(Stored):
         >>> batch.log_prob_each([[0.0], [6.0]]).round(2)
         array([-0.92, -1.42])
         """
-        if not self._batched:
+        if not self._batch_shape:
             raise ValueError("log_prob_each needs a batch of mixtures. For one, call log_prob.")
         rows, stored = as_array(X, "X"), self._stored
-        check_shape(rows, (len(self), self.n_features), "X, with one row for each member,")
-        place = Place.of(rows)
+        check_shape(rows, (*self._batch_shape, self.n_features), "X, with one row for each member,")
+        rows, place = self._flat(rows, 1, "X"), Place.of(rows)
         dtype = working_dtype(dtype_of(rows), place)
+        is_head = stored.factors is None and not (self._redundancy or self._has_zero_weights)
         with place.active():
-            if self._is_plain and stored.factors is None and not self._redundancy:
-                parts = self._log_weights, stored.means, stored.covariances, rows
-                return heads.log_density_from_covariances(*[place.put(a, dtype) for a in parts])
-            components = records.transfer(self._for_kept_columns()._components(), place, place.wide)
-            block = Block(rows=place.put(rows, place.wide)[:, None, :])
-            found = self._score_in_one_piece(components, block, "log_density", place.wide)
-            return cast(found[:, 0], dtype)
+            if is_head and self._is_plain:
+                roots = self._roots
+                score = (
+                    heads.log_density_from_covariances
+                    if roots is None
+                    else heads.log_density_from_roots
+                )
+                spreads = stored.covariances if roots is None else roots
+                parts = self._log_weights, stored.means, spreads, rows
+                return self._without_batch(score(*[place.put(part, dtype) for part in parts]))
+            own = self._changed(
+                stored.replace(factors=self._factorised()[0]) if is_head else stored
+            )
+            rows = place.put(rows, place.wide)[:, None, :]
+            found = own._score_in_one_piece(rows, "log_density", None, place.wide, own_rows=True)
+            return self._without_batch(cast(found[:, 0], dtype))
 
     def responsibilities(self, X: Any) -> Array:
         """Each component's probability given each row.
@@ -153,28 +180,73 @@ class Scoring(Stored):
             return components.public_labels(top.indices), top.responsibilities
 
     def _score(self, X: Any, wanted: Wanted, components: Components | None = None) -> Array:
-        components = components or self._for_kept_columns()._components()
-        if is_compiling():
-            check_width(X.shape[-1], self.n_features, "Mixture")
-            block = Block(rows=X if X.ndim == 3 and self._batched else X[None, ...])
-            dtype = working_dtype(dtype_of(X), self._place)
-            with self._place.active():
-                results = self._score_in_one_piece(components.rounded(dtype), block, wanted, dtype)
-        else:
-            scorer = Scorer(components, "Mixture", redundancy=self._redundancy)
-            results = scorer.batched(self._source(X), wanted)
+        results = self._score_members(self._rows(X), wanted, components)
         return records.apply(self._without_batch, results)
 
-    def _score_in_one_piece(
-        self, components: Components, block: Block, wanted: Wanted, dtype: str
+    def _score_members(
+        self, rows: Array, wanted: Wanted, components: Components | None = None
     ) -> Array:
-        if not (redundancy := self._redundancy):
-            return score_rows(components, block, wanted, dtype)
-        place = Place.of(block.rows)
-        kept = block.rows * place.put(~redundancy.is_redundant[:, None, :], dtype)
-        found = score_rows(
-            without_redundant(components, redundancy), Block(rows=kept), wanted, dtype
-        )
-        if wanted == "responsibilities":
+        """Results for the flat batch, of rows (G, N, D)."""
+        arrays = records.arrays((rows, self._stored, self._roots, self._exact_log_weights))
+        if backend_of(rows) != "torch" or not is_recorded(*arrays):
+            components = components or self._for_kept_columns()._components()
+            scorer = Scorer(components, "Mixture", redundancy=self._redundancy)
+            return scorer.batched(ArraySource(Block(rows=rows)), wanted)
+        place = Place.of(rows)
+        with place.active():
+            if not is_transformed(*arrays):
+                summarise_data(ArraySource(Block(rows=rows)).detached(), fitting=False)
+            dtype = working_dtype(dtype_of(rows), place)
+            return self._score_in_one_piece(rows, wanted, components, dtype)
+
+    def _score_in_one_piece(
+        self, rows: Array, wanted: Wanted, components: Components | None, dtype: str,
+        own_rows: bool = False,
+    ) -> Array:  # fmt: skip
+        """The rows are not checked. With `own_rows`, each member has one, on any backend."""
+        place, redundancy, own = Place.of(rows), self._redundancy, self._for_kept_columns()
+        kept = rows
+        if redundancy:
+            kept = rows * place.put(~redundancy.is_redundant[:, None, :], dtype)
+
+        def score(components: Components, wanted: Wanted) -> Array:
+            components = components.map(lambda field: place.put(field, place.wide))
+            components = without_redundant(components, redundancy) if redundancy else components
+            if own_rows:
+                return score_rows(components, Block(rows=kept), wanted, dtype)
+            return score_recorded(components, kept, wanted, dtype, self._kind.isotropic)
+
+        found = score(components := components or own._components(), wanted)
+        if wanted in ("log_density", "responsibilities") and self._has_zero_weights:
+            log_density = found if wanted == "log_density" else score(components, "log_density")
+            unweighted = score(self._family.unweighted(own._for_scoring()), "scores")
+            weights = place.put(self._stored.weights, dtype)
+            found = _with_zero_weights(found, weights, unweighted - log_density[..., None])
+        if not redundancy or wanted == "responsibilities":
             return found
-        return with_common(found, CommonTerm.of(redundancy, place).log_density(block, None, dtype))
+        common = CommonTerm.of(redundancy, place).log_density(Block(rows=rows), None, dtype)
+        return with_common(found, common)
+
+    @property
+    def _has_zero_weights(self) -> bool:
+        """Whether a weight whose gradient is wanted is zero, or may be."""
+        weights = self._stored.weights
+        if self._exact_log_weights is not None or self._stored.background:
+            return False
+        if is_compiling():
+            return wants_gradient(weights)
+        return is_transformed(weights) or (wants_gradient(weights) and bool((weights == 0).any()))
+
+
+def _with_zero_weights(found: Array, weights: Array, log_ratios: Array) -> Array:
+    """Log-densities (B, N) or responsibilities (B, N, K), with the terms that zero weights add.
+
+    Those terms are zero, but their gradients are not, and a log-weight of −∞ has lost them.
+    `log_ratios` (B, N, K) are of each component's own density to the mixture's.
+    """
+    xp, largest = namespace(found), math.log(FARTHEST[dtype_of(found)]) / 2
+    zeros = xp.where(weights == 0, weights, 0.0)[:, None, :]
+    terms = zeros * xp.exp(xp.clip(log_ratios, max=largest))
+    if found.ndim == 2:
+        return found + xp.log1p(xp.sum(terms, axis=-1))
+    return (found + terms) / (1 + xp.sum(terms, axis=-1, keepdims=True))

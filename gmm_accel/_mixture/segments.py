@@ -113,7 +113,8 @@ class Segments(Stored):
             stored = adaptation.adapted(kind, self._like(sums.counts), sums, relevance, parts)
         if self._redundancy:  # its kept columns' factors must come from their covariances
             stored = stored.replace(factors=None)
-        return self._changed(stored, kind, batched=self._batched or lengths is not None, logs=None)
+        shape = self._batch_shape if lengths is None else (stored.means.shape[0],)
+        return self._changed(stored, kind, batch_shape=shape, logs=None)
 
     def fisher_vectors(self, X: Any, *, lengths: Any = None, improved: bool = True) -> Array:
         """A vector of fixed length for a set of rows, as scikit-image's `fisher_vector` gives.
@@ -146,7 +147,7 @@ class Segments(Stored):
                 "statistics and adapt need normal components: a Student has no such sums. "
                 "Weigh the rows by responsibilities(X) instead."
             )
-        if self._batched and lengths is not None:
+        if self._batch_shape and lengths is not None:
             raise ValueError("lengths needs one mixture, not a batch. Give a batch rows (B, N, D).")
         scorer = Scorer(self._components_for_sums(), "Mixture")
         return statistics_of(scorer, self._source(X, sample_weight), lengths)

@@ -1,15 +1,26 @@
 """How a `Mixture` holds its parameters, and the forms of them that its methods work with."""
 
 import math
-import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._arrays import records
-from .._arrays.backends import choose_place
-from .._arrays.place import Array, Place, cast, dtype_of, is_compiling, widened
-from .._arrays.validation import working_dtype
+from .._arrays.backends import choose_destination
+from .._arrays.linalg import identity
+from .._arrays.place import (
+    HOST,
+    Array,
+    Place,
+    backend_of,
+    cast,
+    dtype_of,
+    is_transformed,
+    to_numpy,
+    widened,
+)
+from .._arrays.validation import as_array, as_rows, check_shape, check_width, working_dtype
 from .._core.block import Block
 from .._core.checks import check_factorised
 from .._core.components import Components
@@ -26,8 +37,9 @@ if TYPE_CHECKING:
 
 class Stored:
     _kind: CovarianceType
-    _stored: Parameters  # always a batch; its covariances or its factors may be None
-    _batched: bool
+    _stored: Parameters  # always a batch; its covariances, its factors or both may be None
+    _batch_shape: tuple[int, ...]  # that users see; the stored batch is flat
+    _roots: Array = None  # (B, K or 1, D, D): Cholesky factors, if those alone were given
     # (B, K), where logits were given: a weight can underflow, and its gradient overflow.
     _exact_log_weights: Array = None
     # Where a fit set columns aside. The stored parameters still have all the columns.
@@ -35,8 +47,8 @@ class Stored:
 
     @staticmethod
     def _trusted(
-        kind: CovarianceType, stored: Parameters, *, batched: bool, logs: Array = None,
-        redundancy: Redundancy | None = None,
+        kind: CovarianceType, stored: Parameters, *, batch_shape: tuple[int, ...],
+        logs: Array = None, redundancy: Redundancy | None = None, roots: Array = None,
     ) -> "Mixture":  # fmt: skip
         """A mixture from parameters that need no checks."""
         raise NotImplementedError
@@ -45,6 +57,11 @@ class Stored:
     def covariance_type(self) -> str:
         """The name that it was given or fitted with."""
         return self._kind.name
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of a batch, and () for one mixture."""
+        return self._batch_shape
 
     @property
     def n_components(self) -> int:
@@ -73,39 +90,49 @@ class Stored:
             stored = self._stored.replace(covariances=self._stored_covariances)
             return self._as_given(self._family.covariances(stored))
 
-    def to(self, backend: str | None = None, device: Any = None) -> "Mixture":
-        """The same mixture somewhere else.
+    def to(self, backend: Any = None, device: Any = None, dtype: Any = None) -> "Mixture":
+        """The same mixture somewhere else, or in another dtype. On torch, gradients flow back.
+
+        As in torch, a device, a dtype or an array whose both are wanted may also come first.
+        torch's own devices and dtypes then give tensors.
 
         Parameters
         ----------
         backend : "numpy", "cupy" or "torch", optional
         device : optional
+        dtype : float32 or float64, optional
 
         Returns
         -------
         Mixture
+
+        Examples
+        --------
+        >>> import gmm_accel as ga
+        >>> ga.Mixture([1.0], [[0.0]], [1.0], "spherical").to("float32").means.dtype
+        dtype('float32')
         """
-        place = choose_place(backend, device, self._place)
-        return self._at(place, working_dtype(self._dtype, place))
+        place, wanted = choose_destination(backend, device, dtype, self._place)
+        dtype = working_dtype(wanted or self._dtype, place)
+        return self._mapped(lambda part: place.put(part, dtype))
 
     def __len__(self) -> int:
-        if not self._batched:
+        if not self._batch_shape:
             raise TypeError("This is one mixture, not a batch of them.")
-        return self._stored.means.shape[0]
+        return self._batch_shape[0]
 
     def __bool__(self) -> bool:
         return True
 
-    def __getitem__(self, index: int | slice) -> "Mixture":
-        members = np.arange(len(self))[index if isinstance(index, slice) else operator.index(index)]
-        parts = self._stored, self._exact_log_weights
-        with self._place.active():
-            stored, logs = records.take(parts, members.reshape(-1))
-        redundancy = records.for_members(self._redundancy, members.reshape(-1))
-        return self._changed(stored, batched=members.ndim == 1, logs=logs, redundancy=redundancy)
+    def __getitem__(self, index: Any) -> "Mixture":
+        """Any index of NumPy's, with masks and lists of members from any backend."""
+        len(self)
+        parts = index if isinstance(index, tuple) else (index,)
+        index = tuple(to_numpy(part) if backend_of(part) else part for part in parts)
+        return self._members(np.asarray(self._indices[index]))
 
     def __repr__(self) -> str:
-        batch = f"batch={len(self)}, " if self._batched else ""
+        batch = f"batch={'×'.join(map(str, self._batch_shape))}, " * bool(self._batch_shape)
         extras = f"{self._family.density}, " * (self._family.density != "normal")
         extras += "background, " * bool(self._stored.background)
         return (
@@ -117,9 +144,9 @@ class Stored:
         """Names and arrays alone, so that a pickle outlives any private class."""
         uniform = self._stored.background
         arrays = vars(self._stored) | {"background": uniform and dict(vars(uniform))}
-        arrays["log_weights"] = self._exact_log_weights
+        arrays["log_weights"], arrays["roots"] = self._exact_log_weights, self._roots
         arrays["redundancy"] = self._redundancy and dict(vars(self._redundancy))
-        return {"covariance_type": self._kind.name, "batched": self._batched, **arrays}
+        return {"covariance_type": self._kind.name, "batch_shape": self._batch_shape, **arrays}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_kind" in state:  # as release 4e46716 wrote it
@@ -127,7 +154,9 @@ class Stored:
             state = {"covariance_type": state["_kind"].name} | {n: state[f"_{n}"] for n in names}
         arrays = dict(state)
         self._kind = covariance_type_named(arrays.pop("covariance_type"))
-        self._batched = arrays.pop("batched")
+        if "batched" in arrays:  # earlier releases had one batch axis at most
+            arrays["batch_shape"] = tuple(arrays["means"].shape[: arrays.pop("batched")])
+        self._batch_shape, self._roots = arrays.pop("batch_shape"), arrays.pop("roots", None)
         self._exact_log_weights = arrays.pop("log_weights", None)
         redundancy = arrays.pop("redundancy", None)
         self._redundancy = redundancy and Redundancy(**redundancy)
@@ -161,29 +190,52 @@ class Stored:
         return log_weights(widened(self._stored.weights)) if exact is None else exact
 
     @property
+    def _exact_weights(self) -> Array:
+        exact = self._exact_log_weights
+        return self._stored.weights if exact is None else self._place.xp.exp(widened(exact))
+
+    @property
     def _stored_covariances(self) -> Array:
         if self._stored.covariances is not None:
             return self._stored.covariances
-        return self._kind.form.covariances(widened(self._stored.factors))
+        roots, form = self._stored_roots, self._kind.form
+        return form.multiply(roots, form.transpose(roots))
+
+    @property
+    def _stored_roots(self) -> Array:
+        """Lower Cholesky factors of the covariances, in the widest dtype."""
+        if self._roots is None:
+            return self._kind.form.roots(widened(self._stored_factors))
+        return self._place.xp.tril(widened(self._roots))
 
     @property
     def _stored_factors(self) -> Array:
         if self._stored.factors is not None:
             return self._stored.factors
-        form = self._kind.form
-        factors, failed = form.factorise(form.symmetric(widened(self._stored.covariances)))
-        if is_compiling():
-            return self._place.xp.where(form.broadcast(failed), math.nan, factors)
-        check_factorised(form, failed, "covariances")  # from_logits did not, or they were trained
+        factors, failed = self._factorised()
+        if not is_transformed(factors):  # from_logits did not check, or they have been trained
+            name = "covariances" if self._roots is None else "scale_tril @ scale_tril.mT"
+            check_factorised(self._kind.form, failed, name)
         return factors
+
+    def _factorised(self) -> tuple[Array, Array]:
+        """The factors, with NaN for those of which there is none; and which those are."""
+        form, xp = self._kind.form, self._place.xp
+        if self._roots is None:
+            factors, failed = form.factorise(form.symmetric(widened(self._stored_covariances)))
+        else:
+            roots = self._stored_roots
+            failed = ~xp.all(form.diagonal(roots) > 0, axis=-1)
+            factors = form.invert(form.transpose(records.where(failed, identity(roots), roots)))
+        return xp.where(form.broadcast(failed), math.nan, factors), failed
 
     def _parameters(self, place: Place) -> Parameters:
         """All the parameters at a place, in its widest dtype."""
         whole = self._stored.replace(
-            covariances=self._stored_covariances, factors=self._stored_factors
+            weights=self._exact_weights,
+            covariances=self._stored_covariances,
+            factors=self._stored_factors,
         )
-        if self._exact_log_weights is not None:
-            whole = whole.replace(weights=self._place.xp.exp(widened(self._exact_log_weights)))
         return whole.map(lambda part: place.put(part, place.wide))
 
     def _like(self, array: Array) -> Parameters:
@@ -199,18 +251,36 @@ class Stored:
         with self._place.active():
             return self._family.components(self._for_scoring(), widened(self._log_weights))
 
-    def _at(self, place: Place, dtype: str) -> "Mixture":
-        parts = self._stored, self._exact_log_weights
-        stored, logs = records.apply(lambda part: place.put(part, dtype), parts)
-        return self._changed(stored, logs=logs)
+    def _mapped(self, function: Callable[[Array], Array], **changes: Any) -> "Mixture":
+        """The mixture with a function applied to each of its arrays."""
+        parts = self._stored, self._exact_log_weights, self._roots
+        with self._place.active():
+            stored, logs, roots = records.apply(function, parts)
+        return self._changed(stored, logs=logs, roots=roots, **changes)
 
     def _changed(
         self, stored: Parameters, kind: CovarianceType | None = None, **changes: Any
     ) -> "Mixture":
         """A mixture of other parameters, which is like this one in all that is not given."""
-        same = {"batched": self._batched, "logs": self._exact_log_weights}
+        same = {"batch_shape": self._batch_shape, "logs": self._exact_log_weights}
         same["redundancy"] = self._redundancy
+        if stored.covariances is None and stored.factors is None:
+            same["roots"] = self._roots
         return self._trusted(kind or self._kind, stored, **same | changes)
+
+    @property
+    def _indices(self) -> np.ndarray:
+        """Each member's place in the stored batch."""
+        return np.arange(self._stored.means.shape[0]).reshape(self._batch_shape)
+
+    def _members(self, indices: np.ndarray) -> "Mixture":
+        """A batch in the shape of these indices."""
+        flat = indices.reshape(-1)
+        return self._mapped(
+            lambda part: records.pick(part, flat),
+            batch_shape=indices.shape,
+            redundancy=records.for_members(self._redundancy, flat),
+        )
 
     @property
     def _n_kept(self) -> int:
@@ -231,25 +301,72 @@ class Stored:
         if not redundancy:
             return self._changed(stored)
         with self._place.active():
-            stored = stored.replace(covariances=widened(self._stored_covariances))
             if redundancy.slopes is not None and kind.form is not DENSE:
-                kind = covariance_type_named("tied" if kind.shared else "full")
-                fields = vars(stored) | {"covariances": stored.matrices, "factors": None}
-                fields.pop("loadings", None)
-                stored = (Parameters if self._kind is LOW_RANK else type(stored))(**fields)
-            elif kind.isotropic:
+                dense = self._as_dense()
+                stored, kind = dense._stored, dense._kind
+            else:
+                stored = stored.replace(covariances=widened(self._stored_covariances))
+            if kind.isotropic:
                 kind = covariance_type_named("tied_diag" if kind.shared else "diag")
             return self._changed(family_of(kind, stored).with_redundant(stored, redundancy), kind)
 
+    def _as_dense(self) -> "Mixture":
+        """The mixture with its covariances as whole matrices."""
+        with self._place.active():
+            stored = self._stored.replace(covariances=self._stored_covariances, factors=None)
+            fields = vars(stored) | {"covariances": stored.map(widened).matrices}
+        fields.pop("loadings", None)
+        record = Parameters if self._kind is LOW_RANK else type(stored)
+        kind = covariance_type_named("tied" if self._kind.shared else "full")
+        return self._changed(record(**fields), kind)
+
+    def _without_loadings(self) -> "Mixture":
+        return self._as_dense() if self._kind is LOW_RANK else self._changed(self._stored)
+
+    def _check_no_background(self, name: str) -> None:
+        if self._stored.background:
+            raise ValueError(
+                f"{name} needs a mixture without a background: that gives every row the same "
+                "density, even outside its box."
+            )
+
     def _without_batch(self, stored: Array) -> Array:
-        return stored if self._batched else stored[0, ...]
+        """An array of the flat batch, with the leading axes that users see."""
+        if not self._batch_shape:
+            return stored[0, ...]
+        if len(self._batch_shape) == 1:
+            return stored
+        with (place := Place.of(stored)).current():
+            return place.xp.reshape(stored, (*self._batch_shape, *stored.shape[1:]))
 
     def _as_given(self, stored: Array) -> Array:
         return self._without_batch(cast(stored, self._dtype))
 
-    def _source(self, X: Any, sample_weight: Any = None) -> ArraySource:
-        given = Block(rows=X, weights=sample_weight)
-        source = ArraySource.of(given, ndim=(2, 3) if self._batched else (2,))
-        if (n_sets := source.whole.rows.shape[0]) not in (1, self._stored.means.shape[0]):
+    def _flat(self, value: Any, n_own: int, name: str) -> Array:
+        """What a user gives for each member, with `n_own` axes of its own, as a flat batch."""
+        array, shape = as_array(value, name), self._batch_shape
+        if len(shape) < 2 or array.ndim <= n_own:
+            return array
+        check_shape(array, (*shape, *array.shape[array.ndim - n_own :]), name)
+        with (place := Place.of(array)).current():
+            return place.xp.reshape(array, (math.prod(shape), *array.shape[len(shape) :]))
+
+    def _rows(self, X: Any) -> Array:
+        """(G, N, D), of which only the shape is checked. One data set may serve all members."""
+        rows = as_rows(self._flat(X, 2, "X"), ndim=(2, 3) if self._batch_shape else (2,))
+        rows = rows if rows.ndim == 3 else rows[None, ...]
+        check_width(rows.shape[-1], self.n_features, "Mixture")
+        if (n_sets := rows.shape[0]) not in (1, self._stored.means.shape[0]):
             raise ValueError(f"X holds {n_sets} data sets, but the batch has {len(self)} mixtures.")
-        return source
+        return rows
+
+    def _source(self, X: Any, sample_weight: Any = None) -> ArraySource:
+        self._rows(X := as_array(X, "X"))
+        weights = None if sample_weight is None else self._flat(sample_weight, 1, "sample_weight")
+        return ArraySource.of(Block(rows=self._flat(X, 2, "X"), weights=weights), ndim=(2, 3))
+
+    def _following(self, values: Array) -> tuple[Place, str]:
+        """Where results for these values go, and their dtype. Values on the host follow it."""
+        place = self._place if Place.of(values) == HOST else Place.of(values)
+        is_own = Place.of(values) == place and "float" in dtype_of(values)
+        return place, working_dtype(dtype_of(values) if is_own else self._dtype, place)

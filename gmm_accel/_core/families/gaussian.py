@@ -19,7 +19,8 @@ from ..forms import DENSE, DIAGONAL, Form, form_of
 from ..parameters import LOG_TWO_PI, Parameters, log_weights
 from ..products import DiagonalProducts, MaskedProducts, Products, TiedProducts
 from ..redundancy import Redundancy
-from ..sampling import Tiles, sample_in_tiles
+from ..sampling import Tiles, draw_normal, sample_in_tiles
+from ..standard import Marginals, Standard
 from ..statistics import Estimates, Request
 
 LEAST_LEFT = 0.02  # of a component's variance in any direction, after a split
@@ -210,6 +211,18 @@ class Gaussian:
         means = xp.take(parameters.means, columns, axis=2)
         return parameters.replace(means=means, covariances=covariances, factors=None)
 
+    def standard(self, parameters: Any) -> Standard:
+        return Standard()
+
+    def marginals(self, parameters: Any) -> Marginals:
+        """Each column's own mixture."""
+        xp, means = namespace(parameters.means), parameters.means
+        scales = xp.broadcast_to(xp.sqrt(parameters.variances), means.shape)
+        standard = self.standard(parameters)
+        return Marginals(
+            weights=parameters.weights, centres=means, scales=scales, standard=standard
+        )
+
     def with_redundant(self, parameters: Any, redundancy: Redundancy) -> Parameters:
         """The parameters with their redundant columns filled in from the kept ones."""
         form = parameters.form
@@ -255,8 +268,7 @@ class Gaussian:
 
     def draw(self, parameters: Any, tiles: Tiles) -> Array:
         """Random differences (tiles, D, size) from the means."""
-        roots = tiles.owned(self.form.roots(widened(parameters.factors)))
-        return self.form.apply(roots, tiles.normal(parameters.means.shape[-1]))
+        return draw_normal(self.form, self.form.roots(widened(parameters.factors)), tiles)
 
     # The estimators' attributes.
 

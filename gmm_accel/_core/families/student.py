@@ -7,15 +7,15 @@ functions, so their part runs on the host.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import betaln, digamma, gammaln
+from scipy.special import betaincinv, betaln, digamma, gammaln, stdtr, stdtrit
 
 from ..._arrays.linalg import at_least
-from ..._arrays.place import HOST, Array, Place, dtype_of, namespace
+from ..._arrays.place import HOST, Array, Place, detached, dtype_of, namespace
 from ..block import Block
 from ..components import Components
 from ..conditioning import LinearRegression, Regression, regress_on_columns
@@ -24,6 +24,7 @@ from ..expectation import FARTHEST, differences, scores_from
 from ..forms import form_of
 from ..parameters import Parameters
 from ..sampling import Tiles
+from ..standard import Standard
 from ..statistics import NO_ROWS, Estimates, Request, Statistics
 from .gaussian import Gaussian
 
@@ -90,12 +91,16 @@ class StudentComponents(Components):
         self, block: Block, evaluated: Any, responsibilities: Array, request: Request
     ) -> Statistics:
         xp, (offsets, logs) = namespace(responsibilities), evaluated
-        u = (self.powers / self.dof)[..., None] * xp.exp(-logs)
+        u = self.precision_multiples(evaluated)
         return StudentStatistics.extending(
             super().sums(block, offsets, responsibilities * u, request),
             plain_counts=xp.sum(responsibilities, axis=-1),
             logs=xp.sum(responsibilities * logs, axis=-1),
         )
+
+    def precision_multiples(self, evaluated: Any) -> Array:
+        logs = evaluated[1]
+        return (self.powers / self.dof)[..., None] * namespace(logs).exp(-logs)
 
     def marginal(self, observed: Array) -> tuple[Components, Regression]:
         """It is a Student with the same ν, in fewer columns (Liu and Rubin, 1995)."""
@@ -130,6 +135,32 @@ class _StudentRegression(LinearRegression):
     def lift(self, seen: Any, shift: Array = None) -> Statistics:
         logs = seen.logs + seen.plain_counts * self.hidden_logs
         return super().lift(seen.replace(logs=logs), shift)
+
+
+class StandardStudent(Standard):
+    dof: Array  # (B, K)
+
+    def cdf(self, z: Array) -> Array:
+        """The second term is zero. It gives torch the first two derivatives."""
+        at = detached(z)
+        return self._on_host(stdtr, at) + (z - at) * self.density((z + at) / 2)
+
+    def density(self, z: Array) -> Array:
+        xp, dof = namespace(z), self.dof[..., None, None]
+        peak = self._on_host(lambda dof, _: np.exp(-betaln(dof / 2, 0.5)) / np.sqrt(dof), dof)
+        return peak * xp.exp(-(dof + 1) / 2 * xp.log1p(z * z / dof))
+
+    def quantile(self, levels: Array) -> Array:
+        return self._on_host(stdtrit, levels)
+
+    def squared_radii(self, tails: np.ndarray, width: np.ndarray) -> np.ndarray:
+        """ν / (ν + δ) has a beta distribution."""
+        dof = HOST.put(self.dof, "float64")[..., None]
+        return dof * (1 / betaincinv(dof / 2, width / 2, tails).clip(min=1e-200) - 1)
+
+    def _on_host(self, function: Callable[..., np.ndarray], values: Array) -> Array:
+        dof = HOST.put(self.dof, "float64")[..., None, None]
+        return Place.of(values).put(function(dof, HOST.put(values, "float64")), dtype_of(values))
 
 
 @dataclass(frozen=True)
@@ -193,6 +224,9 @@ class Student(Gaussian):
         dof = np.maximum(HOST.put(parameters.dof)[0], _FINITE_VARIANCE)
         entropy = (dof + 1) / 2 * (digamma((dof + 1) / 2) - digamma(dof / 2)) + betaln(dof / 2, 0.5)
         return np.log(2 * math.pi * math.e / (dof - 2)) / 2 - entropy
+
+    def standard(self, parameters: Any) -> Standard:
+        return StandardStudent(dof=parameters.dof)
 
     def covariances(self, parameters: Any) -> Array:
         """Students that share a scale still each have their own."""

@@ -19,6 +19,7 @@ from ..components import Components
 from ..forms import DENSE, form_of
 from ..parameters import Parameters, log_weights
 from ..redundancy import Redundancy
+from ..standard import Marginals, Standard
 from ..statistics import Estimates
 from .gaussian import Gaussian
 
@@ -44,6 +45,31 @@ class Uniform(Record):
         xp = namespace(bounds)
         change = xp.sum(_log_sides(self.bounds), axis=1) - xp.sum(_log_sides(bounds), axis=1)
         return self.replace(log_density=self.log_density + change, bounds=bounds)
+
+    def points(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Random rows (B, N, D) in the box, and their equal masses (B, N)."""
+        place, low, high = Place.of(self.bounds), self.bounds[:, :1, :], self.bounds[:, 1:, :]
+        with place.active():
+            rows = low + (high - low) * place.put(rng.random((count, low.shape[-1])), place.wide)
+            return rows, self.weight[:, None] * place.put(np.full(count, 1 / count), place.wide)
+
+
+class _StandardWithUniform(Standard):
+    """The last component is uniform from −1 to 1."""
+
+    others: Standard
+
+    def cdf(self, z: Array) -> Array:
+        own = namespace(z).clip((z[:, -1:, ...] + 1) / 2, 0.0, 1.0)
+        return records.concatenate([self.others.cdf(z[:, :-1, ...]), own], axis=1)
+
+    def density(self, z: Array) -> Array:
+        own = cast(abs(z[:, -1:, ...]) < 1, dtype_of(z)) / 2
+        return records.concatenate([self.others.density(z[:, :-1, ...]), own], axis=1)
+
+    def quantile(self, levels: Array) -> Array:
+        own = 2 * levels[:, -1:, ...] - 1
+        return records.concatenate([self.others.quantile(levels[:, :-1, ...]), own], axis=1)
 
 
 class UniformComponent(Record):
@@ -151,6 +177,16 @@ class WithBackground:
         xp, uniform = namespace(parameters.means), parameters.background
         uniform = uniform.on_box(xp.take(uniform.bounds, columns, axis=2))
         return self.inner.marginal(parameters, columns).replace(background=uniform)
+
+    def marginals(self, parameters: Any) -> Marginals:
+        """A side of no length is as wide as the first component."""
+        own, bounds = self.inner.marginals(parameters), parameters.background.bounds
+        half = (bounds[:, 1:, :] - bounds[:, :1, :]) / 2
+        half = namespace(half).where(half > 0, half, own.scales[:, :1, :])
+        weights, centres = self.centres(parameters)
+        scales = records.concatenate([own.scales, half], axis=1)
+        standard = _StandardWithUniform(others=own.standard)
+        return Marginals(weights=weights, centres=centres, scales=scales, standard=standard)
 
     def with_redundant(self, parameters: Any, redundancy: Redundancy) -> Parameters:
         """A redundant column's side spans its predictions, so a constant's has no length."""

@@ -66,7 +66,12 @@ def e_step(density: Density, block: Block, request: Request, cut: float) -> Stat
 def score_rows(density: Density, block: Block, wanted: Wanted, dtype: str) -> Array:
     """What is wanted of each row, in one piece, as torch.compile needs."""
     columns = as_columns(cast(block.rows, dtype_of(density.constants)))
-    xp, (scores, _) = namespace(columns), _scores(density, block.replace(rows=columns))
+    return results_from(_scores(density, block.replace(rows=columns))[0], wanted, dtype)
+
+
+def results_from(scores: Array, wanted: Wanted, dtype: str) -> Array:
+    """What is wanted of each row, from its scores (B, K, rows)."""
+    xp = namespace(scores)
     if wanted == "labels":
         return xp.argmax(scores, axis=-2)
     if wanted == "scores":

@@ -128,6 +128,8 @@ class Step:
         if "covariances" in self.rule.fixed.whole:
             xp = namespace(estimates.means)
             return xp.zeros_like(estimates.means[:, 0, 0], dtype=xp.bool)
+        if self.rule.blend:  # one row of a batch has no variance, but the blend has
+            estimates = estimates.replace(covariances=updated.covariances)
         far = estimates.cancelled(components.means)
         products = None if self.data.sparse else components.products(self.rule.request)
         return far | products.cancelled(components, updated) if products else far

@@ -1,0 +1,1 @@
+"""What follows from a mixture's parameters alone: quantiles, modes, integrals and distances."""

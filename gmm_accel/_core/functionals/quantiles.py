@@ -1,0 +1,116 @@
+"""The distribution function of each column, and its inverse."""
+
+import math
+
+import numpy as np
+
+from ..._arrays import records
+from ..._arrays.linalg import at_least
+from ..._arrays.place import Array, Place, detached, dtype_of, is_recorded, namespace
+from ..._arrays.records import Record
+from ..block import spans
+from ..expectation import FARTHEST
+from ..standard import Marginals
+from .convergence import converged
+
+_NUMBERS = 2**22  # in one temporary
+_MOST_STEPS = 200
+
+
+def cdf(marginals: Marginals, rows: Array) -> Array:
+    """(B, N, D), of rows (G, N, D)."""
+    xp, bound = namespace(rows), math.sqrt(FARTHEST[dtype_of(rows)])
+    values = xp.matrix_transpose(xp.clip(rows, -bound, bound))  # infinity has no gradient
+    pieces = _spans(marginals, rows.shape[1])
+    masses = [_mass(marginals, _standardised(marginals, values[..., span])) for span in pieces]
+    return xp.matrix_transpose(xp.clip(records.concatenate(masses, axis=2), max=1.0))
+
+
+def quantiles(marginals: Marginals, levels: np.ndarray) -> Array:
+    """(B, Q, D), for levels (Q,) in [0, 1].
+
+    Near one a distribution function has few digits left. So an upper quantile is found as a lower
+    one of the mirrored mixture.
+    """
+    xp, is_upper = namespace(marginals.weights), levels > 0.5
+    total = xp.sum(marginals.weights, axis=1, keepdims=True)
+    marginals = marginals.replace(weights=marginals.weights / total)
+    mirrored, found = marginals.replace(centres=-marginals.centres), []
+    for sign, own, tails in (1, marginals, levels[~is_upper]), (-1, mirrored, 1 - levels[is_upper]):
+        found += [sign * _lower(own, tails[span]) for span in _spans(own, len(tails)) if len(tails)]
+    order = np.argsort(np.argsort(is_upper, kind="stable"))
+    return xp.matrix_transpose(records.pick(records.concatenate(found, axis=2), order, axis=2))
+
+
+class _Bracket(Record):
+    """All are (B, D, Q)."""
+
+    low: Array
+    high: Array
+    guess: Array
+    last_step: Array
+
+
+def _lower(marginals: Marginals, levels: np.ndarray) -> Array:
+    """Quantiles (B, D, Q) at levels of up to a half."""
+    place, fixed = Place.of(marginals.weights), marginals.map(detached)
+    xp, tails = place.xp, place.put(np.where(levels > 0, levels, 0.5)[None, None], place.wide)
+    found = converged(_step, _first_bracket(fixed, tails), (fixed, tails), _MOST_STEPS).guess
+    if is_recorded(*records.arrays(marginals)):  # the gradient of an implicit function
+        mass = _mass(marginals, z := _standardised(marginals, found))
+        slope = at_least(_density(fixed, detached(z)), float(np.finfo(place.wide).tiny))
+        found = found - (mass - detached(mass)) / slope
+    return xp.where(place.put(levels > 0), found, -math.inf)
+
+
+def _first_bracket(marginals: Marginals, tails: Array) -> _Bracket:
+    """The mixture's mass is at least any one component's part, and at most K times the largest."""
+    xp, weights = namespace(tails), marginals.weights[..., None, None]
+
+    def of_each(levels: Array) -> Array:
+        z = marginals.standard.quantile(xp.where(levels < 1, levels, 0.5))
+        values = marginals.centres[..., None] + marginals.scales[..., None] * z
+        return xp.where(levels < 1, values, math.inf)
+
+    tails = tails[:, None, ...]
+    low = xp.min(of_each(tails / (weights.shape[1] * weights)), axis=1)
+    highest = xp.max(xp.where(weights > 0, of_each(tails + 0 * weights), -math.inf), axis=1)
+    high = xp.minimum(xp.min(of_each(tails / weights), axis=1), highest)
+    return _Bracket(low=low, high=high, guess=(low + high) / 2, last_step=high - low)
+
+
+def _step(bracket: _Bracket, given: tuple[Marginals, Array]) -> tuple[_Bracket, Array]:
+    """Newton's method on the log of the mass, with bisection where that strays or stalls."""
+    (marginals, tails), guess = given, bracket.guess
+    xp, eps = namespace(guess), float(np.finfo(dtype_of(guess)).eps)
+    mass = _mass(marginals, z := _standardised(marginals, guess))
+    excess = xp.log(mass / tails)
+    low = xp.where(excess < 0, guess, bracket.low)
+    high = xp.where(excess < 0, bracket.high, guess)
+    newton = guess - excess * mass / _density(marginals, z)
+    is_sound = (low <= newton) & (newton <= high) & (abs(newton - guess) < bracket.last_step / 2)
+    better = xp.where(is_sound, newton, (low + high) / 2)
+    step = abs(better - guess)
+    goes_on = (abs(excess) > 8 * eps * (1 - xp.log(tails))) & (step > eps * abs(guess))
+    narrowed = _Bracket(low=low, high=high, guess=better, last_step=step)
+    narrowed = records.apply(lambda new, old: xp.where(goes_on, new, old), narrowed, bracket)
+    return narrowed, ~xp.any(goes_on, axis=(1, 2))
+
+
+def _standardised(marginals: Marginals, values: Array) -> Array:
+    """(B, K, D, N), of values (G, D, N)."""
+    return (values[:, None, ...] - marginals.centres[..., None]) / marginals.scales[..., None]
+
+
+def _mass(marginals: Marginals, z: Array) -> Array:
+    return namespace(z).sum(marginals.weights[..., None, None] * marginals.standard.cdf(z), axis=1)
+
+
+def _density(marginals: Marginals, z: Array) -> Array:
+    heights = marginals.weights[..., None] / marginals.scales
+    return namespace(z).sum(heights[..., None] * marginals.standard.density(z), axis=1)
+
+
+def _spans(marginals: Marginals, count: int) -> list[slice]:
+    step = max(1, _NUMBERS // max(1, math.prod(marginals.centres.shape)))
+    return list(spans(count, step)) or [slice(0, 0)]

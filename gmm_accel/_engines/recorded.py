@@ -1,0 +1,162 @@
+"""Scores in torch's own operations, for autograd, `torch.func`, tracing and compiling.
+
+The numbers are those of the core's `score_rows`. Here they take few operations, since each has a
+backward step too, and autograd keeps no array of N × K × D numbers.
+"""
+
+import math
+import sys
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+
+from .._arrays import records
+from .._arrays.linalg import matmul, rounds_products
+from .._arrays.place import Array, Place, cast, dtype_of, is_compiling, is_transformed
+from .._core.block import Block
+from .._core.components import Components
+from .._core.engine import Wanted
+from .._core.expectation import FARTHEST, FITTING_CUT
+from .._core.families.gaussian import GaussianComponents
+from .._core.families.low_rank import LowRankComponents
+from .._core.forms import DENSE
+from .._core.observations.exact import results_from, score_rows
+from .._core.statistics import SAFE_SHIFT
+
+# Differences of rows from means. So few are quicker to take than products are to prepare,
+# or an eighth as many with a backward pass.
+_FEW_NUMBERS = 2**18
+# Those that are held at once: enough to fill a GPU, or few enough to stay in a CPU's cache.
+_GPU_NUMBERS, _CPU_NUMBERS = 2**25, 2**20
+_FEWEST_ROWS = 64
+
+
+def score_recorded(
+    components: Components, rows: Array, wanted: Wanted, dtype: str, isotropic: bool = False
+) -> Array:
+    """What is wanted of rows (G, N, D). Components are `isotropic` if their columns are alike."""
+    torch, rows, per_row = sys.modules["torch"], cast(rows, dtype), components.means.numel()
+    # An exported graph must suit any number of rows, and runtimes that lack float64.
+    is_exported = torch.jit.is_tracing() or torch.compiler.is_exporting()
+    few = _FEW_NUMBERS // 8 if torch.is_grad_enabled() else _FEW_NUMBERS
+    if is_exported or (not is_compiling() and rows.shape[1] * per_row <= few):
+        return _centred(components.rounded(dtype), wanted, rows)
+
+    is_eager = not is_transformed(rows, components.means, components.constants, components.factors)
+    if precision := _precision(components, rows, may_read=is_eager and rows.is_cpu):
+        scores = _by_products(components.rounded(precision), cast(rows, precision), isotropic)
+        if wanted == "log_density" and is_eager:
+            return _log_sum_exp_in_place(scores, dtype)
+        return records.apply(partial(_narrowed, dtype), _results(scores, wanted))
+
+    centred = partial(_centred, components.rounded(dtype), wanted)
+    step = max(_FEWEST_ROWS, (_CPU_NUMBERS if rows.is_cpu else _GPU_NUMBERS) // per_row)
+    if not is_eager or rows.shape[1] <= step:
+        return centred(rows)
+    # The backward pass computes each piece again, so that none has to be kept.
+    checkpoint = import_module("torch.utils.checkpoint").checkpoint
+    again = partial(checkpoint, centred, use_reentrant=False, preserve_rng_state=False)
+    return records.concatenate([again(piece) for piece in rows.split(step, dim=1)], axis=1)
+
+
+def _centred(components: Components, wanted: Wanted, rows: Array) -> Array:
+    """From each row's difference from each mean, which is accurate wherever they lie."""
+    dtype = dtype_of(rows)
+    if type(components) is not GaussianComponents or components.background:
+        return score_rows(components, Block(rows=rows), wanted, dtype)
+    offsets = rows[:, None] - components.means[:, :, None]  # (B, K, N, D)
+    if components.form is DENSE:
+        whitened = matmul(offsets, components.factors)
+    else:
+        whitened = offsets * components.factors[:, :, None]
+    distances = (whitened * whitened).sum(-1).clamp(max=2 * FARTHEST[dtype])
+    # The older ONNX exporter knows neither .mT nor the alpha of a subtraction.
+    return _results(components.constants[:, None] - 0.5 * distances.transpose(1, 2), wanted)
+
+
+def _results(scores: Array, wanted: Wanted) -> Array:
+    """From scores (B, N, K)."""
+    if wanted == "log_density":
+        return scores.logsumexp(-1)
+    if wanted == "responsibilities":
+        return scores.softmax(-1)
+    return results_from(scores.mT, wanted, dtype_of(scores))
+
+
+def _log_sum_exp_in_place(scores: Array, dtype: str) -> Array:
+    """It uses up the scores (B, N, K), and keeps only their exponentials for the backward pass.
+
+    Those that are too small to count become zeros at once, since denormal numbers are slow.
+    """
+    top = scores.detach().amax(-1, keepdim=True)
+    relative = cast(scores.sub_(top).mul_(math.log2(math.e)), dtype)
+    sys.modules["torch"].threshold_(relative.detach(), 2 * FITTING_CUT[dtype], -math.inf)
+    return _narrowed(dtype, top[..., 0]) + relative.exp2_().sum(-1).log()
+
+
+def _narrowed(dtype: str, result: Array) -> Array:
+    if dtype_of(result) == dtype or not result.is_floating_point():
+        return result
+    return cast(result.clamp(min=-FARTHEST[dtype]), dtype)
+
+
+def _precision(components: Components, rows: Array, may_read: bool) -> str | None:
+    """The dtype in which matrix products are accurate enough, or None if there is none."""
+    if type(components) not in (GaussianComponents, LowRankComponents) or components.background:
+        return None
+    if components.form is DENSE and components.factors.shape[1] > 1:
+        return None
+    dtype, widest = dtype_of(rows), Place.of(rows).wide
+    if not may_read:  # float64 products lose less than the rounding of float32 rows already has
+        return None if dtype == widest else widest
+    means, factors = components.means.detach(), components.factors.detach()
+    offsets = means - _origin(means)
+    whitened = offsets @ factors[:, 0] if components.form is DENSE else offsets * factors
+    separation = min(_largest(whitened), 1e100) ** 2
+    if isinstance(components, LowRankComponents):  # rows also range along the loadings
+        separation += float(1 / DENSE.diagonal(components.complement.detach()).min())
+    if not _largest(rows.detach()) * max(_largest(factors), 1) < FARTHEST[dtype] ** 0.4:
+        return None  # a score could overflow
+    if separation <= SAFE_SHIFT[dtype] and not rounds_products(rows):
+        return dtype
+    gain = float(np.finfo(dtype).eps / np.finfo(widest).eps)
+    return widest if separation <= SAFE_SHIFT[dtype] * gain else None
+
+
+def _largest(values: Array) -> float:
+    low, high = values.aminmax()
+    return max(-float(low), float(high))
+
+
+def _origin(means: Array) -> Array:
+    """The point (B, 1, D) of the means' range that is nearest to zero.
+
+    No mean is further from it than from zero, so a far component cannot spoil the others' scores.
+    """
+    means = means.detach()
+    return means.amin(1, keepdim=True).clamp(min=0) + means.amax(1, keepdim=True).clamp(max=0)
+
+
+def _by_products(components: Components, rows: Array, isotropic: bool) -> Array:
+    """Scores (B, N, K), from products with z and z², for z = row − origin."""
+    origin, factors = _origin(components.means), components.factors.to(rows)
+    z, offsets = rows - origin, components.means - origin
+    if components.form is DENSE:  # one covariance can whiten the rows themselves
+        z, offsets, factors = z @ factors[:, 0], offsets @ factors[:, 0], z.new_ones(1, 1, 1)
+    squares, precisions = z * z, factors * factors
+    linear = offsets * precisions
+    constants = components.constants.sub((linear * offsets).sum(-1), alpha=0.5)
+    if isotropic or components.form is DENSE:
+        squares, precisions = squares.sum(-1, keepdim=True), precisions[..., :1]
+    quadratic = (-0.5 * precisions).expand(*linear.shape[:2], -1)
+    scores = constants[:, None].baddbmm(z, linear.mT)
+    add_product = scores.baddbmm if is_transformed(scores, squares) else scores.baddbmm_
+    scores = add_product(squares, quadratic.mT)
+
+    if isinstance(components, LowRankComponents):
+        projections = components.projections.to(rows).mT  # (B, K, rank, D)
+        y = (z @ projections.flatten(1, 2).mT).unflatten(-1, projections.shape[1:3])
+        y = y - (projections @ offsets[..., None])[:, None, ..., 0]
+        scores = scores.add((y * y).sum(-1), alpha=0.5)
+    return scores
