@@ -22,9 +22,9 @@ def counted(model, X, **given):
 
 def of_one_pass(X, k, few=6, more=12, **settings):
     """The mean counts of a default fit's later passes."""
-    means = np.nan_to_num(X[:k].numpy())
+    settings |= {"means_init": np.nan_to_num(X[:k].numpy()), "random_state": 0}
     first, second = (
-        counted(ga.GaussianMixture(k, means_init=means, tol=0, max_iter=passes, **settings), X)
+        counted(ga.GaussianMixture(k, tol=0, max_iter=passes, **settings), X)
         for passes in (few, more)
     )
     return {what: (n - first.counts[what]) / (more - few) for what, n in second.counts.items()}
