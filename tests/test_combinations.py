@@ -72,6 +72,7 @@ FEATURES = {
     "missing values and errors": fitted(
         {"error_covariance": textbook.random_errors(*X.shape)}, HOLED, missing="marginalize"
     ),
+    "`censoring`": fitted({"censoring": (np.quantile(X, 0.1, axis=0), None)}),
     "`labels`": fitted({"labels": np.where(np.arange(len(X)) < 6, GROUPS, -1)}),
     "`prior`": fitted(prior=ga.Prior()),
     "`shrinkage`": fitted(shrinkage="auto"),

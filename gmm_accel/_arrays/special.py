@@ -14,6 +14,10 @@ def normal_cdf(z: Array) -> Array:
     return _special("erfc", z * -math.sqrt(0.5)) / 2
 
 
+def log_normal_cdf(z: Array) -> Array:
+    return _special("log_ndtr", z)
+
+
 def normal_quantile(levels: Array) -> Array:
     return _special("ndtri", levels)
 

@@ -49,10 +49,16 @@ def _as_numpy(value: Any, name: str) -> np.ndarray:
 
 
 def as_rows(value: Any, name: str = "X", *, ndim: Collection[int] = (2,)) -> Array:
-    """An array of rows by columns, or a stack of them, that has columns."""
+    """An array of rows by columns, or a stack of them, that has columns. A series is one."""
     rows = as_array(value, name)
+    rows = rows[:, None] if is_series(value) else rows
     check_table_shape(tuple(rows.shape), name, ndim)
     return rows
+
+
+def is_series(value: Any) -> bool:
+    """Whether it is one column of a data frame."""
+    return hasattr(type(value), "to_frame") and hasattr(type(value), "name")
 
 
 def check_table_shape(shape: tuple[int, ...], name: str, ndim: Collection[int] = (2,)) -> None:

@@ -1,9 +1,9 @@
-"""Some rows, with any weights, labels and measurement errors."""
+"""Some rows, with any weights, labels, measurement errors and censoring."""
 
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Self, TypeVar
 
-from .._arrays.place import Array
+from .._arrays.place import Array, namespace
 from .._arrays.records import Memo, Record
 
 T = TypeVar("T")
@@ -17,6 +17,8 @@ class Block(Record):
     weights: Array = None  # (G, N)
     labels: Array = None  # (G, N): each row's known component
     errors: Array = None  # (G, N, D[, D]): the covariance of each row's measurement error
+    limits: Any = None  # a user's (lower, upper), which validation turns into `censored`
+    censored: Array = None  # (G, N, D): -1 or 1 where the true value lies under or over the given
     candidates: Array = None  # (1, N, C) int32: in a sparse pass, a row's only components
     memo: Memo | None = None  # where every pass reads these same rows and candidates
 
@@ -34,6 +36,12 @@ class Block(Record):
     @property
     def n_rows(self) -> int:
         return self.rows.shape[1]
+
+    @property
+    def is_unknown(self) -> Array:
+        """The values (G, N, D) that are missing or censored."""
+        is_missing = namespace(self.rows).isnan(self.rows)
+        return is_missing if self.censored is None else is_missing | (self.censored != 0)
 
     def span(self, rows: slice) -> "Block":
         return self.map(lambda field: field[:, rows, ...])

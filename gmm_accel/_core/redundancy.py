@@ -187,6 +187,8 @@ class CommonTerm:
             errors = form_of(errors, block.rows).diagonal(Place.of(residuals).put(errors))
             variances = variances + self.picked(errors)
         counts = (self.variances > 0) & ~xp.isnan(residuals)
+        if block.censored is not None:
+            counts = counts & (self.picked(block.censored) == 0)
         residuals, variances = xp.where(counts, residuals, 0.0), xp.where(counts, variances, 1.0)
         distances = xp.clip(xp.sum(residuals**2 / variances, axis=-1), max=FARTHEST[dtype])
         normalisers = xp.where(counts, xp.log(variances) + LOG_TWO_PI, 0.0)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 
 from .._arrays.place import Array, backend_of
 from .._arrays.random import RandomState
-from .._arrays.validation import check_choice, check_number, check_width
+from .._arrays.validation import check_choice, check_number, check_width, is_series
 from .._core.block import Block
 from .._core.components import Components
 from .._core.covariance import CovarianceType, covariance_type_named
@@ -82,13 +82,13 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         """
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
-    def predict(self, X: Any, *, error_covariance: Any = None) -> Array:
+    def predict(self, X: Any, *, error_covariance: Any = None, censoring: Any = None) -> Array:
         """The most probable component of each row.
 
         Parameters
         ----------
         X : rows (N, D)
-        error_covariance : array, optional
+        error_covariance, censoring : optional
             As for `GaussianMixture.fit`.
 
         Returns
@@ -96,15 +96,17 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         array (N,)
             A background's label is -1.
         """
-        return self._each_row(Block(rows=X, errors=error_covariance), "labels")
+        return self._each_row(Block(rows=X, errors=error_covariance, limits=censoring), "labels")
 
-    def predict_proba(self, X: Any, *, error_covariance: Any = None) -> Array:
+    def predict_proba(
+        self, X: Any, *, error_covariance: Any = None, censoring: Any = None
+    ) -> Array:
         """Each component's probability given each row.
 
         Parameters
         ----------
         X : rows (N, D)
-        error_covariance : array, optional
+        error_covariance, censoring : optional
             As for `GaussianMixture.fit`.
 
         Returns
@@ -112,31 +114,43 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         array (N, K)
             A background adds a last column.
         """
-        return self._each_row(Block(rows=X, errors=error_covariance), "responsibilities")
+        return self._each_row(
+            Block(rows=X, errors=error_covariance, limits=censoring), "responsibilities"
+        )
 
-    def score_samples(self, X: Any, *, error_covariance: Any = None) -> Array:
+    def score_samples(
+        self, X: Any, *, error_covariance: Any = None, censoring: Any = None
+    ) -> Array:
         """The log-density of each row.
 
         Parameters
         ----------
         X : rows (N, D)
-        error_covariance : array, optional
+        error_covariance, censoring : optional
             As for `GaussianMixture.fit`.
 
         Returns
         -------
         array (N,)
         """
-        return self._each_row(Block(rows=X, errors=error_covariance), "log_density")
+        return self._each_row(
+            Block(rows=X, errors=error_covariance, limits=censoring), "log_density"
+        )
 
     def score(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, error_covariance: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        error_covariance: Any = None,
+        censoring: Any = None,
     ) -> float:
         """The mean log-likelihood per row.
 
         Parameters
         ----------
-        X, y, sample_weight, error_covariance
+        X, y, sample_weight, error_covariance, censoring
             As for `GaussianMixture.fit`.
 
         Returns
@@ -144,7 +158,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         float
         """
         scorer, source = self._scoring(
-            Block(rows=X, weights=sample_weight, errors=error_covariance)
+            Block(rows=X, weights=sample_weight, errors=error_covariance, limits=censoring)
         )
         total, summary = scorer.total(source)
         return total / float(summary.weight[0])
@@ -314,7 +328,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     def _scorer(self, *, inexact: bool = False) -> Scorer:
         """It is kept, with the passes that it has prepared, while all that it is made of stays.
 
-        Rows are `inexact` if they may have errors or missing values.
+        Rows are `inexact` if they may have errors, or missing or censored values.
         """
         reading = self._read()
         reading = reading.for_inexact_rows if inexact or self._marginalize else reading
@@ -330,12 +344,13 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         self._read()  # a model that is not fitted says so before the rows are looked at
         source = as_source(given, self._target)
         self._check_source(source)
-        return self._scorer(inexact=inexact or source.has_errors), source
+        return self._scorer(inexact=inexact or source.is_inexact), source
 
     def _each_row(self, given: Block, wanted: Wanted) -> Array:
         scorer = self._scorer()
         unnamed = not hasattr(self, "feature_names_in_")
-        if unnamed and given.errors is None and scorer.takes_directly(given.rows):
+        is_exact = given.errors is None and given.limits is None
+        if unnamed and is_exact and scorer.takes_directly(given.rows):
             return scorer.directly(given.rows, wanted)
         scorer, source = self._scoring(given)
         return scorer.each_row(source, wanted)
@@ -343,6 +358,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     def _check_source(self, source: Source) -> None:
         """Refuse rows that the fitted model is not for."""
         table = source.first_table
+        table = table.to_frame() if is_series(table) and column_names(table) else table
         if column_names(table) or (hasattr(self, "feature_names_in_") and backend_of(table)):
             validate_data(self, table, reset=False, skip_check_array=True, ensure_2d=False)
 

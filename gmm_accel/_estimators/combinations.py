@@ -5,8 +5,10 @@ from collections.abc import Collection
 STUDENT, LOW_RANK = "StudentMixture", 'covariance_type="low_rank"'
 CONSTRAINED = "mclust's eight further covariance types"
 ERRORS, ONLINE, PRIOR, SHRINKAGE = "error_covariance", "partial_fit", "prior", "shrinkage"
+CENSORING, BACKGROUND = "censoring", "background"
 
 REFUSED = {
+    CENSORING: (STUDENT, LOW_RANK, BACKGROUND, ERRORS),
     ERRORS: (STUDENT, LOW_RANK),
     ONLINE: (STUDENT,),
     PRIOR: (STUDENT, LOW_RANK, CONSTRAINED),

@@ -158,7 +158,7 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
     def _sets_columns_aside(self) -> bool:
         """With a numeric `reg_covar` and nothing that scikit-learn lacks, the fit is its own."""
         is_plain = self.covariance_type in ("full", "tied", "diag", "spherical")
-        is_plain &= not (self._features() or self._has_background)
+        is_plain &= not self._features()
         return isinstance(self.reg_covar, str) or not is_plain
 
     def _own_family(self, *, fitted: bool) -> Gaussian:

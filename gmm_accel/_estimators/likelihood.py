@@ -23,8 +23,9 @@ from .._fitting.rules.fixed import Fixed
 from .._fitting.rules.rule import Rule
 from .._fitting.searching.search import Search
 from .._fitting.searching.shrinking import best_shrunk
-from .._sources import as_source
+from .._sources import as_given, as_source
 from .._sources.base import Source
+from .._sources.limits import are_common
 from .._sources.validation import column_names
 from . import combinations, diagnosis
 from .base import MixtureEstimator
@@ -51,6 +52,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         *,
         labels: Any = None,
         error_covariance: Any = None,
+        censoring: Any = None,
         callback: Callable[[Progress], Any] | None = None,
         validation: Any = None,
     ) -> Self:
@@ -68,6 +70,9 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         error_covariance : array, optional
             Each row's measurement error: variances (N, D) or matrices (N, D, D), or with a leading
             1 for all rows. The fit is then of the rows without their errors.
+        censoring : (lower, upper), optional
+            A value at or beyond a limit is known only to lie beyond it. Each limit is None, a
+            number, or an array (D,) or (N, D), in which an infinite entry is no limit.
         callback : function, optional
             Is shown a `Progress` after each pass on all the rows, and stops the fit by returning
             True.
@@ -78,12 +83,14 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         -------
         self
         """
-        given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
+        given = as_given(X, sample_weight, labels, error_covariance, censoring)
         source, watcher = as_source(given, self._target), None
         with self._fitting_context(source) as whole:
             problem = whole.without(self._redundancy_in(whole))
             if callback is not None or validation is not None:
-                watcher = Watcher(problem, callback, self._validation(validation, source))
+                watcher = Watcher(
+                    problem, callback, self._validation(validation, source, censoring)
+                )
             search, run = self._search(problem, watcher)
             diagnosis.check_survived(run, self.reg_covar)
             if not (watcher and watcher.interrupted):
@@ -112,18 +119,19 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         array (N,)
         """
         self.fit(X, sample_weight=sample_weight, **more)
-        errors = more.get("error_covariance")
         # A subclass's own predict may take the rows alone.
-        return self.predict(X) if errors is None else self.predict(X, error_covariance=errors)
+        names = [name for name in ("error_covariance", "censoring") if more.get(name) is not None]
+        return self.predict(X, **{name: more[name] for name in names})
 
     def bic(
-        self, X: Any, sample_weight: Any = None, *, labels: Any = None, error_covariance: Any = None
-    ) -> float:
+        self, X: Any, sample_weight: Any = None, *, labels: Any = None,
+        error_covariance: Any = None, censoring: Any = None,
+    ) -> float:  # fmt: skip
         """The Bayesian information criterion.
 
         Parameters
         ----------
-        X, sample_weight, labels, error_covariance
+        X, sample_weight, labels, error_covariance, censoring
             As for `fit`.
 
         Returns
@@ -131,17 +139,18 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         float
             Lower is better.
         """
-        given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
+        given = as_given(X, sample_weight, labels, error_covariance, censoring)
         return self._criterion("bic", given)
 
     def aic(
-        self, X: Any, sample_weight: Any = None, *, labels: Any = None, error_covariance: Any = None
-    ) -> float:
+        self, X: Any, sample_weight: Any = None, *, labels: Any = None,
+        error_covariance: Any = None, censoring: Any = None,
+    ) -> float:  # fmt: skip
         """Akaike's information criterion.
 
         Parameters
         ----------
-        X, sample_weight, labels, error_covariance
+        X, sample_weight, labels, error_covariance, censoring
             As for `fit`.
 
         Returns
@@ -149,17 +158,18 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         float
             Lower is better.
         """
-        given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
+        given = as_given(X, sample_weight, labels, error_covariance, censoring)
         return self._criterion("aic", given)
 
     def icl(
-        self, X: Any, sample_weight: Any = None, *, labels: Any = None, error_covariance: Any = None
-    ) -> float:
+        self, X: Any, sample_weight: Any = None, *, labels: Any = None,
+        error_covariance: Any = None, censoring: Any = None,
+    ) -> float:  # fmt: skip
         """The integrated completed likelihood: BIC with each row in its best component only.
 
         Parameters
         ----------
-        X, sample_weight, labels, error_covariance
+        X, sample_weight, labels, error_covariance, censoring
             As for `fit`.
 
         Returns
@@ -167,22 +177,23 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         float
             Lower is better.
         """
-        given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
+        given = as_given(X, sample_weight, labels, error_covariance, censoring)
         return self._criterion("icl", given)
 
-    def impute(self, X: Any) -> Array:
-        """Fill in missing values.
+    def impute(self, X: Any, *, censoring: Any = None) -> Array:
+        """Fill in missing and censored values.
 
         Parameters
         ----------
-        X : rows (N, D)
+        X, censoring
+            As for `fit`.
 
         Returns
         -------
         array (N, D)
-            A copy with each NaN replaced by its expectation, given its row.
+            A copy with each of those replaced by its expectation, given its row.
         """
-        scorer, source = self._scoring(Block(rows=X), inexact=True)
+        scorer, source = self._scoring(Block(rows=X, limits=censoring), inexact=True)
         return replace(scorer, marginalize=True).each_row(source, "expected")
 
     def __getattr__(self, name: str) -> Array:
@@ -231,6 +242,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         used = {
             combinations.LOW_RANK: self._kind is LOW_RANK,
             combinations.CONSTRAINED: not self._kind.linear,
+            combinations.BACKGROUND: self._has_background,
             combinations.PRIOR: self.prior is not None,
             combinations.SHRINKAGE: self.shrinkage != 0,
         }
@@ -256,16 +268,23 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
 
     def _check_features(self, source: Source) -> None:
         errors = [combinations.ERRORS] * source.has_errors
-        combinations.check_together({*self._features(), *errors})
+        censoring = [combinations.CENSORING] * source.layout.censored
+        combinations.check_together({*self._features(), *errors, *censoring})
 
     @property
     def _fixed(self) -> Fixed:
         return fixed_parts(self.fixed, self._kind, self.n_components)
 
-    def _validation(self, rows: Any, source: Source) -> Source | None:
+    def _validation(self, rows: Any, source: Source, censoring: Any) -> Source | None:
         if rows is None:
             return None
-        validation = as_source(Block(rows=rows), self._target)
+        limits = censoring if are_common(censoring, source.layout.n_features) else None
+        validation = as_source(Block(rows=rows, limits=limits), self._target)
+        if source.layout.censored and not validation.layout.censored:
+            raise ValueError(
+                "The validation rows need their limits too. Give them as "
+                "batches([(rows, limits)], rows=..., censoring=...)."
+            )
         if source.layout.error_form and not validation.layout.error_form:
             raise ValueError(
                 "The validation rows need their errors too. Give them as "

@@ -10,12 +10,11 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays.validation import check_choice
-from .._core.block import Block
 from .._core.covariance import MCLUST_TYPES
 from .._core.forms import DENSE
 from .._core.redundancy import Redundancy
 from .._fitting.problem import Problem
-from .._sources import as_source
+from .._sources import as_given, as_source
 from .._sources.data_summary import summarise_data
 from .cells import Ranking, fit_cells
 from .criteria import CRITERIA, check_counts
@@ -76,6 +75,7 @@ def select_model(
     sample_weight: Any = None,
     labels: Any = None,
     error_covariance: Any = None,
+    censoring: Any = None,
     **settings: Any,
 ) -> Selection:
     """Fit every combination of K and covariance type, and keep the best.
@@ -94,7 +94,7 @@ def select_model(
     criterion : "bic", "aic" or "icl"
     allow_spurious : bool
         Let a fit win whose lead rests on a component of a handful of rows.
-    sample_weight, labels, error_covariance : arrays, optional
+    sample_weight, labels, error_covariance, censoring : optional
         As for `GaussianMixture.fit`.
     **settings
         As for `GaussianMixture`. With `dof` among them, the models are `StudentMixture`s.
@@ -114,7 +114,7 @@ def select_model(
     check_choice("allow_spurious", allow_spurious, (True, False))
     verbose = settings.pop("verbose", None)
     models = _candidates(n_components, settings.pop("covariance_type", covariance_types), settings)
-    given = Block(rows=X, weights=sample_weight, labels=labels, errors=error_covariance)
+    given = as_given(X, sample_weight, labels, error_covariance, censoring)
     source = as_source(given, models[0]._target)
     most = max(model.n_components for model in models)
     with source.layout.place.active():

@@ -10,6 +10,7 @@ from .._core.block import Block
 from .._core.components import Components
 from .._core.engine import Pass, Wanted
 from .._core.forms import DENSE, DIAGONAL
+from .._core.observations.censored import Censored, with_missing
 from .._core.observations.exact import EXACT, Observation
 from .._core.observations.missing import Missing
 from .._core.observations.noisy import Noisy
@@ -27,7 +28,8 @@ def observation_of(source: Source, has_missing: bool) -> Observation:
     if common is not None:
         form = DENSE if common.ndim == 4 else DIAGONAL
     present = Noisy(form, common) if form else EXACT
-    return Missing(present) if has_missing else present
+    present = Censored(present) if source.layout.censored else present
+    return with_missing(present) if has_missing else present
 
 
 @dataclass(frozen=True)

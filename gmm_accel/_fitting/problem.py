@@ -203,7 +203,8 @@ class Problem:
         if empty := self.summary.empty_columns:
             data_set, column = empty[0]
             where = f" in data set {data_set}" * (self.n_sets > 1)
-            raise ValueError(f"Column {column} has no values{where}, only NaN. Drop it.")
+            others = "censored ones or NaN" if self.source.layout.censored else "NaN"
+            raise ValueError(f"Column {column} has no values{where}, only {others}. Drop it.")
         n_rows, positive = self.summary.n_rows, int(self.summary.positive.min())
         if n_rows < self.n_components or (self.n_sets == 1 and positive < self.n_components):
             raise ValueError(

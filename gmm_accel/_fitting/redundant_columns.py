@@ -43,7 +43,7 @@ def find_redundancy(
     middle, varies = (low + high) / 2, vary(high - low, dtype)
     is_constant = is_seen & ~varies & varies.any(axis=1, keepdims=True)
     suspects = Redundancy(variances=1.0 * is_constant, offsets=middle * is_constant)
-    if combinations and not problem.source.has_errors:
+    if combinations and not problem.source.is_inexact:
         suspects = _with_combinations(problem, suspects, middle)
     if not suspects.is_redundant.any():
         return None

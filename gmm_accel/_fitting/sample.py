@@ -14,7 +14,7 @@ from .._sources.base import Source
 from .._sources.data_summary import DataSummary
 from .._sources.drawing import by_strata, draw, gathered, with_every_label
 from .data import Data, observation_of
-from .unknown_values import error_limits, filled_in, without_vague_values
+from .unknown_values import beyond_limits, error_limits, filled_in, without_vague_values
 
 _THIN_ELEMENTS, _FEWEST_THIN_ROWS = 2**20, 1000
 _LEAST_DISTINCT = 0.05  # of a thinned sample's rows
@@ -80,10 +80,11 @@ class Sample:
 
     @cached_property
     def filled(self) -> Block:
-        """The rows without their errors, and with stand-ins for missing and vague values."""
+        """The rows without errors, and with stand-ins for missing, vague and censored values."""
         block = without_vague_values(self.block, self.error_limits)
         is_complete = not self.marginalize and self.error_limits is None
-        return block if is_complete else block.replace(rows=filled_in(block.rows))
+        block = block if is_complete else block.replace(rows=filled_in(block.rows))
+        return block if block.censored is None else beyond_limits(block)
 
     @cached_property
     def data(self) -> Data:

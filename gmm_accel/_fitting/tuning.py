@@ -81,10 +81,12 @@ class Tuning:
     # A `max_iter` under this is a sign of haste, and cuts the work in proportion.
     unhurried_passes: int = 100
     # Costs that are not a pass's, in rows: for each column, factorising a dense covariance, and
-    # solving for a row's own error; and regressing on one pattern of missing values.
+    # solving for a row's own error; regressing on one pattern of missing values; and the moments of
+    # one censored value.
     update_cost: int = 20
     error_cost: int = 10
     pattern_cost: int = 1000
+    censored_cost: int = 20
     # So many of the best distinct runs go on to the whole sample, and the second number from there
     # to all the rows. An optimum that is best on all the rows is seldom lower down.
     finalists: int = 6

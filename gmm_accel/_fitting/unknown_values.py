@@ -2,6 +2,7 @@
 
 Those are the missing values, and the *vague* ones, whose measurement errors dwarf their column's
 spread. EM weighs both rightly. Whatever reads the rows without their errors must leave both out.
+Censored values get stand-ins too.
 """
 
 import math
@@ -17,6 +18,7 @@ from .._core.forms import form_of
 
 _VAGUE = 10  # an error's variance, over its column's
 _ROUNDS = 4
+_MEAN_DEPTH = 0.5  # of a censored value beyond its limit, in its column's deviations
 _MOST_DONORS, _FEWEST_DONORS, _MOST_DISTANCES = 256, 8, 2**22
 
 
@@ -74,6 +76,22 @@ def filled_in(rows: Array) -> Array:
         rows = xp.where(xp.isnan(rows), records.gather(values, nearest), rows)
         distances = xp.where(places == nearest[..., None], math.inf, distances)
     return xp.where(xp.isnan(rows), medians, rows)
+
+
+def beyond_limits(block: Block, expected: Array = None) -> Block:
+    """The block with random stand-ins for its censored values, and no censoring.
+
+    Left on their limit, they would pass for a group without spread. Their distances from it are
+    exponential, as a normal's tail nearly is. Their means are at the `expected` rows, if those are
+    known, and otherwise follow the column's spread.
+    """
+    place, rows = Place.of(block.rows), block.rows
+    xp, sides = place.xp, cast(block.censored, dtype_of(rows))
+    draws = place.put(np.random.default_rng(0).exponential(size=rows.shape[1:]), dtype_of(rows))
+    if expected is None:
+        expected = rows + sides * (_MEAN_DEPTH * xp.std(rows, axis=1, keepdims=True))
+    stand_ins = xp.where(sides == 0, expected, rows + draws * (expected - rows))
+    return block.replace(rows=stand_ins, censored=None)
 
 
 def _error_variances(block: Block) -> Array:

@@ -9,8 +9,14 @@ from .._core.block import Block
 from .array import ArraySource
 from .base import Deferred, Source, Target
 from .data_summary import summarise_data
+from .limits import limit_pair
 
 _WITH_THE_ROWS = Target()
+
+
+def as_given(X: Any, sample_weight: Any, labels: Any, errors: Any, censoring: Any) -> Block:
+    """The arguments of `fit`, unchecked."""
+    return Block(rows=X, weights=sample_weight, labels=labels, errors=errors, limits=censoring)
 
 
 def as_source(given: Block, target: Target = _WITH_THE_ROWS) -> Source:
@@ -27,13 +33,13 @@ def as_source(given: Block, target: Target = _WITH_THE_ROWS) -> Source:
 
 
 def _opened(given: Block, target: Target) -> Source:
-    X = given.rows
+    X, given = given.rows, given.replace(limits=limit_pair(given.limits))
     if isinstance(X, Deferred):
         if any(part is not None for part in (given.weights, given.labels, given.errors)):
             raise ValueError(
                 "Give the weights, labels or errors to batches() or sharded(), beside their rows."
             )
-        return X.open_source(target)
+        return X.open_source(target, given.limits)
     if is_dask_array(X):
         from .dask import DaskSource
 

@@ -11,9 +11,10 @@ from .._arrays import records
 from .._arrays.backends import choose_place
 from .._arrays.place import Array, Place, dtype_of
 from .._arrays.records import Tree
-from .._arrays.validation import working_dtype
+from .._arrays.validation import as_rows, working_dtype
 from .._core.block import Block
 from .._core.forms import Form, form_of
+from .limits import are_common
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ class Layout(NamedTuple):
     dtype: str  # of the work and of the results
     labelled: bool = False
     error_form: Form | None = None  # of the measurement errors that the blocks hold
+    censored: bool = False
     has_large_blocks: bool = False  # as a GPU always has
 
     @staticmethod
@@ -45,7 +47,8 @@ class Layout(NamedTuple):
         place = target.place_for(origin)
         dtype = working_dtype(dtype_of(rows), origin if place.wide == "float64" else place)
         error_form = None if block.errors is None else form_of(block.errors, rows)
-        return Layout(rows.shape[-1], origin, place, dtype, block.labels is not None, error_form)
+        labelled, censored = block.labels is not None, block.censored is not None
+        return Layout(rows.shape[-1], origin, place, dtype, labelled, error_form, censored)
 
     @property
     def block_elements(self) -> int:
@@ -80,6 +83,11 @@ class Source(ABC):
     @property
     def has_errors(self) -> bool:
         return self.layout.error_form is not None or self.common_error is not None
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether a value that is given may differ from the true one."""
+        return self.has_errors or self.layout.censored
 
     @abstractmethod
     def each(self, function: Callable[[int, Block], T]) -> Iterable[T]:
@@ -117,4 +125,19 @@ class Deferred(ABC):
     """What `batches` and `sharded` return: rows that are not looked at until they are used."""
 
     @abstractmethod
-    def open_source(self, target: Target) -> Source: ...
+    def open_source(self, target: Target, limits: Any) -> Source:
+        """Any `limits` are for every row."""
+
+
+def with_limits(given: Block, limits: Any) -> Block:
+    """A batch or a shard, with the limits that were given for all the rows."""
+    if limits is None:
+        return given
+    if given.limits is not None:
+        raise ValueError("censoring is given twice: beside the rows, and for all of them.")
+    if not are_common(limits, as_rows(given.rows).shape[1]):
+        raise ValueError(
+            "Limits for all batches or shards must be numbers, or one for each column. Give each "
+            "row's own to batches() or sharded(), beside the rows."
+        )
+    return given.replace(limits=limits)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from .._arrays import records
 from .._arrays.place import Array, detached
 from .._core.block import Block
-from .base import Deferred, Layout, Source, T, Target
+from .base import Deferred, Layout, Source, T, Target, with_limits
 from .validation import column_names, validated
 
 Picker: TypeAlias = Callable[[Any], Any] | None
@@ -23,25 +23,29 @@ class Batches(Deferred):
     _weights: Picker
     _labels: Picker = None
     _errors: Picker = None
+    _limits: Picker = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         pickers: dict[str, Any] = {
             "rows": self._rows,
             "weights": self._weights,
             "labels": self._labels,
+            "error_covariance": self._errors,
+            "censoring": self._limits,
         }
-        return partial(batches, **pickers, error_covariance=self._errors), (self._iterable,)
+        return partial(batches, **pickers), (self._iterable,)
 
-    def open_source(self, target: Target) -> Source:
-        return _BatchSource(self._read, target)
+    def open_source(self, target: Target, limits: Any) -> Source:
+        return _BatchSource(partial(self._read, limits), target)
 
-    def _read(self) -> Iterator[Block]:
+    def _read(self, limits: Any) -> Iterator[Block]:
         """Each item's parts, as the user gave them."""
         pickers = Block(
-            rows=self._pick_rows, weights=self._weights, labels=self._labels, errors=self._errors
-        )
+            rows=self._pick_rows, weights=self._weights, labels=self._labels, errors=self._errors,
+            limits=self._limits,
+        )  # fmt: skip
         for item in self._iterable if _is_iterable(self._iterable) else self._iterable():
-            yield pickers.map(lambda picker: picker(item))  # noqa: B023
+            yield with_limits(pickers.map(lambda picker: picker(item)), limits)  # noqa: B023
 
     def _pick_rows(self, item: Any) -> Any:
         if self._rows:
@@ -62,6 +66,7 @@ def batches(
     weights: Picker = None,
     labels: Picker = None,
     error_covariance: Picker = None,
+    censoring: Picker = None,
 ) -> Batches:
     """Rows for `fit` or `score` that are read batch by batch, and never held at once.
 
@@ -69,7 +74,7 @@ def batches(
     ----------
     iterable : iterable or function
         Yields the same rows on every pass, in any order; or returns an iterator that does.
-    rows, weights, labels, error_covariance : functions, optional
+    rows, weights, labels, error_covariance, censoring : functions, optional
         Each picks that part from an item. By default an item is the rows alone.
 
     Returns
@@ -96,6 +101,7 @@ def batches(
         "weights": weights,
         "labels": labels,
         "error_covariance": error_covariance,
+        "censoring": censoring,
     }
     for name, picker in pickers.items():
         if picker is not None and not callable(picker):
@@ -147,6 +153,8 @@ class _BatchSource(Source):
         batch, width = validated(given, "Each batch").map(detached), self.layout.n_features
         if (found := batch.rows.shape[2]) != width:
             raise ValueError(f"Batch {index} has {found} columns, but the first has {width}.")
+        if (batch.censored is not None) != self.layout.censored:
+            raise ValueError(f"Only one of batches 0 and {index} has limits. Give inf for none.")
         names, first = column_names(given.rows), column_names(self.first_table)
         if names and first and names != first:
             raise ValueError(

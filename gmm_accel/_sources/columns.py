@@ -58,5 +58,6 @@ def _on_columns(function: Callable[..., T], columns: np.ndarray, *arguments: Blo
 
 
 def _picked(block: Block, columns: np.ndarray) -> Block:
-    rows, errors = (columns_of(part, columns) for part in (block.rows, block.errors))
-    return block.replace(rows=rows, errors=errors)
+    by_column = Block(rows=block.rows, errors=block.errors, censored=block.censored)
+    picked = by_column.map(partial(columns_of, columns=columns))
+    return block.replace(rows=picked.rows, errors=picked.errors, censored=picked.censored)

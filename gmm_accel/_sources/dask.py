@@ -10,11 +10,12 @@ import dask.array
 import numpy as np
 
 from .._arrays import records
-from .._arrays.place import Array
+from .._arrays.place import HOST, Array
 from .._arrays.records import Tree
 from .._arrays.validation import as_array, check_table_shape
 from .._core.block import Block
 from .base import Layout, Source, T, Target
+from .limits import shaped
 from .validation import validated
 
 _FAN_IN = 16  # statistics that one task adds up
@@ -28,13 +29,21 @@ class DaskSource(Source):
         rows, self._target = given.rows, target
         check_table_shape(rows.shape, "X")
         self.rows = rows.rechunk({1: -1}) if rows.numblocks[1] > 1 else rows
-        self.arrays = given.replace(rows=None).map(self._aligned).replace(rows=self.rows)
+        beside = given.replace(rows=None, limits=records.apply(self._in_full, given.limits))
+        self.arrays = beside.map(self._aligned).replace(rows=self.rows)
         meta = dask.array.utils.meta_from_array(rows)
         one_row = self.arrays.map(lambda field: np.zeros((1, *field.shape[1:])))
         layout = Layout.of(validated(one_row).replace(rows=as_array(meta, "X")[None, ...]), target)
         error_form = Layout.of(validated(one_row), Target()).error_form
         self.layout = layout._replace(n_features=rows.shape[1], error_form=error_form)
         self._chunks = self.arrays.map(lambda field: field.to_delayed().ravel())
+
+    def _in_full(self, limit: Any) -> Any:
+        """A censoring limit for every value."""
+        limit = (
+            limit if isinstance(limit, dask.array.Array) else HOST.put(as_array(limit, "A limit"))
+        )
+        return dask.array.broadcast_to(shaped(limit, self.rows.shape), self.rows.shape)
 
     def _aligned(self, beside: Any) -> Any:
         """What is given beside the rows, in their chunks."""
@@ -70,10 +79,11 @@ class DaskSource(Source):
 
     def lazily(self, function: Callable[[Block], Array], dtype: str, width: int | None) -> Any:
         meta = self.layout.origin.put(np.empty((0,) if width is None else (0, 0), dtype))
-        errors = self.arrays.errors
-        beside = (None, None) if errors is None else (errors, "nde"[: errors.ndim])
+        given = self.arrays.replace(weights=None, labels=None)
+        indexed = [part for array in records.arrays(given) for part in (array, "nde"[: array.ndim])]
+        of_arrays = partial(_of_arrays, function, given.map(np.ndim))
         return dask.array.blockwise(
-            partial(_of_rows, function), "n" if width is None else "nk", self.rows, "nd", *beside,
+            of_arrays, "n" if width is None else "nk", *indexed,
             new_axes={} if width is None else {"k": width}, concatenate=True, meta=meta,
             name=f"score-{uuid4().hex}",
         )  # fmt: skip
@@ -86,8 +96,10 @@ def _on_block(function: Callable[[int, Block], T], target: Target, index: int, *
         return function(index, layout.moved(block))
 
 
-def _of_rows(function: Callable[[Block], Array], rows: Array, errors: Array) -> Array:
-    return function(Block(rows=rows, errors=errors))
+def _of_arrays(function: Callable[[Block], Array], like: Block, *arrays: Array) -> Array:
+    """The function of a block that has these arrays in the fields that `like` has."""
+    remaining = iter(arrays)
+    return function(like.map(lambda _: next(remaining)))
 
 
 def _ignoring_position(function: Callable[[Block], T], _: int, block: Block) -> T:

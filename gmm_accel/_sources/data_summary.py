@@ -100,11 +100,12 @@ def _inspect(
             index = _first(~(xp.isfinite(weights) & (weights >= 0)))
             advice = "Weights must be finite, and not negative."
             fault = _Fault(f"sample_weight has {float(weights[index])}", index, advice)
-    if n_rows and "float" in dtype_of(rows) and not _within(rows, largest):
+    is_censored = block.censored is not None
+    if n_rows and "float" in dtype_of(rows) and (is_censored or not _within(rows, largest)):
         rows = cast(rows, dtype)
         counted = xp.ones_like(rows[..., :1]) > 0 if weights is None else weights[..., None] > 0
-        missing = xp.isnan(rows)
-        observed, has_missing = to_numpy(xp.any(counted & ~missing, axis=1)), bool(xp.any(missing))
+        observed = to_numpy(xp.any(counted & ~block.is_unknown, axis=1))
+        has_missing = bool(xp.any(xp.isnan(rows)))
         fault = fault or _find_fault(rows, counted, largest, allow_nan)
     if n_rows and block.labels is not None:
         fault = fault or _label_fault(widened(block.labels), n_components)

@@ -14,7 +14,7 @@ from .._arrays.place import Place
 from .._arrays.records import Tree
 from .._core.block import Block
 from .array import ArraySource
-from .base import Deferred, Source, T, Target
+from .base import Deferred, Source, T, Target, with_limits
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Sharded(Deferred):
     _given: Block
     _group: Any
 
-    def open_source(self, target: Target) -> Source:
-        return _ShardedSource(self._given, self._group, target)
+    def open_source(self, target: Target, limits: Any) -> Source:
+        return _ShardedSource(self._given, limits, self._group, target)
 
 
 def sharded(
@@ -34,6 +34,7 @@ def sharded(
     sample_weight: Any = None,
     labels: Any = None,
     error_covariance: Any = None,
+    censoring: Any = None,
     group: Any = None,
 ) -> Sharded:
     """This rank's rows of a table that is spread over a process group, for `fit` or `score`.
@@ -44,7 +45,7 @@ def sharded(
     ----------
     X_local : array (N, D)
         This rank's rows. There may be none.
-    sample_weight, labels, error_covariance : arrays, optional
+    sample_weight, labels, error_covariance, censoring : optional
         As for `GaussianMixture.fit`, of this rank's rows.
     group : ProcessGroup, optional
         By default, all ranks.
@@ -57,18 +58,19 @@ def sharded(
     if not (dist.is_available() and dist.is_initialized()):
         raise RuntimeError("sharded needs a process group: call dist.init_process_group() first.")
     given = Block(rows=X_local, weights=sample_weight, labels=labels, errors=error_covariance)
-    return Sharded(given, group)
+    return Sharded(given.replace(limits=censoring), group)
 
 
 class _ShardedSource(Source):
-    def __init__(self, given: Block, group: Any, target: Target) -> None:
+    def __init__(self, given: Block, limits: Any, group: Any, target: Target) -> None:
         self._group, self.first_table = group, given.rows
         self._wire = wire_device(dist.get_backend_config(group), given.rows)
 
         def open_shard() -> tuple[int, str, int]:
-            self._local = ArraySource.of(given, target).detached()
+            self._local = ArraySource.of(with_limits(given, limits), target).detached()
             self.layout = layout = self._local.layout
             extras = " with labels" * layout.labelled + " with errors" * bool(layout.error_form)
+            extras += " with censoring" * layout.censored
             return layout.n_features, layout.dtype + extras, len(list(self._local.each(_nothing)))
 
         shards = self._gather(open_shard)

@@ -4,19 +4,24 @@ from collections.abc import Collection
 from typing import Any
 
 from .._arrays.place import Array, Place
-from .._arrays.validation import as_array, as_rows, one_for_each_row
+from .._arrays.validation import as_array, as_rows, is_series, one_for_each_row
 from .._core.block import Block
+from .limits import censored_at
 
 
 def validated(given: Block, name: str = "X", ndim: Collection[int] = (2,)) -> Block:
-    """A block of arrays whose shapes agree, from whatever a user passed. No value is read."""
-    rows = as_rows(given.rows, name, ndim=ndim)
+    """A block of arrays whose shapes agree, from whatever a user passed.
+
+    No value is read, unless there are limits to compare it with.
+    """
+    rows, censored = censored_at(given.limits, as_rows(given.rows, name, ndim=ndim))
     leading = tuple(rows.shape[:-1])
     block = Block(
         rows=rows,
         weights=one_for_each_row(given.weights, leading, "sample_weight"),
         labels=one_for_each_row(given.labels, leading, "labels"),
         errors=None if given.errors is None else _errors(given.errors, tuple(rows.shape)),
+        censored=censored,
     )
     return block if rows.ndim == 3 else block.map(lambda field: field[None, ...])
 
@@ -33,5 +38,7 @@ def _errors(value: Any, shape: tuple[int, ...]) -> Array:
 
 
 def column_names(table: Any) -> list[Any] | None:
-    """A data frame's column names."""
+    """A data frame's column names, or the name of a series that has one."""
+    if is_series(table):
+        return None if table.name is None else [table.name]
     return list(table.columns) if hasattr(table, "columns") else None

@@ -25,13 +25,14 @@ from ..forms import DENSE, form_of
 from ..products import MaskedProducts
 from ..statistics import Request, Statistics
 from .exact import EXACT, Observation, posterior_means
-from .patterns import Grouping, Limits, Patterns
+from .patterns import Alike, Grouping, Limits, Patterns
 from .row_by_row import RowByRow
 
 _NUMBERS, _GPU_NUMBERS = 2**20, 2**24  # in the rows, or in the matrices, of one batch of patterns
 # For one component, about the nanoseconds on a CPU of a marginal beside its D³, of each column of a
 # row that is taken by itself, and of each step of that row's inverse. A GPU has a lead on the rows.
 _MARGINAL, _PER_COLUMN, _INVERSE, _GPU_LEAD = 6000, 12, 6, 256
+_SMALL_SET = 2**17  # rows times the numbers in the covariances
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ class _Pass:
             return self._complete.accumulate(block)
         if self._masked:
             return self._masked.accumulate(block)
-        if block.rows.shape[0] > 1:  # each data set has its own patterns
-            return records.concatenate([self._alone(b, block) for b in range(block.rows.shape[0])])
+        if block.rows.shape[0] > 1:
+            return self._of_several_sets(block)
         grouping, block = self._grouping(block), without_hidden_errors(block)
         weights = place.put(grouping.is_complete, dtype)
         weights = weights if block.weights is None else weights * place.put(block.weights, dtype)
@@ -120,6 +121,23 @@ class _Pass:
         if precision == "centred":
             return None
         return self.engine.prepare(components, replace(request, precision=precision), self.place)
+
+    def _of_several_sets(self, block: Block) -> Statistics:
+        """Each has its own patterns. Small sets are taken row by row, all at once."""
+        xp, (n_sets, n_rows, width) = self.place.xp, block.rows.shape
+        work = n_rows * self.components.means.shape[1] * width * width
+        if not (self._is_dense_normal and work <= _SMALL_SET):
+            return records.concatenate([self._alone(b, block) for b in range(n_sets)])
+        groups = block.remembered(
+            "missing counts", lambda: Alike.groups(xp.count_nonzero(block.is_unknown, axis=2))
+        )
+        return self._row_by_row.accumulate_groups(block, groups, self._complete)
+
+    @property
+    def _is_dense_normal(self) -> bool:
+        components = self.components
+        is_normal = type(components) is GaussianComponents and not components.background
+        return is_normal and components.form is DENSE and self.within is EXACT
 
     def _alone(self, b: int, block: Block) -> Statistics:
         everything, memo = (block, self.components, self.request.centres), block.remembered(b, Memo)
@@ -201,8 +219,7 @@ class _Pass:
     def _rare_under(self) -> tuple[int, ...]:
         """For each number of missing values, the rows that repay a pattern's own marginal."""
         components, (_, k, d) = self.components, self.components.means.shape
-        is_normal = type(components) is GaussianComponents and not components.background
-        if not (is_normal and components.form is DENSE and self.within is EXACT):
+        if not self._is_dense_normal:
             return (0,) * (d + 1)
         m = np.arange(d + 1)
         marginal = (_MARGINAL + d**3) * components.factors.shape[1] / k

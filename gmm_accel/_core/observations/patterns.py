@@ -1,4 +1,4 @@
-"""Grouping a block's rows by the columns that they miss. Only the indices are kept."""
+"""Grouping a block's rows by the columns that they miss, or by how many. Only indices are kept."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.place import Array, Place, namespace, to_numpy
+from ..._arrays.place import Array, Place, namespace, to_numpy, widened
 from ..block import Block
 
 _FEW_ROWS = 32  # patterns with up to so many all share a batch
@@ -41,6 +41,37 @@ class Rare(NamedTuple):
 
     n_missing: int
     indices: Array  # (rows,), with the rows
+
+
+class Alike(NamedTuple):
+    """Each data set's rows that have one count of unknown values, padded with other rows."""
+
+    n_unknown: int
+    indices: Array  # (G, length), with the rows
+    real: Array  # (G, length): false for padding; or None if there is none
+
+    @staticmethod
+    def groups(counts: Array) -> "list[Alike]":
+        """All the rows, by their counts (G, N)."""
+        place, counts, groups = Place.of(counts), to_numpy(counts), []
+        for count in np.unique(counts):
+            is_other = counts != count
+            length = (~is_other).sum(axis=1).max()
+            indices = np.argsort(is_other, axis=1, kind="stable")[:, :length]
+            real = ~np.take_along_axis(is_other, indices, axis=1)
+            groups.append(
+                Alike(int(count), place.put(indices), None if real.all() else place.put(real))
+            )
+        return groups
+
+    def gather(self, block: Block) -> Block:
+        own = block.map(lambda field: records.gather(field, self.indices))
+        if self.real is None:
+            return own
+        xp, real = namespace(own.rows), self.real
+        return own.replace(
+            weights=widened(real) if own.weights is None else xp.where(real, own.weights, 0)
+        )
 
 
 class Limits(NamedTuple):

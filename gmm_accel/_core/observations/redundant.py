@@ -10,8 +10,8 @@ from ..components import Components
 from ..engine import Engine, Pass, Top, Wanted
 from ..redundancy import CommonTerm, Redundancy
 from ..statistics import Request, Statistics
+from .censored import with_missing
 from .exact import EXACT, Observation
-from .missing import Missing
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,7 @@ class _Pass:
         if within is EXACT:  # every row has the same marginal, which expects zeros
             components, self.filler = without_redundant(components, seen.redundancy), 0.0
         else:
-            within, self.filler = (
-                within if isinstance(within, Missing) else Missing(within),
-                math.nan,
-            )
+            within, self.filler = with_missing(within), math.nan
         self.inner = within.prepare(engine, components, request, place)
 
     def accumulate(self, block: Block) -> Statistics:
@@ -66,14 +63,15 @@ class _Pass:
         )
 
     def _hidden(self, block: Block) -> Block:
-        rows = cast(block.rows, self.dtype)
-        return block.replace(rows=self.place.xp.where(self.is_redundant, self.filler, rows))
+        xp, rows, censored = self.place.xp, cast(block.rows, self.dtype), block.censored
+        censored = None if censored is None else xp.where(self.is_redundant, 0, censored)
+        return block.replace(rows=xp.where(self.is_redundant, self.filler, rows), censored=censored)
 
     def _expected(self, block: Block, found: Array) -> Array:
         """A value that was seen without error stays as it is."""
         predicted, rows = self.seen.redundancy.rows(found), cast(block.rows, self.dtype)
         if block.errors is None and self.seen.common_error is None:
-            return self.place.xp.where(self.place.xp.isnan(rows), predicted, rows)
+            return self.place.xp.where(block.is_unknown, predicted, rows)
         return predicted
 
 

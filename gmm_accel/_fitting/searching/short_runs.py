@@ -95,6 +95,10 @@ def _start_work(problem: Problem) -> int:
         rows += tuning.pattern_cost * (count_patterns(missing) - 1)
     if problem.source.layout.error_form:
         rows *= tuning.error_cost * problem.n_features
+    if block.censored is not None:
+        rows += tuning.censored_cost * int(
+            namespace(block.rows).count_nonzero(block.censored[0, ...])
+        )
     return rows * problem.row_work
 
 

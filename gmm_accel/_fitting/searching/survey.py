@@ -19,7 +19,7 @@ from ..._sources.array import ArraySource
 from ..data import Reader
 from ..problem import Problem
 from ..sample import weights_of
-from ..unknown_values import without_vague_values
+from ..unknown_values import beyond_limits, without_vague_values
 
 _MOST_WORST, _WORST_NUMBERS, _OWN_NUMBERS = 2**14, 2**20, 2**23
 _GOLDEN = 2654435769  # 2³² over the golden ratio
@@ -41,7 +41,7 @@ class Worst(Record):
 @dataclass(frozen=True)
 class Survey:
     worst: Worst  # on the host
-    own: Block  # about equally many rows of each component, with missing and vague values filled in
+    own: Block  # about equally many rows of each component, with stand-ins for unknown values
     components: np.ndarray  # (M,): the best one for each of those rows
 
     @staticmethod
@@ -112,15 +112,22 @@ class _Gatherer:
         is_drawn = _evenly_spread(block.n_rows, position, place) < chances
         (chosen,) = xp.nonzero(is_drawn & (weights > 0))
         drawn = block.map(partial(records.pick, indices=chosen, axis=1))
-        has_gaps = self.has_missing or self.error_limits is not None
-        rows = self.reader.score(drawn, "expected") if has_gaps and drawn.n_rows else drawn.rows
-        kept = Block(rows=rows, weights=records.pick(weights, chosen)[None, :])
+        kept = Block(rows=self._filled(drawn), weights=records.pick(weights, chosen)[None, :])
         to = self.to.for_bookkeeping
         return (
             worst.map(lambda field: to.put(field, to.wide)),
             kept.map(lambda field: self.to.put(field, self.dtype)),
             to.put(records.pick(components, chosen)[None, :]),
         )
+
+    def _filled(self, block: Block) -> Array:
+        is_censored = block.censored is not None
+        if not (
+            block.n_rows and (self.has_missing or is_censored or self.error_limits is not None)
+        ):
+            return block.rows
+        expected = self.reader.score(block, "expected")
+        return beyond_limits(block, expected).rows if is_censored else expected
 
 
 def _lowest(values: Array, count: int) -> Array:
