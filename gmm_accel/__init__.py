@@ -13,6 +13,8 @@ from ._estimators.priors import Prior
 from ._estimators.selection import Selection, select_model
 from ._estimators.student import StudentMixture
 from ._estimators.watching import Progress
+from ._inference.bootstrapping import Bootstrap, bootstrap
+from ._inference.likelihood_ratio import LikelihoodRatioTest, likelihood_ratio_test
 from ._mixture import Mixture, Statistics
 from ._mixture.comparing import kl_divergence, wasserstein_distance
 from ._sources.batches import batches
@@ -22,9 +24,11 @@ __version__ = "0.1.0"
 __all__ = [
     "BatchFit",
     "BayesianGaussianMixture",
+    "Bootstrap",
     "DegenerateFitWarning",
     "GaussianMixture",
     "GaussianMixtureModel",
+    "LikelihoodRatioTest",
     "Mixture",
     "MixtureClassifier",
     "Prior",
@@ -34,10 +38,12 @@ __all__ = [
     "StudentMixture",
     "available_backends",
     "batches",
+    "bootstrap",
     "em_step",
     "fit_batch",
     "from_sklearn",
     "kl_divergence",
+    "likelihood_ratio_test",
     "load",
     "select_model",
     "wasserstein_distance",

@@ -160,7 +160,7 @@ def test_lake_acidity_under_a_detection_limit(table):
 
 
 def test_a_quarter_of_every_column_censored_still_finds_the_groups():
-    rows, groups = blobs(n=1500, d=3, k=3, gap=7, seed=3)
+    rows, _ = blobs(n=1500, d=3, k=3, gap=7, seed=3)
     limits = np.quantile(rows, 0.25, axis=0), None
     whole = ga.GaussianMixture(3, random_state=0).fit(rows)
     model = ga.GaussianMixture(3, random_state=0)

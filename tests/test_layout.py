@@ -9,9 +9,9 @@ import gmm_accel as ga
 
 PACKAGE = Path(ga.__file__).parent
 LAYERS = [
-    "__main__", "_cli", "__init__", "plot", "_plots", "torch", "_layer", "_estimators", "_em_step",
-    "_mixture", "_fitting", "_sources", "_engines", "_core", "_arrays", "_format", "_files",
-    "_extras",
+    "__main__", "_cli", "__init__", "plot", "_plots", "torch", "_layer", "_inference",
+    "_estimators", "_em_step", "_mixture", "_fitting", "_sources", "_engines", "_core", "_arrays",
+    "_format", "_files", "_extras",
 ]  # fmt: skip
 
 

@@ -118,7 +118,7 @@ def _first_fit(model: LikelihoodEstimator, problem: Problem, sweep: Sweep) -> Ce
     else:
         with model._searching(problem, model._rule(problem)) as search:
             run = sweep.fit(search, model.init_params)
-    total = None if run.failed[0] else sweep.add(search, run.parameters)
+    total = None if run.failed[0] else float(sweep.add(search, run.parameters)[0])
     return _cell(model, search, run, is_searched, total)
 
 

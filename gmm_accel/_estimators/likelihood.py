@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -321,26 +320,30 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             may_restart=not problem.unclaimed.any(),
         )
 
+    def _given(self, problem: Problem) -> Parameters:
+        return given_start(problem, self.weights_init, self.means_init, self.precisions_init)
+
+    def _shrunk_rule(self, problem: Problem) -> Rule:
+        """The rule, with any shrinkage that has to be chosen."""
+        rule = self._rule(problem)
+        if not isinstance(self.shrinkage, str):
+            return rule
+        if self._resumes:
+            known = Parameters(weights=None, means=self._current(problem).means)
+        else:
+            known = self._given(problem)
+        return best_shrunk(problem, rule, self.init_params, known)
+
     def _search(self, problem: Problem, watcher: Watcher | None = None) -> tuple[Search, Run]:
         """The best run for each data set of the problem."""
-        rule = self._rule(problem)
-        given = partial(
-            given_start, problem, self.weights_init, self.means_init, self.precisions_init
-        )
-        if isinstance(self.shrinkage, str):
-            known = (
-                Parameters(weights=None, means=self._current(problem).means)
-                if self._resumes
-                else given()
-            )
-            rule = best_shrunk(problem, rule, self.init_params, known)
+        rule = self._shrunk_rule(problem)
         with self._searching(problem, rule) as search:
             search.watch = watcher
             if self._resumes:
                 before = getattr(self, "lower_bound_", -math.inf) - problem.common_term[0]
                 run = search.resume(lambda: rule.family.resumed(self._current(problem)), before)
             else:
-                run = search.run(lambda: search.best_start(given()))
+                run = search.run(lambda: search.best_start(self._given(problem)))
         run = watcher.kept(run) if watcher else run
         return search, replace(run, parameters=search.arranged(run.parameters))
 

@@ -69,12 +69,14 @@ def embedded_moments(problem: Problem, means: Array, covariances: Array) -> tupl
     return redundancy.rows(means), covariances
 
 
-def as_mixture(problem: Problem, parameters: Parameters) -> Mixture:
+def as_mixture(
+    problem: Problem, parameters: Parameters, batch_shape: tuple[int, ...] = ()
+) -> Mixture:
     """A mixture of all the columns, in the array type and the dtype of the rows."""
     layout = problem.source.layout
     stored = records.transfer(embedded(problem, parameters), layout.origin, layout.dtype)
     return Mixture._trusted(
-        problem.family.kind, stored, batch_shape=(), redundancy=problem.redundancy
+        problem.family.kind, stored, batch_shape=batch_shape, redundancy=problem.redundancy
     )
 
 

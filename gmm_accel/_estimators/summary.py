@@ -42,7 +42,7 @@ def summary(model: Any) -> str:
     notes += [f"The first {_MOST_COLUMNS} columns are shown."] * (d > _MOST_COLUMNS)
     title = f"{type(model).__name__}: {k} {mixture.covariance_type} component{'s' * (k > 1)}, "
     title += f"{d} column{'s' * (d > 1)}" + (f", {n_rows:,.0f} rows" if n_rows else "")
-    return "\n".join([title, *_fit(model), "", *_aligned(table), "", " ".join(notes)])
+    return "\n".join([title, *_fit(model), "", *aligned(table), "", " ".join(notes)])
 
 
 def _fit(model: Any) -> list[str]:
@@ -61,13 +61,16 @@ def _fit(model: Any) -> list[str]:
 
 
 def _give_or_take(mean: float, spread: float) -> str:
-    """Both to three digits of the spread."""
-    decimals = 2 - int(np.floor(np.log10(spread)))
-    if -6 < decimals < 7:
-        return f"{mean:.{max(decimals, 0)}f} ± {spread:.{max(decimals, 0)}f}"
-    return f"{mean:.4g} ± {spread:.3g}"
+    return " ± ".join(alike([mean, spread], spread, digits=3))
 
 
-def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
+def alike(values: Sequence[float], unit: float, digits: int) -> list[str]:
+    """The values, each to the place at which `unit` has so many digits."""
+    decimals = digits - 1 - int(np.floor(np.log10(unit))) if unit > 0 else 7
+    style = f".{max(decimals, 0)}f" if -6 < decimals < 7 else ".4g"
+    return [format(value, style) for value in values]
+
+
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(len(row[at]) for row in table if at < len(row)) for at in range(len(table[0]))]
-    return ["  ".join(map(str.rjust, row, widths)) for row in table]
+    return ["  ".join(map(str.rjust, row, widths)).rstrip() for row in table]

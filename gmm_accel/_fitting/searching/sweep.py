@@ -52,12 +52,13 @@ class Sweep:
             best, _ = runner.best(runs)
         else:
             best = best_finalist(runner, runner.best(runs, tuning.finalists)[0])
-        if best.converged[0]:
+        if best.converged.all():
             return best
+        best = best if problem.n_sets == 1 else runner.begun(best)
         return runner.iterate(State(best), problem.data, runner.max_iter, "EM", stop)
 
-    def add(self, runner: Runner, parameters: Parameters) -> float:
-        """Keep the moments of the groups that a fit makes of the rows. Gives its log-likelihood."""
+    def add(self, runner: Runner, parameters: Parameters) -> np.ndarray:
+        """Keep the moments of the groups that a fit makes. Gives its log-likelihood (G,)."""
         problem, components = runner.problem, runner.rule.components(parameters)
         if self.dense and components.form is not DENSE:
             components = components.replace(factors=DENSE.from_diagonal(components.factors))
@@ -65,7 +66,7 @@ class Sweep:
         found, total = problem.data.estimates(rounded, Request())
         self.latest[problem.family.kind] = records.transfer(found.moments(), HOST)
         self.sizes.add(problem.n_components)
-        return problem.data.unit * float(to_numpy(total)[0])
+        return problem.data.unit * to_numpy(total)
 
     def _starts(self, runner: Runner, init_params: str) -> Run:
         problem, tuning, k = runner.problem, runner.problem.tuning, runner.problem.n_components
@@ -93,20 +94,19 @@ def _distinct(groups: Estimates) -> Estimates:
 
 
 def _splits(fewer: Estimates, most: int) -> Estimates:
-    """Members that each have another of the widest groups cut across its principal axis."""
-    form, count = fewer.form, fewer.weights.shape[1]
-    scales = np.sqrt(abs(form.diagonal(fewer.average_covariance())[0, 0])) + 1e-150
-    values, vectors = np.linalg.eigh(form.dense(fewer.covariances[0]) / np.outer(scales, scales))
-    axes = vectors[..., -1] * np.sqrt(abs(values[:, -1:])) * scales
-    parents = np.argsort(-fewer.weights[0] * values[:, -1])[:most, None]
+    """For each data set, members with one of the widest groups cut across its principal axis."""
+    form, (n_sets, count) = fewer.form, fewer.weights.shape
+    scales = np.sqrt(abs(form.diagonal(fewer.average_covariance()))) + 1e-150
+    values, vectors = np.linalg.eigh(form.dense(fewer.covariances / form.outer(scales, scales)))
+    axes = vectors[..., -1] * np.sqrt(abs(values[..., -1:])) * scales
+    parents = np.argsort(-fewer.weights * values[..., -1])[:, :most].T.reshape(-1, 1)
+    sets = np.arange(len(parents))[:, None] % n_sets
 
     # The parent appears twice: in its own place, and as the last component.
     origins = np.hstack([np.tile(np.arange(count), (len(parents), 1)), parents])
     sides = np.where(np.arange(count + 1) == count, 1.0, -1.0) * (origins == parents)
-    whole, shifts = (
-        fewer.map(lambda part: part[0][origins]),
-        _HALVES * sides[..., None] * axes[origins],
-    )
+    whole = fewer.map(lambda part: part[sets, origins])
+    shifts = _HALVES * sides[..., None] * axes[sets, origins]
     return Estimates(
         weights=whole.weights * (1 - abs(sides) / 2),
         means=whole.means + shifts,
@@ -119,9 +119,9 @@ def _from_groups(runner: Runner, groups: Estimates) -> Run:
     own = records.transfer(groups, problem.parameter_place)
     if family.form is not DENSE:
         own = own.replace(covariances=own.form.diagonal(own.covariances))
-    counts = own.weights * float(problem.summary.effective_rows[0])
+    counts = own.weights * float(problem.summary.effective_rows.max())
     own = own.replace(covariances=borrowing(own, counts, family))
     if rule.is_plain:  # the loop's first M step imposes a constraint much faster than Python would
         rule = replace(rule, family=Gaussian(unconstrained(family.kind)))
-    parameters, failed, _ = rule.repair(own, None)
+    parameters, failed, _ = rule.select(np.arange(counts.shape[0])).repair(own, None)
     return Run.begin(parameters, failed=failed)

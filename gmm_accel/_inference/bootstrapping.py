@@ -1,0 +1,224 @@
+"""`bootstrap`: standard errors and intervals, from refits on resamples."""
+
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from .._arrays import records
+from .._arrays.place import HOST, Array, Place, dtype_of
+from .._arrays.random import RandomState, generator
+from .._arrays.validation import check_choice, check_number
+from .._core.forms import DENSE
+from .._core.parameters import PARTS, Parameters
+from .._estimators.diagnosis import warn
+from .._estimators.likelihood import LikelihoodEstimator
+from .._estimators.redundant import as_mixture
+from .._fitting.iterating.state import Run, State
+from .._fitting.searching.search import Search
+from .._mixture import Mixture
+from .._sources import as_given
+from .refits import Refits, usable_refits
+from .report import bootstrap_summary
+from .resampling import Resampler, in_memory
+
+_KINDS = ("rows", "parametric", "weights")
+_SAME_OBJECTIVE = 2e-3  # for each row; a fit's last update may gain half as much
+
+
+@dataclass(frozen=True, repr=False)
+class Bootstrap:
+    """What `bootstrap` returns. Its arrays have the type and the device of the rows.
+
+    Attributes
+    ----------
+    mixture : Mixture
+        A batch of the refits, with their components in the model's order.
+    estimate : Mixture
+        The model's own.
+    kind : str
+    n_failed, n_collapsed : int
+        Refits that were replaced by others: those that lost a component or met a singular
+        covariance, and those in which a component collapsed.
+    n_unconverged : int
+        Refits that reached `max_iter`. They are kept.
+    feature_names : list of str or None
+    """
+
+    mixture: Mixture
+    estimate: Mixture
+    kind: str
+    n_failed: int
+    n_collapsed: int
+    n_unconverged: int
+    feature_names: list[str] | None = None
+
+    @cached_property
+    def standard_errors(self) -> dict[str, Array]:
+        """Of the "weights", the "means" and the "covariances", each in the model's shape."""
+        return self._of_each_part(partial(np.std, ddof=1))
+
+    def intervals(self, level: float = 0.95) -> dict[str, Array]:
+        """Percentile intervals.
+
+        Parameters
+        ----------
+        level : float in (0, 1)
+
+        Returns
+        -------
+        dict
+            As `standard_errors`, with a leading axis for the lower and the upper end.
+        """
+        check_level(level)
+        return self._of_each_part(partial(np.quantile, q=[(1 - level) / 2, (1 + level) / 2]))
+
+    def summary(self, level: float = 0.95) -> str:
+        """A table of each weight, mean and variance, with its standard error and its interval.
+
+        Parameters
+        ----------
+        level : float in (0, 1)
+
+        Returns
+        -------
+        str
+        """
+        check_level(level)
+        return bootstrap_summary(self, level)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _of_each_part(self, statistic: Any) -> dict[str, Array]:
+        found = {}
+        for part in PARTS:
+            values = getattr(self.mixture, part)
+            with np.errstate(invalid="ignore"):  # a Student's covariance may be infinite
+                own = statistic(HOST.put(values, "float64"), axis=0)
+            found[part] = Place.of(values).put(own, dtype_of(values))
+        return found
+
+
+def bootstrap(
+    model: Any,
+    X: Any,
+    *,
+    n_resamples: int = 999,
+    kind: str = "rows",
+    random_state: RandomState = None,
+    sample_weight: Any = None,
+    labels: Any = None,
+    error_covariance: Any = None,
+    censoring: Any = None,
+    verbose: bool | None = None,
+) -> Bootstrap:
+    """Refit a model to resamples of its rows, for standard errors and intervals.
+
+    Each refit starts from the model and has all its settings. So the results describe the sampling
+    error of this optimum, and not the choice among optima or of K.
+
+    Parameters
+    ----------
+    model : GaussianMixture or StudentMixture
+        Fitted to `X`. It is not changed.
+    X : array or data frame (N, D)
+    n_resamples : int
+    kind : "rows", "weights" or "parametric"
+        "rows" draws rows with replacement. "weights" gives every row a random weight, so that no
+        small component loses its rows. "parametric" draws from the model.
+    random_state : None, int, Generator or RandomState
+    sample_weight, labels, error_covariance, censoring : optional
+        As they were given to `fit`.
+    verbose : bool, optional
+        Whether to show progress. By default it shows on a terminal.
+
+    Returns
+    -------
+    Bootstrap
+
+    Examples
+    --------
+    >>> import gmm_accel as ga
+    >>> from sklearn.datasets import load_iris
+    >>> X = load_iris().data
+    >>> model = ga.GaussianMixture(2, random_state=0).fit(X)
+    >>> ga.bootstrap(model, X, random_state=0).standard_errors["weights"].round(2)
+    array([0.04, 0.04])
+    """
+    if not isinstance(model, LikelihoodEstimator):
+        found = type(model).__name__
+        raise TypeError(f"bootstrap takes a GaussianMixture or a StudentMixture; got {found}.")
+    check_choice("kind", kind, _KINDS)
+    check_number("n_resamples", n_resamples, 2, whole=True)
+    _, source = model._scoring(as_given(X, sample_weight, labels, error_covariance, censoring))
+    quiet = copy(model).set_params(verbose=0, warm_start=True, random_state=0)
+    with quiet._fitting_context(in_memory(source, "bootstrap")) as whole:
+        problem = whole.without(model._redundancy_in(whole))
+        with quiet._searching(problem, quiet._shrunk_rule(problem)) as search:
+            start = model._current(problem)
+            _check_same_rows(model, search, start)
+            resampler = Resampler(problem, censoring, generator(random_state))
+            draw = partial(resampler.simulated, parameters=start)
+            draw = draw if kind == "parametric" else getattr(resampler, kind)
+            refit = partial(_refitted, search, start, draw)
+            refits = usable_refits(refit, resampler.batches, n_resamples, "Bootstrap", verbose)
+        parameters = refits.results
+        if not (problem.is_ordered or search.rule.fixed):
+            parameters = matched(parameters, start)
+        mixture = as_mixture(problem, parameters, batch_shape=parameters.weights.shape[:1])
+    names = list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
+    return Bootstrap(mixture, model.mixture_, kind, *refits.counts.tolist(), names)
+
+
+def check_level(level: float) -> None:
+    check_number("level", level, 0)
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
+
+
+def _check_same_rows(model: LikelihoodEstimator, search: Search, start: Parameters) -> None:
+    """A model does not keep its rows' weights, errors or limits, which are easily forgotten."""
+    if not getattr(model, "converged_", False):
+        return
+    problem, tol = search.problem, 0 if isinstance(model.tol, str) else model.tol
+    objective = search.objective_of(start) + problem.common_term[0]
+    is_same = abs(objective - model.lower_bound_) < _SAME_OBJECTIVE + 2 * tol
+    weight = problem.summary.weight[0]
+    if not (is_same and np.isclose(getattr(model, "n_samples_seen_", weight), weight)):
+        warn(
+            "The model is not a fit of these rows, so the results are not about it. Give bootstrap "
+            "the same X, sample_weight, labels, error_covariance and censoring as fit.",
+            UserWarning,
+        )
+
+
+def _refitted(search: Search, start: Parameters, draw: Any, count: int) -> Refits:
+    run = Run.begin(records.repeated(start, count))
+    run = search.iterate(State(run), draw(count), search.max_iter, "EM")
+    return Refits.of(run.parameters, search, run, search.collapsed(start))
+
+
+def matched(refits: Parameters, model: Parameters) -> Parameters:
+    """The refits, each with its components in the order that the model finds most likely.
+
+    That is the greatest expected complete-data log-likelihood under the model's parameters.
+    """
+    own, wanted = records.transfer(refits, HOST), records.transfer(model, HOST)
+    costs = []
+    for index, (weight, mean) in enumerate(zip(wanted.weights[0], wanted.means[0], strict=True)):
+        offsets, shared = own.means - mean, min(index, wanted.covariances.shape[1] - 1)
+        if own.form is DENSE:
+            precision = DENSE.precisions(wanted.factors[0, shared])
+            squares = DENSE.total(own.covariances * precision)
+            squares = squares + np.sum((offsets @ precision) * offsets, axis=-1)
+            squares = squares - 2 * DENSE.log_determinant(wanted.factors[0, shared])
+        else:
+            variances = wanted.variances[0, shared]
+            squares = np.sum((own.variances + offsets**2) / variances + np.log(variances), axis=-1)
+        costs.append(own.weights * (squares / 2 - np.log(max(weight, 1e-300))))
+    orders = [linear_sum_assignment(each)[1] for each in np.stack(costs, axis=1)]
+    return refits.of_components(Place.of(refits.means).put(np.array(orders)))

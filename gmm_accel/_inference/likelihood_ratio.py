@@ -1,0 +1,230 @@
+"""`likelihood_ratio_test`: K components against K + 1, by simulation (McLachlan, 1987).
+
+A longer search finds a larger ratio, even on rows that K components have made. So the test has its
+stated size only if the given rows get the same search as the simulated ones. They all get the short
+one that `select_model` uses between neighbouring sizes.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._arrays import records
+from .._arrays.place import to_numpy
+from .._arrays.random import generator
+from .._arrays.validation import check_number
+from .._core.covariance import LOW_RANK
+from .._core.forms import DENSE
+from .._core.parameters import Parameters
+from .._estimators.diagnosis import check_survived, warn
+from .._estimators.likelihood import LikelihoodEstimator
+from .._estimators.student import estimator_for
+from .._estimators.summary import aligned
+from .._fitting.iterating.state import Run, State
+from .._fitting.iterating.step import Step
+from .._fitting.iterating.stopping import SmallChange
+from .._fitting.problem import Problem
+from .._fitting.searching.search import Search
+from .._fitting.searching.sweep import Sweep
+from .._sources import as_given, as_source
+from .._sources.base import Source
+from .bootstrapping import check_level
+from .refits import MOST_TRIES, Refits, usable_refits
+from .resampling import Resampler, in_memory
+
+_OF_ONE_SIZE = ("weights_init", "means_init", "precisions_init", "fixed")
+_STARTS = 3  # from seeds, beside the splits: one for each scaling of the columns
+_LAST_GAIN = 5e-3  # in total log-likelihood, of the pass that ends a fit
+
+
+@dataclass(frozen=True, repr=False)
+class LikelihoodRatioTest:
+    """What `likelihood_ratio_test` returns. Print it to see the table.
+
+    Attributes
+    ----------
+    table : list of dict
+        One for each K, with "n_components"; "statistic", twice the gain in log-likelihood from one
+        more component; "p_value"; and "n_failed", "n_collapsed" and "n_unconverged", as in a
+        `Bootstrap`.
+    simulated : dict
+        By K, the statistics (n_resamples,) of the simulated data sets.
+    """
+
+    table: list[dict[str, Any]]
+    simulated: dict[int, np.ndarray]
+
+    def choose(self, level: float = 0.05) -> int:
+        """The smallest K that is not rejected, or else one more than the largest that was tested.
+
+        Parameters
+        ----------
+        level : float in (0, 1)
+
+        Returns
+        -------
+        int
+        """
+        check_level(level)
+        kept = [row["n_components"] for row in self.table if not row["p_value"] <= level]
+        return min(kept, default=self.table[-1]["n_components"] + 1)
+
+    def __repr__(self) -> str:
+        table = [["K", "against", "statistic", "p", "failed", "collapsed"]]
+        for row in self.table:
+            k, figures = row["n_components"], [f"{row['statistic']:.2f}", f"{row['p_value']:.3f}"]
+            table.append([*map(str, [k, k + 1, *figures, row["n_failed"], row["n_collapsed"]])])
+        return "\n".join(aligned(table))
+
+
+def likelihood_ratio_test(
+    X: Any,
+    n_components: int | Iterable[int] = range(1, 5),
+    *,
+    n_resamples: int = 999,
+    sample_weight: Any = None,
+    error_covariance: Any = None,
+    censoring: Any = None,
+    **settings: Any,
+) -> LikelihoodRatioTest:
+    """Test each K against K + 1, with the parametric bootstrap.
+
+    The p-value is the fraction of all the data sets, simulated and given, that gain at least as
+    much from one more component as the given one. Progress shows on a terminal.
+
+    Parameters
+    ----------
+    X : array or data frame (N, D)
+    n_components : int or iterable of int
+        The values of K.
+    n_resamples : int
+        Data sets to simulate from each fit of K components.
+    sample_weight, error_covariance, censoring : optional
+        As for `GaussianMixture.fit`.
+    **settings
+        As for `GaussianMixture`, or with `dof` for `StudentMixture`. A numeric `n_init` gives every
+        data set so many starts from seeds, in the place of three.
+
+    Returns
+    -------
+    LikelihoodRatioTest
+
+    Examples
+    --------
+    >>> import gmm_accel as ga
+    >>> from sklearn.datasets import load_iris
+    >>> test = ga.likelihood_ratio_test(load_iris().data, 1, n_resamples=99, random_state=0)
+    >>> test.table[0]["p_value"]
+    0.01
+    """
+    check_number("n_resamples", n_resamples, 1, whole=True)
+    verbose, rng = settings.pop("verbose", None), generator(settings.get("random_state"))
+    pairs = _pairs(n_components, settings)
+    largest = pairs[-1][1]
+    source = as_source(
+        as_given(X, sample_weight, None, error_covariance, censoring), largest._target
+    )
+    table, simulated = [], {}
+    with largest._fitting_context(in_memory(source, "likelihood_ratio_test")) as whole:
+        shared = whole.without(largest._redundancy_in(whole))
+        for fewer, more in pairs:
+            k, ratio = int(fewer.n_components), _Ratio.of(fewer, more, shared, rng)
+            statistic, refits = ratio.observed(), ratio.simulated(censoring, n_resamples, verbose)
+            p_value = (1 + np.sum(refits.results >= statistic)) / (1 + n_resamples)
+            counts = zip(
+                ("n_failed", "n_collapsed", "n_unconverged"), refits.counts.tolist(), strict=True
+            )
+            p_value = math.nan if math.isnan(statistic) else float(p_value)
+            table.append(
+                {"n_components": k, "statistic": statistic, "p_value": p_value, **dict(counts)}
+            )
+            simulated[k] = refits.results
+    return LikelihoodRatioTest(table, simulated)
+
+
+def _pairs(
+    n_components: int | Iterable[int], settings: dict[str, Any]
+) -> list[tuple[LikelihoodEstimator, LikelihoodEstimator]]:
+    """The models of K and K + 1 components, by rising K."""
+    sizes = list(n_components) if isinstance(n_components, Iterable) else [n_components]
+    if not sizes:
+        raise ValueError("likelihood_ratio_test needs at least one n_components.")
+    for size in sizes:
+        check_number("n_components", size, 1, whole=True)
+    if given := [name for name in _OF_ONE_SIZE if name in settings]:
+        raise ValueError(f"{given[0]} suits one K only, and the test fits several. Leave it out.")
+    model = partial(estimator_for, **settings)
+    return [(model(k), model(k + 1)) for k in sorted(set(sizes))]
+
+
+@dataclass(frozen=True)
+class _Ratio:
+    """The statistic of one K."""
+
+    fewer: Search
+    more: Search
+    null: Parameters  # the best fit of K components to the given rows
+    rng: np.random.Generator
+
+    @staticmethod
+    def of(
+        fewer: LikelihoodEstimator, more: LikelihoodEstimator, shared: Problem,
+        rng: np.random.Generator,
+    ) -> "_Ratio":  # fmt: skip
+        search, run = fewer._search(shared.of_model(fewer._family(), fewer.n_components))
+        check_survived(run, fewer.reg_covar)
+        problem = shared.of_model(more._family(), more.n_components)
+        with more._searching(problem, more._shrunk_rule(problem)) as larger:
+            return _Ratio(search, larger, run.parameters, rng)
+
+    def observed(self) -> float:
+        for _ in range(MOST_TRIES):
+            if (found := self._of_each(self.fewer.problem.source)).n_usable:
+                return float(found.results[0])
+        k = self.more.problem.n_components
+        warn(f"Every fit of {k} components collapsed, so {k - 1} cannot be tested against that.")
+        return math.nan
+
+    def simulated(self, censoring: Any, count: int, verbose: bool | None) -> Refits:
+        resampler, k = Resampler(self.fewer.problem, censoring, self.rng), self.null.means.shape[1]
+        return usable_refits(
+            lambda size: self._of_each(resampler.simulated(size, self.null).source),
+            partial(resampler.batches, members_each=k + _STARTS),
+            count, f"Testing K={k}", verbose,
+        )  # fmt: skip
+
+    def _of_each(self, source: Source) -> Refits:
+        fewer, more = self._on(source)
+        problem, family = fewer.problem, fewer.rule.family
+        start = State(Run.begin(records.repeated(self.null, problem.n_sets)))
+        stop = SmallChange(problem.tuning.sweep_tol)
+        null = fewer.iterate(start, problem.data, fewer.max_iter, "EM", stop)
+        # Whole matrices show in which direction to split a diagonal component.
+        is_narrow = problem.n_features <= problem.tuning.wide and family.kind is not LOW_RANK
+        sweep = Sweep(dense=is_narrow or family.form is DENSE)
+        before = sweep.add(fewer, null.parameters)
+        run = sweep.fit(more, more.init_params)
+        after = Step(problem.data, more.rule).e_step(run.parameters).mean_log_likelihood
+        gains = to_numpy(after) * problem.summary.weight - before
+        run = replace(run, failed=run.failed | null.failed, restarted=run.restarted & False)
+        # K + 1 components can fit whatever K can.
+        return Refits.of(2 * np.maximum(gains, 0), more, run, self.fewer.collapsed(self.null).any())
+
+    def _on(self, source: Source) -> tuple[Search, Search]:
+        """Both searches for other rows, tuned to treat one data set as they do each of many."""
+        given, starts = self.fewer.problem, self.more.n_init
+        tuning = replace(
+            given.tuning,
+            sample_rows=given.summary.n_rows,
+            start_rows=given.summary.n_rows,
+            seeding_rows=given.tuning.seeding_rows_of_several_sets,
+            sweep_starts=_STARTS if isinstance(starts, str) else starts,
+            sweep_tol=min(given.tuning.sweep_tol, _LAST_GAIN / given.summary.effective_rows[0]),
+        )
+        fewer = replace(given, source=source, tuning=tuning, of_all=given, random_state=self.rng)
+        more = fewer.of_model(self.more.problem.family, self.more.problem.n_components)
+        return replace(self.fewer, problem=fewer), replace(self.more, problem=more)

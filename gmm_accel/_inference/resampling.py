@@ -1,0 +1,150 @@
+"""New data sets like a fit's own: resampled, reweighted, or simulated from a mixture."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from .._arrays import records
+from .._arrays.linalg import at_least, eigh
+from .._arrays.place import HOST, Array
+from .._core.block import UNKNOWN, Block, spans
+from .._core.forms import form_of
+from .._core.observations.missing import without_hidden_errors
+from .._core.parameters import Parameters
+from .._fitting.data import Data
+from .._fitting.problem import Problem
+from .._fitting.sample import weights_of
+from .._sources.array import ArraySource
+from .._sources.base import Source
+from .._sources.limits import censored_at, limits_for
+
+# In the rows and the matrices of the data sets that are fitted together.
+_CPU_NUMBERS, _GPU_NUMBERS = 2**20, 2**25
+_MOST_SIMULATED = 2**28  # values in one data set, where weights stand for more rows than are given
+
+
+def in_memory(source: Source, user: str) -> ArraySource:
+    if not isinstance(source, ArraySource):
+        raise TypeError(f"{user} needs its rows in one array, not batches, shards or a Dask array.")
+    return source
+
+
+@dataclass
+class Resampler:
+    """A row of weight w counts as w rows. Each new data set has the total weight of the given one."""
+
+    problem: Problem
+    censoring: Any  # as the user gave it
+    rng: np.random.Generator
+
+    def rows(self, count: int) -> Data:
+        """Rows drawn with replacement, as weights on those that were drawn at all."""
+        shares = self._repeats / self._repeats.sum()
+        return self._reweighted(self.rng.multinomial(self._n_rows, shares, size=count))
+
+    def weights(self, count: int) -> Data:
+        """All the rows, with Dirichlet weights (Newton and Raftery, 1994)."""
+        return self._reweighted(self.rng.standard_gamma(self._repeats, (count, len(self._repeats))))
+
+    def simulated(self, count: int, parameters: Parameters) -> Data:
+        """Draws from a mixture, seen as the given rows were: with their errors, gaps and limits."""
+        problem, design = self.problem, self._design
+        place, dtype = problem.source.layout.place, problem.source.layout.dtype
+        shape = count, design.n_rows, problem.n_features
+        rows, labels = problem.family.sample(parameters, count * design.n_rows, self.rng)
+        xp, rows = place.xp, place.xp.reshape(place.put(rows, dtype), shape)
+        if problem.source.has_errors:
+            rows = rows + place.put(self._noise(shape), dtype)
+        if problem.summary.has_missing:
+            rows = xp.where(xp.isnan(design.rows), np.nan, rows)
+        rows, censored = censored_at(
+            records.apply(lambda limit: limit[0, ...], design.limits), rows
+        )
+        block = records.repeated(design.replace(limits=None), count)
+        if design.labels is not None:
+            labels = xp.reshape(place.put(labels), shape[:2])
+            block = block.replace(labels=xp.where(design.labels == UNKNOWN, UNKNOWN, labels))
+        return self._data(block.replace(rows=rows, censored=censored))
+
+    def batches(self, total: int, members_each: int = 1) -> Iterator[int]:
+        """How many data sets to fit at a time."""
+        problem = self.problem
+        numbers = _GPU_NUMBERS if problem.source.layout.place.is_gpu else _CPU_NUMBERS
+        each = self._block.n_rows * problem.n_features + problem.matrix_size
+        return (
+            span.stop - span.start
+            for span in spans(total, max(1, numbers // (each * members_each)))
+        )
+
+    @cached_property
+    def _block(self) -> Block:
+        blocks = self.problem.source.each(lambda _, block: block)
+        return records.concatenate(list(blocks), axis=1)
+
+    @cached_property
+    def _n_rows(self) -> int:
+        return round(self.problem.summary.effective_rows[0])
+
+    @cached_property
+    def _repeats(self) -> np.ndarray:
+        weights = HOST.put(weights_of(self._block), "float64")[0]
+        return weights * (self._n_rows / weights.sum())
+
+    def _reweighted(self, weights: np.ndarray) -> Data:
+        place, total = self.problem.source.layout.place, self.problem.summary.weight[0]
+        weights = weights * (total / weights.sum(axis=1, keepdims=True))
+        block = records.repeated(self._block, len(weights))
+        return self._data(block.replace(weights=place.put(weights, place.wide)))
+
+    def _data(self, block: Block) -> Data:
+        data = self.problem.data
+        source = ArraySource(block)
+        source.common_error = data.source.common_error
+        return replace(data, source=source, weight=np.repeat(data.weight, block.rows.shape[0]))
+
+    @cached_property
+    def _design(self) -> Block:
+        """A given row for each one to simulate, with its limits."""
+        problem, block, n_rows = self.problem, self._block, self._n_rows
+        if n_rows > block.n_rows and n_rows * problem.n_features > _MOST_SIMULATED:
+            raise ValueError(
+                f"sample_weight stands for {n_rows:,} rows, which is too many to simulate. "
+                f"The limit is {_MOST_SIMULATED // problem.n_features:,}."
+            )
+        if block.censored is not None:
+            block = block.replace(limits=self._limits)
+        if block.weights is None:
+            return block
+        chosen = np.searchsorted(np.cumsum(self._repeats), np.arange(n_rows) + 0.5)
+        block = block.replace(weights=None).map(partial(records.pick, indices=chosen, axis=1))
+        if (each := problem.summary.weight[0] / n_rows) == 1:
+            return block
+        return block.replace(weights=each * weights_of(block))
+
+    @property
+    def _limits(self) -> tuple[Array, Array]:
+        """For each value (1, N, D) of the kept columns."""
+        place, whole = self.problem.source.layout.place, (self.problem.whole or self.problem).source
+        assert isinstance(whole, ArraySource)
+        rows = whole.whole.rows
+
+        def in_full(limit: Array) -> Array:
+            limit = place.xp.broadcast_to(place.put(limit), rows.shape)
+            return records.columns_of(limit, self.problem.columns)
+
+        return records.apply(in_full, limits_for(self.censoring, rows))
+
+    def _noise(self, shape: tuple[int, ...]) -> np.ndarray:
+        return (self._error_roots @ self.rng.standard_normal((*shape, 1)))[..., 0]
+
+    @cached_property
+    def _error_roots(self) -> np.ndarray:
+        """By their eigenvectors, since an error's covariance may be singular."""
+        design, errors = self._design, self.problem.source.common_error
+        errors = without_hidden_errors(design).errors if errors is None else errors
+        errors = HOST.put(errors, "float64")
+        values, vectors = eigh(form_of(errors, design.rows).dense(errors))
+        return vectors * np.sqrt(at_least(values, 0.0))[..., None, :]
