@@ -15,6 +15,7 @@ from ._estimators.student import StudentMixture
 from ._estimators.watching import Progress
 from ._inference.bootstrapping import Bootstrap, bootstrap
 from ._inference.likelihood_ratio import LikelihoodRatioTest, likelihood_ratio_test
+from ._inference.merging import Merging, merge_components
 from ._mixture import Mixture, Statistics
 from ._mixture.comparing import kl_divergence, wasserstein_distance
 from ._sources.batches import batches
@@ -29,6 +30,7 @@ __all__ = [
     "GaussianMixture",
     "GaussianMixtureModel",
     "LikelihoodRatioTest",
+    "Merging",
     "Mixture",
     "MixtureClassifier",
     "Prior",
@@ -45,6 +47,7 @@ __all__ = [
     "kl_divergence",
     "likelihood_ratio_test",
     "load",
+    "merge_components",
     "select_model",
     "wasserstein_distance",
 ]

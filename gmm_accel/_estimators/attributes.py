@@ -106,7 +106,7 @@ def _refreshed(model: Any, family: Family, arrays: dict[str, Array], edited: set
                 if name in SPREADS and name != spreads[0]:
                     setattr(model, name, copied(place.put(array[0, ...], dtype)))
     if edited:
-        model._ended_at_likelihood = False
+        model._ended_at_likelihood, model._entropy = False, None
         remember(model)
     _readings[model] = reading = Reading(_readings[model].copies, family, mixture)
     return reading

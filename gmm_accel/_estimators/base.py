@@ -16,7 +16,7 @@ from .._arrays.random import RandomState
 from .._arrays.validation import check_choice, check_number, check_width, is_series
 from .._core.block import Block
 from .._core.components import Components
-from .._core.covariance import CovarianceType, covariance_type_named
+from .._core.covariance import CovarianceType, check_columns, covariance_type_named
 from .._core.engine import Wanted
 from .._core.families import Family, Gaussian
 from .._core.parameters import Parameters
@@ -61,6 +61,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     feature_names_in_: np.ndarray
     # Whether `lower_bound_` is the mean log-likelihood of these attributes. An edit ends that.
     _ended_at_likelihood = True
+    _entropy: float | None = None  # of the fitted rows' classes, until the attributes change
     _redundancy: dict[str, Any] | None = None  # the fields of a `Redundancy`
     # Set by the layer, which keeps no `Redundancy`: set aside only what covariances can express.
     _covariances_suffice = False
@@ -180,14 +181,21 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         seed = self.random_state if random_state is None else random_state
         return self._mixture.sample(n_samples, seed)
 
-    def summary(self) -> str:
-        """A short report of the fit: sizes, means, spreads and the criteria.
+    def summary(self, *, max_columns: int | None = 24, max_components: int | None = 20) -> str:
+        """A short report of the fit: sizes, means, spreads, the criteria and the entropy.
+
+        The entropy is as in a `Selection`. A fit of over 10,000 rows estimates it from so many.
+
+        Parameters
+        ----------
+        max_columns, max_components : int or None
+            How many of the first columns, and of the heaviest components, to show. None shows all.
 
         Returns
         -------
         str
         """
-        return summary(self)
+        return summary(self, max_columns, max_components)
 
     def to_sklearn(self) -> Any:
         """The fitted model as scikit-learn's own class, for programs that check it.
@@ -384,6 +392,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     ) -> Iterator[Problem]:
         """The checked problem of fitting this estimator to a source, in the context to solve it."""
         self._check_settings()
+        check_columns(self.covariance_type, source.layout.n_features)
         report_overrides(type(self))
         with source.layout.place.active():
             problem = Problem(
@@ -434,7 +443,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         names = column_names(source.first_table)
         if names and all(isinstance(name, str) for name in names):
             fitted["feature_names_in_"] = np.array(names, dtype=object)
-        outdated = (*attributes.DEFINING, "feature_names_in_", "_ended_at_likelihood")
+        outdated = (*attributes.DEFINING, "feature_names_in_", "_ended_at_likelihood", "_entropy")
         kept = {name: value for name, value in vars(self).items() if name not in outdated}
         self.__dict__ = kept | fitted
         attributes.remember(self)

@@ -3,19 +3,24 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._arrays.place import to_numpy
+from .._arrays.place import Array, namespace, to_numpy
 from .._core.covariance import LOW_RANK
+from .._core.families import Family
 from .._core.forms import DENSE
+from .._core.parameters import Parameters
+from .._fitting.entropy import relative_entropy
 from .._fitting.iterating.state import Run
 from .._fitting.problem import Problem
-from .._fitting.searching.search import Search
+from .._fitting.searching.search import Search, in_order
 from .._fitting.searching.short_runs import count_starts
 from .._fitting.searching.spurious import chance_gains, gain_on_rows
 from .._fitting.searching.sweep import Sweep
+from .._sources.base import Source
 from .criteria import CRITERIA, criterion
 from .likelihood import LikelihoodEstimator
 
@@ -28,6 +33,14 @@ class Cell:
     is_searched: bool  # whether it has had the search that a fit of its own would
     row: dict[str, Any]  # of the table
     chance_gains: np.ndarray  # (K,): what components of a handful of rows may owe to chance
+
+    def fitted(self, source: Source) -> LikelihoodEstimator:
+        """Its model, with the figures of its row."""
+        model, row = self.model, self.row
+        described = model._described(self.search, self.run, row["entropy"])
+        if model.prior is None and not self.is_searched:  # a loose rule stopped it, an update later
+            described["lower_bound_"] = row["log_likelihood"] / described["n_samples_seen_"]
+        return model._adopt(described, source)
 
 
 @dataclass(frozen=True)
@@ -76,10 +89,35 @@ def fit_cells(
         cells[key] = _first_fit(model, shared.of_model(model._family(), model.n_components), sweep)
     while contender := _next_contender(cells, ranking, shared):
         cells[contender] = _searched(cells[contender])
-    return [
-        replace(cells[key], row=cells[key].row | {"covariance_type": model.covariance_type})
-        for key, model in zip(keys, models, strict=True)
-    ]
+    return [_as_cell_of(model, cells[key]) for key, model in zip(keys, models, strict=True)]
+
+
+def _as_cell_of(model: LikelihoodEstimator, cell: Cell) -> Cell:
+    """The cell of an equal model, which may store its covariances in another shape."""
+    if model is cell.model:
+        return cell
+    problem = cell.search.problem.of_model(model._family(), model.n_components)
+    return replace(
+        cell,
+        model=model,
+        search=replace(cell.search, problem=problem),
+        run=replace(cell.run, parameters=_stored_as(problem.family, cell.run.parameters)),
+        row=cell.row | {"covariance_type": model.covariance_type},
+    )
+
+
+def _stored_as(family: Family, parameters: Parameters) -> Parameters:
+    """With one column, or one component, only the shapes differ between equal types."""
+    n_members, k, width = parameters.means.shape
+    xp, count = namespace(parameters.means), 1 if family.kind.shared else k
+
+    def reshaped(matrices: Array) -> Array:
+        matrices = xp.reshape(matrices, (n_members, -1, *[width] * family.form.axes))
+        return xp.broadcast_to(matrices[:, :count, ...], (n_members, count, *matrices.shape[2:]))
+
+    return parameters.replace(
+        covariances=reshaped(parameters.covariances), factors=reshaped(parameters.factors)
+    )
 
 
 def _key(model: LikelihoodEstimator, n_features: int) -> Hashable:
@@ -118,6 +156,7 @@ def _first_fit(model: LikelihoodEstimator, problem: Problem, sweep: Sweep) -> Ce
     else:
         with model._searching(problem, model._rule(problem)) as search:
             run = sweep.fit(search, model.init_params)
+        run = replace(run, parameters=in_order(run.parameters))
     total = None if run.failed[0] else float(sweep.add(search, run.parameters)[0])
     return _cell(model, search, run, is_searched, total)
 
@@ -165,12 +204,14 @@ def _cell(
     common = n_rows * float(problem.common_term[0])
     total, hard = total + common, _log_likelihood(search, run, hard=True) + common
     size = model._free_parameters(problem.family, model.n_components, problem.n_features)
+    entropy = partial(relative_entropy, problem.data, problem.family, parameters)
     row = {
         "n_components": int(model.n_components),
         "covariance_type": model.covariance_type,
         "log_likelihood": total,
         "n_parameters": size,
         **{n: criterion(n, hard if n == "icl" else total, size, n_rows) for n in CRITERIA},
+        "entropy": math.nan if run.failed[0] else entropy(),
         "converged": bool(run.converged[0]),
         "collapsed": bool(run.failed[0] or search.collapsed(parameters).any()),
         "spurious": False,

@@ -2,15 +2,24 @@
 
 import math
 import warnings
+from collections.abc import Callable
 
 from .._sources.data_summary import DataSummary
 
-CRITERIA = ("bic", "aic", "icl")
+# What each charges for a parameter, by the number of rows.
+_PENALTIES: dict[str, Callable[[float], float]] = {
+    "bic": math.log,
+    "aic": lambda _: 2,
+    "icl": math.log,
+    "sabic": lambda n_rows: math.log((n_rows + 2) / 24),  # Sclove (1987)
+    "caic": lambda n_rows: math.log(n_rows) + 1,  # Bozdogan (1987)
+}
+CRITERIA = tuple(_PENALTIES)
 
 
 def criterion(name: str, log_likelihood: float, n_parameters: int, n_rows: float) -> float:
     """For ICL, the log-likelihood is that of each row in its best component alone."""
-    return float(n_parameters * (2 if name == "aic" else math.log(n_rows)) - 2 * log_likelihood)
+    return float(n_parameters * _PENALTIES[name](n_rows) - 2 * log_likelihood)
 
 
 def check_counts(summary: DataSummary) -> None:

@@ -15,6 +15,7 @@ from .._core.block import Block
 from .._core.covariance import LOW_RANK
 from .._core.families import Family, Gaussian, Uniform, WithBackground
 from .._core.parameters import Parameters
+from .._fitting.entropy import relative_entropy
 from .._fitting.iterating.state import Run
 from .._fitting.overview import bounding_box
 from .._fitting.problem import Problem
@@ -36,6 +37,7 @@ from .settings import LikelihoodSettings
 from .watching import Progress, Watcher
 
 _MISSING = ("raise", "marginalize")
+_ENTROPY_ROWS = 10_000
 
 
 class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
@@ -98,7 +100,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             if isinstance(self.reg_covar, str) and self.max_iter:
                 own_start = self.means_init is not None or self._resumes
                 diagnosis.report_components(problem, search.rule, run, run.restarted[0] & own_start)
-            fitted = self._described(search, run)
+            fitted = self._described(search, run, _sampled_entropy(problem, run))
             if validation is not None:  # EM was still gaining, and the trace is one update behind
                 fitted["lower_bound_"] = search.objective_of(run.parameters) + float(
                     problem.common_term[0]
@@ -347,7 +349,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         run = watcher.kept(run) if watcher else run
         return search, replace(run, parameters=search.arranged(run.parameters))
 
-    def _described(self, search: Search, run: Run) -> dict[str, Any]:
+    def _described(self, search: Search, run: Run, entropy: float | None = None) -> dict[str, Any]:
         problem, floor = search.problem, None
         if search.rule.floor:
             floor = (problem.whole or problem).column_floors[0, 0].copy()
@@ -357,6 +359,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             "shrinkage_": search.rule.shrinkage,
             "_ended_at_likelihood": search.rule.prior is None,
             "_floor": floor,
+            "_entropy": entropy,
         }
 
     def _n_parameters(self) -> int:
@@ -379,3 +382,12 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         total, summary = scorer.total(source, hard=name == "icl")
         check_counts(summary)
         return criterion(name, total, self._n_parameters(), float(summary.weight[0]))
+
+
+def _sampled_entropy(problem: Problem, run: Run) -> float | None:
+    """For `summary`, which has no rows."""
+    if not run.converged[0]:
+        return None
+    return relative_entropy(
+        problem.sample.thinned(_ENTROPY_ROWS).data, problem.family, run.parameters
+    )

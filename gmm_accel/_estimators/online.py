@@ -78,7 +78,7 @@ def update(model: LikelihoodEstimator, source: Source, step: float | None) -> No
     fitted["lower_bounds_"] = [*getattr(model, "lower_bounds_", []), fitted["lower_bound_"]]
     fitted["n_iter_"] = getattr(model, "n_iter_", 0) + 1
     fitted["shrinkage_"] = history.shrinkage
-    model.__dict__.update(fitted, n_samples_seen_=history.seen, _floor=floor)
+    model.__dict__.update(fitted, n_samples_seen_=history.seen, _floor=floor, _entropy=None)
     attributes.remember(model)
 
 

@@ -26,6 +26,7 @@ PLAIN: dict[str, Any] = {
     "n_features_in_": int,
     "n_samples_seen_": int | float,
     "shrinkage_": int | float,
+    "_entropy": float | None,
     "_floor": np.ndarray | None,
     "_redundancy": dict | None,
     "_ended_at_likelihood": bool,

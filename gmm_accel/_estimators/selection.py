@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays.validation import check_choice
-from .._core.covariance import MCLUST_TYPES
+from .._core.covariance import MCLUST_TYPES, check_columns
 from .._core.forms import DENSE
 from .._core.redundancy import Redundancy
 from .._fitting.problem import Problem
@@ -22,7 +22,19 @@ from .diagnosis import point_mass, report_settings, report_spreads, warn
 from .likelihood import LikelihoodEstimator
 from .redundant import redundancy_for
 from .student import estimator_for
+from .summary import aligned
 from .watching import reporting_compiles
+
+# Of the printed table: each key's head and format.
+_COLUMNS = {
+    "n_components": ("K", ""),
+    "covariance_type": ("covariance", ""),
+    "n_parameters": ("parameters", ""),
+    "log_likelihood": ("log-likelihood", ".2f"),
+    **{name: (name.upper(), ".2f") for name in CRITERIA},
+    "entropy": ("entropy", ".3f"),
+    "smallest": ("smallest", ".1f"),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,30 +46,37 @@ class Selection:
     best : GaussianMixture or StudentMixture
     table : list of dict
         One for each candidate, with "n_components", "covariance_type", "log_likelihood",
-        "n_parameters", "bic", "aic", "icl", "converged", "collapsed", "spurious", and "smallest":
-        the rows in its lightest component.
+        "n_parameters", "bic", "aic", "icl", "sabic", "caic", "converged", "collapsed" and
+        "spurious"; "smallest", the rows in its lightest component; and "entropy", which is 1 minus
+        the mean entropy of a row's responsibilities over log K, and so 1 for crisp classes.
     criterion : str
     allow_spurious : bool
+    models : dict
+        The fits by `(covariance_type, n_components)`, less any that met a singular covariance.
+        Those far behind the best have had a shorter search and a looser tolerance.
     """
 
     best: Any
     table: list[dict[str, Any]]
     criterion: str
     allow_spurious: bool = False
+    models: dict[tuple[str, int], Any] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older pickles hold the best model alone."""
+        best = state["best"]
+        vars(self).update({"models": {(best.covariance_type, best.n_components): best}} | state)
 
     def __repr__(self) -> str:
-        names = "".join(f"{name:>14}" for name in ("log-likelihood", *map(str.upper, CRITERIA)))
-        lines = [f"  {'K':>4}  {'covariance':<14}{'parameters':>11} {names}{'smallest':>10}"]
         ranked = sorted(self.table, key=lambda row: (*self._flaws(row), row[self.criterion]))
-        for rank, row in enumerate(ranked):
-            figures = "".join(f"{row[key]:>14.2f}" for key in ("log_likelihood", *CRITERIA))
-            notes = "".join(f"  {flaw}" for flaw in ("collapsed", "spurious") if row.get(flaw))
-            notes += "  not converged" * (not row["converged"])
-            lines.append(
-                f"{'*' if rank == 0 else ' '} {row['n_components']:>4}  "
-                f"{row['covariance_type']:<14}{row['n_parameters']:>11} {figures}"
-                f"{row.get('smallest', math.nan):>10.1f}{notes}"
-            )
+        columns = {key: column for key, column in _COLUMNS.items() if key in ranked[0]}
+        table, notes = [["", *(head for head, _ in columns.values())]], [""]
+        for row in ranked:
+            figures = [format(row[key], style) for key, (_, style) in columns.items()]
+            table.append(["*" * (row is ranked[0]), *figures])
+            flaws = "".join(f"  {flaw}" for flaw in ("collapsed", "spurious") if row.get(flaw))
+            notes.append(flaws + "  not converged" * (not row["converged"]))
+        lines = map(str.__add__, aligned(table), notes)
         return "\n".join([*lines, f"* best by {self.criterion.upper()}; lower is better"])
 
     def _flaws(self, row: dict[str, Any]) -> tuple[bool, bool]:
@@ -91,7 +110,8 @@ def select_model(
         A K above the number of rows, or too small for the labels, is left out.
     covariance_types : str or iterable of str
         "all" stands for mclust's 14.
-    criterion : "bic", "aic" or "icl"
+    criterion : "bic", "aic", "icl", "sabic" or "caic"
+        The last two are the sample-size adjusted BIC and the consistent AIC.
     allow_spurious : bool
         Let a fit win whose lead rests on a component of a handful of rows.
     sample_weight, labels, error_covariance, censoring : optional
@@ -116,6 +136,8 @@ def select_model(
     models = _candidates(n_components, settings.pop("covariance_type", covariance_types), settings)
     given = as_given(X, sample_weight, labels, error_covariance, censoring)
     source = as_source(given, models[0]._target)
+    for model in models:
+        check_columns(model.covariance_type, source.layout.n_features)
     most = max(model.n_components for model in models)
     with source.layout.place.active():
         summary = summarise_data(
@@ -139,8 +161,12 @@ def select_model(
         _report_spurious(winner.row, table, criterion)
         report_settings(winner.search.problem, winner.run.parameters)
         report_spreads(winner.search.problem, winner.search.rule, winner.run.parameters)
-        best = winner.model._adopt(winner.model._described(winner.search, winner.run), source)
-    return Selection(best, table, criterion, allow_spurious)
+        fits = {
+            (cell.row["covariance_type"], cell.row["n_components"]): cell.fitted(source)
+            for cell in cells
+            if not cell.run.failed[0]
+        }
+    return Selection(winner.model, table, criterion, allow_spurious, fits)
 
 
 def _redundancy(models: list[LikelihoodEstimator], problem: Problem) -> Redundancy | None:

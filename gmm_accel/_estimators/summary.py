@@ -1,61 +1,82 @@
 """A fitted model as a short text."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from .._arrays.place import HOST
+from .._arrays.validation import check_number
+from .._core.block import spans
 from .._core.families.student import StudentParameters
+from .._core.parameters import Parameters
 from .criteria import criterion
 
-_MOST_COMPONENTS, _MOST_COLUMNS = 20, 6
+_COLUMNS_ACROSS = 6
 
 
-def summary(model: Any) -> str:
-    mixture = model._mixture
-    parameters, k, d = (
-        mixture._in_full()._parameters(HOST),
-        mixture.n_components,
-        mixture.n_features,
-    )
-    n_rows = getattr(model, "n_samples_seen_", None)
+def summary(model: Any, max_columns: int | None, max_components: int | None) -> str:
+    for name, most in (("max_columns", max_columns), ("max_components", max_components)):
+        if most is not None:
+            check_number(f"{name}, unless it is None,", most, 1, whole=True)
+    mixture, n_rows = model._mixture, getattr(model, "n_samples_seen_", None)
+    parameters = mixture._in_full()._parameters(HOST)
+    k, d = mixture.n_components, mixture.n_features
     names = getattr(model, "feature_names_in_", [f"column {index + 1}" for index in range(d)])
-    dofs = parameters.dof[0] if isinstance(parameters, StudentParameters) else None
-    head = ["component", "weight", *["rows"] * bool(n_rows), *["dof"] * (dofs is not None)]
-    table = [[*head, *map(str, names[:_MOST_COLUMNS])]]
-    weights, means = parameters.weights[0], parameters.means[0]
+    shown = np.sort(np.argsort(-parameters.weights[0], kind="stable")[:max_components])
+    names, means = list(map(str, names[:max_columns])), parameters.means[0]
     spreads = np.broadcast_to(np.sqrt(parameters.variances[0]), means.shape)
+
+    title = f"{type(model).__name__}: {k} {mixture.covariance_type} component{'s' * (k > 1)}, "
+    title += f"{d} column{'s' * (d > 1)}" + (f", {n_rows:,.0f} rows" if n_rows else "")
+    lines, table = [title, *_fit(model), ""], _sizes(parameters, shown, n_rows)
+    for span in spans(len(names), _COLUMNS_ACROSS):
+        cells = [list(map(_give_or_take, means[at, span], spreads[at, span])) for at in shown]
+        rows: Any = zip_longest(table, [names[span], *cells], fillvalue=[])
+        lines += [*aligned([left + right for left, right in rows]), ""]
+        table = [row[:1] for row in table[: 1 + len(shown)]]
+
+    spread = "scale" if isinstance(parameters, StudentParameters) else "standard deviation"
+    notes = [f"Each cell is a mean ± a {spread}."]
+    if len(shown) < k:
+        notes.append(
+            f"The {len(shown)} heaviest components are shown; max_components=None shows all."
+        )
+    if len(names) < d:
+        notes.append(f"The first {len(names)} columns are shown; max_columns=None shows all.")
+    return "\n".join([*lines, *notes])
+
+
+def _sizes(parameters: Parameters, shown: np.ndarray, n_rows: float | None) -> list[list[str]]:
+    """The table's first columns, with their heads."""
+    dofs = parameters.dof[0] if isinstance(parameters, StudentParameters) else None
 
     def sizes(weight: float) -> list[str]:
         return [f"{weight:.3g}", *([f"{weight * n_rows:,.0f}"] if n_rows else [])]
 
-    for index in np.sort(np.argsort(-weights, kind="stable")[:_MOST_COMPONENTS]):
+    table = [["component", "weight", *["rows"] * bool(n_rows), *["dof"] * (dofs is not None)]]
+    for index in shown:
         dof = [] if dofs is None else [f"{dofs[index]:.3g}"]
-        cells = map(_give_or_take, means[index, :_MOST_COLUMNS], spreads[index])
-        table.append([str(index), *sizes(weights[index]), *dof, *cells])
+        table.append([str(index), *sizes(parameters.weights[0, index]), *dof])
     if parameters.background:
         table.append(["background", *sizes(parameters.background.weight[0])])
-    spread = "standard deviation" if dofs is None else "scale"
-    notes = [f"Each cell is a mean ± a {spread}."]
-    notes += [f"The {_MOST_COMPONENTS} heaviest components are shown."] * (k > _MOST_COMPONENTS)
-    notes += [f"The first {_MOST_COLUMNS} columns are shown."] * (d > _MOST_COLUMNS)
-    title = f"{type(model).__name__}: {k} {mixture.covariance_type} component{'s' * (k > 1)}, "
-    title += f"{d} column{'s' * (d > 1)}" + (f", {n_rows:,.0f} rows" if n_rows else "")
-    return "\n".join([title, *_fit(model), "", *aligned(table), "", " ".join(notes)])
+    return table
 
 
 def _fit(model: Any) -> list[str]:
     if not hasattr(model, "converged_"):
         return []
     state = "Converged" if model.converged_ else "Not converged"
-    lines = [f"{state} after {model.n_iter_} passes."]
+    state = f"{state} after {model.n_iter_} passes."
+    if model._entropy is not None:
+        state += f" Entropy {model._entropy:.3f}, where 1 is crisp classes."
     if (total := model._log_likelihood()) is None:
-        return [*lines, f"The fit ended at an objective of {model.lower_bound_:.6g}."]
+        return [state, f"The fit ended at an objective of {model.lower_bound_:.6g}."]
     size = model._n_parameters()
     bic, aic = (criterion(name, total, size, model.n_samples_seen_) for name in ("bic", "aic"))
     return [
-        *lines,
+        state,
         f"Log-likelihood {total:.2f}, {size:,} parameters, BIC {bic:.2f}, AIC {aic:.2f}.",
     ]
 

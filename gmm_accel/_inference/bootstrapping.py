@@ -156,6 +156,7 @@ def bootstrap(
     check_number("n_resamples", n_resamples, 2, whole=True)
     _, source = model._scoring(as_given(X, sample_weight, labels, error_covariance, censoring))
     quiet = copy(model).set_params(verbose=0, warm_start=True, random_state=0)
+    quiet.shrinkage = getattr(model, "shrinkage_", model.shrinkage)
     with quiet._fitting_context(in_memory(source, "bootstrap")) as whole:
         problem = whole.without(model._redundancy_in(whole))
         with quiet._searching(problem, quiet._shrunk_rule(problem)) as search:
@@ -171,7 +172,8 @@ def bootstrap(
             parameters = matched(parameters, start)
         mixture = as_mixture(problem, parameters, batch_shape=parameters.weights.shape[:1])
     names = list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
-    return Bootstrap(mixture, model.mixture_, kind, *refits.counts.tolist(), names)
+    failed, collapsed, unconverged = refits.counts.tolist()
+    return Bootstrap(mixture, model.mixture_, kind, failed, collapsed, unconverged, names)
 
 
 def check_level(level: float) -> None:

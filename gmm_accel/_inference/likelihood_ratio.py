@@ -38,6 +38,7 @@ from .resampling import Resampler, in_memory
 
 _OF_ONE_SIZE = ("weights_init", "means_init", "precisions_init", "fixed")
 _STARTS = 3  # from seeds, beside the splits: one for each scaling of the columns
+_ANY_WORK = 2**62  # the number of starts must not depend on how many data sets are in a batch
 _LAST_GAIN = 5e-3  # in total log-likelihood, of the pass that ends a fit
 
 
@@ -157,8 +158,9 @@ def _pairs(
         check_number("n_components", size, 1, whole=True)
     if given := [name for name in _OF_ONE_SIZE if name in settings]:
         raise ValueError(f"{given[0]} suits one K only, and the test fits several. Leave it out.")
-    model = partial(estimator_for, **settings)
-    return [(model(k), model(k + 1)) for k in sorted(set(sizes))]
+    return [
+        (estimator_for(k, **settings), estimator_for(k + 1, **settings)) for k in sorted(set(sizes))
+    ]
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,8 @@ class _Ratio:
     ) -> "_Ratio":  # fmt: skip
         search, run = fewer._search(shared.of_model(fewer._family(), fewer.n_components))
         check_survived(run, fewer.reg_covar)
+        if search.collapsed(run.parameters).any():
+            warn(f"The fit of {fewer.n_components} components has collapsed, so its test is void.")
         problem = shared.of_model(more._family(), more.n_components)
         with more._searching(problem, more._shrunk_rule(problem)) as larger:
             return _Ratio(search, larger, run.parameters, rng)
@@ -222,6 +226,8 @@ class _Ratio:
             sample_rows=given.summary.n_rows,
             start_rows=given.summary.n_rows,
             seeding_rows=given.tuning.seeding_rows_of_several_sets,
+            least_work=_ANY_WORK,
+            most_work=_ANY_WORK,
             sweep_starts=_STARTS if isinstance(starts, str) else starts,
             sweep_tol=min(given.tuning.sweep_tol, _LAST_GAIN / given.summary.effective_rows[0]),
         )

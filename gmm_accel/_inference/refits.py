@@ -23,7 +23,7 @@ class Refits:
     n_usable: int
 
     @staticmethod
-    def of(results: Any, runner: Runner, run: Run, excused: np.ndarray) -> "Refits":
+    def of(results: Any, runner: Runner, run: Run, excused: np.ndarray | np.bool_) -> "Refits":
         """Components (K,) are `excused` if they have collapsed in the fit of the given rows too."""
         failed = run.failed | run.restarted.any(axis=1)
         collapsed = (runner.collapsed(run.parameters) & ~excused).any(axis=1)
@@ -56,11 +56,12 @@ def usable_refits(
                 found, tried = found + parts[-1].n_usable, tried + count
                 bar.update(parts[-1].n_usable)
     counts = np.sum([part.counts for part in parts], axis=0)
-    _report(*counts, wanted)
+    _report(counts, wanted)
     return Refits(records.concatenate([part.results for part in parts]), counts, found)
 
 
-def _report(failed: int, collapsed: int, unconverged: int, kept: int) -> None:
+def _report(counts: np.ndarray, kept: int) -> None:
+    failed, collapsed, unconverged = counts
     if failed + collapsed > _NOTABLE * kept:
         warn(
             f"Of {kept + failed + collapsed} refits, {failed} failed and {collapsed} collapsed. "

@@ -34,7 +34,7 @@ def in_memory(source: Source, user: str) -> ArraySource:
 
 @dataclass
 class Resampler:
-    """A row of weight w counts as w rows. Each new data set has the total weight of the given one."""
+    """A row of weight w counts as w rows. Each new data set has the given total weight."""
 
     problem: Problem
     censoring: Any  # as the user gave it

@@ -19,6 +19,7 @@ _PLAIN = {
     "EEI": CovarianceType("tied_diag", DIAGONAL, shared=True),
     "EII": CovarianceType("tied_spherical", DIAGONAL, shared=True, isotropic=True),
 }
+_OF_ONE_COLUMN = {"E": _PLAIN["EEE"], "V": _PLAIN["VVV"]}
 LOW_RANK = CovarianceType("low_rank", DIAGONAL)  # the diagonal part; its family adds the loadings
 
 PLAIN_TYPES = tuple(kind.name for kind in _PLAIN.values())
@@ -31,7 +32,7 @@ COVARIANCE_TYPES = {
     for kind in (
         *_PLAIN.values(),
         LOW_RANK,
-        *[replace(kind, name=alias) for alias, kind in _PLAIN.items()],
+        *[replace(kind, name=alias) for alias, kind in (_PLAIN | _OF_ONE_COLUMN).items()],
         *constrained.TYPES,
     )
 }
@@ -40,6 +41,14 @@ COVARIANCE_TYPES = {
 def covariance_type_named(name: str) -> CovarianceType:
     check_choice("covariance_type", name, COVARIANCE_TYPES)
     return COVARIANCE_TYPES[name]
+
+
+def check_columns(name: str, n_features: int) -> None:
+    if name in _OF_ONE_COLUMN and n_features > 1:
+        raise ValueError(
+            f"covariance_type={name!r} is for one column, but there are {n_features}. "
+            f"Use {name * 3!r}, which is {_OF_ONE_COLUMN[name].name!r}."
+        )
 
 
 def unconstrained(kind: CovarianceType) -> CovarianceType:
