@@ -1,5 +1,8 @@
 """`MixtureClassifier` is a mixture for each class, joined by Bayes' rule."""
 
+import pickle
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy.special import log_softmax, logsumexp, softmax
@@ -128,3 +131,96 @@ def test_a_class_that_lacks_a_column_is_named():
     rows = np.where((Y == 1)[:, None] & (np.arange(13) == 2), np.nan, X)
     with pytest.raises(ValueError, match="Class 1 has only NaN in column 2"):
         ga.MixtureClassifier(missing="marginalize").fit(rows, Y)
+
+
+def common_and_rare(seed=0):
+    """A common class of six groups around a rare class of one."""
+    rng = np.random.default_rng(seed)
+    classes = np.repeat(["common", "rare"], [3000, 40])
+    groups = np.append(np.arange(3000) % 6, [6] * 40)
+    centres = 5.0 * np.vstack([np.eye(6), np.zeros(6)])
+    return centres[groups] + rng.normal(size=(3040, 6)), classes
+
+
+@pytest.mark.parametrize(
+    "counts", ["auto", {"common": 6, "rare": 1}, {"common": "auto", "rare": 1}]
+)
+def test_a_rare_class_keeps_its_recall_with_a_k_of_its_own(counts, tmp_path):
+    model = ga.MixtureClassifier(counts, random_state=0).fit(*common_and_rare())
+    assert model.n_components_.tolist() == [6, 1]
+    new = np.random.default_rng(1).normal(size=(1000, 6))
+    assert np.mean(model.predict(new) == "rare") > 0.6
+    model.save(tmp_path / "model")
+    again = ga.load(tmp_path / "model")
+    assert again.get_params() == model.get_params()
+    assert np.array_equal(again.predict_proba(new), model.predict_proba(new))
+
+
+@pytest.mark.parametrize("kind", ["diag", "tied", "VEV"])
+def test_uneven_classes_and_counts_end_at_a_fixed_point_of_em(where, kind, tmp_path):
+    rows, groups = blobs(n=2400, k=12, gap=6)
+    classes = np.array([2, 2, 2, 2, 2, 2, 2, 0, 0, 1, 3, 4])[groups]
+    counts, owners = {0: 2, 1: 1, 2: 3, 3: 1, 4: 1}, np.array([0, 0, 1, 2, 2, 2, 3, 4])
+    model = ga.MixtureClassifier(
+        counts, covariance_type=kind, tol=1e-10, n_init=1, engine=where.engine, random_state=0
+    )
+    fit = model.fit(where(rows), classes).density_
+    each = textbook.scores(rows, host(fit.weights_), host(fit.means_), textbook.dense(fit))
+    shares = softmax(np.where(classes[:, None] == owners, each, -np.inf), axis=1)
+    assert error(fit.means_, shares.T @ rows / shares.sum(axis=0)[:, None]) < 1e-3
+    if kind != "VEV":
+        assert error(fit.covariances_, reference.m_step(rows, shares, kind, reg_covar=0)[2]) < 1e-3
+    joint = np.column_stack([logsumexp(each[:, owners == c], axis=1) for c in range(5)])
+    assert error(model.predict_log_proba(where(rows)), log_softmax(joint, axis=1)) < 1e-9
+    assert error(model.class_prior_, np.bincount(classes) / 2400) < 1e-9
+    own = host(model.mixture_.log_prob(where(rows))).T
+    assert error(own + np.log(host(model.class_prior_)), joint) < 1e-9
+    model.save(tmp_path / "model")
+    assert ga.load(tmp_path / "model").n_components == counts
+
+
+@pytest.mark.parametrize("kind", ["diag", "tied"])
+def test_memory_follows_the_rows_of_uneven_classes(kind):
+    classes = np.repeat(range(201), [20_000] + [30] * 200)
+    rows = np.random.default_rng(0).normal(size=(len(classes), 4))
+    tracemalloc.start()
+    ga.MixtureClassifier(covariance_type=kind).fit(rows, classes)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * rows.nbytes
+
+
+def test_classes_of_any_sizes_share_one_shrinkage():
+    rows, digits = load_digits(return_X_y=True)
+    kept = (np.arange(len(rows)) % 2 == 0) & ((digits > 4) | (np.arange(len(rows)) % 6 == 0))
+    model = ga.MixtureClassifier(shrinkage="auto").fit(rows[kept], digits[kept])
+    assert 0 < model.shrinkage_ < 1
+    assert model.score(rows[1::2], digits[1::2]) > 0.9
+
+
+def test_a_pickle_from_before_the_counts_opens():
+    model = ga.MixtureClassifier(2, covariance_type="diag", random_state=0).fit(X, Y)
+    wanted = model.predict_proba(X)
+    del model.n_components_
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), wanted)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"n_components": {0: 1, 1: 1}}, "no entry for class 2"),
+        ({"n_components": {0: 1, 1: 0, 2: 1}}, "n_components for class 1"),
+        ({"n_components": "best"}, "n_components.*auto.*best"),
+        ({"n_components": "auto", "dof": [3.0, 4.0]}, "array of dof"),
+    ],
+)
+def test_bad_counts_are_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        ga.MixtureClassifier(**settings).fit(X, Y)
+
+
+def test_bic_gives_small_classes_no_components_by_chance():
+    classes = np.arange(600) % 40
+    rows = np.random.default_rng(0).normal(size=(600, 8))
+    model = ga.MixtureClassifier("auto", covariance_type="diag", random_state=0).fit(rows, classes)
+    assert np.mean(model.n_components_ == 1) > 0.9

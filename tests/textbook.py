@@ -4,14 +4,17 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, multivariate_t
 
+from tests.helpers import host
+
 
 def dense(model):
-    """The covariances or scales (K, D, D) of an estimator with NumPy attributes."""
+    """The covariances or scales (K, D, D) of an estimator."""
     (k, d), name = model.means_.shape, model.covariance_type
     if name == "low_rank":
         own = model.residual_variances_[..., None] * np.eye(d)
         return own + model.loadings_ @ model.loadings_.mT
     spread = model.scales_ if hasattr(model, "scales_") else model.covariances_
+    spread = host(spread)
     if "spherical" in name:
         spread = spread[..., None] * np.ones(d)
     if "spherical" in name or "diag" in name or name in ("VEI", "EVI"):

@@ -387,22 +387,23 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
             check_number("n_jobs, unless it is None or -1,", self.n_jobs, 1, whole=True)
 
     @contextmanager
-    def _fitting_context(
-        self, source: Source, *, online: bool = False, of_all: Problem | None = None
-    ) -> Iterator[Problem]:
+    def _fitting_context(self, source: Source, *, online: bool = False) -> Iterator[Problem]:
         """The checked problem of fitting this estimator to a source, in the context to solve it."""
         self._check_settings()
         check_columns(self.covariance_type, source.layout.n_features)
         report_overrides(type(self))
         with source.layout.place.active():
-            problem = Problem(
-                source, self._family(), self.n_components, self.random_state,
-                self.engine, self.n_jobs, self._marginalize, of_all=of_all,
-            )  # fmt: skip
+            problem = self._problem(source)
             if not online:
                 problem.check_enough_rows()
             with problem.solving(), reporting_compiles(bool(self.verbose)):
-                yield problem.without(of_all.redundancy if of_all else None)
+                yield problem
+
+    def _problem(self, source: Source, of_all: Problem | None = None) -> Problem:
+        return Problem(
+            source, self._family(), self.n_components, self.random_state,
+            self.engine, self.n_jobs, self._marginalize, of_all=of_all,
+        )  # fmt: skip
 
     @property
     def _sets_columns_aside(self) -> bool:

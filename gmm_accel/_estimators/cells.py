@@ -217,7 +217,7 @@ def _cell(
         "spurious": False,
         "smallest": float(to_numpy(parameters.weights).min()) * n_rows,
     }
-    return Cell(model, search, run, is_searched, row, chance_gains(search, parameters))
+    return Cell(model, search, run, is_searched, row, chance_gains(search, parameters)[0])
 
 
 def _log_likelihood(search: Search, run: Run, hard: bool) -> float:

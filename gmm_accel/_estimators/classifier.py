@@ -1,6 +1,7 @@
 """`MixtureClassifier`."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -13,14 +14,16 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from .._arrays import records
 from .._arrays.linalg import log_softmax, log_sum_exp
 from .._arrays.place import Array, Place, backend_of, namespace, to_numpy
+from .._arrays.validation import check_number
 from .._core.block import Block
-from .._core.observations.by_class import apart
+from .._core.observations.by_class import apart, slots_of
 from .._mixture import Mixture
 from .._sources import as_source
 from .._sources.array import ArraySource
 from .._sources.base import Source
 from .._sources.data_summary import summarise_data
-from .classes import Classes, fit_classes
+from .class_fits import AUTO, fit_classes
+from .classes import Classes
 from .gaussian import GaussianMixture
 from .likelihood import LikelihoodEstimator
 from .saving import save
@@ -31,17 +34,18 @@ from .student import StudentMixture
 class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     """A scikit-learn classifier with a mixture for each class.
 
-    With one component, "full" is quadratic discriminant analysis and "tied" is linear. The classes
-    are fitted as one batch, in which each takes the memory and the time of the largest.
+    With one component, "full" is quadratic discriminant analysis and "tied" is linear.
 
     Parameters
     ----------
-    n_components : int
-        For each class.
+    n_components : int, "auto" or mapping
+        For each class. "auto" chooses each class's own by BIC, from 1 to 20. A mapping gives each
+        class a number or "auto".
     covariance_type : str
         As for `GaussianMixture`. What a type holds equal, it holds across the classes too.
     dof : None, "auto", float or array (K,)
-        With degrees of freedom, the components are those of a `StudentMixture`.
+        With degrees of freedom, the components are those of a `StudentMixture`. An array needs
+        one K for all the classes.
     **others
         As for `GaussianMixture`.
 
@@ -49,10 +53,11 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     ----------
     classes_ : array (C,)
         Those that have rows with weight.
+    n_components_ : array (C,)
     density_ : GaussianMixture or StudentMixture
-        Of all the rows. Component c · K + k is component k of class c.
+        Of all the rows. It has the first class's components, then the second's, and so on.
     mixture_ : Mixture
-        A batch, with one for each class.
+        A batch, with one for each class. Where K differs, components without weight fill it up.
     class_prior_ : array (C,)
     converged_, n_iter_, n_features_in_, feature_names_in_, shrinkage_
         As for `GaussianMixture`.
@@ -69,6 +74,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     _saved_as: ClassVar[str] = "MixtureClassifier"
 
     classes_: np.ndarray
+    n_components_: np.ndarray
     density_: LikelihoodEstimator
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -92,7 +98,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         with source.layout.place.active():  # so that a bad value is named by its row in X
             summary = summarise_data(source, fitting=True, allow_nan=model._marginalize)
         classes = Classes.of(source, _labels(y, summary.n_rows))
-        return self._adopt(fit_classes(model, classes), classes.names)
+        return self._adopt(classes.names, *fit_classes(model, classes, self._counts(classes.names)))
 
     def predict(self, X: Any) -> Array:
         """The most probable class of each row.
@@ -183,17 +189,23 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
 
     @property
     def class_prior_(self) -> Array:
-        weights = apart(self.density_.weights_[None, :], len(self.classes_))
-        with Place.of(weights).active():
+        with Place.of(self.density_.weights_).active():
+            weights = self._by_class(self.density_.weights_[None, :])
             return namespace(weights).sum(weights, axis=1)
 
     @property
     def mixture_(self) -> Mixture:
-        whole = self.density_.mixture_
+        whole, (slots, _) = self.density_.mixture_, slots_of(self.n_components_)
         with whole._place.active():
-            each = whole._stored.map(lambda field: apart(field, len(self.classes_)))
-            each = each.replace(weights=each.weights / self.class_prior_[:, None])
+            weights = self._by_class(whole._stored.weights) / self.class_prior_[:, None]
+            each = whole._stored.map(lambda field: apart(field, slots)).replace(weights=weights)
         return whole._changed(each, batch_shape=(len(self.classes_),))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In older pickles, every class has the same number of components."""
+        super().__setstate__(state)
+        if "density_" in state and "n_components_" not in state:
+            self._adopt(self.classes_, self.density_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -203,26 +215,54 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     def _for_one_class(self) -> LikelihoodEstimator:
         own = MixtureClassifier._get_param_names()
         settings = {name: getattr(self, name) for name in own if name not in ("dof", "rank")}
+        if isinstance(self.n_components, str | Mapping):
+            if np.ndim(self.dof):
+                raise ValueError("An array of dof needs one number as n_components.")
+            settings["n_components"] = 1
         if self.dof is None:
             return GaussianMixture(**settings, rank=self.rank)
         return StudentMixture(**settings, dof=self.dof)
 
-    def _adopt(self, density: LikelihoodEstimator, classes: np.ndarray) -> Self:
+    def _counts(self, classes: np.ndarray) -> np.ndarray:
+        """Of each class's components, as the settings give them."""
+        given, counts = self.n_components, []
+        for name in classes.tolist():
+            if isinstance(given, Mapping) and name not in given:
+                raise ValueError(f"n_components has no entry for class {name!r}.")
+            count = given[name] if isinstance(given, Mapping) else given
+            check_number(f"n_components for class {name!r}", count, 1, whole=True, auto=True)
+            counts.append(AUTO if isinstance(count, str) else count)
+        return np.array(counts, int)
+
+    def _adopt(self, classes: np.ndarray, density: LikelihoodEstimator, counts: Any = None) -> Self:
+        """Without counts, the classes share out the components equally."""
         self.__dict__.pop("feature_names_in_", None)
         for name in ("converged_", "n_iter_", "n_features_in_", "feature_names_in_", "shrinkage_"):
             if hasattr(density, name):
                 setattr(self, name, getattr(density, name))
+        equal = [density.weights_.shape[0] // len(classes)] * len(classes)
+        self.n_components_ = np.array(equal if counts is None else counts)
         self.density_, self.classes_ = density, classes
         return self
+
+    def _by_class(self, weights: Array) -> Array:
+        """From (1, all components) to (C, largest K), filled up with zeros."""
+        slots, is_own = slots_of(self.n_components_)
+        weights = apart(weights, slots)
+        return records.where(is_own, weights, namespace(weights).zeros_like(weights))
 
     def _log_joint(self, X: Any) -> Array:
         """The log-density (N, C) of each row together with each class, up to a term of the row."""
         check_is_fitted(self)
         scorer, source = self.density_._scoring(Block(rows=X))
         scores = replace(scorer, relative=True).each_row(_in_memory(source), "scores")
-        shape = scores.shape[0], len(self.classes_), -1
+        counts, xp, parts = self.n_components_, namespace(scores), []
         with Place.of(scores).active():
-            return log_sum_exp(namespace(scores).reshape(scores, shape))
+            for count in np.unique(counts).tolist():
+                own = records.pick(scores, np.flatnonzero(np.repeat(counts == count, counts)), 1)
+                parts.append(log_sum_exp(xp.reshape(own, (scores.shape[0], -1, count))))
+            places = np.argsort(np.argsort(counts, kind="stable"))
+            return records.pick(records.concatenate(parts, axis=1), places, axis=1)
 
 
 def _in_memory(source: Source) -> ArraySource:

@@ -35,6 +35,8 @@ def encode(value: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
     if isinstance(value, list | tuple):
         items = [encode(item, f"{name}.{place}", tensors) for place, item in enumerate(value)]
         return {"tuple": items} if isinstance(value, tuple) else items
+    if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
+        return {"items": encode([list(item) for item in value.items()], name, tensors)}
     if isinstance(value, Mapping):
         return {"dict": {key: encode(value[key], f"{name}.{key}", tensors) for key in value}}
     if isinstance(value, np.random.Generator):
@@ -61,6 +63,8 @@ def decode(value: Any, tensors: dict[str, np.ndarray]) -> Any:
             return tuple(decode(items, tensors))
         case {"dict": dict(items)}:
             return {key: decode(item, tensors) for key, item in items.items()}
+        case {"items": list(items)}:
+            return dict(decode(items, tensors))
         case {"prior": fields}:
             return Prior(**decode(fields, tensors))
         case {"tensor": str(name)} if name in tensors:

@@ -334,11 +334,13 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             known = Parameters(weights=None, means=self._current(problem).means)
         else:
             known = self._given(problem)
-        return best_shrunk(problem, rule, self.init_params, known)
+        return best_shrunk([problem], [rule], self.init_params, known)[0]
 
-    def _search(self, problem: Problem, watcher: Watcher | None = None) -> tuple[Search, Run]:
+    def _search(
+        self, problem: Problem, watcher: Watcher | None = None, rule: Rule | None = None
+    ) -> tuple[Search, Run]:
         """The best run for each data set of the problem."""
-        rule = self._shrunk_rule(problem)
+        rule = rule or self._shrunk_rule(problem)
         with self._searching(problem, rule) as search:
             search.watch = watcher
             if self._resumes:

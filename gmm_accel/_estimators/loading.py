@@ -138,9 +138,14 @@ def _restored(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> Mixtu
 def _classifier(metadata: dict[str, str], tensors: dict[str, np.ndarray], density: Any) -> Any:
     saved = decode({"dict": json.loads(metadata["classifier"])}, tensors)
     classes = np.array(saved["classes"], saved["dtype"])
-    if classes.ndim != 1 or len(density.weights_) % len(classes):
+    model = MixtureClassifier(**saved["classifier"])._adopt(classes, density, saved.get("counts"))
+    counts = model.n_components_
+    check_shape(counts, (classes.size,), "the classes' counts of components")
+    for count in counts:
+        check_number("a class's count of components", count, 1, whole=True)
+    if classes.ndim != 1 or counts.sum() != len(density.weights_):
         raise ValueError("its classes do not share out its components.")
-    return MixtureClassifier(**saved["classifier"])._adopt(density, classes)
+    return model
 
 
 def _check(model: Any) -> None:

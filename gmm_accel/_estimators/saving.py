@@ -56,7 +56,11 @@ def save(model: Any, path: str | os.PathLike[str], classifier: Any = None) -> No
         "columns": json.dumps(None if columns is None else list(columns)),
     }
     if classifier is not None:
-        classes = {"classes": classifier.classes_.tolist(), "dtype": classifier.classes_.dtype.str}
+        classes = {
+            "classes": classifier.classes_.tolist(),
+            "dtype": classifier.classes_.dtype.str,
+            "counts": classifier.n_components_.tolist(),
+        }
         metadata["classifier"] = as_json({"classifier": _settings(classifier), **classes})
     write(path, metadata, tensors)
 

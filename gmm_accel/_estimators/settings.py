@@ -66,6 +66,7 @@ class ModelSettings(Settings):
 
 @_arguments
 class ClassifierSettings(ModelSettings):
+    n_components: Any = field(default=1, kw_only=False)
     dof: Any = None
     rank: int | None = None
 

@@ -1,7 +1,7 @@
 """Choosing how far to shrink the covariances, by cross-validation within one start's partition."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial, reduce
 
@@ -24,51 +24,30 @@ _FEWEST_ROWS, _FAR_OUT = 8, 3.0  # the latter in the usual column's deviations
 _SHRINKAGES = (0.0, 0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.22, 0.3, 0.4, 0.55, 0.75, 1.0)
 
 
-def best_shrunk(problem: Problem, rule: Rule, init_params: str, given: Parameters) -> Rule:
-    """The rule with the shrinkage that suits each data set's held-out rows best.
+def best_shrunk(
+    problems: Sequence[Problem], rules: Sequence[Rule], init_params: str, given: Parameters
+) -> list[Rule]:
+    """The rules with the shrinkage that suits the held-out rows best.
 
+    Each data set gets its own, unless they are parts of one table, as several problems must be.
     It costs a start and 8 passes.
     """
-    # Wholly shrunk covariances cannot have learnt which rows are their own.
-    start = Starter(problem, replace(rule, shrinkage=1.0), init_params, given).make(range(1))
-    data = problem.data
+    parts = [_Folds(*pair, init_params, given) for pair in zip(problems, rules, strict=True)]
+    is_one_table, candidates = problems[0].is_one_table, np.array(_SHRINKAGES)
 
-    def reader(parameters: Parameters) -> Reader:
-        return data.reader(
-            rule.components(parameters).rounded(data.source.layout.dtype), rule.request
-        )
-
-    first = reader(start.parameters)
-    folds, means = data.source.total(partial(_by_fold, first, data.unit)), first.components.means
-    pairs = []
-    for index, held in enumerate(folds):
-        rest = reduce(records.add, folds[:index] + folds[index + 1 :])
-        pairs.append((rest.estimates(means), held.estimates(means)))
-    # No shrinkage gives spread to a column that lacks it in every component. This puts a nearly
-    # constant column's rare values so few deviations out that they do not claim a component.
-    allowance = np.maximum(rare_deviations(problem) / _FAR_OUT**2, _for_surprises(problem, pairs))
-    if allowance.any():
-        rule = replace(rule, allowance=problem.parameter_place.put(allowance[:, None, :]))
-
-    place, candidates = problem.parameter_place, np.array(_SHRINKAGES)
+    def summed(each: Iterable[np.ndarray]) -> np.ndarray:
+        """From figures for each data set to figures for each choice."""
+        joined = np.concatenate(list(each))
+        return joined.sum(keepdims=True) if is_one_table else joined
 
     @cache
     def scores(indices: tuple[int, ...]) -> np.ndarray:
-        """Each data set's, under its own candidate."""
-        fractions = place.put(candidates[list(indices), None], place.wide)
-        shrinking = replace(rule, shrinkage=fractions, fixed=NOTHING_FIXED)
-        fits, failed, _ = zip(
-            *[shrinking.repair(rest, start.parameters) for rest, _ in pairs], strict=True
-        )
-        held_out = partial(_held_out, [reader(fit) for fit in fits], data.unit)
-        each = np.where(np.any(failed, axis=0), -np.inf, to_numpy(data.source.total(held_out)))
-        return each.sum(keepdims=True) if problem.is_one_table else each
+        return summed(part.scores(candidates[list(indices)]) for part in parts)
 
-    n_choices = 1 if problem.is_one_table else problem.n_sets
+    surprised = summed(part.surprised for part in parts) > 0
     # Where values repeat, a component can collapse onto them, and held-out rows would reward that.
-    repeats = allowance.any(axis=1)
-    low = np.atleast_1d(repeats.any() if problem.is_one_table else repeats).astype(int)
-    high = np.full(n_choices, len(candidates) - 1)
+    repeats = summed(part.allow(surprised) for part in parts) > 0
+    low, high = repeats.astype(int), np.full(len(repeats), len(candidates) - 1)
     while (low < high).any():  # a score has one peak, so its slope says on which side that lies
         middle = (low + high) // 2
         above = np.minimum(middle + 1, high)
@@ -77,15 +56,66 @@ def best_shrunk(problem: Problem, rule: Rule, init_params: str, given: Parameter
     # The target counts as so many rows, which weigh less beside all the folds than beside four.
     best, trained_on = candidates[low], 1 - 1 / _FOLDS
     best = best * trained_on / (best * trained_on + 1 - best)
-    shrinkage = float(best[0]) if n_choices == 1 else place.put(best[:, None], place.wide)
-    return replace(rule, shrinkage=shrinkage)
+    place = problems[0].parameter_place
+    shrinkage = float(best[0]) if len(best) == 1 else place.put(best[:, None], place.wide)
+    return [replace(part.rule, shrinkage=shrinkage) for part in parts]
 
 
-def _for_surprises(problem: Problem, pairs: list[tuple[Estimates, Estimates]]) -> np.ndarray:
-    """Variances (G, D) for the columns in which some component has no spread.
+class _Folds:
+    """One problem's estimates from each fold, and from all the others."""
 
-    A new row that differs there would score as impossible. So once a held-out row does, each such
-    column counts as having had one more row, far out.
+    def __init__(self, problem: Problem, rule: Rule, init_params: str, given: Parameters) -> None:
+        self.problem, self.rule, self.pairs = problem, rule, []
+        # Wholly shrunk covariances cannot have learnt which rows are their own.
+        starter = Starter(problem, replace(rule, shrinkage=1.0), init_params, given)
+        self.start = starter.make(range(1)).parameters
+        first, data = self._reader(self.start), problem.data
+        folds, means = (
+            data.source.total(partial(_by_fold, first, data.unit)),
+            first.components.means,
+        )
+        for index, held in enumerate(folds):
+            rest = reduce(records.add, folds[:index] + folds[index + 1 :])
+            self.pairs.append((rest.estimates(means), held.estimates(means)))
+        self.surprised, self._for_surprises = _surprises(problem, self.pairs)
+
+    def allow(self, surprised: np.ndarray) -> np.ndarray:
+        """Give the rule any variances that rare values need. Returns the data sets that got some.
+
+        No shrinkage gives spread to a column that lacks it in every component. This puts a nearly
+        constant column's rare values so few deviations out that they do not claim a component.
+        """
+        rare = rare_deviations(self.problem) / _FAR_OUT**2
+        allowance = np.maximum(rare, self._for_surprises * surprised[:, None])
+        if allowance.any():
+            variances = self.problem.parameter_place.put(allowance[:, None, :])
+            self.rule = replace(self.rule, allowance=variances)
+        return allowance.any(axis=1)
+
+    def scores(self, shrinkages: np.ndarray) -> np.ndarray:
+        """Each data set's held-out log-likelihood, under one shrinkage or its own."""
+        place, data = self.problem.parameter_place, self.problem.data
+        fractions = place.put(shrinkages[:, None], place.wide)
+        rule = replace(self.rule, shrinkage=fractions, fixed=NOTHING_FIXED)
+        fits, failed, _ = zip(
+            *[rule.repair(rest, self.start) for rest, _ in self.pairs], strict=True
+        )
+        held_out = partial(_held_out, [self._reader(fit) for fit in fits], data.unit)
+        totals = data.unit * to_numpy(data.source.total(held_out))
+        return np.where(np.any(failed, axis=0), -np.inf, totals)
+
+    def _reader(self, parameters: Parameters) -> Reader:
+        data, components = self.problem.data, self.rule.components(parameters)
+        return data.reader(components.rounded(data.source.layout.dtype), self.rule.request)
+
+
+def _surprises(
+    problem: Problem, pairs: list[tuple[Estimates, Estimates]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The data sets (G,) in which a held-out row differs where its component has no spread.
+
+    Such a row would score as impossible. So then each column in which some component has no spread
+    counts as having had one more row, far out. The second result is those variances (G, D).
     """
 
     def flat(estimates: Estimates, part: float) -> np.ndarray:
@@ -103,13 +133,12 @@ def _for_surprises(problem: Problem, pairs: list[tuple[Estimates, Estimates]]) -
         )
         surprised |= (never & differs).any(axis=(1, 2))
         rare = rare | (never | flat(held, 1 / _FOLDS)).any(axis=1)
-    if not surprised.any():
-        return np.zeros(rare.shape)
-    rare = rare & (surprised | problem.is_one_table)[:, None]
+    if not rare.any():
+        return surprised, np.zeros(rare.shape)
     usual = to_numpy(trained.form.diagonal(trained.average_covariance()))[:, 0]
     usual = np.ma.median(np.ma.array(usual, mask=usual < floor[:, 0]), axis=1).filled(0)
     n_rows = problem.summary.effective_rows / problem.n_components
-    return rare * (_FAR_OUT**2 * usual / n_rows)[:, None]
+    return surprised, rare * (_FAR_OUT**2 * usual / n_rows)[:, None]
 
 
 def _variances(estimates: Estimates) -> np.ndarray:

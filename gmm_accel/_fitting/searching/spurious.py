@@ -21,15 +21,15 @@ _FEW_TO_SPARE = 6  # rows beyond those that a covariance needs; with more, the c
 
 
 def chance_gains(runner: Runner, parameters: Parameters) -> np.ndarray:
-    """The log-likelihood (K,) that each of one member's components may owe to chance.
+    """The log-likelihood (B, K) that each component may owe to chance.
 
     The criteria charge the same for a parameter however few rows it has. This is Hurvich and Tsai's
     (1989) correction for that. It is zero unless the component has only a handful of rows.
     """
     family, d = runner.rule.family, runner.problem.n_features
     needed, size = family.fewest_rows(d) + 1, family.n_parameters(2, d) - family.n_parameters(1, d)
-    spare = counts_of(runner.problem, parameters)[0] - needed
-    is_exposed = ~is_held_up(runner.rule, 1)[0] & (not family.kind.shared)
+    spare = counts_of(runner.problem, parameters) - needed
+    is_exposed = ~is_held_up(runner.rule, len(spare)) & (not family.kind.shared)
     return np.where(is_exposed & (spare < _FEW_TO_SPARE), size * needed / np.maximum(spare, 1), 0.0)
 
 
