@@ -1,7 +1,7 @@
 """`bootstrap`: standard errors and intervals, from refits on resamples."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -156,10 +156,11 @@ def bootstrap(
     check_number("n_resamples", n_resamples, 2, whole=True)
     _, source = model._scoring(as_given(X, sample_weight, labels, error_covariance, censoring))
     quiet = copy(model).set_params(verbose=0, warm_start=True, random_state=0)
-    quiet.shrinkage = getattr(model, "shrinkage_", model.shrinkage)
     with quiet._fitting_context(in_memory(source, "bootstrap")) as whole:
         problem = whole.without(model._redundancy_in(whole))
-        with quiet._searching(problem, quiet._shrunk_rule(problem)) as search:
+        rule = quiet._shrunk_rule(problem)
+        rule = replace(rule, shrinkage=getattr(model, "shrinkage_", rule.shrinkage))
+        with quiet._searching(problem, rule) as search:
             start = model._current(problem)
             _check_same_rows(model, search, start)
             resampler = Resampler(problem, censoring, generator(random_state))
