@@ -117,6 +117,7 @@ def test_refits_keep_the_settings_and_so_centre_on_the_model(name, settings, kin
     if kind == "parametric" and "prior" in settings:  # the prior pulls a second time
         return
     for part, errors in result.standard_errors.items():
+        assert np.allclose(errors, getattr(result.mixture, part).std(axis=0, ddof=1), atol=1e-9)
         offsets = getattr(result.mixture, part).mean(axis=0) - getattr(model.mixture_, part)
         assert (abs(offsets) <= 0.8 * errors + 1e-6).all()
 

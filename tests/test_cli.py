@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from gmm_accel import GaussianMixture, StudentMixture, load
+from gmm_accel import GaussianMixture, StudentMixture, bootstrap, load
 from gmm_accel._cli import demo, main
 from tests.helpers import blobs
 
@@ -233,3 +233,40 @@ def test_the_module_runs_without_importing_optional_libraries():
     imported = {entry.rpartition("|")[2].strip() for entry in done.stderr.splitlines()}
     assert "gmm_accel._cli" in imported
     assert not imported & {"torch", "cupy", "native", "matplotlib", "duckdb", "h5py", "openpyxl"}
+
+
+def test_fit_keeps_columns_and_bootstraps(run):
+    write("ids.csv", np.column_stack([np.arange(150) + 500, X]), "id,x,y")
+    line = "fit ids.csv -k 3 --keep id --labels out.csv --bootstrap 50"
+    assert "mean of y" in run(line)
+    assert numbers(Path("out.csv").read_text())[:, 0].tolist() == list(range(500, 650))
+    found = json.loads(run(line + " --json"))["bootstrap"]
+    model = GaussianMixture(3, random_state=0).fit(X)
+    wanted = bootstrap(model, X, n_resamples=50, random_state=0)
+    assert np.allclose(found["standard_errors"]["means"], wanted.standard_errors["means"])
+    assert np.allclose(found["intervals"]["weights"], wanted.intervals()["weights"])
+    assert "--keep needs --labels" in run("fit ids.csv -k 3 --keep id", status=1)
+
+
+def test_fit_chooses_among_ranks(run):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 8)) + 0.3 * rng.normal(size=(300, 8))
+    write("wide.csv", rows, "a,b,c,d,e,f,g,h")
+    line = "fit wide.csv -k 1 --rank 1-3 --covariance-type low_rank,diag --plot fit.png"
+    report = json.loads(run(line + " --json"))
+    assert [row.get("rank") for row in report["selection"]] == [1, 2, 3, None]
+    assert np.shape(report["loadings"]) == (1, 8, 2)
+    assert "covariance of rank 2" in run(line)
+
+
+def test_censored_cells_are_fitted_and_scored_as_such(run):
+    limit = round(float(np.quantile(X[:, 0], 0.2)), 2)
+    cells = [f"<{limit},{y}" if x <= limit else f"{x},{y}" for x, y in X]
+    Path("low.csv").write_text("\n".join(["x,y", *cells]))
+    report = json.loads(run("fit low.csv -k 2 --censored --json --model m --plot fit.png"))
+    limits = {"censoring": ([limit, -np.inf], None)}
+    wanted = GaussianMixture(2, random_state=0).fit(np.maximum(X, [limit, -np.inf]), **limits)
+    assert np.allclose(report["means"], wanted.means_)
+    densities = numbers(run("predict m low.csv --censored"))[:, -1]
+    assert np.allclose(densities, wanted.score_samples(X, **limits))
+    assert np.isclose(densities.sum(), report["log_likelihood"])

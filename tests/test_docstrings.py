@@ -12,9 +12,12 @@ MODULES = {"": "numpy", ".reference": "scipy", ".plot": "matplotlib", ".torch": 
 WITH_EXAMPLES = [
     "GaussianMixture", "StudentMixture", "BayesianGaussianMixture", "GaussianMixtureModel",
     "MixtureClassifier", "Mixture", "Prior", "batches", "em_step", "fit_batch", "load",
-    "select_model",
+    "select_model", "bootstrap", "likelihood_ratio_test", "merge_components",
 ]  # fmt: skip
-RESULTS = ["BatchFit", "Progress", "Selection", "Statistics"]  # which users read, and do not build
+RESULTS = [  # which users read, and do not build
+    "BatchFit", "Bootstrap", "LikelihoodRatioTest", "Merging", "Progress", "Selection",
+    "Statistics",
+]  # fmt: skip
 INHERITED_HOOKS = ["extra_repr"]
 
 

@@ -36,6 +36,9 @@ def shards_equal_the_array(rank, device):
         assert all_reduce.call_count == 3
         assert_same_fit(model, wanted, 1e-9)
         assert model.score(source) == pytest.approx(wanted.score(X, sample_weight=WEIGHTS))
+        limited = plain_em(START).fit(source, censoring=(-1.0, None))
+        whole = plain_em(START).fit(X, sample_weight=WEIGHTS, censoring=(-1.0, None))
+        assert_same_fit(limited, whole, 1e-9)
         np.random.seed(rank)
         assert_same_on_all_ranks(ga.GaussianMixture(3, n_init=2).fit(source).means_)
 

@@ -60,6 +60,38 @@ FORMS = {
     "trailing separator": (CLEAN.replace("\n", ",\n"), {}),
     "spreadsheet title": ("Survey,\n,\n" + CLEAN, {}),
     "skipped title": ("Survey, spring, 2020\n\n" + CLEAN, {"skip": 2}),
+    "many comments": ("# %ECSV 1.0\n" + "#  item 1\n" * 3000 + CLEAN, {}),
+    "catalogue": (
+        "#RESOURCE=2\n"
+        + "#Column\ta\t(F8.3)\n" * 9
+        + lines("{1:8}\t{2:8}", "\na\tb\nsolMass\t \n---\t---\n"),
+        {},
+    ),
+    "units": ("a,b\ncm,km/s\n" + BODY, {}),
+    "units in brackets": ("a b\n[solMass] (-)\n" + BODY.replace(",", " "), {}),
+    "other units": ("a,b\nlength,mass\n" + BODY, {"header": True}),
+    "psql": (lines(" {1:6} | {2:6}", "  a  |  b\n-----+-----\n") + "(4 rows)\n", {}),
+    "mysql": (
+        lines("| {1} | {2} |", "+---+---+\n| a | b |\n+---+---+\n")
+        + "+---+---+\n4 rows in set (0.00 sec)\n",
+        {},
+    ),
+    "sqlite": (lines("{1:<8}{2}", "a       b\n------  -----\n"), {}),
+    "sqlcmd": ("a,b\n----,----\n" + BODY + "\n(4 rows affected)\n", {}),
+    "total": (lines("x{0},{1},{2}", "name,a,b\n") + "Total,10.88,67.62\n", {}),
+    "total of one column": (lines("x{0},{1},{2}", "name,a,b\n") + "TOTAL:,,67.625\n", {}),
+    "total in another language": (
+        lines("x{0},{1},{2}", "name,a,b\n") + "Razem,10.875,67.625\n",
+        {},
+    ),
+    "total without a label": (CLEAN + "10.875,67.625\n", {}),
+    "total on top": (lines("x{0},{1},{2}", "name,a,b\nAll,10.875,67.625\n"), {}),
+    "subtotals": (
+        "name,a,b\nw,1.5,20.25\nx,-3.25,40.5\nSubtotal,-1.75,60.75\ny,5.125,6.75\nz,7.5,0.125\n"
+        "Subtotal,12.625,6.875\nGrand total,10.875,67.625\n",
+        {},
+    ),
+    "a firm named Total": (lines("Total {0},{1},{2}", "name,a,b\n"), {}),
     "row index": (",a,b\n" + "".join(f"{n},{a},{b}\n" for n, (a, b) in enumerate(ROWS)), {}),
 }
 
@@ -96,7 +128,10 @@ FAULTS = {
     "commas twice over": (CLEAN.replace(".", ","), "Line 2 has 4 cells"),
     "gap between spaces": ("   a    b\n 1.5 20.5\n     40.5\n 5.5  6.5\n", "Line 3 .* Write NA"),
     "Fortran's exponent": ("1.0D+01 2\n3.0D+00 4\n", "holds '1.0D.01'"),
-    "units": ("a,b\ncm,kg\n" + BODY, "Lines 1 and 2"),
+    "two rows of text": ("a,b\nlength,mass\n" + BODY, "Lines 1 and 2"),
+    "censored": ("a\n<4.2\n5\n6\n", "Row 1 .* holds '<4.2'.*--censored"),
+    "mostly censored": ("a,b\n" + "<1,2\n" * 30 + "3,4\n", "--censored"),
+    "code": (CLEAN.replace("6.75", "."), "--na='.'"),
     "repeated name": ("a,a\n" + BODY, "'a' occurs twice"),
     "endless quote": (CLEAN + '"' + BODY * 9000, "stray quote"),
     "header alone": ("a,b\n", "no rows"),
@@ -157,6 +192,49 @@ def test_the_advised_flag_gives_the_right_rows(flags, text, wanted, reading, cap
     choice = Wanted(given.columns, given.exclude, allow_missing=given.missing)
     rows = reading(text, wanted=choice, **Dialect.of(given)._asdict())
     np.testing.assert_array_equal(rows.values, wanted)
+
+
+def test_a_total_is_noted_and_later_rows_keep_their_numbers(reading, capsys):
+    text = "id,a,b\n7,1,2\n3,3,4\nTotal,4,6\n9,5,\n"
+    with pytest.raises(ValueError, match="Row 4 below the header, column 'b', has no value"):
+        reading(text)
+    assert "Row 3 below the header ('Total') is the total" in capsys.readouterr().err
+    rows = reading(text, wanted=Wanted(texts=["id"], allow_missing=True))
+    assert rows.texts["id"].tolist() == ["7", "3", "9"]
+    assert len(reading("a\n1\n2\n3\n").values) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_noted"),
+    [
+        ("patient", np.random.default_rng(0).choice(90_000, 60, replace=False), True),
+        ("visit", np.arange(60) % 4, True),
+        ("subject_id", np.arange(60) // 3 * 7, True),
+        ("age", np.random.default_rng(0).integers(20, 70, 60), False),
+        ("acid", np.random.default_rng(0).integers(0, 2, 60), False),
+    ],
+)
+def test_a_column_like_an_id_is_noted(name, values, is_noted, reading, capsys):
+    reading(f"{name},x\n" + "".join(f"{value},{value / 7.3}\n" for value in values))
+    assert (f"{name!r}, which may be an ID" in capsys.readouterr().err) == is_noted
+
+
+def test_codes_for_missing_values_hold_in_any_format(reading, tmp_path):
+    wanted, rows = Wanted(allow_missing=True), [[np.nan, np.nan], [1.5, np.nan], [2, 3]]
+    for text in "a,b\n.,.\n1.5,-99.0\n2,3\n", "a;b\n-99;.\n1,5;-99,00\n2;3\n":
+        np.testing.assert_array_equal(reading(text, wanted=wanted, na=["-99", "."]).values, rows)
+    np.save(tmp_path / "t.npy", np.nan_to_num(rows, nan=-99).astype("float32"))
+    np.testing.assert_array_equal(
+        read(tmp_path / "t.npy", Dialect(na=["-99"]), wanted).values, rows
+    )
+
+
+def test_censored_cells_give_their_limits(reading):
+    rows = reading("a;b\n<4,2;1\n4,2;>= 9\n5;≤2\n", censored=True)
+    assert rows.values.tolist() == [[4.2, 1], [4.2, 9], [5, 2]]
+    assert rows.limits[0].tolist() == [[4.2, -np.inf], [-np.inf, -np.inf], [-np.inf, 2]]
+    assert rows.limits[1].tolist() == [[np.inf, np.inf], [np.inf, 9], [np.inf, np.inf]]
+    assert reading("age,x\n<18,1\n18-64,2\n>64,3\n").names == ["x"]
 
 
 def test_a_cell_that_spans_lines_is_noted(reading, capsys):

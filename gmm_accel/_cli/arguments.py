@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from .. import __version__
 from .._core.covariance import PLAIN_TYPES
 from .._engines.selection import ENGINE_NAMES
+from .._estimators.criteria import CRITERIA
 from . import demo, describe, fit, info, predict, sample, values
 from .messages import tell
 
@@ -77,10 +78,11 @@ def _fit_flags(command: ArgumentParser) -> None:
     add("--covariance-type", type=values.covariance_types, metavar="TYPES",
         help=f"{', '.join(PLAIN_TYPES)}, low_rank, or mclust's EII to VVV; several, or all "
         "for mclust's 14 (default: full)")  # fmt: skip
-    add("--rank", type=values.positive, metavar="R", help="fit low_rank covariances of this rank")
+    add("--rank", type=values.sizes, metavar="R",
+        help="fit low_rank covariances of this rank, or of several, as for -k")  # fmt: skip
     add("--student", action="store_true", help="fit Student's t components, for heavy tails")
     add("--background", action="store_true", help="add a uniform component, -1, for outliers")
-    add("--criterion", choices=("bic", "aic", "icl"), default="bic",
+    add("--criterion", choices=CRITERIA, default="bic",
         help="what chooses among several (default: bic)")  # fmt: skip
     add("--weights", metavar="COLUMN", help="the column that holds each row's weight")
     add("--known", metavar="COLUMN", help="the column of classes, empty where none is known")
@@ -90,6 +92,9 @@ def _fit_flags(command: ArgumentParser) -> None:
     add = command.add_argument_group("results").add_argument
     add("--model", type=Path, metavar="FILE", help="save the model, for predict and sample")
     add("--labels", type=Path, metavar="CSV", help="write each row's label and probabilities")
+    _keep_flag(add, "--labels and --test-labels")
+    add("--bootstrap", type=values.positive, metavar="N",
+        help="give standard errors and 95%% intervals from N resamples, such as 999")  # fmt: skip
     add("--plot", type=Path, metavar="PICTURE", help="draw the fit as .png, .jpg, .svg or .pdf")
     add("--json", action="store_true", help="print one JSON object, not the summary")
     add("--test", type=Path, metavar="DATA", help="other rows to score and draw")
@@ -102,10 +107,7 @@ def _fit_flags(command: ArgumentParser) -> None:
 def _predict_flags(command: ArgumentParser) -> None:
     command.add_argument("model", type=Path, metavar="MODEL", help=_MODEL)
     command.add_argument("data", type=Path, metavar="DATA", help=_DATA)
-    command.add_argument(
-        "--keep", type=values.names, action="extend", default=[], metavar="A,B",
-        help="columns, such as an ID, to copy to the output",
-    )  # fmt: skip
+    _keep_flag(command.add_argument, "the output")
     _output_flag(command)
     _reading_flags(command)
     _place_flags(command, engine=False)
@@ -133,6 +135,11 @@ def _demo_flags(command: ArgumentParser) -> None:
     _place_flags(command, engine=True)
 
 
+def _keep_flag(add: Any, output: str) -> None:
+    add("--keep", type=values.names, action="extend", default=[], metavar="A,B",
+        help=f"columns, such as an ID, to copy to {output}")  # fmt: skip
+
+
 def _output_flag(command: ArgumentParser) -> None:
     command.add_argument("-o", "--output", type=Path, metavar="CSV", help="(default: print it)")
 
@@ -144,6 +151,9 @@ def _reading_flags(command: ArgumentParser) -> None:
     add("--exclude", type=values.names, default=[], metavar="A,B", help="columns to leave out")
     add("--errors", type=values.names, default=[], metavar="A,B",
         help="the columns of standard errors, one for each column that is used")  # fmt: skip
+    add("--na", action="append", default=[], metavar="CODE",
+        help="a code for a missing value, as in --na=-99; it may be repeated")  # fmt: skip
+    add("--censored", action="store_true", help="cells such as <4.2 and >100 are censored values")
     add("--sep", type=values.separator, help="the separator: a character, tab or space")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: '.' or ','")
     add("--skip", type=values.count, default=0, metavar="N", help="lines above the table")

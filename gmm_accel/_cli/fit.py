@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import Namespace
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,11 +13,12 @@ from .._estimators.gaussian import GaussianMixture
 from .._estimators.likelihood import LikelihoodEstimator
 from .._estimators.selection import Selection, select_model
 from .._estimators.student import StudentMixture
+from .._inference.bootstrapping import Bootstrap, bootstrap
 from . import pictures
 from .known import known_labels
 from .messages import counted, note
 from .reading import Dialect, Rows, Wanted, read
-from .report import covariances_of, report_of, summary_of
+from .report import bootstrap_report, covariances_of, report_of, summary_of
 from .writing import check_outputs, write_labels
 
 
@@ -24,10 +26,9 @@ def run(arguments: Namespace) -> None:
     _check(arguments)
     train, test = _read(arguments)
     known = {}
-    if arguments.known:
-        (cells,) = train.texts.values()
-        labels, known["classes"] = known_labels(cells, arguments.k)
-        train = train._replace(labels=labels, texts={})
+    if train.labels is not None:
+        labels, known["classes"] = known_labels(train.labels, arguments.k, arguments.na)
+        train = train._replace(labels=labels)
     model, selection = _fit(arguments, train)
     report = report_of(model, selection, train, test) | known
     if arguments.model:
@@ -35,19 +36,25 @@ def run(arguments: Namespace) -> None:
     if arguments.labels:
         write_labels(arguments.labels, model, train)
     if arguments.test_labels and test:
-        write_labels(arguments.test_labels, model, test._replace(texts={}))
+        write_labels(arguments.test_labels, model, test)
     if arguments.plot:
         pictures.write_picture(arguments.plot, pictures.fit_figure(model, selection, train, test))
+    errors = _bootstrap(arguments, model, train) if arguments.bootstrap else None
     if arguments.json:
-        print(json.dumps(report | {"covariances": covariances_of(model)}))
+        more = {"bootstrap": bootstrap_report(errors)} if errors else {}
+        print(json.dumps(report | {"covariances": covariances_of(model)} | more))
     else:
-        print(summary_of(report, selection))
+        print(summary_of(report, selection, errors))
 
 
 def _check(arguments: Namespace) -> None:
     """Find what would fail at the end before the fit begins."""
     if not arguments.test and (arguments.test_labels or arguments.test_variable):
         raise ValueError("--test-labels and --test-variable need --test.")
+    if arguments.keep and not (arguments.labels or arguments.test_labels):
+        raise ValueError("--keep needs --labels or --test-labels.")
+    if arguments.bootstrap == 1:
+        raise ValueError("--bootstrap needs at least 2 resamples. 999 is usual.")
     if ("low_rank" in _covariance_types(arguments)) != bool(arguments.rank):
         raise ValueError("--rank and --covariance-type low_rank go together.")
     outputs = arguments.model, arguments.labels, arguments.test_labels, arguments.plot
@@ -61,7 +68,7 @@ def _read(arguments: Namespace) -> tuple[Rows, Rows | None]:
     dialect = Dialect.of(arguments)
     wanted = Wanted(
         arguments.columns, arguments.exclude, arguments.weights, arguments.missing,
-        texts=[arguments.known] if arguments.known else [], errors=arguments.errors,
+        texts=arguments.keep, errors=arguments.errors, known=arguments.known,
     )  # fmt: skip
     train = read(arguments.data, dialect, wanted)
     n_rows, width = train.values.shape
@@ -75,8 +82,8 @@ def _read(arguments: Namespace) -> tuple[Rows, Rows | None]:
         return train, None
     dialect = dialect._replace(variable=arguments.test_variable or arguments.variable)
     wanted = wanted._replace(fitted_names=train.names, fitted_width=width)
-    if train.names:  # the model's columns are found by name, so the classes may be absent
-        wanted = wanted._replace(texts=[])
+    if train.names:  # the model's columns are found by name, so the others may be absent
+        wanted = wanted._replace(known=None, texts=wanted.texts if arguments.test_labels else [])
     return train, read(arguments.test, dialect, wanted)
 
 
@@ -90,9 +97,11 @@ def _fit(arguments: Namespace, train: Rows) -> tuple[LikelihoodEstimator, Select
         "missing": "marginalize" if arguments.missing else "raise",
         "background": arguments.background,
         "verbose": int(sys.stderr.isatty()),
-    } | ({"dof": "auto"} if arguments.student else {"rank": arguments.rank})
-    sizes, kinds = arguments.k, _covariance_types(arguments)
-    if len(sizes) == len(kinds) == 1:
+    }
+    sizes, kinds, ranks = arguments.k, _covariance_types(arguments), arguments.rank or [None]
+    rank = ranks if len(ranks) > 1 else ranks[0]
+    settings |= {"dof": "auto"} if arguments.student else {"rank": rank}
+    if len(sizes) == len(kinds) == len(ranks) == 1:
         estimator = StudentMixture if arguments.student else GaussianMixture
         model = estimator(sizes[0], covariance_type=kinds[0], **settings)
         return model.fit(train.values, **train.given), None
@@ -101,6 +110,14 @@ def _fit(arguments: Namespace, train: Rows) -> tuple[LikelihoodEstimator, Select
         **train.given, **settings,
     )  # fmt: skip
     return selection.best, selection
+
+
+def _bootstrap(arguments: Namespace, model: LikelihoodEstimator, train: Rows) -> Bootstrap:
+    result = bootstrap(
+        model, train.values, n_resamples=arguments.bootstrap, random_state=arguments.seed,
+        **train.given,
+    )  # fmt: skip
+    return replace(result, feature_names=train.names)
 
 
 def _covariance_types(arguments: Namespace) -> list[str]:

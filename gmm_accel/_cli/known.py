@@ -8,13 +8,16 @@ from .reading.cells import is_missing
 _UNKNOWN = "?", "-1", "-1.0"
 
 
-def known_labels(cells: np.ndarray, sizes: list[int]) -> tuple[np.ndarray, dict[str, int]]:
+def known_labels(
+    cells: np.ndarray, sizes: list[int], na: list[str]
+) -> tuple[np.ndarray, dict[str, int]]:
     """Each row's component (N,) or -1, and the component of each class.
 
     Numbers that every K has are components themselves. Other classes take them in sorted order.
     """
     distinct, places = np.unique(np.array(cells.tolist(), object), return_inverse=True)
-    names = {cell: _plain(cell) for cell in distinct if not (is_missing(cell) or cell in _UNKNOWN)}
+    unknown = {*_UNKNOWN, *na}
+    names = {cell: _plain(cell) for cell in distinct if not (is_missing(cell) or cell in unknown)}
     classes = sorted(set(names.values()), key=lambda name: (name.isdecimal() * len(name), name))
     if not classes:
         raise ValueError("The column of --known gives no row a class.")

@@ -1,9 +1,13 @@
 """What the command says beside its results. It goes to standard error, one line at a time."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 
 _MOST_LISTED = 12
+_subject = ContextVar("subject", default="")
 
 
 def tell(kind: str, message: object) -> None:
@@ -11,7 +15,19 @@ def tell(kind: str, message: object) -> None:
 
 
 def note(message: str) -> None:
-    tell("note", message)
+    tell("note", _subject.get() + message)
+
+
+@contextmanager
+def about(path: Path) -> Iterator[None]:
+    """Notes and errors in this context begin with the file's name."""
+    token = _subject.set(f"{path}: ")
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    finally:
+        _subject.reset(token)
 
 
 def listed(items: Sequence[str]) -> str:

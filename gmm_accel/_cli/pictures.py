@@ -67,7 +67,7 @@ def _view(model: MixtureEstimator, rows: Rows, names: list[str] | None) -> "Scen
     from .._plots.projection import projected
     from .._plots.scene import scene_of
 
-    scene = scene_of(model, rows.values, rows.weights, rows.variances)
+    scene = scene_of(model, rows.values, rows.weights, **rows.seen())
     return projected(scene) if len(scene.names) > 2 else replace(scene, names=names or scene.names)
 
 
@@ -77,8 +77,7 @@ def _overview(
     from .. import plot
     from .._plots.style import label_axes
 
-    errors = None if rows.variances is None else rows.variances[view.shown]
-    responsibilities = model.predict_proba(rows.values[view.shown], error_covariance=errors).T
+    responsibilities = model.predict_proba(rows.values[view.shown], **rows.seen(view.shown)).T
     plot.plot_data_overview(
         view.rows, view.labels, responsibilities, view.means, is_train, ax=panels
     )

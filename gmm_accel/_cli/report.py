@@ -6,6 +6,7 @@ import numpy as np
 
 from .._estimators.likelihood import LikelihoodEstimator
 from .._estimators.selection import Selection
+from .._inference.bootstrapping import Bootstrap
 from .messages import counted, listed, numbered
 from .reading import Rows
 
@@ -50,13 +51,24 @@ def covariances_of(model: LikelihoodEstimator) -> Any:
     return None if hasattr(model, "loadings_") else _finite(model.covariances_)
 
 
+def bootstrap_report(result: Bootstrap) -> dict[str, Any]:
+    def listed_parts(parts: dict[str, Any]) -> dict[str, Any]:
+        return {name: _finite(values) for name, values in parts.items()}
+
+    return {
+        "standard_errors": listed_parts(result.standard_errors),
+        "intervals": listed_parts(result.intervals()),
+        **{name: getattr(result, name) for name in ("n_failed", "n_collapsed", "n_unconverged")},
+    }
+
+
 def _finite(values: Any) -> Any:
     """Numbers or lists of them, with None for the infinity that JSON lacks."""
     return np.where(np.isfinite(values), np.asarray(values, object), np.array(None)).tolist()
 
 
 def _likelihood(model: LikelihoodEstimator, rows: Rows) -> dict[str, Any]:
-    mean = model.score(rows.values, sample_weight=rows.weights, error_covariance=rows.variances)
+    mean = model.score(rows.values, sample_weight=rows.weights, **rows.seen())
     weight = len(rows.values) if rows.weights is None else float(rows.weights.sum())
     return {
         "n_samples": len(rows.values),
@@ -65,18 +77,21 @@ def _likelihood(model: LikelihoodEstimator, rows: Rows) -> dict[str, Any]:
     }
 
 
-def summary_of(report: dict[str, Any], selection: Selection | None) -> str:
+def summary_of(
+    report: dict[str, Any], selection: Selection | None, errors: Bootstrap | None
+) -> str:
     def likelihood(part: dict[str, Any]) -> str:
         return f"{part['log_likelihood']:.3f} ({part['mean_log_likelihood']:.5f} a row)"
 
     names = report["columns"] or numbered(report["n_features"])
     outcome = "converged" if report["converged"] else "not converged"
     noun = "Student component" if "dof" in report else "component"
+    rank = f" of rank {len(report['loadings'][0][0])}" if "loadings" in report else ""
     background = " and a background" * ("background_weight" in report)
     facts = {
         "Data": f"{counted(report['n_samples'], 'row')} of {listed(names)}",
         "Mixture": f"{counted(report['n_components'], noun)}{background}, "
-        f"{report['covariance_type']} covariance, {outcome} at iteration {report['n_iter']}",
+        f"{report['covariance_type']} covariance{rank}, {outcome} at iteration {report['n_iter']}",
         "Log-likelihood": likelihood(report),
         "BIC": f"{report['bic']:.3f}",
     }
@@ -86,8 +101,10 @@ def summary_of(report: dict[str, Any], selection: Selection | None) -> str:
         facts["Test data"] = (
             f"{counted(test['n_samples'], 'row')}, log-likelihood {likelihood(test)}"
         )
-    parts = ["\n".join(f"{name:<16}{fact}" for name, fact in facts.items()), _means(report, names)]
-    return "\n\n".join([str(selection), *parts] if selection else parts)
+    lines = "\n".join(f"{name:<16}{fact}" for name, fact in facts.items())
+    return "\n\n".join(
+        str(part) for part in (selection, lines, _means(report, names), errors) if part
+    )
 
 
 def _means(report: dict[str, Any], names: list[str]) -> str:

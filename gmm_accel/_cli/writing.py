@@ -82,9 +82,8 @@ def write_labels(path: Path | None, model: MixtureEstimator, rows: Rows) -> None
     def blocks() -> Iterator[list[np.ndarray]]:
         for start in range(0, len(rows.values), ROWS_AT_ONCE):
             part = slice(start, start + ROWS_AT_ONCE)
-            errors = None if rows.variances is None else rows.variances[part]
-            responsibilities = model.predict_proba(rows.values[part], error_covariance=errors)
-            densities = model.score_samples(rows.values[part], error_covariance=errors)
+            responsibilities = model.predict_proba(rows.values[part], **rows.seen(part))
+            densities = model.score_samples(rows.values[part], **rows.seen(part))
             kept = [cells[part] for cells in rows.texts.values()]
             yield [
                 *kept,

@@ -124,7 +124,7 @@ def _key(model: LikelihoodEstimator, n_features: int) -> Hashable:
     """Equal for models that are the same. With one column or one component, many types are."""
     k, kind = int(model.n_components), model._kind
     if kind is LOW_RANK:
-        return k, kind
+        return k, kind, vars(model)["rank"]
     if 1 in (k, n_features) and model.prior is None and model.precisions_init is None:
         return k, kind.n_parameters(k, n_features)
     return k, replace(kind, name="")
@@ -208,6 +208,7 @@ def _cell(
     row = {
         "n_components": int(model.n_components),
         "covariance_type": model.covariance_type,
+        **({"rank": int(vars(model)["rank"])} if model._kind is LOW_RANK else {}),
         "log_likelihood": total,
         "n_parameters": size,
         **{n: criterion(n, hard if n == "icl" else total, size, n_rows) for n in CRITERIA},

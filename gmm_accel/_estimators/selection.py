@@ -10,7 +10,7 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays.validation import check_choice
-from .._core.covariance import MCLUST_TYPES, check_columns
+from .._core.covariance import LOW_RANK, MCLUST_TYPES, check_columns
 from .._core.forms import DENSE
 from .._core.redundancy import Redundancy
 from .._fitting.problem import Problem
@@ -29,6 +29,7 @@ from .watching import reporting_compiles
 _COLUMNS = {
     "n_components": ("K", ""),
     "covariance_type": ("covariance", ""),
+    "rank": ("rank", ""),
     "n_parameters": ("parameters", ""),
     "log_likelihood": ("log-likelihood", ".2f"),
     **{name: (name.upper(), ".2f") for name in CRITERIA},
@@ -49,11 +50,13 @@ class Selection:
         "n_parameters", "bic", "aic", "icl", "sabic", "caic", "converged", "collapsed" and
         "spurious"; "smallest", the rows in its lightest component; and "entropy", which is 1 minus
         the mean entropy of a row's responsibilities over log K, and so 1 for crisp classes.
+        A low-rank model's also has its "rank".
     criterion : str
     allow_spurious : bool
     models : dict
         The fits by `(covariance_type, n_components)`, less any that met a singular covariance.
-        Those far behind the best have had a shorter search and a looser tolerance.
+        Those far behind the best have had a shorter search and a looser tolerance. Of several
+        ranks, it holds the best.
     """
 
     best: Any
@@ -69,10 +72,14 @@ class Selection:
 
     def __repr__(self) -> str:
         ranked = sorted(self.table, key=lambda row: (*self._flaws(row), row[self.criterion]))
-        columns = {key: column for key, column in _COLUMNS.items() if key in ranked[0]}
+        columns = {
+            key: column for key, column in _COLUMNS.items() if any(key in row for row in ranked)
+        }
         table, notes = [["", *(head for head, _ in columns.values())]], [""]
         for row in ranked:
-            figures = [format(row[key], style) for key, (_, style) in columns.items()]
+            figures = [
+                format(row[key], style) if key in row else "" for key, (_, style) in columns.items()
+            ]
             table.append(["*" * (row is ranked[0]), *figures])
             flaws = "".join(f"  {flaw}" for flaw in ("collapsed", "spurious") if row.get(flaw))
             notes.append(flaws + "  not converged" * (not row["converged"]))
@@ -118,6 +125,7 @@ def select_model(
         As for `GaussianMixture.fit`.
     **settings
         As for `GaussianMixture`. With `dof` among them, the models are `StudentMixture`s.
+        `rank` may be several, for the "low_rank" models.
 
     Returns
     -------
@@ -163,7 +171,7 @@ def select_model(
         report_spreads(winner.search.problem, winner.search.rule, winner.run.parameters)
         fits = {
             (cell.row["covariance_type"], cell.row["n_components"]): cell.fitted(source)
-            for cell in cells
+            for cell in sorted(cells, key=ranking.merit, reverse=True)  # the best rank stays
             if not cell.run.failed[0]
         }
     return Selection(winner.model, table, criterion, allow_spurious, fits)
@@ -182,9 +190,18 @@ def _candidates(
     sizes = list(n_components) if isinstance(n_components, Iterable) else [n_components]
     names = [types] if isinstance(types, str) else list(types)
     kinds = [kind for name in names for kind in (MCLUST_TYPES if name == "all" else [name])]
-    models = [estimator_for(k, covariance_type=kind, **settings) for kind in kinds for k in sizes]
+    ranks = settings.get("rank")
+    each_rank = [{"rank": rank} for rank in ranks] if isinstance(ranks, Iterable) else [{}]
+    models = [
+        estimator_for(k, covariance_type=kind, **settings | own)
+        for kind in kinds
+        for own in (each_rank if kind == LOW_RANK.name else each_rank[:1])
+        for k in sizes
+    ]
     if not models:
-        raise ValueError("select_model needs at least one n_components and one covariance type.")
+        raise ValueError(
+            "select_model needs at least one n_components, covariance type and any rank."
+        )
     for model in models:
         model._check_settings()
     return list(models)

@@ -1,5 +1,6 @@
 """`bootstrap`: standard errors and intervals, from refits on resamples."""
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,6 +13,7 @@ from .._arrays import records
 from .._arrays.place import HOST, Array, Place, dtype_of
 from .._arrays.random import RandomState, generator
 from .._arrays.validation import check_choice, check_number
+from .._core.covariance import LOW_RANK
 from .._core.forms import DENSE
 from .._core.parameters import PARTS, Parameters
 from .._estimators.diagnosis import warn
@@ -94,13 +96,24 @@ class Bootstrap:
         return self.summary()
 
     def _of_each_part(self, statistic: Any) -> dict[str, Array]:
-        found = {}
+        found, like = {}, self.mixture.means
         for part in PARTS:
-            values = getattr(self.mixture, part)
             with np.errstate(invalid="ignore"):  # a Student's covariance may be infinite
-                own = statistic(HOST.put(values, "float64"), axis=0)
-            found[part] = Place.of(values).put(own, dtype_of(values))
+                pieces = [statistic(piece, axis=0) for piece in _pieces(self.mixture, part)]
+            found[part] = Place.of(like).put(records.concatenate(pieces, axis=-1), dtype_of(like))
         return found
+
+
+def _pieces(refits: Mixture, part: str) -> Iterator[np.ndarray]:
+    """A part on the host. Low-rank covariances come by columns, to keep their memory small."""
+    if not (part == "covariances" and refits.covariance_type == LOW_RANK.name):
+        yield HOST.put(getattr(refits, part), "float64")
+        return
+    own: Any = refits._parameters(HOST)
+    for column in range(refits.n_features):
+        piece = own.loadings @ own.loadings[:, :, column, :, None]
+        piece[:, :, column, 0] += own.covariances[:, :, column]
+        yield piece
 
 
 def bootstrap(

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from .._arrays.place import HOST, detached, namespace, to_numpy
 from .._arrays.validation import as_array, as_rows, check_shape
 from . import style
+from .centres import draw_centres
 from .rows import column_names, fetched, shown_groups, shown_rows
 
 
@@ -189,7 +190,7 @@ def _draw(X: Any, marks: _Marks, centers: Any, title: str, ax: Axes | None) -> A
     ax = style.axes(ax)
     style.draw_points(ax, fetched(rows[:, :2], marks.shown), marks.colours, marks.labels)
     if centers is not None:
-        style.draw_centres(ax, _centres(centers)[:, :2])
+        draw_centres(ax, _centres(centers)[:, :2])
     style.label_axes(ax, column_names(X, n_features)[:2])
     ax.set_title(title)
     return ax

@@ -1,6 +1,5 @@
 """The likelihood by iteration, and the criterion by number of components."""
 
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -48,15 +47,15 @@ def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
 def plot_selection(
     selection: Selection, *, criterion: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The criterion by K from `select_model`, a line for each covariance type. The best is ringed.
+    """The criterion by K from `select_model`, a line for each covariance type. The best is named.
 
-    The axis spans the contenders, so poor fits lie above it. A fit that was set aside as collapsed
-    or spurious leaves a gap, because its likelihood is inflated.
+    The axis spans the contenders, and the legend says which types lie wholly above it. A fit that
+    was set aside as collapsed or spurious leaves a gap, because its likelihood is inflated.
 
     Parameters
     ----------
     selection : Selection
-    criterion : "bic", "aic" or "icl", optional
+    criterion : "bic", "aic", "icl", "sabic" or "caic", optional
         By default, the one that chose the best.
     ax : Axes, optional
 
@@ -67,21 +66,43 @@ def plot_selection(
     criterion = criterion or selection.criterion
     check_choice("criterion", criterion, CRITERIA)
     valid = [row for row in selection.table if not any(selection._flaws(row))] or selection.table
-    kinds = list(dict.fromkeys(row["covariance_type"] for row in selection.table))
+    kinds = list(dict.fromkeys(map(_kind, selection.table)))
     sizes = sorted({row["n_components"] for row in selection.table})
-    ax = style.axes(ax)
-    for kind, colour, marker in zip(kinds, style.palette(len(kinds)), cycle("os^Dv<")):
-        own = {
-            row["n_components"]: row[criterion] for row in valid if row["covariance_type"] == kind
-        }
-        values = [own.get(size, np.nan) for size in sizes]
-        ax.plot(sizes, values, color=colour, marker=marker, markersize=5, label=kind)
-    best = min(valid, key=lambda row: row[criterion])
-    ax.scatter(best["n_components"], best[criterion], 220, facecolors="none", edgecolors="black")
+    ax, best = style.axes(ax), min(valid, key=lambda row: row[criterion])
+    lines: list[Any] = []
+    for index, (kind, colour) in enumerate(zip(kinds, style.palette(len(kinds)), strict=True)):
+        own = {row["n_components"]: row[criterion] for row in valid if _kind(row) == kind}
+        values, is_best = [own.get(size, np.nan) for size in sizes], kind == _kind(best)
+        look = {"linewidth": 2.2, "markersize": 7, "zorder": 3} if is_best else {"linewidth": 1.1}
+        lines += ax.plot(sizes, values, color=colour, marker=style.marker(index), label=kind)
+        lines[-1].set(**{"markersize": 5, **look})
     _scale_to_contenders(ax, valid, criterion)
-    ax.legend(title="Covariance", fontsize="small", ncols=1 + len(kinds) // 8)
+    _mark_best(ax, best, criterion, sizes)
+    texts = [line.get_label() + _absence(line.get_ydata(), ax.get_ylim()[1]) for line in lines]
+    style.legend_beside(ax, lines, texts, "Covariance")
     _finish(ax, "Components", f"{criterion.upper()} (lower is better)")
     return ax
+
+
+def _kind(row: dict[str, Any]) -> str:
+    return f"rank {row['rank']}" if "rank" in row else row["covariance_type"]
+
+
+def _absence(values: Any, top: float) -> str:
+    """Why a line cannot be seen."""
+    if np.isnan(values).all():
+        return " (set aside)"
+    return " (above)" if np.nanmin(values) > top else ""
+
+
+def _mark_best(ax: Axes, best: dict[str, Any], criterion: str, sizes: list[int]) -> None:
+    """Its name goes below it, where no line can be."""
+    k, value, top = best["n_components"], best[criterion], ax.get_ylim()[1]
+    ax.set_ylim(bottom=value - 0.16 * (top - value))
+    ax.scatter(k, value, 220, facecolors="none", edgecolors="black", zorder=4)
+    side = "left" if k == sizes[0] else "right" if k == sizes[-1] else "center"
+    name = f"{_kind(best)}, K = {k}"
+    ax.annotate(name, (k, value), (0, -11), textcoords="offset points", ha=side, va="top")
 
 
 def _scale_to_contenders(ax: Axes, rows: list[dict[str, Any]], criterion: str) -> None:
@@ -90,7 +111,7 @@ def _scale_to_contenders(ax: Axes, rows: list[dict[str, Any]], criterion: str) -
     contenders = values[: max(_FEWEST_CONTENDERS, len(values) // 3)]
     span = max(contenders[-1] - values[0], _DECISIVE)
     if values[0] + 1.1 * span < values[-1]:
-        ax.set_ylim(values[0] - 0.07 * span, values[0] + 1.1 * span)
+        ax.set_ylim(top=values[0] + 1.1 * span)
 
 
 def _finish(ax: Axes, count: str, measure: str) -> None:

@@ -9,6 +9,7 @@ from matplotlib.patches import Ellipse
 from scipy import stats
 
 from . import style
+from .centres import draw_centres
 from .scene import Model, Scene, scene_of
 
 _MOST_IN_LEGEND = 8
@@ -22,6 +23,7 @@ def plot_mixture(
     columns: int | str | Sequence[int | str] | None = None,
     sample_weight: Any = None,
     error_covariance: Any = None,
+    color_by: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A mixture in one or two of its columns.
@@ -31,7 +33,8 @@ def plot_mixture(
 
     Parameters
     ----------
-    model : fitted estimator or Mixture
+    model : fitted estimator, Mixture or Merging
+        The colours of a classifier are its classes, and those of a `Merging` its clusters.
     X : rows (N, D), optional
     columns : one or two indices or names
         By default, the first two.
@@ -39,13 +42,15 @@ def plot_mixture(
         For the histogram.
     error_covariance : array, optional
         As for `GaussianMixture.fit`; it decides the rows' labels.
+    color_by : array (N,), optional
+        Each row's class, which then gives it its colour and its marker.
     ax : Axes, optional
 
     Returns
     -------
     Axes
     """
-    scene = scene_of(model, X, sample_weight, error_covariance)
+    scene = scene_of(model, X, sample_weight, error_covariance, color_by=color_by)
     chosen = scene.indices(range(len(scene.names))[:2] if columns is None else columns)
     if len(chosen) not in (1, 2):
         raise ValueError(f"columns must name one or two columns; got {len(chosen)}.")
@@ -56,18 +61,22 @@ def draw(ax: Axes, scene: Scene) -> Axes:
     """A scene of one or two columns, with its labels."""
     if len(scene.names) == 1:
         draw_density(ax, scene)
-        ax.legend(frameon=False, fontsize="small")
     else:
         draw_plane(ax, scene)
+    if not (groups := scene.groups).are_components:
+        style.legend_beside(ax, style.keys(len(groups.names))[:-1], groups.names, groups.title)
+    elif len(scene.names) == 1:
+        ax.legend(frameon=False, fontsize="small")
     style.label_axes(ax, [*scene.names, "Density"])
     return ax
 
 
 def draw_plane(ax: Axes, scene: Scene, *, scale: float = 1.0) -> None:
     """`scale` shrinks the marks, for a small panel."""
-    colours = style.with_background(len(scene.weights))
+    groups, colours = scene.groups, style.with_background(len(scene.groups.names))
     if len(scene.rows):
-        style.draw_points(ax, scene.rows, colours[scene.labels], scene.labels, scale)
+        style.draw_points(ax, scene.rows, colours[groups.of_rows], groups.of_rows, scale)
+    colours = colours[groups.of_components]
     variances, directions = np.linalg.eigh(scene.matrices)
     angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
     for deviations, line in _CONTOURS:
@@ -76,7 +85,7 @@ def draw_plane(ax: Axes, scene: Scene, *, scale: float = 1.0) -> None:
             ellipse = Ellipse(scene.means[k], *diameters[k], angle=angles[k], fill=False, zorder=2)
             ellipse.set(edgecolor=0.75 * colours[k], linewidth=line * scale, alpha=strength)
             ax.add_patch(ellipse)
-    style.draw_centres(ax, scene.means, scale)
+    draw_centres(ax, scene.means, scale, groups.centre_texts)
 
 
 def _radii(scene: Scene, deviations: float) -> np.ndarray:
@@ -92,11 +101,24 @@ def _strengths(scene: Scene) -> list[float]:
     return np.where(style.is_rare(scene.weights) & ~is_held, 0.3, 1.0).tolist()
 
 
+def _draw_histogram(ax: Axes, scene: Scene, seen: np.ndarray) -> None:
+    """In grey, or stacked by class or cluster."""
+    groups, values, weights = scene.groups, scene.rows[seen, 0], scene.row_weights[seen]
+    bins = int(np.clip(2 * np.sqrt(len(values)), 10, 120))
+    of_rows = np.full(len(values), -1) if groups.are_components else groups.of_rows[seen]
+    parts = [of_rows == group for group in np.unique(of_rows)]
+    colours = 0.55 + 0.45 * style.with_background(len(groups.names))[np.unique(of_rows)]
+    ax.hist(
+        [values[part] for part in parts], bins, weights=[weights[part] for part in parts],
+        density=True, stacked=True, color=list(colours),
+    )  # fmt: skip
+
+
 def draw_density(ax: Axes, scene: Scene) -> None:
-    values, colours = scene.rows[:, 0], style.palette(len(scene.weights))
+    values = scene.rows[:, 0]
+    colours = style.with_background(len(scene.groups.names))[scene.groups.of_components]
     if (seen := np.isfinite(values)).any():
-        bins = int(np.clip(2 * np.sqrt(seen.sum()), 10, 120))
-        ax.hist(values[seen], bins, weights=scene.row_weights[seen], density=True, color="#DADADA")
+        _draw_histogram(ax, scene, seen)
     means, deviations = scene.means, np.sqrt(scene.matrices[:, 0])  # (K, 1)
     # Every component has points of its own on the grid, so a narrow one is not stepped over.
     near = means + deviations * np.linspace(-3.5, 3.5, 81)

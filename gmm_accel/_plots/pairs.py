@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations, combinations_with_replacement
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from . import style
 from .mixture import draw_density, draw_plane
@@ -23,13 +21,14 @@ def plot_pairs(
     columns: Sequence[int | str] | None = None,
     sample_weight: Any = None,
     error_covariance: Any = None,
+    color_by: Any = None,
     figure: Figure | None = None,
 ) -> Figure:
     """The mixture in each pair of columns, with each column's density on the diagonal.
 
     Parameters
     ----------
-    model, X, sample_weight, error_covariance
+    model, X, sample_weight, error_covariance, color_by
         As for `plot_mixture`.
     columns : 2 to 13 indices or names
         By default, the five in which the components lie farthest apart.
@@ -40,8 +39,8 @@ def plot_pairs(
     -------
     Figure
     """
-    scene = scene_of(model, X, sample_weight, error_covariance)
-    chosen = _most_telling(scene) if columns is None else scene.indices(columns)
+    scene = scene_of(model, X, sample_weight, error_covariance, color_by=color_by)
+    chosen = scene.most_telling(_USUAL_COLUMNS) if columns is None else scene.indices(columns)
     if not 2 <= (size := len(chosen)) <= _MOST_COLUMNS:
         raise ValueError(f"A pairs plot shows 2 to {_MOST_COLUMNS} columns; got {size}.")
     if figure is None:
@@ -66,21 +65,16 @@ def plot_pairs(
     return figure
 
 
-def _most_telling(scene: Scene) -> list[int]:
-    """The columns with the most variance between the components for that within them."""
-    centre = np.average(scene.means, axis=0, weights=scene.weights)
-    weights = np.sqrt(scene.weights)  # so that a rare component counts too
-    apart = weights @ (scene.means - centre) ** 2
-    within = np.sum(scene.weights[:, None] * scene.parameters.variances[0], axis=0)
-    return sorted(np.argsort(-apart / within, kind="stable")[:_USUAL_COLUMNS].tolist())
-
-
 def _legend(figure: Figure, scene: Scene) -> None:
-    texts = [f"{k} ({100 * weight:.3g}%)" for k, weight in enumerate(scene.weights)]
-    if uniform := scene.parameters.background:
-        texts.append(f"Background ({100 * uniform.weight[0]:.3g}%)")
+    groups, title, texts = scene.groups, scene.groups.title, list(scene.groups.names)
+    if groups.are_components:
+        title += " (weight)"
+        texts = [f"{k} ({100 * weight:.3g}%)" for k, weight in enumerate(scene.weights)]
+        if uniform := scene.parameters.background:
+            texts.append(f"Background ({100 * uniform.weight[0]:.3g}%)")
     if len(texts) <= _MOST_IN_LEGEND:
-        colours = style.with_background(len(scene.weights))[: len(texts)]
-        marks = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours]
-        title, n_columns = "Component (weight)", 1 + (len(texts) > 10)
-        figure.legend(marks, texts, loc="upper right", title=title, ncols=n_columns, frameon=False)
+        legend = figure.legend(
+            style.keys(len(groups.names))[: len(texts)], ["-"] * len(texts), loc="upper right",
+            title=title, ncols=1 + (len(texts) > 10), frameon=False,
+        )  # fmt: skip
+        style.fill_in(legend, texts)

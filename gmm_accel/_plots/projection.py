@@ -18,22 +18,23 @@ _NAMES = ["Separating direction 1", "Separating direction 2"]
 
 
 def plot_projection(
-    model: Model, X: Any = None, *, error_covariance: Any = None, ax: Axes | None = None
-) -> Axes:
+    model: Model, X: Any = None, *, error_covariance: Any = None, color_by: Any = None,
+    ax: Axes | None = None,
+) -> Axes:  # fmt: skip
     """The mixture and its rows in the plane that best separates the components.
 
     A unit of each axis is one standard deviation within the components.
 
     Parameters
     ----------
-    model, X, error_covariance, ax
+    model, X, error_covariance, color_by, ax
         As for `plot_mixture`. A missing value is drawn at its component's mean.
 
     Returns
     -------
     Axes
     """
-    scene = scene_of(model, X, error_covariance=error_covariance)
+    scene = scene_of(model, X, error_covariance=error_covariance, color_by=color_by)
     if len(scene.names) < 2:
         raise ValueError("The mixture has one column, and this plot shows two. Use plot_mixture.")
     plane = projected(scene)

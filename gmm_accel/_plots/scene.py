@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from .._arrays.place import HOST, detached, namespace, to_numpy
 from .._arrays.validation import as_rows, check_width, one_for_each_row
@@ -14,12 +15,15 @@ from .._core.families.student import StudentParameters
 from .._core.parameters import Parameters
 from .._estimators.base import MixtureEstimator
 from .._estimators.classic import GaussianMixtureModel
+from .._estimators.classifier import MixtureClassifier
 from .._fitting.scoring import Scorer
+from .._inference.merging import Merging
 from .._mixture import Mixture
 from .._sources import as_source
+from .groups import Groups, groups_of
 from .rows import column_names, fetched, shown_groups
 
-Model = MixtureEstimator | GaussianMixtureModel | Mixture
+Model = MixtureEstimator | GaussianMixtureModel | Mixture | MixtureClassifier | Merging
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,8 @@ class Scene:
     names: list[str]
     rows: np.ndarray  # (N, D), and N may be 0
     shown: np.ndarray  # (N,), their places among the rows that were given
-    labels: np.ndarray  # (N,), with -1 for a background
+    labels: np.ndarray  # (N,), their components, with -1 for a background
+    groups: Groups
     row_weights: np.ndarray  # (N,), which make up for the thinning
 
     @property
@@ -62,6 +67,14 @@ class Scene:
             raise ValueError(f"columns must be different; got {columns!r}.")
         return found
 
+    def most_telling(self, count: int) -> list[int]:
+        """The columns with the most variance between the components for that within them."""
+        centre = np.average(self.means, axis=0, weights=self.weights)
+        weights = np.sqrt(self.weights)  # so that a rare component counts too
+        apart = weights @ (self.means - centre) ** 2
+        within = np.sum(self.weights[:, None] * self.parameters.variances[0], axis=0)
+        return sorted(np.argsort(-apart / within, kind="stable")[:count].tolist())
+
     def of_columns(self, columns: list[int]) -> "Scene":
         parameters = self.family.marginal(self.parameters, np.array(columns))
         names = [self.names[column] for column in columns]
@@ -75,33 +88,46 @@ class Scene:
 
 
 def scene_of(
-    model: Model, X: Any = None, sample_weight: Any = None, error_covariance: Any = None
-) -> Scene:
-    mixture = _mixture_of(model)
+    model: Model, X: Any = None, sample_weight: Any = None, error_covariance: Any = None,
+    censoring: Any = None, color_by: Any = None,
+) -> Scene:  # fmt: skip
+    density: Any = model.model if isinstance(model, Merging) else model
+    if isinstance(model, MixtureClassifier):
+        check_is_fitted(model)
+        density = model.density_
+    mixture = _mixture_of(density)
     full = mixture.to("numpy")._in_full()
     parameters, width = full._parameters(HOST), mixture.n_features
-    names = list(getattr(model, "feature_names_in_", column_names(X, width)))
+    names = list(getattr(density, "feature_names_in_", column_names(X, width)))
     if X is None:
+        if color_by is not None:
+            raise ValueError("color_by gives each row's class, so it needs the rows X too.")
         none = np.empty(0, int)
-        return Scene(full._family, parameters, names, np.empty((0, width)), none, none, none)
+        groups = groups_of(model, mixture.n_components, none, None)
+        return Scene(
+            full._family, parameters, names, np.empty((0, width)), none, none, groups, none
+        )
     rows = detached(as_rows(X))
     check_width(rows.shape[1], width, "the mixture")
-    if isinstance(model, MixtureEstimator) and hasattr(X, "columns"):
-        model._check_source(as_source(Block(rows=X)))
-    fitted = model if isinstance(model, MixtureEstimator) else mixture._for_kept_columns()
+    if isinstance(density, MixtureEstimator) and hasattr(X, "columns"):
+        density._check_source(as_source(Block(rows=X)))
+    fitted = density if isinstance(density, MixtureEstimator) else mixture._for_kept_columns()
     has_missing = bool(namespace(rows).any(rows != rows))
     scorer = Scorer(
         fitted._components(), "the mixture", marginalize=has_missing, redundancy=mixture._redundancy
     )
-    given = as_source(Block(rows=rows, errors=error_covariance))
+    given = as_source(Block(rows=rows, errors=error_covariance, limits=censoring))
     labels = to_numpy(scorer.each_row(given, "labels"))
-    shown, row_weights = shown_groups(labels)
+    groups = groups_of(model, mixture.n_components, labels, color_by)
+    shown, row_weights = shown_groups(groups.of_rows)
     if sample_weight is not None:
         weights = one_for_each_row(sample_weight, rows.shape[:1], "sample_weight")
         row_weights = row_weights * fetched(weights, shown)
+    groups = replace(groups, of_rows=groups.of_rows[shown])
     return Scene(
-        full._family, parameters, names, fetched(rows, shown), shown, labels[shown], row_weights
-    )
+        full._family, parameters, names, fetched(rows, shown), shown, labels[shown], groups,
+        row_weights,
+    )  # fmt: skip
 
 
 def _mixture_of(model: Any) -> Mixture:

@@ -5,8 +5,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
+from matplotlib.markers import MarkerStyle
 from matplotlib.patheffects import withStroke
 
 NEUTRAL = "#666666"
@@ -20,7 +24,8 @@ _DISTINCT = (
     "#B49CFF", "#14532D", "#FFB3A0", "#3D4BFF",
 )  # fmt: skip
 _BACKGROUND = 0.66, 0.66, 0.66
-_MOST_NUMBERED = 40
+_MARKERS = "os^DvP<X>*p"
+_LEGEND_ROWS = 18
 _RARE_SHARE = 0.1  # of an even share
 
 
@@ -34,6 +39,11 @@ def palette(n_colours: int) -> np.ndarray:
 def with_background(n_components: int) -> np.ndarray:
     """The palette and then grey, which the label -1 picks."""
     return np.vstack([palette(n_components), _BACKGROUND])
+
+
+def marker(group: int) -> str:
+    """So that colour is not the only clue to a group."""
+    return _MARKERS[max(group, 0) % len(_MARKERS)]
 
 
 def is_rare(sizes: np.ndarray) -> np.ndarray:
@@ -53,31 +63,52 @@ def draw_points(
 ) -> None:
     """Points (N, 2), smaller and fainter the more there are. A rare label's stand out, on top."""
     crowding = max(len(points), 1) / 1000
-    size, alpha = np.clip(12 / crowding**0.6, 2, 20), np.clip(0.8 / crowding**0.2, 0.3, 0.85)
+    size, alpha = np.clip(14 / crowding**0.6, 2, 26), np.clip(0.8 / crowding**0.2, 0.3, 0.85)
     if labels is not None:
         _, groups, counts = np.unique(labels, return_inverse=True, return_counts=True)
         rare = is_rare(counts)[groups] & (labels >= 0)
         order = np.argsort(rare, kind="stable")
-        points, colours, rare = points[order], colours[order], rare[order]
+        points, colours, labels, rare = points[order], colours[order], labels[order], rare[order]
         size, alpha = np.where(rare, max(size, 14), size), np.where(rare, 1, alpha)
     x, y = points.T
-    ax.scatter(
+    drawn = ax.scatter(
         x, y, size * scale, color=colours, alpha=alpha, linewidths=0, rasterized=crowding > 5
     )
+    if labels is not None and len(labels):  # one collection, so that no group covers the others
+        styles = {shape: MarkerStyle(shape) for shape in _MARKERS}
+        paths = {
+            key: own.get_path().transformed(own.get_transform()) for key, own in styles.items()
+        }
+        drawn.set_paths([paths[marker(int(label))] for label in labels])
 
 
-def draw_centres(ax: Axes, centres: np.ndarray, scale: float = 1.0) -> None:
-    """Crosses at (K, 2), numbered so that colour is not the only clue to a component."""
-    x, y = centres.T
-    few = len(centres) <= _MOST_NUMBERED
-    ax.scatter(x, y, (26 if few else 12) * scale, color="black", marker="+", zorder=3)
-    text: dict[str, Any] = {
-        "textcoords": "offset points",
-        "path_effects": HALO,
-        "size": 5 + 5 * scale,
-    }
-    for number, centre in enumerate(centres if few else ()):
-        ax.annotate(str(number), centre, (5 * scale, 5 * scale), **text)
+def legend_beside(ax: Axes, handles: Sequence[Artist], texts: Sequence[str], title: str) -> None:
+    """To the right of the axes, where it covers nothing."""
+    legend = ax.legend(
+        handles, ["-"] * len(texts), title=title, loc="upper left", bbox_to_anchor=(1, 1),
+        ncols=1 + (len(texts) - 1) // _LEGEND_ROWS, fontsize="small", frameon=False,
+    )  # fmt: skip
+    fill_in(legend, texts)
+    if not ax.figure.figure.get_layout_engine():  # nothing else would make room for it
+        left, bottom, width, height = ax.get_position().bounds
+        share = min(legend.get_window_extent().width / ax.get_window_extent().width, 0.5)
+        ax.set_position((left, bottom, width * (1 - share), height))
+
+
+def fill_in(legend: Legend, texts: Sequence[str]) -> None:
+    """Classes are users' text: mathtext must not read them, nor an underscore hide them."""
+    legend.get_title().set(parse_math=False, usetex=False)
+    for entry, text in zip(legend.get_texts(), texts, strict=True):
+        entry.set(text=text, parse_math=False, usetex=False)
+
+
+def keys(n_groups: int) -> list[Line2D]:
+    """Each group's colour and marker, for a legend, and then the background's."""
+    colours = with_background(n_groups)
+    return [
+        Line2D([], [], color=colours[group], marker=marker(group), linestyle="")
+        for group in [*range(n_groups), -1]
+    ]
 
 
 def label_axes(ax: Axes, names: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..messages import about
 from .binary import read_mat, read_npy, read_npz, read_parquet, read_xlsx
 from .choosing import Rows, Wanted, choose
 from .table import Dialect
@@ -18,11 +19,9 @@ _READERS = dict.fromkeys(_TEXT, read_text) | {
 
 def read(path: Path, dialect: Dialect, wanted: Wanted) -> Rows:
     """The wanted columns of a file, whose extension gives its format."""
-    try:
+    with about(path):
         if not path.stat().st_size:
             raise ValueError("The file is empty.")
         if path.suffix.lower() not in _READERS:
             raise ValueError(f"The name must end in one of {', '.join(_READERS)}.")
-        return choose(_READERS[path.suffix.lower()](path, dialect), wanted)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+        return choose(_READERS[path.suffix.lower()](path, dialect), wanted, dialect.censored)

@@ -4,18 +4,19 @@ import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.io
 
 from ..._extras import require
 from ..messages import listed, note
-from .cells import from_columns
+from .cells import without_codes
 from .grid import tabulate
 from .header import Row
 from .table import Dialect, Table
 
-_MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
+_NUMBERS = ("double", "single", "logical", "int", "uint")  # MATLAB's classes
 _HDF5_VERSION = 2
 
 
@@ -27,14 +28,14 @@ def read_xlsx(path: Path, dialect: Dialect) -> Table:
     if name not in sheets:
         raise ValueError(f"It has no sheet {name!r}. Choose from {titles} with --sheet.")
     if len(sheets) > 1 and not dialect.variable:
-        note(f"{path}: Read the first of the sheets {titles}. Choose another with --sheet.")
+        note(f"Read the first of the sheets {titles}. Choose another with --sheet.")
 
     def text(value: object) -> str:
         mark = dialect.decimal or "." if isinstance(value, float) else "."
         return "" if value is None else str(value).strip().replace(".", mark)
 
     rows = [Row(line, list(map(text, row))) for line, row in enumerate(sheets[name].values, 1)]
-    return tabulate(path, rows[dialect.skip :], dialect._replace(sep=None))
+    return tabulate(rows[dialect.skip :], dialect._replace(sep=None))
 
 
 def read_parquet(path: Path, dialect: Dialect) -> Table:
@@ -48,52 +49,38 @@ def read_parquet(path: Path, dialect: Dialect) -> Table:
     for place, cells in enumerate(found.values()):
         if np.ma.is_masked(cells) or cells.dtype.kind not in "iuf":
             columns[place] = np.ma.filled(cells.astype(object), "")
-    return from_columns(path, [name.strip() for name in found], columns, dialect.decimal or ".")
+    return Table.of([name.strip() for name in found], columns, dialect)
 
 
 def read_npy(path: Path, dialect: Dialect) -> Table:
     with _decoding(path):
         array = np.lib.format.open_memmap(path, mode="r")
-    return _table(path, array, dialect)
+    return _table(array, dialect)
 
 
 def read_npz(path: Path, dialect: Dialect) -> Table:
     with _decoding(path), path.open("rb") as file:
         archive, name = np.lib.npyio.NpzFile(file), dialect.variable or "X"
         arrays = {name: archive[name]} if name in archive else dict(archive)
-    shapes = {name: own.shape for name, own in arrays.items() if own.dtype.kind in "biufV"}
-    return _table(path, arrays[_chosen(shapes, dialect.variable)], dialect)
+    return _table(_chosen(arrays, dialect.variable), dialect)
 
 
 def read_mat(path: Path, dialect: Dialect) -> Table:
     with _decoding(path):
-        is_hdf5 = scipy.io.matlab.matfile_version(path)[0] == _HDF5_VERSION
-        contents = [] if is_hdf5 else scipy.io.whosmat(str(path))
-    if is_hdf5:
-        return _table(path, _from_hdf5(path, dialect.variable), dialect)
-    shapes = {name: shape for name, shape, kind in contents if kind.startswith(_MATLAB_NUMBERS)}
-    name = _chosen(shapes, dialect.variable)
-    with _decoding(path):
-        matrix = scipy.io.loadmat(str(path), variable_names=[name])[name]
-    return _table(path, np.asarray(matrix), dialect)
+        if scipy.io.matlab.matfile_version(path)[0] != _HDF5_VERSION:
+            names = [name for name, _, kind in scipy.io.whosmat(path) if kind.startswith(_NUMBERS)]
+            loaded = scipy.io.loadmat(path, variable_names=names)
+            arrays = {name: loaded[name] for name in names}
+        else:
+            with require("h5py", "cli", "A MATLAB 7.3 file").File(path, "r") as file:
+                # MATLAB stores columns first, so HDF5 sees every matrix transposed.
+                arrays = {name: own[...].T for name, own in file.items() if _is_matrix(own)}
+    return _table(_chosen(arrays, dialect.variable), dialect)
 
 
-def _from_hdf5(path: Path, variable: str | None) -> np.ndarray:
-    """MATLAB stores columns first, so HDF5 sees every matrix transposed."""
-    h5py = require("h5py", "cli", "A MATLAB 7.3 file")
-    with _decoding(path):
-        file = h5py.File(path, "r")
-    with file:
-        shapes = {
-            name: item.shape[::-1]
-            for name, item in file.items()
-            if isinstance(item, h5py.Dataset)
-            and not item.attrs.get("MATLAB_empty")
-            and np.bytes_(item.attrs.get("MATLAB_class", "int"))
-            .decode()
-            .startswith(_MATLAB_NUMBERS)
-        }
-        return file[_chosen(shapes, variable)][...].T
+def _is_matrix(item: Any) -> bool:
+    kind = np.bytes_(item.attrs.get("MATLAB_class", "int")).decode()
+    return hasattr(item, "shape") and kind.startswith(_NUMBERS) and "MATLAB_empty" not in item.attrs
 
 
 @contextmanager
@@ -101,36 +88,36 @@ def _decoding(path: Path) -> Iterator[None]:
     """Each library has errors of its own for a damaged file, and they share no base class."""
     try:
         yield
-    except (MemoryError, PermissionError):
+    except (ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:
         raise ValueError(f"This is not a whole {path.suffix} file of numbers ({error}).") from error
 
 
-def _chosen(shapes: dict[str, tuple[int, ...]], variable: str | None) -> str:
+def _chosen(arrays: dict[str, np.ndarray], variable: str | None) -> np.ndarray:
     """The named variable, or else X, or else the only one that is more than a scalar."""
-    if (variable or "X") in shapes:
-        return variable or "X"
-    matrices = [name for name, shape in shapes.items() if np.prod(shape) > 1]
+    arrays = {name: own for name, own in arrays.items() if own.dtype.kind in "biufV"}
+    if (variable or "X") in arrays:
+        return arrays[variable or "X"]
+    matrices = [name for name, own in arrays.items() if own.size > 1]
     if not matrices:
         raise ValueError("It holds no dense numeric matrix. Structs and cells are not searched.")
     if len(matrices) == 1 and variable is None:
-        return matrices[0]
-    found = listed([f"{name} ({'x'.join(map(str, shapes[name]))})" for name in matrices])
+        return arrays[matrices[0]]
+    found = listed([f"{name} ({'x'.join(map(str, arrays[name].shape))})" for name in matrices])
     raise ValueError(
         f"It has no matrix {variable or 'X'}. Choose from {found} with --variable "
         "(or --test-variable, for --test)."
     )
 
 
-def _table(path: Path, array: np.ndarray, dialect: Dialect) -> Table:
+def _table(array: np.ndarray, dialect: Dialect) -> Table:
     names = list(array.dtype.names or ())
     if names and all(array[name].ndim == 1 for name in names):
-        return from_columns(path, names, [array[name] for name in names])
+        return Table.of(names, [array[name] for name in names], dialect)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"It must hold real numbers, not {array.dtype}.")
     if array.ndim not in (1, 2) or array.size == 0:
         raise ValueError(f"It must hold rows by columns, but its shape is {array.shape}.")
-    if array.ndim == 1:
-        return Table(path, array[:, None])
-    return Table(path, array.T if dialect.transpose else array)
+    array = array[:, None] if array.ndim == 1 else array.T if dialect.transpose else array
+    return Table(without_codes(array, dialect.na))

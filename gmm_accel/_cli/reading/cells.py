@@ -1,17 +1,16 @@
-"""What a cell holds, and the table that columns of cells make."""
+"""What a cell holds."""
 
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from .table import TEXT, Table
-
+TEXT = np.dtypes.StringDType()
+BELOW, ABOVE = "<≤", ">≥"  # the signs of a censored value
+SIGNS = BELOW + ABOVE + "= "
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
 # With fewer numbers than this share, a column is text in which some codes happen to be digits.
 _NUMERIC_FRACTION = 0.1
-_INDEX_NAME = re.compile(r"Unnamed: 0|__index_level_\d+__")  # as pandas writes them
 _NUMBER = re.compile(
     r"\(?[-+−]?[$€£]?\s?-?"  # sign and currency
     r"((\d{1,3}([,.'’\s]\d{3})+|\d+)(\.|[.,]\d+)?|[.,]\d+|inf(inity)?)"  # perhaps in groups
@@ -25,66 +24,52 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
+def is_censored(cell: str) -> bool:
+    return cell.startswith(tuple(BELOW + ABOVE)) and is_number(cell.lstrip(SIGNS))
+
+
 def is_missing(cell: str) -> bool:
     return cell.lower() in _MISSING
 
 
 def is_text(cell: str) -> bool:
-    return not is_missing(cell) and not is_number(cell)
+    return not (is_missing(cell) or is_number(cell) or is_censored(cell))
 
 
 def is_numeric(cells: Iterable[str]) -> bool:
     """Whether a column is meant to hold numbers, whatever its worst cells are."""
-    numbers = [is_number(cell) for cell in cells if not is_missing(cell)]
-    return any(numbers) and sum(numbers) >= _NUMERIC_FRACTION * len(numbers)
+    present = [cell for cell in cells if not is_missing(cell)]
+    count = sum(map(is_number, present))
+    return count > 0 and (
+        count >= _NUMERIC_FRACTION * len(present) or not any(map(is_text, present))
+    )
 
 
-def from_columns(
-    path: Path, names: list[str] | None, columns: Sequence[np.ndarray], decimal: str = "."
-) -> Table:
-    """The table of columns (N,) of any dtype, with the reasons not to use each."""
-    if not len(columns[0]):
-        raise ValueError("It has no rows of data.")
-    table = Table(path, np.empty((len(columns[0]), len(columns))), names, columns)
-    for column, cells in enumerate(columns):
-        if cells.dtype.kind in "iuf":
-            table.values[:, column] = cells
-        else:
-            _parse(table, column, cells.astype(TEXT), decimal)
-        if np.isnan(table.values[:, column]).all() and column not in table.faults:
-            table.unused[column] = "empty"
-        elif names and (_INDEX_NAME.fullmatch(names[column]) or not (column or names[0])):
-            table.unused[column] = "a row index"
-    return table
-
-
-def _parse(table: Table, column: int, cells: np.ndarray, decimal: str) -> None:
+def numbers(
+    cells: np.ndarray, decimal: str | None, na: Sequence[str], censored: bool
+) -> np.ndarray:
+    """A column's values: NaN where they are missing, and infinity where they are no numbers."""
+    if cells.dtype.kind in "iuf":
+        return without_codes(cells, na)
+    texts = ["" if text in na else text for text in cells.astype(TEXT).tolist()]
+    if censored:
+        texts = [text.lstrip(SIGNS) if is_censored(text) else text for text in texts]
     # float() would take a point whatever the mark is, and would read the code 1_2 as twelve.
     marks = str.maketrans(",._−", ".xx-") if decimal == "," else str.maketrans("_−", "x-")
-    plain = texts = cells.tolist()
-    joined = "".join(texts)
-    if any(chr(mark) in joined for mark in marks):
-        plain = [text.translate(marks) for text in texts]
-    try:
-        table.values[:, column] = np.array(plain, float)
-    except ValueError:
-        table.values[:, column] = list(map(_number, plain))
-    missing = np.flatnonzero(np.isnan(table.values[:, column])).tolist()
-    row = next((row for row in missing if not is_missing(texts[row])), None)
-    if row is None:
-        return
-    if not is_numeric(texts):
-        table.unused[column] = "text"
-    other, advice = ".,".replace(decimal, ""), "Correct it, or leave the column out with --exclude."
-    if is_number(texts[row]) and other in texts[row]:
-        advice = f"If {other!r} is the decimal mark, pass --decimal {other!r}. "
-        advice += "Remove thousands separators and units."
-    fault = f"holds {texts[row]!r}, which is not a number. {advice}"
-    table.faults[column] = f"{table.cell(row, column)} {fault}"
+    if set(map(chr, marks)) & set("".join(texts)):
+        texts = [text.translate(marks) for text in texts]
+    return without_codes(np.fromiter(map(_number, texts), float), na)
+
+
+def without_codes(values: np.ndarray, na: Sequence[str]) -> np.ndarray:
+    """NaN for the codes that are numbers, so that -99 stands for -99.00 too."""
+    for code in filter(np.isfinite, [_number(code.replace(",", ".")) for code in na]):
+        values = np.where(values == code, np.nan, values)
+    return values
 
 
 def _number(text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        return np.nan
+        return np.nan if is_missing(text) else np.inf

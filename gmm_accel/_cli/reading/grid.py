@@ -3,57 +3,38 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from pathlib import Path
 from statistics import mode
 
 import numpy as np
 
 from ..messages import counted, note
-from .cells import from_columns, is_number
+from .cells import SIGNS, TEXT
 from .header import Header, Row
-from .table import TEXT, Dialect, Table
+from .table import Dialect, Table
 
 HEAD = 1000  # the rows that decide the layout, and that are held as Python objects at one time
 _POINT = re.compile(r"[-+−]?\d*\.\d+([eE][-+−]?\d+)?")
 _COMMA = re.compile(r"[-+−]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+−]?\d+)?")  # unlike 1,234
 
 
-def tabulate(path: Path, rows: Iterable[Row], dialect: Dialect, *, quoted: bool = False) -> Table:
+def tabulate(rows: Iterable[Row], dialect: Dialect, *, quoted: bool = False) -> Table:
     """The table in a file's rows. `quoted` says that they begin with a cell in quotes."""
-    filled = _filled(path, rows)
-    titles, header, body = Header(list(islice(filled, HEAD)), dialect, quoted).split()
+    filled = (row for row in rows if any(row.cells))
+    header, body = Header(list(islice(filled, HEAD)), dialect, quoted).split()
     if not body:
         raise ValueError("It has no rows of data.")
-    if titles:
-        note(f"{path}: Skipped the title {' '.join(titles[0].cells).strip()!r}.")
-    if not header and dialect.header is None:
-        note(f"{path}: Found no header, so the first row is data. If it is not, pass --header.")
     width = len(header.cells) if header else mode(len(row.cells) for row in body)
     even = _evened(chain(body, filled), width, header, is_spaced=dialect.sep == " ")
     blocks = [np.array(block, TEXT) for block in iter(lambda: list(islice(even, HEAD)), [])]
-    decimal = dialect.decimal or _decimal_mark(path, body)
-    return from_columns(path, header and header.cells, list(np.concatenate(blocks).T), decimal)
-
-
-def _filled(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
-    """The rows that are not empty, with a note of those that lie among the numbers."""
-    n_skipped = n_waiting = 0
-    above: list[str] = []
-    for row in rows:
-        if any(row.cells):
-            n_skipped += n_waiting and n_waiting * any(map(is_number, above))
-            n_waiting, above = 0, row.cells
-            yield row
-        else:
-            n_waiting += 1
-    if n_skipped:
-        note(f"{path}: Skipped {counted(n_skipped, 'empty or comment row')}.")
+    dialect = dialect._replace(decimal=dialect.decimal or _decimal_mark(body))
+    return Table.of(header and header.cells, list(np.concatenate(blocks).T), dialect)
 
 
 def _evened(
     rows: Iterable[Row], width: int, header: Row | None, *, is_spaced: bool
 ) -> Iterator[list[str]]:
     """Rows of `width` cells. Between spaces there is no telling which cell a short row lacks."""
+    skipped = last = 0
     for place, (line, cells) in enumerate(rows):
         if any(cells[width:]) or (is_spaced and len(cells) < width):
             advice = "Write NA in an empty cell." if len(cells) < width else "Correct it."
@@ -62,13 +43,16 @@ def _evened(
             usual = "the header has" if header else "most lines have"
             found = counted(len(cells), "cell")
             raise ValueError(f"Line {line} has {found}, and {usual} {width}. {advice}")
+        skipped, last = skipped + (place and line - last - 1), line
         yield cells if len(cells) == width else (cells + [""] * width)[:width]
+    if skipped:
+        note(f"Found no new row in {counted(skipped, 'line')} among the data.")
 
 
-def _decimal_mark(path: Path, rows: list[Row]) -> str:
+def _decimal_mark(rows: list[Row]) -> str:
     """A comma only if some number needs it, and no number has a point."""
-    cells = [cell for row in rows for cell in row.cells]
+    cells = [cell.lstrip(SIGNS) for row in rows for cell in row.cells]
     if any(map(_POINT.fullmatch, cells)) or not any(map(_COMMA.fullmatch, cells)):
         return "."
-    note(f"{path}: Read commas as decimal marks.")
+    note("Read commas as decimal marks.")
     return ","

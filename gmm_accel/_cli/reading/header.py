@@ -1,11 +1,19 @@
 """Telling a table's title, its header and its first row of data apart."""
 
+import re
 from itertools import dropwhile, zip_longest
 from statistics import mode
 from typing import NamedTuple
 
-from .cells import is_number, is_numeric, is_text
+from ..messages import note
+from .cells import is_missing, is_number, is_numeric, is_text
 from .table import Dialect
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[/%°µμ^²³:].*|[kcmun]?(m|g|s|l|mol|pc|hz|pa|jy|w|v|j)|[kchd-]+|"
+    r"(min(ute)?|sec(ond)?|hour|day|month|year|yr|deg(ree)?|count|unit)s?|mag|mas|arcsec|pp[mb]|",
+    re.IGNORECASE,
+)
 
 
 class Row(NamedTuple):
@@ -20,14 +28,24 @@ class Header:
         lower = [row.cells for row in head[len(head) // 2 :][:100]]
         columns = list(zip_longest(*lower, fillvalue=""))
         self.head, self.dialect, self.quoted = head, dialect, quoted
-        self.numeric = [place for place, cells in enumerate(columns) if is_numeric(cells)]
+        known = [[cell for cell in cells if cell not in dialect.na] for cells in columns]
+        self.numeric = [place for place, cells in enumerate(known) if is_numeric(cells)]
         if not self.numeric:
             raise ValueError("It has no rows of numbers. Check --sep and --encoding.")
         used = max(place for place, cells in enumerate(columns) if any(cells)) + 1
         self.width = min(mode(map(len, lower)), used)
 
-    def split(self) -> tuple[list[Row], Row | None, list[Row]]:
-        """The titles, the header and the data."""
+    def split(self) -> tuple[Row | None, list[Row]]:
+        """The header and the data."""
+        titles, header, body = self._parts()
+        if titles:
+            note(f"Skipped the title {' '.join(titles[0].cells).strip()!r}.")
+        if not header and self.dialect.header is None:
+            self._check_is_data(body[0])
+            note("Found no header, so the first row is data. If it is not, pass --header.")
+        return header, body
+
+    def _parts(self) -> tuple[list[Row], Row | None, list[Row]]:
         head, stated = self.head, self.dialect.header
         start = next((place for place, row in enumerate(head) if self._is_data(row)), 0)
         if start and stated is not False and self._has_row_names(head[start - 1], head[start:]):
@@ -35,26 +53,33 @@ class Header:
             return head[: start - 1], Row(line, ["", *cells]), head[start:]
         named = [place for place in range(start) if self._is_names(head[place], head[place + 1])]
         if named and stated is not False:
-            line, cells = head[place := named[-1]]
-            above = head[place - 1]
-            if place - 1 in named and (above.line + 1, len(above.cells)) == (line, len(cells)):
-                raise ValueError(
-                    f"Lines {line - 1} and {line} both have text above the numbers. If the names "
-                    f"are in line {line}, pass --skip {line - 1}. If not, correct or remove it."
-                )
-            return head[:place], head[place], head[place + 1 :]
+            last = named[-1]
+            first = last - (last - 1 in named and self._has_units(head[last - 1], head[last]))
+            return head[:first], head[first], head[last + 1 :]
         rest = [*dropwhile(self._is_title, head[:start]), *head[start:]]
         titles = head[: len(head) - len(rest)]
-        if stated is None:
-            self._check_is_data(rest[0])
         return (titles, rest[0], rest[1:]) if stated else (titles, None, rest)
 
+    def _has_units(self, row: Row, below: Row) -> bool:
+        """Of two rows of text, whether the upper holds the names. If not, it is a title."""
+        if (row.line + 1, len(row.cells)) != (below.line, len(below.cells)):
+            return False
+        if not (self.dialect.header or all(map(_UNIT.fullmatch, self._above_numbers(below)))):
+            raise ValueError(
+                f"Lines {row.line} and {below.line} both have text above the numbers. If the names "
+                f"are in line {below.line}, pass --skip {row.line}. If that holds their units, "
+                "pass --header."
+            )
+        note(f"Skipped line {below.line}, as the units of the names above it.")
+        return True
+
     def _above_numbers(self, row: Row) -> list[str]:
-        return [row.cells[place] for place in self.numeric if place < len(row.cells)]
+        cells = [row.cells[place] for place in self.numeric if place < len(row.cells)]
+        return ["NA" if cell in self.dialect.na else cell for cell in cells]
 
     def _is_data(self, row: Row) -> bool:
-        cells = self._above_numbers(row)
-        return 2 * sum(map(is_number, cells)) > len(self.numeric) and not any(map(is_text, cells))
+        cells = [cell for cell in self._above_numbers(row) if not is_missing(cell)]
+        return 2 * len(cells) > len(self.numeric) and not any(map(is_text, cells))
 
     def _is_title(self, row: Row) -> bool:
         """Text with nothing beside it, or with too few or too many words."""

@@ -2,13 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-TEXT = np.dtypes.StringDType()
+from .cells import TEXT, numbers
 
 
 class Dialect(NamedTuple):
@@ -21,6 +20,8 @@ class Dialect(NamedTuple):
     encoding: str = "utf-8"
     variable: str | None = None
     transpose: bool = False
+    na: Sequence[str] = ()
+    censored: bool = False
 
     @staticmethod
     def of(arguments: Namespace) -> "Dialect":
@@ -31,23 +32,45 @@ class Dialect(NamedTuple):
 class Table:
     """Every column of a file. Rows and columns count from 0 here, and from 1 for the user."""
 
-    path: Path
-    values: np.ndarray  # (N, C), with NaN wherever there is no number
+    values: np.ndarray  # (N, C): NaN in a missing cell, and infinity in one that is no number
     names: list[str] | None = None
-    written: Sequence[np.ndarray] = ()  # C columns (N,), as the file has them
-    unused: dict[int, str] = field(default_factory=dict)  # why a column is no feature by default
-    faults: dict[int, str] = field(default_factory=dict)  # the error if a column is used
+    written: Sequence[np.ndarray] = ()  # C columns (N,) as the file has them, unless it is a matrix
+
+    @staticmethod
+    def of(names: list[str] | None, columns: Sequence[np.ndarray], dialect: Dialect) -> "Table":
+        if not len(columns[0]):
+            raise ValueError("It has no rows of data.")
+        each = [numbers(cells, dialect.decimal, dialect.na, dialect.censored) for cells in columns]
+        return Table(np.stack(each, axis=1, dtype=float), names, columns)
 
     def name(self, column: int) -> str:
         return (self.names and self.names[column]) or f"column_{column + 1}"
 
     def texts(self, column: int) -> np.ndarray:
-        return (self.written[column] if self.written else self.values[:, column]).astype(TEXT)
+        return (self.written or self.values.T)[column].astype(TEXT, copy=False)
 
     def title(self, column: int) -> str:
         """What to call a column in a message."""
         return repr(self.names[column]) if self.names and self.names[column] else str(column + 1)
 
-    def cell(self, row: int, column: int) -> str:
-        below = " below the header" * bool(self.names)
-        return f"Row {row + 1}{below}, column {self.title(column)},"
+    def row(self, row: int) -> str:
+        return f"Row {row + 1}" + " below the header" * bool(self.names)
+
+    def find(self, name: str, *, by_number: bool = True) -> int | None:
+        """The column of exactly this name; or else of nearly this name; or else of this number."""
+
+        def loosely(text: str) -> str:
+            return text.strip().removeprefix("'").casefold()  # the mark that keeps a formula text
+
+        for spelling in (str, loosely):
+            found = [
+                at for at, own in enumerate(self.names or []) if spelling(own) == spelling(name)
+            ]
+            if len(found) > 1:
+                raise ValueError(
+                    f"{len(found)} columns are named {name!r}. Rename one, or use its number."
+                )
+            if found:
+                return found[0]
+        in_range = by_number and name.isdecimal() and 1 <= int(name) <= self.values.shape[1]
+        return int(name) - 1 if in_range else None

@@ -5,17 +5,19 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from ..messages import note
-from .cells import is_number
+from .cells import is_censored, is_number
 from .grid import HEAD, tabulate
 from .header import Row
 from .table import Dialect, Table
 
 # "# text" is a comment, and so is "#text" without a digit. "#N/A" and "#12" are cells.
 _COMMENT = re.compile(r"\s*#([ #]|(?!N/A|[A-Z]+[!?])\D*$)")
+# What SQL shells and catalogue servers write around a table: rules, and a count of the rows.
+_FRAME = re.compile(r"(?=.*(---|===))[-=+|:,;\s]*$|\(?\d+ rows?\b[^,;|\t]*$")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
@@ -23,7 +25,8 @@ def read_text(path: Path, dialect: Dialect) -> Table:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding=dialect.encoding) as file:
-            return _table(path, chain([file.readline().removeprefix("\ufeff")], file), dialect)
+            lines = [file.readline().removeprefix("\ufeff"), *file]
+        return _table(lines[dialect.skip :], dialect)
     except UnicodeError as error:
         advice = "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
         raise ValueError(f"It is not {dialect.encoding} text. {advice}") from error
@@ -33,36 +36,51 @@ def read_text(path: Path, dialect: Dialect) -> Table:
         raise ValueError(f"A cell is too long: look for a stray quote ({error}).") from error
 
 
-def _table(path: Path, lines: Iterator[str], dialect: Dialect) -> Table:
-    head = list(islice(lines, dialect.skip, dialect.skip + HEAD))
-    if head and (hint := _EXCEL_HINT.fullmatch(head[0])):
-        head[0], dialect = "\n", dialect._replace(sep=dialect.sep or hint[1])
-    filled = [line for line in head if line.strip() and not _COMMENT.match(line)]
-    if not filled:
+def _table(lines: list[str], dialect: Dialect) -> Table:
+    if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
+        lines[0], dialect = "", dialect._replace(sep=dialect.sep or hint[1])
+    _drop_preamble(lines)
+    if not (head := list(islice(filter(_holds_cells, lines), HEAD))):
         raise ValueError("It has no rows of data.")
-    sep = dialect.sep or _separator(filled, dialect.decimal)
+    sep, first = dialect.sep or _separator(head, dialect.decimal), lines.index(head[0])
     if dialect.header is not False:
-        _uncomment_header(head, head.index(filled[0]), sep)
-    lines = chain(head, lines)
-    if sep == " " and _has_empty_cells(filled):
-        sep, lines = "\t", (line.replace(" ", "\t") for line in lines)
-    rows = _rows(path, lines, sep, dialect.skip)
-    return tabulate(path, rows, dialect._replace(sep=sep), quoted=filled[-1].startswith('"'))
+        _uncomment_header(lines, first, sep)
+    if len(head) > 2 and not any(map(_has_number, head[:2])) and _FRAME.match(lines[first + 2]):
+        lines[first + 1] = ""  # the units, between the names and a rule
+    if sep == " " and _has_empty_cells(head):
+        sep, lines = "\t", [line.replace(" ", "\t") for line in lines]
+    rows = _rows(lines, sep, dialect.skip)
+    return tabulate(rows, dialect._replace(sep=sep), quoted=head[-1].startswith('"'))
+
+
+def _holds_cells(line: str) -> bool:
+    return bool(line.strip()) and not (_COMMENT.match(line) or _FRAME.match(line))
+
+
+def _has_number(line: str) -> bool:
+    return any(map(is_number, re.split(r'[\s,;|"]+', line)))
+
+
+def _drop_preamble(lines: list[str]) -> None:
+    """Above a line of names, every line that begins with # is a comment."""
+    count = len(list(takewhile(lambda line: line.startswith("#") or not line.strip(), lines)))
+    if count < len(lines) and not _has_number(lines[count]):
+        lines[:count] = [""] * count
 
 
 def _split(line: str, sep: str) -> list[str]:
-    return next(_rows(Path(), [line], sep)).cells
+    return next(_rows([line], sep)).cells
 
 
-def _rows(path: Path, lines: Iterable[str], sep: str, skipped: int = 0) -> Iterator[Row]:
-    lines = ("" if "#" in line and _COMMENT.match(line) else line for line in lines)
+def _rows(lines: Iterable[str], sep: str, skipped: int = 0) -> Iterator[Row]:
+    lines = (line if _holds_cells(line) else "" for line in lines)
     if sep == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader, first = csv.reader(lines, delimiter=sep, skipinitialspace=True), skipped + 1
     for cells in reader:
         if (last := skipped + reader.line_num) > first:
             span = f"Lines {first} to {last} are one row, because a quoted cell spans them."
-            note(f"{path}: {span} If they are not, remove the stray quote.")
+            note(f"{span} If they are not, remove the stray quote.")
         yield Row(first, list(map(str.strip, cells)))
         first = last + 1
 
@@ -73,7 +91,8 @@ def _separator(lines: list[str], decimal: str | None) -> str:
 
     def digits(sep: str) -> int:
         rows = [cells for line in body if len(cells := _split(line, sep)) > 1]
-        return sum(map(len, filter(is_number, chain(*rows)))) * (2 * len(rows) >= len(body))
+        numbers = [cell for cell in chain(*rows) if is_number(cell) or is_censored(cell)]
+        return sum(map(len, numbers)) * (2 * len(rows) >= len(body))
 
     commas_part = decimal != "," or '"' in body[-1]
     is_plain = any(re.search(r"\D,|,\D", line) for line in lines)  # no decimal mark, then

@@ -1,0 +1,59 @@
+"""What the colours and markers of a picture stand for: components, classes or clusters."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._arrays.place import backend_of, detached, to_numpy
+from .._estimators.classifier import MixtureClassifier
+from .._inference.merging import Merging
+
+_MOST_CLASSES = 100
+_UNKNOWN = ["", "nan", "None", "<NA>"]
+
+
+@dataclass(frozen=True)
+class Groups:
+    """An index of -1 is no group, and is drawn in grey."""
+
+    title: str
+    names: list[str]
+    of_components: np.ndarray  # (K,)
+    of_rows: np.ndarray  # (N,)
+    centre_texts: list[str]  # (K,)
+
+    @property
+    def are_components(self) -> bool:
+        return self.title == "Component"
+
+
+def groups_of(model: Any, n_components: int, labels: np.ndarray, color_by: Any) -> Groups:
+    """Without `color_by`, a row is in the group of its most probable component, its label."""
+    title, owners = "Component", np.arange(n_components)
+    names = texts = list(map(str, owners))
+    if isinstance(model, Merging):
+        title, owners = "Cluster", model.clusters[model.n_clusters]
+        names = names[: model.n_clusters]
+    elif isinstance(model, MixtureClassifier):
+        title, names = "Class", list(map(str, model.classes_))
+        owners = np.repeat(range(len(names)), model.n_components_)
+        texts = [names[owner] for owner in owners]
+    if color_by is None:
+        return Groups(title, names, owners, np.append(owners, -1)[labels], texts)
+    known, of_rows = _classes(color_by, len(labels), names if title == "Class" else [])
+    owners = owners if title == "Class" else np.full(n_components, -1)
+    return Groups(str(getattr(color_by, "name", None) or "Class"), known, owners, of_rows, texts)
+
+
+def _classes(color_by: Any, n_rows: int, first: list[str]) -> tuple[list[str], np.ndarray]:
+    """The names, which begin with `first`, and each row's index into them."""
+    cells = to_numpy(detached(color_by)) if backend_of(color_by) else np.asarray(color_by)
+    if cells.shape != (n_rows,):
+        raise ValueError(f"color_by needs a class for each of {n_rows} rows; got {cells.shape}.")
+    distinct, places = np.unique(cells.astype(str) if cells.dtype == object else cells, False, True)
+    found = list(map(str, distinct))
+    if len(found) > max(_MOST_CLASSES, len(first)):
+        raise ValueError(f"color_by has {len(found):,} classes, and may have {_MOST_CLASSES}.")
+    names = [*first, *[name for name in found if name not in first + _UNKNOWN]]
+    return names, np.array([names.index(name) if name in names else -1 for name in found])[places]
