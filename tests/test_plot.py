@@ -1,6 +1,8 @@
 """What the plots draw, read back from their artists."""
 
+from dataclasses import replace
 from importlib import import_module
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -12,8 +14,11 @@ from gmm_accel import (
     GaussianMixture,
     GaussianMixtureModel,
     Mixture,
+    MixtureClassifier,
     Selection,
     StudentMixture,
+    bootstrap,
+    merge_components,
     select_model,
 )
 from tests.helpers import KINDS, blobs, start_for
@@ -222,3 +227,68 @@ def test_bad_input_is_named_and_opens_no_figure(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
     assert pyplot.get_fignums() == []
+
+
+def legend_texts(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_the_numbers_of_close_centres_do_not_overlap():
+    means = np.random.default_rng(0).normal(size=(12, 2)) * 0.03
+    ax = plot.plot_mixture(Mixture(np.full(12, 1 / 12), means, np.ones(12), "spherical"))
+    ax.figure.draw_without_rendering()
+    boxes = [import_module("matplotlib.text").Text.get_window_extent(text) for text in ax.texts]
+    assert len(boxes) == 12
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+def test_known_classes_get_colours_markers_and_their_own_text():
+    names = np.array(["$a", "_b", None], object)[LABELS]
+    ax = plot.plot_mixture(GaussianMixture(2, random_state=0).fit(X), X, color_by=names)
+    ax.figure.draw_without_rendering()
+    colours = colours_by_row(ax)
+    assert np.array_equal(colours, colours[LABELS])
+    assert len(np.unique(colours, axis=0)) == 3
+    assert len({path.vertices.tobytes() for path in ax.collections[0].get_paths()}) == 2
+    assert legend_texts(ax) == ["$a", "_b"]
+    with pytest.raises(ValueError, match="a class for each of 90 rows"):
+        plot.plot_mixture(GaussianMixture().fit(X), X, color_by=LABELS[:5])
+
+
+def test_classifiers_and_clusters_colour_their_components_alike():
+    groups = np.arange(90) % 2
+    rows = X + 30 * groups[:, None]
+    merging = merge_components(
+        GaussianMixture(4, covariance_type="tied", random_state=0).fit(rows), rows
+    )
+    classifier = MixtureClassifier({0: 2, 1: 1}, covariance_type="tied").fit(rows, groups)
+    for model in replace(merging, n_clusters=2), classifier:
+        ax = plot.plot_mixture(model, rows, ax=pyplot.subplots()[1])
+        colours = colours_by_row(ax, rows)
+        assert np.array_equal(colours, colours[groups])
+        assert len({patch.get_edgecolor()[:3] for patch in ax.patches}) == 2
+        assert legend_texts(ax) == ["0", "1"]
+
+
+def test_profiles_show_the_means_and_the_bootstraps_intervals():
+    model = GaussianMixture(2, random_state=0).fit(X)
+    result = bootstrap(model, X, n_resamples=30, kind="weights", random_state=0)
+    ax = plot.plot_profiles(result, level=0.8, standardize=False)
+    np.testing.assert_allclose([line.get_ydata() for line in ax.lines], model.means_)
+    ends = np.array([bars.get_segments() for bars in ax.collections])[..., 1]
+    np.testing.assert_allclose(np.moveaxis(ends, -1, 0), result.intervals(0.8)["means"])
+    ax = plot.plot_profiles(model, ax=pyplot.subplots()[1])
+    wanted = (model.means_ - X.mean(axis=0)) / X.std(axis=0)
+    np.testing.assert_allclose([line.get_ydata() for line in ax.lines], wanted, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_selection_names_its_winner_and_the_types_that_are_out_of_sight():
+    rows = X * [1, 100, 1]
+    selection = select_model(rows, [1, 2], covariance_types="all", random_state=0)
+    ax = plot.plot_selection(selection)
+    ax.figure.draw_without_rendering()
+    best, legend = selection.best, ax.get_legend().get_window_extent()
+    assert ax.texts[0].get_text() == f"{best.covariance_type}, K = {best.n_components}"
+    assert legend_texts(ax)[:2] == ["EII (above)", "VII (above)"]
+    assert ax.get_window_extent().x1 <= legend.x0 < legend.x1 <= ax.figure.bbox.x1

@@ -22,8 +22,9 @@ def draw_centres(
     few = len(centres) <= _MOST_NUMBERED
     x, y = centres.T
     ax.scatter(x, y, (26 if few else 12) * scale, color="black", marker="+", zorder=3)
-    if few:
-        ax.add_artist(_Spacer(ax, centres, texts or list(map(str, range(len(x)))), 5 + 5 * scale))
+    texts = list(map(str, range(len(x)))) if texts is None else texts
+    if few and texts:
+        ax.add_artist(_Spacer(ax, centres, texts, 5 + 5 * scale))
 
 
 class _Spacer(Artist):

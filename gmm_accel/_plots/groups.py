@@ -10,6 +10,7 @@ from .._estimators.classifier import MixtureClassifier
 from .._inference.merging import Merging
 
 _MOST_CLASSES = 100
+_LONGEST_AT_A_CENTRE = 3  # characters; longer names stand in the legend alone
 _UNKNOWN = ["", "nan", "None", "<NA>"]
 
 
@@ -21,7 +22,7 @@ class Groups:
     names: list[str]
     of_components: np.ndarray  # (K,)
     of_rows: np.ndarray  # (N,)
-    centre_texts: list[str]  # (K,)
+    centre_texts: list[str]  # (K,), or none
 
     @property
     def are_components(self) -> bool:
@@ -31,14 +32,15 @@ class Groups:
 def groups_of(model: Any, n_components: int, labels: np.ndarray, color_by: Any) -> Groups:
     """Without `color_by`, a row is in the group of its most probable component, its label."""
     title, owners = "Component", np.arange(n_components)
-    names = texts = list(map(str, owners))
+    names = list(map(str, owners))
     if isinstance(model, Merging):
         title, owners = "Cluster", model.clusters[model.n_clusters]
         names = names[: model.n_clusters]
     elif isinstance(model, MixtureClassifier):
         title, names = "Class", list(map(str, model.classes_))
         owners = np.repeat(range(len(names)), model.n_components_)
-        texts = [names[owner] for owner in owners]
+    is_short = max(map(len, names)) <= _LONGEST_AT_A_CENTRE
+    texts = [names[owner] for owner in owners] if is_short else []
     if color_by is None:
         return Groups(title, names, owners, np.append(owners, -1)[labels], texts)
     known, of_rows = _classes(color_by, len(labels), names if title == "Class" else [])

@@ -66,8 +66,8 @@ def plot_profiles(
         f"{groups.names[group]} ({100 * weight:.3g}%)"
         for group, weight in zip(groups.of_components, scene.weights, strict=True)
     ]
-    style.legend_beside(ax, lines, texts, f"{groups.title} (weight)")
     _name_columns(ax, [scene.names[column] for column in chosen])
+    style.legend_beside(ax, lines, texts, f"{groups.title} (weight)")
     measure = "Standardized mean" if standardize else "Mean"
     ax.set_ylabel(measure + f", with {100 * level:g}% interval" * isinstance(model, Bootstrap))
     ax.grid(alpha=0.3, axis="y")

@@ -89,10 +89,17 @@ def legend_beside(ax: Axes, handles: Sequence[Artist], texts: Sequence[str], tit
         ncols=1 + (len(texts) - 1) // _LEGEND_ROWS, fontsize="small", frameon=False,
     )  # fmt: skip
     fill_in(legend, texts)
-    if not ax.figure.figure.get_layout_engine():  # nothing else would make room for it
-        left, bottom, width, height = ax.get_position().bounds
-        share = min(legend.get_window_extent().width / ax.get_window_extent().width, 0.5)
-        ax.set_position((left, bottom, width * (1 - share), height))
+    if not ax.figure.figure.get_layout_engine():
+        _make_room(ax, legend)
+
+
+def _make_room(ax: Axes, legend: Legend) -> None:
+    """Shrink the axes by the legend, and by any labels that would fall below the figure."""
+    box, to_figure = ax.get_position(), ax.figure.transSubfigure.inverted()
+    beside = min(legend.get_window_extent().transformed(to_figure).width, box.width / 2)
+    labels = ax.xaxis.get_tightbbox()
+    below = np.clip(0.01 - labels.transformed(to_figure).y0 if labels else 0, 0, box.height / 2)
+    ax.set_position((box.x0, box.y0 + below, box.width - beside, box.height - below))
 
 
 def fill_in(legend: Legend, texts: Sequence[str]) -> None:
