@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from gmm_accel import GaussianMixture, StudentMixture, bootstrap, load
+from gmm_accel import GaussianMixture, MixtureClassifier, StudentMixture, bootstrap, load
 from gmm_accel._cli import demo, main
 from tests.helpers import blobs
 
@@ -270,3 +270,17 @@ def test_censored_cells_are_fitted_and_scored_as_such(run):
     densities = numbers(run("predict m low.csv --censored"))[:, -1]
     assert np.allclose(densities, wanted.score_samples(X, **limits))
     assert np.isclose(densities.sum(), report["log_likelihood"])
+
+
+def test_a_saved_classifier_predicts_its_classes(run):
+    classes = np.array(["=low", "high"])[np.arange(150) % 3 // 2]
+    model = MixtureClassifier({"=low": 2, "high": 1}, random_state=0).fit(X, classes)
+    model.save("classes")
+    head, *rows = (line.split(",") for line in run("predict classes data.csv").splitlines())
+    assert head == ["label", "probability_=low", "probability_high", "log_density"]
+    assert [row[0] for row in rows] == np.char.replace(model.predict(X), "=", "'=").tolist()
+    assert np.allclose(np.array(rows)[:, 1:3].astype(float), model.predict_proba(X))
+    assert "2 for '=low', 1 for 'high'" in run("info classes")
+    assert numbers(run("sample classes -n 5")).shape == (5, 2)
+    model.mixture_.save("bare")
+    assert "holds a Mixture" in run("info bare", status=1)

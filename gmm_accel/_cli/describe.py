@@ -2,12 +2,18 @@
 
 from argparse import Namespace
 
-from .._estimators.loading import load
 from . import info
+from .messages import listed
+from .saved import open_model
 
 
 def run(arguments: Namespace) -> None:
     if arguments.model is None:
         info.run(arguments)
         return
-    print(load(arguments.model).summary())
+    model, classifier = open_model(arguments.model)
+    if classifier:
+        pairs = zip(classifier.classes_.tolist(), classifier.n_components_, strict=True)
+        classes = listed([f"{count} for {name!r}" for name, count in pairs])
+        print(f"A classifier. Its components are, in order, {classes}.")
+    print(model.summary())

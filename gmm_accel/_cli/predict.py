@@ -2,14 +2,16 @@
 
 from argparse import Namespace
 
-from .._estimators.loading import load
 from .reading import Dialect, Wanted, read
+from .saved import open_model
 from .writing import check_outputs, write_labels
 
 
 def run(arguments: Namespace) -> None:
     check_outputs([arguments.output], [arguments.model, arguments.data])
-    model = load(arguments.model, backend=arguments.backend, device=arguments.device)
+    model, classifier = open_model(
+        arguments.model, backend=arguments.backend, device=arguments.device
+    )
     # The reader matches the names, and the model is then given bare rows.
     names = list(model.__dict__.pop("feature_names_in_", []))
     wanted = Wanted(
@@ -22,4 +24,4 @@ def run(arguments: Namespace) -> None:
         errors=arguments.errors,
     )
     rows = read(arguments.data, Dialect.of(arguments), wanted)
-    write_labels(arguments.output, model, rows)
+    write_labels(arguments.output, model, rows, classifier)

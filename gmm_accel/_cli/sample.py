@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._estimators.loading import load
+from .saved import open_model
 from .writing import ROWS_AT_ONCE, check_outputs, write_csv
 
 
 def run(arguments: Namespace) -> None:
     check_outputs([arguments.output], [arguments.model])
-    model, rng = load(arguments.model), np.random.default_rng(arguments.seed)
+    model, rng = open_model(arguments.model)[0], np.random.default_rng(arguments.seed)
     mixture = model.mixture_
     numbered = [f"x{number + 1}" for number in range(mixture.n_features)]
     names = list(getattr(model, "feature_names_in_", numbered))

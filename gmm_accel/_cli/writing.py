@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from .._estimators.base import MixtureEstimator
+from .._estimators.classifier import MixtureClassifier
 from .._files import replacing
 from .reading import Rows
-from .reading.cells import is_number
+from .reading.cells import TEXT, is_number
 
 ROWS_AT_ONCE = 50_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -75,24 +76,33 @@ def _lines(rows: Iterable[Iterable[object]]) -> bytes:
     return text.getvalue().encode()
 
 
-def write_labels(path: Path | None, model: MixtureEstimator, rows: Rows) -> None:
-    """Each row's kept cells, its label, its probability under each component, its log-density."""
-    labels = [*range(len(model.weights_)), *[-1] * hasattr(model, "background_weight_")]
+def write_labels(
+    path: Path | None,
+    model: MixtureEstimator,
+    rows: Rows,
+    classifier: MixtureClassifier | None = None,
+) -> None:
+    """Each row's kept cells, its label, its probability of each label, and its log-density."""
+    numbers = [*range(len(model.weights_)), *[-1] * hasattr(model, "background_weight_")]
+    labels = classifier.classes_.astype(str).astype(TEXT) if classifier else np.array(numbers)
 
     def blocks() -> Iterator[list[np.ndarray]]:
         for start in range(0, len(rows.values), ROWS_AT_ONCE):
             part = slice(start, start + ROWS_AT_ONCE)
             responsibilities = model.predict_proba(rows.values[part], **rows.seen(part))
+            if classifier:
+                firsts = np.cumsum(classifier.n_components_) - classifier.n_components_
+                responsibilities = np.add.reduceat(responsibilities, firsts, axis=1)
             densities = model.score_samples(rows.values[part], **rows.seen(part))
             kept = [cells[part] for cells in rows.texts.values()]
             yield [
                 *kept,
-                np.take(labels, responsibilities.argmax(axis=1)),
+                labels[responsibilities.argmax(axis=1)],
                 *responsibilities.T,
                 densities,
             ]
 
-    names = ["label", *[f"probability_{'background' if k < 0 else k}" for k in labels]]
+    names = ["label", *[f"probability_{'background' if k == -1 else k}" for k in labels.tolist()]]
     names.append("log_density")
     write_csv(
         path, [f"kept_{own}" if own in names else own for own in rows.texts] + names, blocks()
