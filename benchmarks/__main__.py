@@ -1,8 +1,8 @@
-"""Time gmm_accel beside the reference and whichever peers are installed.
+"""Time gmm_accel beside whichever peers are installed.
 
 examples:
   python -m benchmarks --quick          beside scikit-learn alone, on a tenth of the rows
-  python -m benchmarks                  everything
+  python -m benchmarks                  the whole suite
   python -m benchmarks --gpu            the GPU tests, then the GPU benchmarks
   python -m benchmarks --gpu --quick    the main GPU cases alone, within three minutes
   python -m benchmarks --compare HEAD~1
@@ -22,6 +22,7 @@ from . import machine, publishing, report
 from .contenders import CONTENDERS, current_name
 from .runner import ROOT, Record, finished, run_cases, run_gpu_tests
 
+_ON_REQUEST = ["reference", "native, torch", "portable, torch"]
 _QUICK_ON_A_GPU = ["triton, torch CUDA", "scikit-learn, torch CUDA"]
 _QUICK_SECONDS = 160  # which leaves time to import the libraries and to draw the chart
 
@@ -52,6 +53,7 @@ def main() -> None:
             record["contender"] = current_name(record["contender"])
         return publishing.update_docs(results)
     usual = [name for name, c in CONTENDERS.items() if c.device == "cuda" or not arguments.gpu]
+    usual = [name for name in usual if name not in _ON_REQUEST]
     if arguments.quick:
         usual = [name for name in usual if CONTENDERS[name].engine or name == "scikit-learn"]
         usual = _QUICK_ON_A_GPU if arguments.gpu else usual
@@ -102,7 +104,8 @@ def pytest_options(arguments: argparse.Namespace) -> list[str]:
     chosen = arguments.k or (brief if arguments.quick or arguments.compare else "")
     if arguments.quick:
         return ["-k", chosen, "--seconds=0.1", "--limit=12"]
-    return ["-k", chosen, f"--seconds={0.3 if arguments.gpu else 2}"]
+    chosen = chosen or ("" if arguments.gpu else "not (test_main and photograph)")
+    return ["-k", chosen, f"--seconds={0.3 if arguments.gpu else 1.5}"]
 
 
 def write(results: dict[str, Any], folder: Path, last: bool) -> None:

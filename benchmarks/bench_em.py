@@ -1,4 +1,4 @@
-"""Plain EM for every contender: an iteration, a whole fit, `predict` and memory."""
+"""Plain EM for every contender: an iteration, `predict` and memory."""
 
 import numpy as np
 import pytest
@@ -8,10 +8,14 @@ from gmm_accel import reference
 from gmm_accel._arrays.place import Place, to_numpy
 
 from .conftest import Case
-from .contenders import RIDGE, plain_em
+from .contenders import CONTENDERS, RIDGE, plain_em
 from .workloads import DEFAULT_FITS, GROWTH, HUGE, MAIN, SMALL, Start, Workload
 
-PASSES = 10
+PASSES, PEERS_PASSES = 10, 5  # a peer's on a CPU are long enough to be timed with fewer
+IN_FLOAT64 = pytest.mark.only(
+    "native", "reference", "scikit-learn", "oneDAL",
+    *[name for name, contender in CONTENDERS.items() if contender.device == "cuda"],
+)  # fmt: skip
 
 
 def check(case: Case, X: np.ndarray, start: Start, kind: str) -> None:
@@ -50,18 +54,19 @@ def time_em(case: Case, workload: Workload, dtype: str, passes: int) -> None:
         case.record(predict=min(case.seconds(predict) for _ in range(2)))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=IN_FLOAT64)])
 @pytest.mark.parametrize("workload", MAIN, ids=str)
 def test_main(case: Case, workload: Workload, dtype: str) -> None:
     on_gpu = case.contender.device == "cuda"
     scale = case.options.scale * (10 if on_gpu and workload.name != "photograph" else 1)
-    time_em(case, workload.scaled(scale), dtype, PASSES)
+    passes = PASSES if on_gpu or case.contender.engine else PEERS_PASSES
+    time_em(case, workload.scaled(scale), dtype, passes)
 
 
 @pytest.mark.only("native", "scikit-learn")
 @pytest.mark.parametrize("workload", GROWTH, ids=str)
 def test_growth(case: Case, workload: Workload) -> None:
-    passes = PASSES if case.contender.engine else 4
+    passes = PASSES if case.contender.engine else PEERS_PASSES
     time_em(case, workload.scaled(case.options.scale), "float32", passes)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pytest
-from sklearn.metrics import pairwise_distances_argmin
 
 import gmm_accel as ga
 
@@ -28,17 +27,13 @@ def iteration(case: Case, model: Any, X: np.ndarray, passes: int, **given: Any) 
     return (long - short) / passes
 
 
-@pytest.mark.parametrize("change", ["Student", "background", "labels", "one error for all rows"])
+@pytest.mark.parametrize("change", ["Student", "background", "2% censored"])
 def test_family_iteration(case: Case, change: str) -> None:
     X, start = CYTO.make("float32")
-    settings, rng = start.settings(), np.random.default_rng(0)
+    settings = start.settings()
     estimator = ga.StudentMixture if change == "Student" else ga.GaussianMixture
     model = estimator(16, background=change == "background", **settings)
-    nearest = pairwise_distances_argmin(X, start.means)
-    given = {
-        "labels": {"labels": np.where(rng.random(len(X)) < 0.1, nearest, -1)},
-        "one error for all rows": {"error_covariance": np.full((1, X.shape[1]), 0.1)},
-    }.get(change, {})
+    given = {"censoring": (np.quantile(X, 0.02, axis=0), None)} if "censored" in change else {}
     ours = iteration(case, model, X, 10, **given)
     plain = iteration(case, ga.GaussianMixture(16, **settings), X, 10)
     case.record(what=f"An iteration on cyto: {change}", ours=ours, against="plain", theirs=plain)
@@ -67,12 +62,12 @@ def pygmmis_iteration(X: np.ndarray, errors: np.ndarray, start: Any) -> float:
 
 @pytest.mark.parametrize("peer", ["astroML", "pygmmis"])
 def test_family_deconvolution(case: Case, peer: str) -> None:
-    X, start = Workload("noisy", 100_000, 5, 16).make("float64")
+    X, start = Workload("noisy", 20_000, 5, 16).make("float64")
     roots = np.random.default_rng(0).normal(size=(len(X), 5, 5)) / 5
     errors, model = roots @ roots.mT, ga.GaussianMixture(16, **start.settings())
     theirs = {"astroML": astroml_iteration, "pygmmis": pygmmis_iteration}[peer](X, errors, start)
     ours = iteration(case, model, X, 10, error_covariance=errors)
-    what = "An iteration of deconvolution, 100,000×5, K=16, float64"
+    what = "An iteration of deconvolution, 20,000×5, K=16, float64"
     case.record(what=what, ours=ours, against=peer, theirs=theirs)
 
 
@@ -92,20 +87,3 @@ def test_family_shrinkage(case: Case) -> None:
     what = "A fit of the token table, K=16: shrinkage='auto'"
     note = f"{auto.score(held_out):.1f} a held-out row against {plain.score(held_out):.1f}"
     case.record(what=what, ours=ours, against="none", theirs=theirs, note=note)
-
-
-@pytest.mark.limit(600)
-def test_family_wide_rows(case: Case) -> None:
-    rng, (n, d, k) = np.random.default_rng(0), (20_000, 12_288, 32)
-    X = rng.standard_normal((n, d), "float32")
-    for group in range(k):
-        factors, loadings = (rng.standard_normal(s, "float32") for s in ((n // k, 10), (10, d)))
-        X[group::k] += factors @ loadings / 2 + rng.standard_normal(d, "float32")
-    settings = {"max_iter": 6, "random_state": 0}
-    low = ga.GaussianMixture(k, covariance_type="low_rank", rank=10, **settings)
-    theirs = case.seconds(partial(ga.GaussianMixture(k, covariance_type="diag", **settings).fit, X))
-    ours, what = (
-        case.benchmark(partial(low.fit, X), np.inf),
-        "A fit with max_iter=6, 20,000×12,288, K=32: rank 10",
-    )
-    case.record(what=what, ours=ours, against="diag", theirs=theirs, show_memory=True)

@@ -36,7 +36,7 @@ def test_top_components(case: Case) -> None:
     case.record(show_memory=True)
 
 
-@pytest.mark.parametrize("n_components", [64, 512])
+@pytest.mark.parametrize("n_components", [512])
 def test_statistics_of_runs(case: Case, n_components: int) -> None:
     mixture = background_model(n_components).mixture_
     lengths = np.random.default_rng(0).integers(100, 500, int(2000 * case.options.scale))

@@ -25,7 +25,7 @@ def test_memory_map(case: Case, tmp_path: Path) -> None:
     X, start = CYTO.make("float32")
     path = tmp_path / "rows.bin"
     with path.open("wb") as file:
-        for _ in range(int(250 * min(case.options.scale, 1))):  # 16 MB each
+        for _ in range(int(64 * min(case.options.scale, 1))):  # 16 MB each
             X.tofile(file)
     mapped = np.memmap(path, "float32", "r").reshape(-1, X.shape[1])
     model = ga.GaussianMixture(**plain_em(start, "full", 2), accelerate=False)

@@ -1,7 +1,7 @@
-"""Ordinary tables: default fits, sweeps of models and batches, beside scikit-learn and mclust."""
+"""Ordinary tables: default fits, sweeps of models and batches, beside scikit-learn."""
 
-import shutil
 import subprocess
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,10 +21,14 @@ from .conftest import Case
 pytestmark = pytest.mark.only("native")
 
 SEEDS = range(5)
-MCLUST = """
-suppressMessages(library(mclust)); X <- read.table(commandArgs(TRUE))
-invisible(Mclust(X, 1, verbose=FALSE))
-seconds <- system.time(fit <- Mclust(X, verbose=FALSE))[["elapsed"]]; cat(seconds, -fit$bic)
+FIRST_FIT = """
+import sys, time, numpy
+X = numpy.load(sys.argv[1])
+began = time.perf_counter()
+from {} import GaussianMixture
+imported = time.perf_counter()
+GaussianMixture(int(sys.argv[2]), random_state=0).fit(X)
+print(time.perf_counter() - began, time.perf_counter() - imported)
 """
 
 
@@ -51,7 +55,6 @@ ROWS: dict[str, Callable[[], np.ndarray]] = {
     "digits' components": partial(digits, 1797, 20),
     "a few digits' components": partial(digits, 300, 10),
     "pixels": pixels,
-    "few separate rows": partial(blobs, 1000, 2, 4, 6),
     "separate groups": partial(blobs, 10_000, 5, 8, 3),
     "many separate rows": partial(blobs, 200_000, 5, 8, 3),
     "overlapping groups": partial(blobs, 20_000, 10, 10, 0.7),
@@ -62,11 +65,11 @@ FITS = {
     "breast cancer": (2, "full"),
     "digits' components": (10, "diag"),
     "pixels": (8, "full"),
-    "few separate rows": (4, "full"),
     "separate groups": (8, "full"),
     "many separate rows": (8, "full"),
     "overlapping groups": (10, "full"),
 }
+HEADLINES = ("wine", "separate groups")  # for the README, which also shows every case that we lose
 SWEEPS = {"a few digits' components": range(1, 21), "separate groups": range(1, 13)}
 
 
@@ -88,7 +91,7 @@ def test_table_fit(case: Case, name: str) -> None:
     what = f"{len(SEEDS)} fits of {described(name, X)}, K={k} {kind}"
     compare(case, what, fitting(ours), "scikit-learn", fitting(theirs))
     gain = np.mean([our.score(X) - their.score(X) for our, their in zip(ours, theirs, strict=True)])
-    case.record(note=f"{gain:+.3f} in log-likelihood a row")
+    case.record(note=f"{gain:+.3f} in log-likelihood a row", headline=name in HEADLINES)
 
 
 @pytest.mark.parametrize("name", SWEEPS)
@@ -104,35 +107,31 @@ def test_table_sweep(case: Case, name: str) -> None:
     case.record(note=f"BIC {ours().best.bic(X):,.1f} against {loop():,.1f}")
 
 
-def has_mclust() -> bool:
-    probe = ["Rscript", "-e", "library(mclust)"]
-    return bool(shutil.which("Rscript")) and not subprocess.run(probe, check=False).returncode
+@pytest.mark.parametrize("name", ["iris", "separate groups"])
+def test_table_first_fit(case: Case, name: str, tmp_path: Path) -> None:
+    X, k, path = ROWS[name](), FITS[name][0], tmp_path / "rows.npy"
+    np.save(path, X)
+
+    def seconds(module: str) -> list[float]:
+        command = [sys.executable, "-c", FIRST_FIT.format(module), str(path), str(k)]
+        return list(map(float, subprocess.check_output(command).split()))
+
+    runs = [[seconds(module) for module in ("gmm_accel", "sklearn.mixture")] for _ in range(5)]
+    (ours, our_fit), (theirs, their_fit) = np.min(runs, axis=0).tolist()
+    what = f"The import and the first fit in a new process: {described(name, X)}, K={k} full"
+    note = f"the fit alone: {1000 * our_fit:.0f} ms against {1000 * their_fit:.0f}"
+    case.record(what=what, ours=ours, against="scikit-learn", theirs=theirs, note=note)
+    case.record(headline=name in HEADLINES)
 
 
-@pytest.mark.parametrize("name", ["iris petal lengths", "iris", "wine"])
-def test_table_mclust(case: Case, name: str, tmp_path: Path) -> None:
-    if not has_mclust():
-        pytest.skip("R's mclust is not installed")
-    X, path = ROWS[name](), tmp_path / "rows.txt"
-    np.savetxt(path, X)
-    runs = [subprocess.check_output(["Rscript", "-e", MCLUST, path]).split() for _ in range(3)]
-    theirs, bic = min((float(seconds), float(bic)) for seconds, bic in runs)
-    select = partial(ga.select_model, X, covariance_types="all", random_state=0)
-    ours = case.benchmark(select, case.seconds(select))
-    what = f"select_model on {described(name, X)}, 14 types, K to 9"
-    note = f"BIC {select().best.bic(X):,.1f} against {bic:,.1f}"
-    case.record(what=what, ours=ours, against="mclust", theirs=theirs, note=note)
-
-
-@pytest.mark.parametrize(("groups", "spread"), [("separate", 6), ("touching", 3)])
-def test_table_batch(case: Case, groups: str, spread: float) -> None:
-    sets = np.stack([blobs(400, 3, 4, spread, seed) for seed in range(200)])
+def test_table_batch(case: Case) -> None:
+    sets = np.stack([blobs(400, 3, 4, 3, seed) for seed in range(200)])
     ours = partial(ga.fit_batch, sets, 4, random_state=0)
 
     def loop() -> list[Any]:
         return [mixture.GaussianMixture(4, random_state=0).fit(X) for X in sets]
 
-    what = f"fit_batch on 200 sets of 400 × 3, K=4, {groups} groups"
+    what = "fit_batch on 200 sets of 400 × 3, K=4"
     compare(case, what, ours, "a loop over scikit-learn", loop)
     theirs = [model.score(X) for model, X in zip(loop(), sets, strict=True)]
     case.record(note=f"{np.mean(ours().mean_log_likelihood - theirs):+.3f} in log-likelihood a row")

@@ -9,13 +9,15 @@ from . import report
 from .runner import ROOT
 from .workloads import MAIN
 
+_RIVALS = ("scikit-learn", "mclust", "MixtureSameFamily", "astroML", "pygmmis")
+
 
 def update_docs(results: dict[str, Any]) -> None:
     page, device = ROOT / "docs" / "benchmarks.md", results["device"]
     _replace(page, device, report.markdown(results | {"absent": {}}))
     chart(results, page.with_name(f"benchmarks-{device}.png"))
     if device == "cpu":
-        fits = report.whole_fits(report.select(results["records"], suite="whole_fit"))
+        fits = report.comparisons(list(filter(_is_for_the_readme, results["records"])))
         _replace(ROOT / "README.md", "fits", f"{fits}\n\nHardware: {results['hardware']}.\n")
         _replace(ROOT / "README.md", "iterations", _iterations(results["records"]) + "\n")
 
@@ -25,6 +27,12 @@ def chart(results: dict[str, Any], path: Path) -> None:
         from .chart import draw
 
         draw(results, path)
+
+
+def _is_for_the_readme(record: report.Record) -> bool:
+    """The headline cases, and every one in which another library is faster."""
+    is_rival = record["status"] == "ok" and any(n in record.get("against", "") for n in _RIVALS)
+    return bool(record.get("headline") or (is_rival and record["theirs"] < record["ours"]))
 
 
 def _iterations(records: list[report.Record]) -> str:

@@ -52,13 +52,14 @@ def is_scikit_learn(name: str) -> bool:
 
 def _by_workload(records: list[Record], key: str, unit: float = 1000) -> str:
     """Contenders down and workloads across, then the first contender's lead in time."""
-    names, workloads = distinct(records, "contender"), distinct(records, "workload")
+    workloads = distinct(records, "workload")
+    names = distinct([r for r in records if key in r or r["status"] != "ok"], "contender")
     columns = [select(records, workload=workload) for workload in workloads]
     rows = [
         [name, *(shown(select(column, contender=name), key, unit) for column in columns)]
         for name in names
     ]
-    rivals = {"scikit-learn": is_scikit_learn, "portable": lambda name: name.startswith("portable")}
+    rivals = {"scikit-learn": is_scikit_learn}
     if any(is_peer(name) and not is_scikit_learn(name) for name in names):
         rivals["the fastest peer"] = is_peer
     for label, against in rivals.items() if key != "memory" else ():
@@ -68,19 +69,20 @@ def _by_workload(records: list[Record], key: str, unit: float = 1000) -> str:
 
 
 def _main_tables(records: list[Record], heading: str) -> list[str]:
-    parts = []
-    titles = {"iteration": "One iteration", "fit": "A fit of ten passes", "predict": "`predict`"}
-    for dtype in distinct(main := select(records, suite="main"), "dtype"):
+    parts, main = [], select(records, suite="main")
+    for title, dtype, key, unit in (
+        ("One iteration, float32, in ms", "float32", "iteration", 1000),
+        ("One iteration, float64, in ms", "float64", "iteration", 1000),
+        ("`predict`, float32, in ms", "float32", "predict", 1000),
+        ("A fit's extra memory, float32, in MB", "float32", "memory", 1),
+    ):
         some = select(main, dtype=dtype)
-        for key, title in titles.items():
-            parts += [f"{heading} {title}, {dtype}, in ms", _by_workload(some, key)]
-        parts.append(f"{heading} A fit's extra memory, {dtype}, in MB")
-        parts.append(_by_workload(some, "memory", 1))
+        if any(key in record or record["status"] != "ok" for record in some):
+            parts += [f"{heading} {title}", _by_workload(some, key, unit)]
     for peak in select(records, suite="matrix_product", status="ok") if main else ():
         ours = select(main, contender=peak["contender"], dtype="float32", status="ok")
-        shares = [f"{record['gflops'] / peak['gflops']:.0%}" for record in ours]
-        title = f"{heading} Share of the float32 matrix product rate, {peak['gflops']:,.0f} GFLOP/s"
-        parts += [title, table(["", *distinct(ours, "workload")], [[peak["contender"], *shares]])]
+        shares = " | ".join(f"{record['gflops'] / peak['gflops']:.0%}" for record in ours)
+        parts[1] += f"\n| share of a matrix product's {peak['gflops']:,.0f} GFLOP/s | {shares} |"
     return parts
 
 
@@ -95,7 +97,7 @@ def _growth(records: list[Record]) -> str:
     return table(["", *names, "lead", "lead in `predict`"], map(row, distinct(records, "workload")))
 
 
-def _features(records: list[Record]) -> str:
+def comparisons(records: list[Record]) -> str:
     def row(record: Record) -> list[str]:
         if record["status"] != "ok":
             return [record["case"], record["status"], "", "", "", ""]
@@ -103,30 +105,11 @@ def _features(records: list[Record]) -> str:
         if record.get("show_memory"):
             note = f"{shown([record], 'memory', 1)} MB of private memory"
         ours, theirs = shown([record], "ours"), shown([record], "theirs")
-        ratio = f"{record['theirs'] / record['ours']:.2f}×"
+        ratio = record["theirs"] / record["ours"]
+        ratio = f"{ratio:,.{(ratio < 1) + (ratio < 10)}f}×"
         return [record["what"], ours, record["against"], theirs, ratio, note]
 
-    return table(["", "ms", "against", "ms", "speed-up", ""], map(row, records))
-
-
-def whole_fits(records: list[Record]) -> str:
-    def row(record: Record) -> list[str]:
-        if record["status"] != "ok":
-            return [record["case"], record["status"], "", "", ""]
-        times = (f"{shown([record], key, 1)} s" for key in ("ours", "theirs"))
-        scores = " against ".join(f"{score:.2f}" for score in record["scores"])
-        return [record["what"], *times, f"{record['theirs'] / record['ours']:.1f}×", scores]
-
-    header = ["default fit", "gmm_accel", "scikit-learn", "lead", "held-out log-likelihood"]
-    return table(header, map(row, records))
-
-
-def _default_memory(records: list[Record]) -> str:
-    rows = [
-        [f"{times}× the rows", *(shown([r], "memory", 1) for r in select(records, times=times))]
-        for times in distinct(records, "times")
-    ]
-    return table(["", *distinct(records, "workload")], rows)
+    return table(["", "gmm_accel, ms", "against", "ms", "speed-up", "result"], map(row, records))
 
 
 def _huge(records: list[Record]) -> str:
@@ -169,12 +152,11 @@ def markdown(results: dict[str, Any], heading: str = "###") -> str:
         parts.append(f"Absent: {absent}.")
     parts += _main_tables(records, heading)
     sections = {
-        "whole_fit": ("Whole fits, with each library's defaults", whole_fits),
-        "growth": ("Growth in N, D and K: one float32 iteration, in ms", _growth),
+        "whole_fit": ("Whole fits, with each library's defaults", comparisons),
+        "growth": ("Other shapes: one float32 iteration, in ms", _growth),
         "small": ("A small model", _huge),
         "huge": ("Large models", _huge),
         "default_fit": ("A default fit in ms, and its mean log-likelihood", _default_fits),
-        "default_memory": ("Extra memory of a fit with the default starts, in MB", _default_memory),
     }
     for suite, (title, render) in sections.items():
         if some := select(records, suite=suite):
@@ -183,7 +165,7 @@ def markdown(results: dict[str, Any], heading: str = "###") -> str:
     titles = {"table": "Ordinary tables", "": "Features", "family": "Richer models"}
     for title in titles.values():
         if some := [r for r in rest if titles.get(r["suite"].split("_")[0], "Features") == title]:
-            parts += [f"{heading} {title}", _features(some)]
+            parts += [f"{heading} {title}", comparisons(some)]
     return "\n\n".join(parts) + "\n"
 
 

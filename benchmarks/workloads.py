@@ -65,10 +65,9 @@ MAIN = [
 CYTO = MAIN[1]
 
 GROWTH = [
-    *[Workload(f"N={n:,}", n, 8, 16) for n in (10_000, 100_000, 1_000_000)],
-    *[Workload(f"D={d}", 100_000 if d < 100 else 20_000, d, 8) for d in (3, 5, 13, 17, 50, 300)],
-    Workload("K=2", 500_000, 8, 2),
-    Workload("K=1,000", 20_000, 8, 1000),
+    Workload("10,000 × 8, K=16", 10_000, 8, 16),
+    Workload("20,000 × 300, K=8", 20_000, 300, 8),
+    Workload("20,000 × 8, K=1,000", 20_000, 8, 1000),
     CYTO._replace(name="cyto, Fortran order", order="F"),
     MAIN[3]._replace(name="embed, groups far apart", spread=30.0),
 ]

@@ -71,6 +71,8 @@ def _fit(model: Any) -> list[str]:
     state = f"{state} after {model.n_iter_} passes."
     if model._entropy is not None:
         state += f" Entropy {model._entropy:.3f}, where 1 is crisp classes."
+    if not hasattr(model, "lower_bound_"):  # the density of classes that were fitted apart
+        return [state]
     if (total := model._log_likelihood()) is None:
         return [state, f"The fit ended at an objective of {model.lower_bound_:.6g}."]
     size = model._n_parameters()
