@@ -1,5 +1,6 @@
 """Ordinary tables: default fits, sweeps of models and batches, beside scikit-learn."""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Callable
@@ -111,6 +112,7 @@ def test_table_sweep(case: Case, name: str) -> None:
 def test_table_first_fit(case: Case, name: str, tmp_path: Path) -> None:
     X, k, path = ROWS[name](), FITS[name][0], tmp_path / "rows.npy"
     np.save(path, X)
+    compileall.compile_dir(Path(ga.__file__).parent, quiet=2)  # as pip does when it installs
 
     def seconds(module: str) -> list[float]:
         command = [sys.executable, "-c", FIRST_FIT.format(module), str(path), str(k)]

@@ -82,7 +82,7 @@ def _main_tables(records: list[Record], heading: str) -> list[str]:
     for peak in select(records, suite="matrix_product", status="ok") if main else ():
         ours = select(main, contender=peak["contender"], dtype="float32", status="ok")
         shares = " | ".join(f"{record['gflops'] / peak['gflops']:.0%}" for record in ours)
-        parts[1] += f"\n| share of a matrix product's {peak['gflops']:,.0f} GFLOP/s | {shares} |"
+        parts[1] += f"\n| rate, of a matrix product's {peak['gflops']:,.0f} GFLOP/s | {shares} |"
     return parts
 
 
