@@ -243,3 +243,14 @@ def test_limits_of_each_row_are_not_taken_for_other_rows():
         ga.GaussianMixture(2).fit(ga.batches([X, X]), censoring=each)
     with pytest.raises(ValueError, match="validation rows need their limits"):
         ga.GaussianMixture(2).fit(X, censoring=each, validation=X)
+
+
+def test_frames_keep_their_limits_through_mixed_dtypes_and_refuse_another_order():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(np.maximum(np.random.default_rng(0).normal(size=(500, 2)), 0.1))
+    frame.columns = ["a", "b"]
+    wanted = ga.GaussianMixture().fit(frame, censoring=(pd.Series({"a": 0.1, "b": 0.1}), None))
+    mixed = ga.GaussianMixture().fit(frame.astype({"a": "float32"}), censoring=(0.1, None))
+    assert np.allclose(mixed.means_, wanted.means_, atol=1e-4)
+    with pytest.raises(ValueError, match="same order"):
+        ga.GaussianMixture().fit(frame, censoring=(pd.Series({"b": 0.1, "a": 0.2}), None))

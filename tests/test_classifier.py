@@ -224,3 +224,11 @@ def test_bic_gives_small_classes_no_components_by_chance():
     rows = np.random.default_rng(0).normal(size=(600, 8))
     model = ga.MixtureClassifier("auto", covariance_type="diag", random_state=0).fit(rows, classes)
     assert np.mean(model.n_components_ == 1) > 0.9
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_class_of_one_row_is_no_collapse_under_a_tied_covariance():
+    model = ga.MixtureClassifier(covariance_type="tied").fit(X[:131], Y[:131])
+    assert np.allclose(model.mixture_[2].means, X[130])
+    with pytest.raises(ValueError, match="at row 1"):
+        model.fit(X[:3], np.array(["a", None, "b"], object))

@@ -86,3 +86,5 @@ def test_bad_input_is_named():
         ga.likelihood_ratio_test(X, [])
     with pytest.raises(TypeError, match="in one array"):
         ga.likelihood_ratio_test(ga.batches([X]))
+    with pytest.raises(ValueError, match="With 9 resamples no p-value can be as low"):
+        ga.likelihood_ratio_test(X, 1, n_resamples=9).choose()

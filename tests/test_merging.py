@@ -62,3 +62,12 @@ def test_a_background_joins_no_cluster():
     assert np.allclose(merging.predict_proba(rows, 2).sum(axis=1), 1)
     with pytest.raises(ValueError, match="at most the model's 3 components"):
         merging.predict(rows, 4)
+
+
+def test_components_without_rows_are_no_clusters():
+    groups = np.arange(300) % 2
+    rows = blobs(n=300, d=2, k=1)[0] + 7 * groups[:, None]
+    model = ga.BayesianGaussianMixture(8, max_iter=2000, random_state=0).fit(rows)
+    merging = ga.merge_components(model, rows)
+    assert merging.n_clusters == 2
+    assert np.mean(merging.predict(rows) == groups) in (0, 1)

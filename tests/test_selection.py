@@ -83,3 +83,12 @@ def test_a_summary_shows_every_column_and_drops_an_outdated_entropy():
     assert "Entropy" in model.summary()
     model.means_ = model.means_ + 1
     assert "Entropy" not in model.summary()
+
+
+@pytest.mark.filterwarnings("ignore:The largest rank")
+def test_ranks_that_all_give_the_full_model_are_tried_once():
+    rows = blobs(n=200, d=4, k=1)[0]
+    selection = ga.select_model(rows, 1, covariance_types="low_rank", rank=range(1, 7))
+    assert [row["rank"] for row in selection.table] == [1, 2]
+    with pytest.raises(ValueError, match='Several ranks need "low_rank"'):
+        ga.select_model(rows, 1, rank=[1, 2])

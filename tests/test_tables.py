@@ -91,6 +91,17 @@ FORMS = {
         "Subtotal,12.625,6.875\nGrand total,10.875,67.625\n",
         {},
     ),
+    "a group of one row": (
+        "name,a,b\nw,1.5,20.25\nA total,1.5,20.25\nB total,9.4,47.4\nx,-3.25,40.5\ny,5.125,6.75\n"
+        "z,7.5,0.125\nGrand total,10.9,67.6\n",
+        {},
+    ),
+    "a category named total": (lines("{1},{2},total knee", "a,b,kind\n"), {}),
+    "cells like a footer": (lines("2 row {1} {2}", "n kind a b\n"), {"wanted": Wanted(["a", "b"])}),
+    "a title over a rule": (
+        lines("|{1}|{2}|", "Survey\n|a|b|\n|---|---|\n") + "Time: 0.4 ms\n",
+        {},
+    ),
     "a firm named Total": (lines("Total {0},{1},{2}", "name,a,b\n"), {}),
     "row index": (",a,b\n" + "".join(f"{n},{a},{b}\n" for n, (a, b) in enumerate(ROWS)), {}),
 }
@@ -202,6 +213,9 @@ def test_a_total_is_noted_and_later_rows_keep_their_numbers(reading, capsys):
     rows = reading(text, wanted=Wanted(texts=["id"], allow_missing=True))
     assert rows.texts["id"].tolist() == ["7", "3", "9"]
     assert len(reading("a\n1\n2\n3\n").values) == 3
+    assert len(reading("a\n1\n-1\n2\n-2\n1\n-1\n2\n-1\n1\n2\n").values) == 10
+    assert len(reading("n,a\nx,1\ny,5\nMean,3\nTotal,6\n").values) == 3
+    assert "Row 3 below the header is labelled 'Mean'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -235,6 +249,7 @@ def test_censored_cells_give_their_limits(reading):
     assert rows.limits[0].tolist() == [[4.2, -np.inf], [-np.inf, -np.inf], [-np.inf, 2]]
     assert rows.limits[1].tolist() == [[np.inf, np.inf], [np.inf, 9], [np.inf, np.inf]]
     assert reading("age,x\n<18,1\n18-64,2\n>64,3\n").names == ["x"]
+    assert reading("region,<18,>65\nA,2,3\nB,6,5\n").names == ["<18", ">65"]
 
 
 def test_a_cell_that_spans_lines_is_noted(reading, capsys):

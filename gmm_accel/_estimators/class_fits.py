@@ -186,6 +186,8 @@ def _report(model: LikelihoodEstimator, classes: Classes, fits: Sequence[_Fit]) 
         diagnosis.report_convergence(run, model.max_iter)
         diagnosis.report_settings(problem, run.parameters, naming)
         flags = diagnosis.report_spreads(problem, fit.search.rule, run.parameters, naming)
+        if model._kind.shared:  # a class of one row needs no more for its mean
+            flags = flags & (classes.sizes[fit.classes] > 1)
         lost += fit.classes[flags].tolist()
     if lost:
         diagnosis.warn(

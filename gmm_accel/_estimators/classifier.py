@@ -215,6 +215,10 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     def _for_one_class(self) -> LikelihoodEstimator:
         own = MixtureClassifier._get_param_names()
         settings = {name: getattr(self, name) for name in own if name not in ("dof", "rank")}
+        if np.ndim(self.n_components):
+            raise ValueError(
+                'n_components is a number, "auto", or a dict from each class to those.'
+            )
         if isinstance(self.n_components, str | Mapping):
             if np.ndim(self.dof):
                 raise ValueError("An array of dof needs one number as n_components.")
@@ -284,8 +288,12 @@ def _labels(y: Any, n_rows: int) -> np.ndarray:
     labels = column_or_1d(_on_host(y), warn=True)
     if len(labels) != n_rows:
         raise ValueError(f"y has {len(labels)} labels, but X has {n_rows} rows.")
-    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
-        row = np.argmin(np.isfinite(labels))
-        raise ValueError(f"y has NaN or infinity at row {row}. Every row needs a class.")
+    absent = ~np.isfinite(labels) if labels.dtype.kind == "f" else np.zeros(n_rows, bool)
+    if labels.dtype == object:
+        absent = np.array([label is None or repr(label) in ("nan", "<NA>") for label in labels])
+    if absent.any():
+        raise ValueError(
+            f"y has NaN or infinity at row {absent.argmax()}. Every row needs a class."
+        )
     check_classification_targets(labels)
     return labels

@@ -154,6 +154,7 @@ def select_model(
     check_counts(summary)
     possible = range(summary.n_labels, int(summary.positive[0]) + 1)
     models = [model for model in models if model.n_components in possible] or models
+    models = _without_surplus_ranks(models, source.layout.n_features)
     hidden = None if verbose is None else not verbose
     from tqdm.auto import tqdm  # it would add a tenth to the package's import
 
@@ -192,6 +193,8 @@ def _candidates(
     kinds = [kind for name in names for kind in (MCLUST_TYPES if name == "all" else [name])]
     ranks = settings.get("rank")
     each_rank = [{"rank": rank} for rank in ranks] if isinstance(ranks, Iterable) else [{}]
+    if len(each_rank) > 1 and LOW_RANK.name not in kinds:
+        raise ValueError('Several ranks need "low_rank" among the covariance_types.')
     models = [
         estimator_for(k, covariance_type=kind, **settings | own)
         for kind in kinds
@@ -207,6 +210,15 @@ def _candidates(
     return list(models)
 
 
+def _without_surplus_ranks(models: list[Any], n_features: int) -> list[LikelihoodEstimator]:
+    """From some rank on, every one gives the full model. The lowest of those stands for them."""
+    lowest: dict[int, int] = {}
+    for model in (model for model in models if model._kind is LOW_RANK):
+        size = model._family().n_parameters(1, n_features)
+        lowest[size] = min(model.rank, lowest.get(size, model.rank))
+    return [own for own in models if own._kind is not LOW_RANK or own.rank in lowest.values()]
+
+
 def _report_spurious(best: dict[str, Any], table: list[dict[str, Any]], criterion: str) -> None:
     leader = min([best, *(row for row in table if row["spurious"])], key=itemgetter(criterion))
     if leader is not best:
@@ -218,7 +230,6 @@ def _report_spurious(best: dict[str, Any], table: list[dict[str, Any]], criterio
 
 
 def _report(best: dict[str, Any], table: list[dict[str, Any]], mass: str) -> None:
-    sizes = [row["n_components"] for row in table]
     if math.isinf(best["log_likelihood"]):
         raise ValueError("Every fit met a singular covariance. Leave reg_covar at 'auto'.")
     if best["collapsed"]:
@@ -233,6 +244,8 @@ def _report(best: dict[str, Any], table: list[dict[str, Any]], mass: str) -> Non
     if not best["converged"]:
         message = "The chosen fit did not converge. Raise max_iter or tol."
         warn(message, ConvergenceWarning)
-    if best["n_components"] == max(sizes) > min(sizes):
-        message = f"The largest n_components tried, {max(sizes)}, is the best. Try larger ones too."
-        warn(message, UserWarning)
+    for name in ("n_components", "rank"):
+        tried = [row[name] for row in table if name in row]
+        if name in best and best[name] == max(tried) > min(tried):
+            message = f"The largest {name} tried, {max(tried)}, is the best. Try larger ones too."
+            warn(message, UserWarning)

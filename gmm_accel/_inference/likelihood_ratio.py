@@ -20,6 +20,7 @@ from .._arrays.validation import check_number
 from .._core.covariance import LOW_RANK
 from .._core.forms import DENSE
 from .._core.parameters import Parameters
+from .._estimators.criteria import check_counts
 from .._estimators.diagnosis import check_survived, warn
 from .._estimators.likelihood import LikelihoodEstimator
 from .._estimators.student import estimator_for
@@ -71,6 +72,10 @@ class LikelihoodRatioTest:
         int
         """
         check_level(level)
+        if level < 1 / (1 + (count := len(next(iter(self.simulated.values()))))):
+            raise ValueError(
+                f"With {count} resamples no p-value can be as low as {level:g}. Raise n_resamples."
+            )
         kept = [row["n_components"] for row in self.table if not row["p_value"] <= level]
         return min(kept, default=self.table[-1]["n_components"] + 1)
 
@@ -131,6 +136,7 @@ def likelihood_ratio_test(
     )
     table, simulated = [], {}
     with largest._fitting_context(in_memory(source, "likelihood_ratio_test")) as whole:
+        check_counts(whole.summary)
         shared = whole.without(largest._redundancy_in(whole))
         for fewer, more in pairs:
             k, ratio = int(fewer.n_components), _Ratio.of(fewer, more, shared, rng)

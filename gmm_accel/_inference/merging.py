@@ -15,6 +15,7 @@ from .._fitting.sample import weights_of
 from .._sources import as_given
 from .resampling import in_memory
 
+_NO_ROWS = 0.5  # a component with fewer is empty, as a Bayesian fit's surplus ones are
 _NEGLIGIBLE = 1e-12  # of a responsibility
 # Of entropy, for each row of the smaller cluster. Two equal normals lose so much when they are
 # joined from 4.5 standard deviations apart.
@@ -149,32 +150,37 @@ def merge_components(
         weights = HOST.put(weights_of(source.whole), "float64")[0]
     each, weights = np.array(each[weights > 0].T, "float64", order="C"), weights[weights > 0]
     entropy = sum(entr(responsibilities) @ weights for responsibilities in each)
-    clusters, falls, overlaps = _joins(each[:k], weights)
+    is_empty = each[:k] @ weights < _NO_ROWS * min(weights.mean(), 1)
+    clusters, falls, overlaps = _joins(each[:k], weights, is_empty.copy())
     entropies = np.maximum(entropy - np.cumsum([0, *falls]), 0)[::-1]
-    count = _elbow(entropies)
-    while count < k and overlaps[k - count - 1] < _SEPARATE:
+    most = max(k - int(is_empty.sum()), 1)
+    count = _elbow(entropies[:most])
+    while count < most and overlaps[k - count - 1] < _SEPARATE:
         count += 1
     return Merging(entropies, count, clusters, deepcopy(model))
 
 
 def _joins(
-    responsibilities: np.ndarray, weights: np.ndarray
+    responsibilities: np.ndarray, weights: np.ndarray, is_empty: np.ndarray
 ) -> tuple[dict[int, np.ndarray], list[float], list[float]]:
     """The clusters by their number; and each join's fall in entropy, in all and for each row.
 
     A cluster keeps the place of its first component in `responsibilities` (K, N), which changes.
+    Empty components go first. They lower no entropy, and so would stay as clusters to the end.
     """
     k = len(responsibilities)
     firsts, clusters, falls, overlaps = np.arange(k), {k: np.arange(k)}, [], []
     gains = np.array([_gains(responsibilities, weights, own) for own in range(k)])
     for count in range(k - 1, 0, -1):
         is_left = firsts == np.arange(k)
-        possible = np.where(np.triu(np.outer(is_left, is_left), 1), gains, -np.inf)
+        pairs = np.triu(np.outer(is_left, is_left), 1)
+        absorbing = pairs & (is_empty[:, None] != is_empty)
+        possible = np.where(absorbing if absorbing.any() else pairs, gains, -np.inf)
         first, second = np.unravel_index(np.argmax(possible), possible.shape)
         falls.append(gains[first, second])
         overlaps.append(falls[-1] / max(min(responsibilities[[first, second]] @ weights), 1e-300))
         responsibilities[first] += responsibilities[second]
-        responsibilities[second] = 0
+        responsibilities[second], is_empty[[first, second]] = 0, False
         gains[first] = gains[:, first] = _gains(responsibilities, weights, int(first))
         firsts[firsts == second] = first
         clusters[count] = np.unique(firsts, return_inverse=True)[1]

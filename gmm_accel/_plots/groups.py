@@ -50,12 +50,15 @@ def groups_of(model: Any, n_components: int, labels: np.ndarray, color_by: Any) 
 
 def _classes(color_by: Any, n_rows: int, first: list[str]) -> tuple[list[str], np.ndarray]:
     """The names, which begin with `first`, and each row's index into them."""
-    cells = to_numpy(detached(color_by)) if backend_of(color_by) else np.asarray(color_by)
+    cells = to_numpy(detached(color_by)) if backend_of(color_by) else np.asarray(color_by, object)
     if cells.shape != (n_rows,):
         raise ValueError(f"color_by needs a class for each of {n_rows} rows; got {cells.shape}.")
-    distinct, places = np.unique(cells.astype(str) if cells.dtype == object else cells, False, True)
-    found = list(map(str, distinct))
+    texts = list(map(str, cells.tolist()))
+    found = {text: cell for text, cell in zip(texts, cells, strict=True) if text not in _UNKNOWN}
     if len(found) > max(_MOST_CLASSES, len(first)):
         raise ValueError(f"color_by has {len(found):,} classes, and may have {_MOST_CLASSES}.")
-    names = [*first, *[name for name in found if name not in first + _UNKNOWN]]
-    return names, np.array([names.index(name) if name in names else -1 for name in found])[places]
+    rising = sorted(found, key=lambda text: (isinstance(found[text], str), found[text]))
+    categories = map(str, getattr(getattr(color_by, "dtype", None), "categories", ()))
+    names = list(dict.fromkeys([*first, *filter(found.__contains__, categories), *rising]))
+    places = {name: place for place, name in enumerate(names)}
+    return names, np.array([places.get(text, -1) for text in texts])

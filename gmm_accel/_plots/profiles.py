@@ -12,7 +12,7 @@ from . import style
 from .scene import Model, scene_of
 
 _USUAL_COLUMNS = 24
-_LEVEL_NAME_LENGTH = 40  # of all the names together; longer ones are slanted
+_LEVEL_NAME_LENGTH = 28  # of all the names together; longer ones are slanted
 
 
 def plot_profiles(

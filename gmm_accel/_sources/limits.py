@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.place import Array, Place, cast, detached, dtype_of, namespace, to_numpy
-from .._arrays.validation import as_array, working_dtype
+from .._arrays.validation import as_array, is_series, working_dtype
 
 
 def limit_pair(censoring: Any) -> tuple[Any, Any] | None:
@@ -33,9 +33,21 @@ def censored_at(censoring: Any, rows: Array) -> tuple[Array, Array]:
         return rows, None
     xp, (lower, upper) = namespace(rows), limits_for(censoring, rows)
     rows = cast(rows, dtype_of(lower))
-    is_under, is_over = rows <= lower, (rows >= upper) & (rows > lower)
+    is_under = (rows <= lower) | (rows == _through_float32(lower))
+    is_over = ((rows >= upper) | (rows == _through_float32(upper))) & ~is_under
     clipped = xp.where(is_under, lower, xp.where(is_over, upper, rows))
     return clipped, xp.astype(is_over, xp.int8) - xp.astype(is_under, xp.int8)
+
+
+def check_order(censoring: Any, names: list[Any]) -> None:
+    """Limits go by position, so ones that name the rows' columns must have their order."""
+    for limit in limit_pair(censoring) or ():
+        own = list(limit.index) if is_series(limit) else list(getattr(limit, "columns", []))
+        if own != names and any(isinstance(name, str) and name in names for name in own):
+            raise ValueError(
+                f"censoring has limits for {own[:10]}, but the columns of X are {names[:10]}. "
+                "Give it the same ones in the same order, as in limits[X.columns]."
+            )
 
 
 def limits_for(censoring: Any, rows: Array) -> tuple[Array, Array]:
@@ -75,3 +87,9 @@ def _limit(given: Any, rows: Array) -> Array:
     own = dtype_of(rows) if "float" in dtype_of(rows) else working_dtype(dtype_of(rows), place)
     limit = cast(place.put(limit, place.wide), own)
     return place.xp.broadcast_to(limit, (*limit.shape[:-1], rows.shape[-1]))
+
+
+def _through_float32(limit: Array) -> Array:
+    """What a value at the limit became if it was once float32, as in a frame of mixed dtypes."""
+    with np.errstate(over="ignore"):
+        return cast(cast(limit, "float32"), dtype_of(limit))

@@ -6,7 +6,7 @@ from typing import Any
 from .._arrays.place import Array, Place
 from .._arrays.validation import as_array, as_rows, is_series, one_for_each_row
 from .._core.block import Block
-from .limits import censored_at
+from .limits import censored_at, check_order
 
 
 def validated(given: Block, name: str = "X", ndim: Collection[int] = (2,)) -> Block:
@@ -14,6 +14,7 @@ def validated(given: Block, name: str = "X", ndim: Collection[int] = (2,)) -> Bl
 
     No value is read, unless there are limits to compare it with.
     """
+    check_order(given.limits, column_names(given.rows) or [])
     rows, censored = censored_at(given.limits, as_rows(given.rows, name, ndim=ndim))
     leading = tuple(rows.shape[:-1])
     block = Block(

@@ -47,7 +47,9 @@ def read_parquet(path: Path, dialect: Dialect) -> Table:
         found = table.fetchnumpy()
     columns = list(map(np.asarray, found.values()))
     for place, cells in enumerate(found.values()):
-        if np.ma.is_masked(cells) or cells.dtype.kind not in "iuf":
+        if cells.dtype.kind == "f":
+            columns[place] = np.ma.filled(cells, np.nan)
+        elif np.ma.is_masked(cells) or cells.dtype.kind not in "iu":
             columns[place] = np.ma.filled(cells.astype(object), "")
     return Table.of([name.strip() for name in found], columns, dialect)
 

@@ -39,10 +39,8 @@ def is_text(cell: str) -> bool:
 def is_numeric(cells: Iterable[str]) -> bool:
     """Whether a column is meant to hold numbers, whatever its worst cells are."""
     present = [cell for cell in cells if not is_missing(cell)]
-    count = sum(map(is_number, present))
-    return count > 0 and (
-        count >= _NUMERIC_FRACTION * len(present) or not any(map(is_text, present))
-    )
+    count = sum(is_number(cell) or is_censored(cell) for cell in present)
+    return any(map(is_number, present)) and count >= _NUMERIC_FRACTION * len(present)
 
 
 def numbers(
@@ -51,7 +49,9 @@ def numbers(
     """A column's values: NaN where they are missing, and infinity where they are no numbers."""
     if cells.dtype.kind in "iuf":
         return without_codes(cells, na)
-    texts = ["" if text in na else text for text in cells.astype(TEXT).tolist()]
+    texts = cells.astype(TEXT).tolist()
+    if na:
+        texts = ["" if text in na else text for text in texts]
     if censored:
         texts = [text.lstrip(SIGNS) if is_censored(text) else text for text in texts]
     # float() would take a point whatever the mark is, and would read the code 1_2 as twelve.

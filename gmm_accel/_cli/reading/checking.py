@@ -46,7 +46,9 @@ def _why_no_number(cell: str) -> str:
     if cell.lower().lstrip("+-") in ("inf", "infinity"):
         return "is infinite. Correct it, or remove the row."
     if is_censored(cell):
-        advice = "If the true values lie beyond such limits, pass --censored."
+        advice = (
+            "If the true values lie beyond such limits, pass --censored. If not, use --exclude."
+        )
     elif is_number(cell):
         marks = re.findall("[.,]", cell)
         advice = (

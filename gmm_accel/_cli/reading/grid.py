@@ -26,7 +26,7 @@ def tabulate(rows: Iterable[Row], dialect: Dialect, *, quoted: bool = False) -> 
     width = len(header.cells) if header else mode(len(row.cells) for row in body)
     even = _evened(chain(body, filled), width, header, is_spaced=dialect.sep == " ")
     blocks = [np.array(block, TEXT) for block in iter(lambda: list(islice(even, HEAD)), [])]
-    dialect = dialect._replace(decimal=dialect.decimal or _decimal_mark(body))
+    dialect = dialect._replace(decimal=dialect.decimal or _decimal_mark(body, dialect))
     return Table.of(header and header.cells, list(np.concatenate(blocks).T), dialect)
 
 
@@ -49,9 +49,9 @@ def _evened(
         note(f"Found no new row in {counted(skipped, 'line')} among the data.")
 
 
-def _decimal_mark(rows: list[Row]) -> str:
+def _decimal_mark(rows: list[Row], dialect: Dialect) -> str:
     """A comma only if some number needs it, and no number has a point."""
-    cells = [cell.lstrip(SIGNS) for row in rows for cell in row.cells]
+    cells = [cell.lstrip(SIGNS) for row in rows for cell in row.cells if cell not in dialect.na]
     if any(map(_POINT.fullmatch, cells)) or not any(map(_COMMA.fullmatch, cells)):
         return "."
     note("Read commas as decimal marks.")

@@ -6,7 +6,7 @@ from statistics import mode
 from typing import NamedTuple
 
 from ..messages import note
-from .cells import is_missing, is_number, is_numeric, is_text
+from .cells import is_censored, is_missing, is_number, is_numeric, is_text
 from .table import Dialect
 
 _UNIT = re.compile(
@@ -75,6 +75,8 @@ class Header:
 
     def _above_numbers(self, row: Row) -> list[str]:
         cells = [row.cells[place] for place in self.numeric if place < len(row.cells)]
+        if row is self.head[0] and not self.dialect.censored:  # names such as <18 and >65
+            cells = [f"'{cell}" if is_censored(cell) else cell for cell in cells]
         return ["NA" if cell in self.dialect.na else cell for cell in cells]
 
     def _is_data(self, row: Row) -> bool:
@@ -113,7 +115,7 @@ class Header:
         return False
 
     def _check_is_data(self, row: Row) -> None:
-        cells = [cell for cell in self._above_numbers(row) if cell]
+        cells = [cell for cell in self._above_numbers(row) if cell in row.cells and cell]
         if any(map(is_text, cells)) or _counts_up(cells, 0):  # pandas names columns 0, 1, 2
             cell = next(filter(is_text, cells), cells[0])
             raise ValueError(

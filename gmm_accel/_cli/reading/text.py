@@ -5,7 +5,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, takewhile
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 
 from ..messages import note
@@ -17,7 +17,9 @@ from .table import Dialect, Table
 # "# text" is a comment, and so is "#text" without a digit. "#N/A" and "#12" are cells.
 _COMMENT = re.compile(r"\s*#([ #]|(?!N/A|[A-Z]+[!?])\D*$)")
 # What SQL shells and catalogue servers write around a table: rules, and a count of the rows.
-_FRAME = re.compile(r"(?=.*(---|===))[-=+|:,;\s]*$|\(?\d+ rows?\b[^,;|\t]*$")
+_RULE = re.compile(r"[-=+|:,;\s]*(---|===)[-=+|:,;\s]*$")
+_FOOTER = r"\(\d+ rows?( affected)?\)$|\d+ rows? (in set|selected)|Time: [\d.]+ ms"
+_NO_CELLS = re.compile(rf"\s*$|{_COMMENT.pattern}|{_RULE.pattern}|{_FOOTER}")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
@@ -40,21 +42,16 @@ def _table(lines: list[str], dialect: Dialect) -> Table:
     if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
         lines[0], dialect = "", dialect._replace(sep=dialect.sep or hint[1])
     _drop_preamble(lines)
-    if not (head := list(islice(filter(_holds_cells, lines), HEAD))):
+    if not (head := list(islice(filterfalse(_NO_CELLS.match, lines), HEAD))):
         raise ValueError("It has no rows of data.")
     sep, first = dialect.sep or _separator(head, dialect.decimal), lines.index(head[0])
     if dialect.header is not False:
         _uncomment_header(lines, first, sep)
-    if len(head) > 2 and not any(map(_has_number, head[:2])) and _FRAME.match(lines[first + 2]):
-        lines[first + 1] = ""  # the units, between the names and a rule
+    _drop_units(lines, first, sep)
     if sep == " " and _has_empty_cells(head):
         sep, lines = "\t", [line.replace(" ", "\t") for line in lines]
     rows = _rows(lines, sep, dialect.skip)
     return tabulate(rows, dialect._replace(sep=sep), quoted=head[-1].startswith('"'))
-
-
-def _holds_cells(line: str) -> bool:
-    return bool(line.strip()) and not (_COMMENT.match(line) or _FRAME.match(line))
 
 
 def _has_number(line: str) -> bool:
@@ -62,10 +59,20 @@ def _has_number(line: str) -> bool:
 
 
 def _drop_preamble(lines: list[str]) -> None:
-    """Above a line of names, every line that begins with # is a comment."""
-    count = len(list(takewhile(lambda line: line.startswith("#") or not line.strip(), lines)))
-    if count < len(lines) and not _has_number(lines[count]):
-        lines[:count] = [""] * count
+    """Above a line without numbers, those that begin with # are comments. The last may be names."""
+    first = next((at for at, line in enumerate(lines) if line.strip() and line[0] != "#"), 0)
+    if first and not _has_number(lines[first]):
+        lines[: first - 1] = [""] * (first - 1)
+
+
+def _drop_units(lines: list[str], first: int, sep: str) -> None:
+    """They stand between the names and a rule. A title above the names has fewer cells."""
+    if len(top := lines[first : first + 3]) < 3 or not _RULE.match(top[2]) or _has_number(top[0]):
+        return
+    names, units = (len(list(filter(None, _split(line, sep)))) for line in top[:2])
+    if units and not _has_number(top[1]) and (names > units or (names == units and sep != " ")):
+        note(f"Skipped {top[1].strip()!r}, as the units of the names above it.")
+        lines[first + 1] = ""
 
 
 def _split(line: str, sep: str) -> list[str]:
@@ -73,7 +80,7 @@ def _split(line: str, sep: str) -> list[str]:
 
 
 def _rows(lines: Iterable[str], sep: str, skipped: int = 0) -> Iterator[Row]:
-    lines = (line if _holds_cells(line) else "" for line in lines)
+    lines = ("" if _NO_CELLS.match(line) else line for line in lines)
     if sep == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader, first = csv.reader(lines, delimiter=sep, skipinitialspace=True), skipped + 1

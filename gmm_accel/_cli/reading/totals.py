@@ -8,51 +8,52 @@ import numpy as np
 from ..messages import note
 from .table import Table
 
-_LABEL = re.compile(r"total|\bsum\b|summe\b", re.IGNORECASE)
-_ROUNDING = 1e-3
-# The values that a total must add up, lest it be chance: with a label, and without one.
-_FEWEST_LABELLED, _FEWEST = 2, 8
+_LABEL = re.compile(r"\b(sub)?totals?\b|\bsum\b|summe\b|^(mean|average)$", re.IGNORECASE)
+_ROUNDING, _EXACT = 0.02, 1e-3  # the tolerance of a total with a label, and without one
+_FEWEST_VALUES = 8  # that a total without a label must add up, lest it be chance
 
 
 def without_totals(table: Table) -> Any:
     """An index of the other rows."""
-    if not (table.written and (totals := _totals(table))):
+    if not table.written:
+        return slice(None)
+    labels = np.full(len(table.values), "", object)
+    for column in np.flatnonzero(np.isinf(table.values).any(axis=0)).tolist():
+        cells = table.texts(column).tolist()
+        found = set(filter(_LABEL.search, set(cells)))
+        labels = np.where([cell in found for cell in cells], np.array(cells, object), labels)
+    values, rows = np.nan_to_num(table.values, posinf=0, neginf=0), np.flatnonzero(labels)
+    own, values[rows] = values[rows], 0
+    totals = _ends_that_sum(values)
+    # A label that most of its rows do not bear out is a category, such as "total eclipse".
+    names, groups, sizes = np.unique(labels[rows], return_inverse=True, return_counts=True)
+    is_total = 2 * np.bincount(groups, _are_sums(own, values, rows), len(names)) > sizes
+    for row in rows[(~is_total & (sizes == 1))[groups]][:1]:
+        note(f"{table.row(row)} is labelled {labels[row]!r}, but is no total. Used it as data.")
+    if not (totals := sorted([*totals, *rows[is_total[groups]]])):
         return slice(None)
     label = next(filter(None, (str(cells[totals[0]]) for cells in table.written)))
     more = f", and {len(totals) - 1} more such" * (len(totals) > 1)
     note(f"{table.row(totals[0])} ({label!r}) is the total of other rows. Left it out{more}.")
-    return np.delete(np.arange(len(table.values)), totals)
+    return np.delete(np.arange(len(values)), totals)
 
 
-def _totals(table: Table) -> list[int]:
-    """Those that sum the rows above them, those since the last total, or all the others.
+def _are_sums(own: np.ndarray, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Whether half of each row's values sum its group above or below, all above, or all others."""
+    running = values.cumsum(axis=0)
+    above, whole = running[rows], running[-1:]
+    groups = np.diff(above, axis=0, prepend=0, append=whole)
+    sums = np.stack(np.broadcast_arrays(groups[:-1], groups[1:], above, whole))
+    matches = (np.isclose(sums, own, _ROUNDING, 0) & (own != 0)).sum(axis=2).max(axis=0)
+    return (matches > 0) & (2 * matches >= np.count_nonzero(own, axis=1))
 
-    A row with a label such as "Total" needs that in one column. The first or the last row is a
-    total without a label too, if it holds in all its columns.
-    """
-    n_rows, labelled = len(table.values), set()
-    for column in np.flatnonzero(np.isinf(table.values).any(axis=0)).tolist():
-        cells = table.texts(column).tolist()
-        labelled |= {row for row, cell in enumerate(cells) if _LABEL.search(cell)}
 
-    def tally(rows: slice) -> np.ndarray:
-        """Each column's sum, and how many values went into it (2, C)."""
-        values = np.nan_to_num(table.values[rows], posinf=0, neginf=0)
-        return np.array([values.sum(axis=0), np.count_nonzero(values, axis=0)])
-
-    found: list[int] = []
-    everything, start = tally(slice(None)), 0
-    above = since = 0 * everything
-    for row in sorted({0, n_rows - 1, *labelled}):
-        new, own = tally(slice(start, row)), tally(slice(row, row + 1))
-        above, since = above + new, since + new
-        sums, counts = np.stack([above, since, everything - own], axis=1)
-        matches = np.isclose(sums, own[0], _ROUNDING, 0) & (own[0] != 0)
-        is_whole = (matches | (own[0] == 0)).all(axis=1) & (
-            (counts * matches).sum(axis=1) >= _FEWEST
-        )
-        is_partly = row in labelled and (matches & (counts >= _FEWEST_LABELLED)).any()
-        start = row
-        if is_whole.any() or is_partly:
-            found, start, since = [*found, row], row + 1, 0 * since
-    return found
+def _ends_that_sum(values: np.ndarray) -> list[int]:
+    """The first or the last row, if half of its values sum the others and exceed them all."""
+    for row, others in ((len(values) - 1, values[:-1]), (0, values[1:])):
+        own, largest = values[row], abs(others).max(axis=0, initial=0)
+        matches = np.isclose(others.sum(axis=0), own, _EXACT, 0) & (abs(own) > largest)
+        is_enough = np.count_nonzero(others[:, matches]) >= _FEWEST_VALUES
+        if is_enough and 2 * matches.sum() >= np.count_nonzero(own):
+            return [row]
+    return []
