@@ -18,6 +18,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from gmm_accel._engines.native import library
+
 from . import machine, publishing, report
 from .contenders import CONTENDERS, current_name
 from .runner import ROOT, Record, finished, run_cases, run_gpu_tests
@@ -62,6 +64,8 @@ def main() -> None:
     if arguments.gpu and absent:
         causes = "; ".join(sorted(set(absent.values())))
         raise SystemExit(f"--gpu needs a CUDA GPU, torch, Triton and CuPy, but: {causes}.")
+    if any(name.startswith("native") for name in names) and (why := library.why_unavailable()):
+        raise SystemExit(f"The native engine cannot be timed: {why}.")
     names = [name for name in names if name not in absent]
     scale, options = (
         0.1 if arguments.quick and not arguments.gpu else 1.0,

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from benchmarks import __main__ as command
 from benchmarks import publishing, runner
 
 # It stands for pytest: one case ends, and the next one never does.
@@ -39,6 +40,14 @@ def test_a_resumed_run_keeps_what_was_completed_and_only_its_own(tmp_path):
     for key in about:
         with pytest.raises(SystemExit, match=f"another run. Its {key}"):
             runner.finished(path, about | {key: "other"})
+
+
+def test_a_checkout_without_kernels_is_refused_before_anything_is_timed(monkeypatch):
+    monkeypatch.setattr(command.library, "why_unavailable", lambda: "its kernels are not built")
+    monkeypatch.setattr(command, "run_cases", lambda *_, **__: pytest.fail("cases were run"))
+    monkeypatch.setattr(sys, "argv", ["benchmarks"])
+    with pytest.raises(SystemExit, match="cannot be timed: its kernels are not built"):
+        command.main()
 
 
 def test_failing_gpu_tests_are_reported_and_stop_nothing(monkeypatch):
