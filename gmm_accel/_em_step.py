@@ -1,5 +1,6 @@
 """One public, differentiable step of EM."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,10 @@ from ._arrays.place import Array, Place, cast, detached, is_recorded, to_numpy, 
 from ._arrays.validation import check_number
 from ._core.families import family_of
 from ._core.parameters import Parameters
-from ._core.redundancy import Redundancy
 from ._engines.selection import choose_engine
 from ._fitting.data import Data
 from ._fitting.iterating.step import Expectation, Step
-from ._fitting.redundant_columns import obeyed
 from ._fitting.rules.rule import Rule
-from ._fitting.sample import weights_of
 from ._mixture import Mixture
 from ._sources.array import ArraySource
 from ._sources.data_summary import summarise_data
@@ -52,40 +50,10 @@ def em_step(
         found = type(mixture).__name__
         raise TypeError(f"mixture must be a Mixture, such as model.mixture_; got {found}.")
     check_number("reg_covar", reg_covar, 0)
-    source = mixture._source(X, sample_weight)
-    if mixture._redundancy:
-        return _step_of_kept_columns(source, mixture, mixture._redundancy, reg_covar)
-    return _step(source, mixture, reg_covar)
+    return mixture._stepped(mixture._source(X, sample_weight), partial(_step, reg_covar))
 
 
-def _step_of_kept_columns(
-    source: ArraySource, mixture: Mixture, redundancy: Redundancy, reg_covar: float
-) -> tuple[Mixture, Array]:
-    """A column stays redundant while it is so in every member, and in all these rows."""
-    place, whole = source.layout.place, source.whole
-    with place.active():
-        holding = obeyed(redundancy, source.detached(), redundancy.variances)
-        left = holding and holding.only(holding.is_redundant.all(axis=0, keepdims=True))
-        kept = left.kept if left else np.arange(mixture.n_features)
-        plain = mixture._changed(mixture._stored, redundancy=None).marginal(kept.tolist())
-        narrow = ArraySource(whole.replace(rows=records.columns_of(whole.rows, kept)))
-        stepped = _step(narrow, plain._changed(plain._stored, mixture._kind), reg_covar)[0]
-        if left:
-            stepped = stepped._changed(
-                left.embedded(stepped._family, stepped._stored), redundancy=left
-            )
-        return stepped, _mean_log_likelihood(source, mixture)
-
-
-def _mean_log_likelihood(source: ArraySource, mixture: Mixture) -> Array:
-    """From the mixture's own scores."""
-    xp, weights = source.layout.place.xp, weights_of(source.whole)
-    scores = widened(mixture._score_members(source.whole.rows, "log_density"))
-    mean = xp.sum(weights * scores, axis=-1) / xp.sum(weights, axis=-1)
-    return mixture._without_batch(cast(mean, source.layout.dtype))
-
-
-def _step(source: ArraySource, mixture: Mixture, reg_covar: float) -> tuple[Mixture, Array]:
+def _step(reg_covar: float, source: ArraySource, mixture: Mixture) -> tuple[Mixture, Array]:
     place, dtype, kind = source.layout.place, source.layout.dtype, mixture._kind
     with place.active():
         summary, start = summarise_data(source.detached(), fitting=True), mixture._parameters(place)
@@ -109,7 +77,7 @@ def _step(source: ArraySource, mixture: Mixture, reg_covar: float) -> tuple[Mixt
         stored = records.transfer(stepped, place, dtype).replace(factors=stepped.factors)
         stepped_mixture = Mixture._trusted(kind, stored, batch_shape=mixture.batch_shape)
         if mixture._has_zero_weights:
-            return stepped_mixture, _mean_log_likelihood(source, mixture)
+            return stepped_mixture, mixture._mean_log_likelihood(source)
         return stepped_mixture, mixture._without_batch(cast(mean, dtype))
 
 

@@ -260,7 +260,7 @@ class GaussianMixtureLayer(FreeParameters):
         given = self._given(x, sample_weight, local, group)
         model.fit(given.rows, None, given.weights, callback=callback, validation=validation)
         check_width(model.n_features_in_, self.n_features, type(self).__name__)
-        self._assign(model._mixture._for_scoring(), model.n_samples_seen_, model._floor)
+        self._assign(model._mixture._in_full()._for_scoring(), model.n_samples_seen_, model._floor)
         return self
 
     def update(

@@ -32,7 +32,7 @@ def assert_queueing_changes_nothing(fit, cycles, tolerance=1e-12):
     assert seen
     assert_same_fit(queued, ordinary, tolerance)
     assert error(np.array(queued.lower_bounds_), np.array(ordinary.lower_bounds_)) <= tolerance
-    return [decisions for _, decisions, *_ in seen]
+    return [precision for _, precision, *_ in seen]
 
 
 @pytest.mark.parametrize("accelerate", [False, True])
@@ -50,20 +50,19 @@ def test_a_default_fit_has_the_same_short_runs_and_end(cycles):
     )
 
 
-def test_a_floor_that_is_needed_moves_into_the_cycle(cycles):
+def test_a_covariance_under_the_floor_is_left_to_ordinary_steps(cycles):
     X, groups = blobs()
     X[:, 2] = X[:, 0] + 5 * groups
     rows = Backend("array_api_strict", "device1")(X)  # the host's M step always lifts at once
     model = lambda: plain_em(start_for(X, 3), passes=15, reg_covar="auto").fit(rows)  # noqa: E731
-    decisions = assert_queueing_changes_nothing(model, cycles, 1e-9)
-    assert [decisions[0].always_lift, decisions[-1].always_lift] == [False, True]
+    assert_queueing_changes_nothing(model, cycles, 1e-9)
 
 
 def test_products_widen_as_the_groups_draw_apart(cycles):
     X = blobs(gap=100)[0].astype("float32")
     model = lambda: plain_em(start_for(X, 3, "diag"), "diag", 15, engine="portable").fit(X)  # noqa: E731
-    decisions = assert_queueing_changes_nothing(model, cycles, 1e-6)
-    assert [decisions[0].precision, decisions[-1].precision] == ["float32", "float64"]
+    precisions = assert_queueing_changes_nothing(model, cycles, 1e-6)
+    assert [precisions[0], precisions[-1]] == ["float32", "float64"]
 
 
 def test_members_of_a_batch_stop_where_they_would_have(cycles):
@@ -133,11 +132,10 @@ def test_a_cycle_reads_no_value_on_the_host(monkeypatch, engine, d, settings):
             assert operation.__name__.partition(".")[0] not in WAITING
             return super().dispatch(operation, *arguments, **options)
 
-    decisions = asynchronous.Decisions(precision="float32", always_lift=True)
     with Watched(allow_non_fake_inputs=True) as mode:
         parameters = records.apply(mode.from_tensor, parameters)
         done = asynchronous.cycle(
-            step, decisions, parameters, torch.ones_like(parameters.weights[:, 0])
+            step, "float32", parameters, torch.ones_like(parameters.weights[:, 0])
         )
         assert done.diagnostics.shape == (3, 4, 1)
         assert {part.dtype for part in records.arrays(done)} == {torch.float64}

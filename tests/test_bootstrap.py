@@ -151,12 +151,12 @@ def test_swapped_components_are_matched_back():
     assert np.array_equal(matched(swapped, model).means, records.repeated(model, 2).means)
 
 
-def test_refits_that_collapse_are_counted_and_replaced():
+def test_refits_that_collapse_are_counted_and_kept():
     rows = np.vstack([X[GROUPS == 0], X[GROUPS == 1][:5]])
     model = ga.GaussianMixture(2, random_state=0).fit(rows)
-    with pytest.warns(ga.DegenerateFitWarning, match=r"failed and \d+ collapsed"):
-        result = ga.bootstrap(model, rows, n_resamples=100, random_state=0)
-    assert result.n_collapsed > 10
+    result = ga.bootstrap(model, rows, n_resamples=100, random_state=0)
+    counts = len(rows) * result.mixture.weights.min(axis=1)
+    assert result.n_collapsed == np.sum(counts < rows.shape[1] + 0.5) > 10
     assert result.mixture.batch_shape == (100,)
     assert f"{result.n_collapsed} collapsed" in result.summary()
 

@@ -39,7 +39,7 @@ def test_from_the_same_seed_it_reaches_the_likelihood_of_separate_fits(where, n_
 @pytest.mark.parametrize("reg_covar", ["auto", 0.0])
 def test_a_degenerate_set_spoils_no_other(where, reg_covar):
     sound = np.stack([X[:31] for X in TABLES])
-    spoiled = np.concatenate([sound, np.eye(2)[None, np.arange(31) % 2]])
+    spoiled = np.concatenate([sound, sound[:1] + 1e3 * (np.arange(31) == 0)[:, None]])
     settings = {"reg_covar": reg_covar, "random_state": 0, "n_init": 2, "engine": where.engine}
     wanted = ga.fit_batch(where(sound), 2, **settings)
     with pytest.warns(ga.DegenerateFitWarning, match="data set 4"):

@@ -116,7 +116,8 @@ def test_fewer_distinct_rows_than_components(fit, dtype):
         model = fit(X, 5)
     rows = host(model.sample(200)[0])
     assert rows.dtype == dtype
-    assert np.abs(rows[:, None] - X).max(axis=-1).min(axis=1).max() < 0.1
+    assert np.abs(host(model.means_)[:, None] - X).max(axis=-1).min(axis=1).max() < 0.5
+    assert len(set(model.set_params(engine="auto").predict(X))) == 3
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e4])

@@ -20,7 +20,7 @@ def counted(model, X, **given):
     return card
 
 
-def of_one_pass(X, k, few=6, more=12, **settings):
+def of_one_pass(X, k, few=12, more=18, **settings):
     """The mean counts of a default fit's later passes."""
     settings |= {"means_init": np.nan_to_num(X[:k].numpy()), "random_state": 0}
     first, second = (

@@ -105,6 +105,17 @@ def test_a_component_on_repeated_rows_meets_the_same_floor(calls, kind, accelera
 
 
 @pytest.mark.parametrize("accelerate", [False, True])
+@pytest.mark.parametrize("kind", fits.KNOWN_TYPES)
+@pytest.mark.parametrize(
+    "rows", [np.c_[X, GROUPS == 1, np.round(X[:, 0] / 4)], X[:14], X[:7]],
+    ids=["ties", "small groups", "few rows in all"],
+)  # fmt: skip
+def test_the_floor_and_borrowing_give_the_same_iterates(calls, rows, kind, accelerate):
+    assert_same_iterates(rows, kind, accelerate=accelerate, max_iter=7, tolerance=1e-6)
+    assert not any(members.size for members in calls)
+
+
+@pytest.mark.parametrize("accelerate", [False, True])
 def test_an_empty_component_is_handed_back_and_restarted(calls, accelerate):
     start = {
         "weights_init": np.full(3, 1 / 3),

@@ -60,6 +60,8 @@ def test_an_old_pickle_scores_as_it_did_and_is_written_anew_without_private_name
 def test_an_old_estimator_goes_on_fitting_and_saves(name, tmp_path):
     model = pickle.loads(OLD[name][0])
     fresh = type(model)(2, covariance_type=model.covariance_type, random_state=0)
+    if isinstance(model, ga.BayesianGaussianMixture):  # it keeps what was the default then
+        fresh.set_params(reg_covar=1e-6)
     assert model.get_params() == fresh.get_params()
     assert "2" in model.summary()
     model.save(tmp_path / "model")
@@ -91,7 +93,7 @@ def test_an_old_unfitted_estimator_fits_old_batches():
 def test_an_old_classic_model_fits_again():
     model = pickle.loads(OLD["classic"][0])
     model.fit(X)
-    assert error(scores_of(model), OLD["classic"][1]) < 1e-6
+    assert error(scores_of(model), OLD["classic"][1]) < 1e-3  # one component is on the floor
 
 
 def test_an_old_layer_and_its_state_dict_score_and_fit():

@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import gmm_accel as ga
 from gmm_accel._cli.demo import photograph_pixels
-from tests.helpers import blobs, error, init_settings, plain_em, start_for
+from tests.helpers import blobs, init_settings, plain_em, start_for
 
 
 @pytest.mark.filterwarnings("ignore::gmm_accel.DegenerateFitWarning")
@@ -45,16 +45,15 @@ def test_with_few_rows_to_a_parameter_no_overfitted_start_wins(n, d, gap, seed):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("n_init", ["auto", 30])
-def test_a_collapsed_fit_never_beats_a_sound_one(n_init):
+def test_a_few_repeated_rows_give_no_narrow_component(n_init):
     X = np.vstack([blobs(n=200, d=2, k=2, gap=6)[0], np.full((4, 2), 2.0)])
-    model = ga.GaussianMixture(3, n_init=n_init, random_state=0).fit(X)
-    assert np.linalg.eigvalsh(model.covariances_).min() > 1e-5
     on_the_spike = {
         "means_init": [X[0], X[1], X[-1]],
         "precisions_init": np.multiply.outer([1, 1, 1e6], np.eye(2)),
     }
-    with pytest.warns(ga.DegenerateFitWarning, match="collapsed in component 2"):
-        assert ga.GaussianMixture(3, **on_the_spike).fit(X).score(X) > model.score(X)
+    for start in ({}, on_the_spike):
+        model = ga.GaussianMixture(3, n_init=n_init, random_state=0, **start).fit(X)
+        assert np.linalg.eigvalsh(model.covariances_).min() > 1e-5
 
 
 def test_the_automatic_floor_leaves_sound_covariances_untouched():
@@ -122,13 +121,9 @@ def test_the_table_agrees_with_the_chosen_estimator(xp, criterion):
     assert f"{row[criterion]:.2f}" in str(result).splitlines()[1]
 
 
-def test_a_collapsed_fit_is_chosen_only_when_there_is_no_other():
-    X = np.repeat([[0.0, 0], [1, 0], [0, 1]], 20, axis=0)
-    result = ga.select_model(X, [1, 3, 500], covariance_types="full", random_state=0)
-    assert [row["collapsed"] for row in result.table] == [False, True]
-    assert result.best.n_components == 1
-    with pytest.warns(ga.DegenerateFitWarning, match="Every fit collapsed"):
-        assert (
-            error(np.sort(ga.select_model(X, 3, random_state=0).best.weights_), np.ones(3) / 3)
-            < 1e-9
-        )
+def test_a_selection_marks_a_component_of_one_row_and_warns_if_it_wins():
+    X = np.vstack([blobs(n=100, d=2, k=1)[0], [[1e3, 1e3]]])
+    with pytest.warns(ga.DegenerateFitWarning, match="collapsed in component 1"):
+        result = ga.select_model(X, [1, 2, 3, 500], covariance_types="full", random_state=0)
+    assert [row["collapsed"] for row in result.table] == [False, True, True]
+    assert result.best.n_components == 2

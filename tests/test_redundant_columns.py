@@ -4,7 +4,6 @@ import pickle
 
 import dask.array
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
@@ -176,7 +175,8 @@ def test_with_measurement_errors(n_errors):
     plain = made("VII").fit(X, error_covariance=errors[:, 1:])
     wide = made("VII").fit(table, error_covariance=errors)
     assert_same_fit(wide, plain, [1, 2, 3])
-    wanted = plain.score(X, error_covariance=errors[:, 1:]) + norm(0, 0.2).logpdf(0)
+    deviation = np.sqrt(0.04 + wide.mixture_.covariance()[0, 0])
+    wanted = plain.score(X, error_covariance=errors[:, 1:]) + norm(0, deviation).logpdf(0)
     assert wide.score(table, error_covariance=errors) == pytest.approx(wanted, abs=1e-4)
     assert_allclose(wide.denoise(table, errors)[:, 1:], plain.denoise(X, errors[:, 1:]))
 
@@ -357,7 +357,8 @@ def test_columns_that_only_seem_redundant_are_kept(dtype):
     tables = {
         "far groups": noise + 1e4 * (np.arange(len(noise)) % 2)[:, None],
         "a sentinel row": np.where(once[:, None], 1e9, noise),
-        "one exception": np.c_[noise, once, noise.sum(axis=1) + np.roll(once, 1)],
+        "a rare flag": np.c_[noise, once],
+        "many exceptions": np.c_[noise, noise.sum(axis=1) + (np.arange(len(noise)) % 50 == 0)],
         "too few rows": np.random.default_rng(0).normal(size=(6, 8)),
     }
     for name, table in tables.items():
@@ -429,7 +430,29 @@ def test_scoring_compiles(name):
         assert_allclose(drawn, padded(drawn[:, KEPT]), atol=0.05)
 
 
-def test_a_warning_names_the_users_column():
-    table = pd.DataFrame({"ones": 1.0, "size": X[:, 0], "clipped": np.maximum(X[:, 2], 2)})
-    with pytest.warns(ga.DegenerateFitWarning, match="'clipped'"):
-        made("VVI").fit(table)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("typo", [0.5, 1e4])
+@pytest.mark.parametrize("parts", [X, np.exp(X / 3)], ids=["normal", "skewed"])
+def test_mistyped_totals_are_the_anomalies_and_change_no_label(parts, typo, dtype):
+    table = np.c_[parts, parts.sum(axis=1)].astype(dtype)
+    table[[6, 301], 3] += typo
+    model = made("VVV").fit(table)
+    assert model.redundant_columns_.tolist() == [3]
+    assert sorted(np.argsort(model.score_samples(table))[:2]) == [6, 301]
+    assert_array_equal(model.predict(table), made("VVV").fit_predict(table[:, :3]))
+
+
+def test_a_duration_keeps_its_spread_and_is_redundant_beside_its_two_times():
+    rng = np.random.default_rng(0)
+    start = 1.7e9 + 3e7 * rng.random(2000)
+    end = start + rng.normal(1000, 60, 2000)
+    for table, aside in ((np.c_[start, end], []), (np.c_[start, end, end - start], [2])):
+        model = ga.GaussianMixture().fit(table)
+        assert model.redundant_columns_.tolist() == aside
+        assert np.diff(model.sample(9000, 0)[0][:, :2]).std() == pytest.approx(60, rel=0.05)
+
+
+def test_a_constant_survives_rows_in_float32():
+    table = np.c_[X, np.full(len(X), 123456.7)]
+    model = made("VVV").fit(table)
+    assert model.score(table.astype("float32")) == pytest.approx(model.score(table), abs=0.1)

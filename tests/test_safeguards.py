@@ -91,7 +91,8 @@ def test_no_extrapolation_lands_under_the_floor(kind, monkeypatch):
     depths, e_step = [], Step.e_step
 
     def watched(self, parameters, *more):
-        depths.append(self.rule.floor.ratios(parameters).max())
+        scales = self.rule.floor.absolute[0, 0] ** -0.5
+        depths.append(1 / np.linalg.eigvalsh(parameters.matrices * np.outer(scales, scales)).min())
         return e_step(self, parameters, *more)
 
     monkeypatch.setattr(Step, "e_step", watched)
@@ -100,7 +101,7 @@ def test_no_extrapolation_lands_under_the_floor(kind, monkeypatch):
         start = init_settings(start_for(rows, 6, kind), kind)
         settings = {"covariance_type": kind, "max_iter": 200, "engine": "portable"}
         ga.GaussianMixture(6, **settings, **start).fit(rows)
-    assert 0.9 < max(depths) < 1.1
+    assert 0.99 < max(depths) < 1.011
 
 
 def test_a_trace_of_rounding_noise_stops_and_one_that_climbs_does_not():

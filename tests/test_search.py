@@ -3,7 +3,6 @@
 import warnings
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_wine
@@ -12,9 +11,6 @@ from sklearn.metrics import adjusted_rand_score
 import gmm_accel as ga
 from gmm_accel import DegenerateFitWarning, GaussianMixture
 from gmm_accel._core.block import Block
-from gmm_accel._fitting.searching.runner import Runner
-from gmm_accel._fitting.searching.split_and_merge import split_and_merge
-from gmm_accel._sources import as_source
 from tests.helpers import KINDS, host
 
 
@@ -107,21 +103,21 @@ def with_factors(k, rows, d, seed):
 
 
 @pytest.mark.parametrize(
-    ("kind", "rows", "d", "seeds"),
+    ("kind", "rows", "d"),
     [
-        ("diag", 150, 300, [0, 2, 5]),
-        ("low_rank", 300, 90, [0, 2, 4, 5]),
-        ("tied", 150, 300, [2, 4, 7]),
-        ("spherical", 150, 300, [0, 2]),
-        ("full", 400, 90, [2, 3, 5]),
+        ("diag", 150, 300),
+        ("low_rank", 300, 90),
+        ("tied", 150, 300),
+        ("spherical", 150, 300),
+        ("full", 400, 90),
     ],
 )
-def test_moves_repair_wide_groups_with_strong_factors(kind, rows, d, seeds):
-    """On these seeds the start misses a group. On some others tied, spherical and full end so."""
-    for seed in seeds:
+def test_wide_groups_with_strong_factors_are_found(kind, rows, d):
+    model, n_found = GaussianMixture(16, covariance_type=kind, rank=6, random_state=0), 0
+    for seed in range(12):
         X, labels = with_factors(16, rows, d, seed)
-        model = GaussianMixture(16, covariance_type=kind, rank=6, random_state=0).fit(X)
-        assert agreement(model, X, labels) > 0.99
+        n_found += agreement(model.fit(X), X, labels) > 0.99
+    assert n_found >= 11
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -174,17 +170,6 @@ def test_many_patterns_of_missing_values_get_one_start(monkeypatch):
     assert max(batches) == 1
 
 
-def test_a_point_mass_is_named():
-    rng = np.random.default_rng(0)
-    rain = np.where(rng.random(600) < 0.4, 0, rng.normal(20, 4, 600))
-    frame = pd.DataFrame({"wind": rng.normal(size=600), "rain": rain})
-    with pytest.warns(DegenerateFitWarning, match="'rain' is exactly 0 in 3\\d%.*Prior"):
-        ga.select_model(frame, range(1, 4), covariance_types="diag", random_state=0)
-    kept = ga.select_model(frame, 2, covariance_types="diag", prior=ga.Prior(), random_state=0).best
-    dry = kept.means_[:, 1].argmin()
-    assert kept.weights_[dry] == pytest.approx(np.mean(rain == 0), abs=1e-3)
-
-
 def test_weights_that_are_shares_are_named_by_the_criteria():
     X, _ = planted([100, 100], 2, 6)
     model = GaussianMixture(2, random_state=0).fit(X)
@@ -195,23 +180,6 @@ def test_weights_that_are_shares_are_named_by_the_criteria():
 def test_rows_without_weight_are_not_rows():
     with pytest.raises(ValueError, match="n_samples = 2 with weight"):
         GaussianMixture(3).fit(planted([50], 2, 1)[0], sample_weight=np.arange(50) < 2)
-
-
-def test_a_move_that_ends_in_a_collapse_is_refused(monkeypatch):
-    """The rows on a line would give a component of no width a far higher likelihood."""
-    rng = np.random.default_rng(5)
-    X = rng.normal(size=(1500, 2)) + np.repeat([[12, 0], [0, 12], [0, 0]], 500, axis=0)
-    X[:120, 1] = 4.0
-    model = GaussianMixture(4, means_init=[[12, 1], [0, 12], [-1, 0], [1, 0]], random_state=0)
-
-    def narrowest_after_moves():
-        with model._fitting_context(as_source(Block(rows=X), model._target)) as problem:
-            run = split_and_merge(*model._search(problem))
-        return np.linalg.eigvalsh(run.parameters.covariances).min()
-
-    assert narrowest_after_moves() > 0.1
-    monkeypatch.setattr(Runner, "collapsed", lambda *_: np.zeros((1, 4), bool))
-    assert narrowest_after_moves() < 1e-3, "no move collapses, so this test shows nothing"
 
 
 def test_finalists_are_compared_on_all_the_rows(monkeypatch):

@@ -1,6 +1,4 @@
-"""`select_model` sets a fit aside only if its lead rests on a handful of rows."""
-
-import warnings
+"""What `select_model` chooses, keeps and prints."""
 
 import numpy as np
 import pandas as pd
@@ -15,22 +13,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:The largest n_components")
 SAMPLES = np.random.default_rng(100).normal(size=(8, 25, 2))
 
 
-def selected(rows, **more):
-    return ga.select_model(rows, range(1, 4), covariance_types="full", random_state=0, **more)
+def selected(rows):
+    return ga.select_model(rows, range(1, 4), covariance_types="full", random_state=0)
 
 
-def test_a_handful_of_rows_that_lie_close_by_chance_does_not_win(recwarn):
-    warnings.simplefilter("always")
-    changed = 0
-    for rows in SAMPLES:
-        allowed = selected(rows, allow_spurious=True).best.n_components
-        recwarn.clear()
-        selection = selected(rows)
-        warned = any("spurious" in str(warning.message) for warning in recwarn)
-        assert selection.best.n_components == 1
-        assert warned == (allowed > 1) == ("spurious" in repr(selection))
-        changed += warned
-    assert changed
+def test_a_handful_of_rows_that_lie_close_by_chance_does_not_win():
+    assert [selected(rows).best.n_components for rows in SAMPLES] == [1] * len(SAMPLES)
 
 
 def test_a_small_group_that_is_far_away_wins():

@@ -86,6 +86,6 @@ def test_a_round_that_loses_exact_likelihood_is_undone(patches, monkeypatch):
         return candidates, objective
 
     monkeypatch.setattr(sparse, "_candidates", wrong_at_first)
-    model = started(patches, 40, "full", reg_covar=0.01, tol=0.05).fit(patches)
+    model = started(patches, 40, "full", reg_covar=0.01, tol=0.01).fit(patches)
     assert len(calls) == 2  # no round follows the one that was undone
     assert np.diff(model.lower_bounds_).min() > -1e-4

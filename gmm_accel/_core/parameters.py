@@ -1,7 +1,7 @@
 """The parameters that every family has. A family that has more extends the record."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .._arrays.place import Array, namespace
@@ -55,6 +55,10 @@ class Parameters(PerComponent):
     def matrices(self) -> Array:
         """The covariances (B, K or 1, D, D), however they are stored."""
         return self.form.dense(self.covariances)
+
+    def with_directions(self, mapped: Callable[[Array], Array]) -> Self:
+        """With a linear map of vectors (B, M, D) applied to any that a family adds."""
+        return self
 
     def with_parts(self, parts: Collection[str], source: Self) -> Self:
         """The parameters with these of the PARTS taken from `source`."""

@@ -7,6 +7,7 @@ row's log-density.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -15,7 +16,9 @@ from .._arrays import records
 from .._arrays.linalg import matmul, transposed
 from .._arrays.place import Array, Place, cast, dtype_of, is_compiling, namespace, widened
 from .._arrays.records import Record
+from .._arrays.validation import check_shape
 from .block import Block
+from .checks import check_finite
 from .expectation import FARTHEST
 from .forms import DENSE, Form, form_of
 from .parameters import LOG_TWO_PI, Parameters
@@ -65,6 +68,21 @@ class Redundancy(Record):
             slopes=self.slopes * chosen[:, None, :] if has_slopes else None,
         )
 
+    def beside(self, other: Self | None) -> Self:
+        """These constants, and the other's combinations."""
+        if not (other := other and other.only(~self.is_redundant)):
+            return self
+        variances, offsets = self.variances + other.variances, self.offsets + other.offsets
+        return other.replace(variances=variances, offsets=offsets)
+
+    def check(self, n_members: int, n_features: int) -> None:
+        """For one that was read from a file. A single member may stand for all."""
+        count = 1 if len(self.variances) == 1 else n_members
+        for name, part in vars(self).items():
+            if part is not None:
+                check_shape(part, (count, *[n_features] * (1 + (name == "slopes"))), name)
+                check_finite(part, name)
+
     def within(self, columns: np.ndarray) -> Self | None:
         """For a table of these columns, those that still follow from the others."""
         part = self.replace(variances=self.variances[:, columns], offsets=self.offsets[:, columns])
@@ -89,8 +107,25 @@ class Redundancy(Record):
 
     def in_own_type(self, family: "Family", parameters: Parameters) -> Parameters:
         """Parameters. A type with one variance for all columns shows that of the kept ones."""
-        filled = family.with_redundant(parameters, self)
+        filled = self.filled(parameters)
         return filled.with_parts(["covariances"], parameters) if family.kind.isotropic else filled
+
+    def filled(self, parameters: Parameters) -> Parameters:
+        """Parameters, whose covariances or factors may be None."""
+        form, uniform = parameters.form, parameters.background
+        return parameters.with_directions(self.directions).replace(
+            means=self.rows(parameters.means),
+            covariances=records.apply(partial(self.covariances, form), parameters.covariances),
+            factors=records.apply(partial(self.factors, form), parameters.factors),
+            background=uniform and uniform.on_box(self.box(uniform.bounds)),
+        )
+
+    def box(self, corners: Array) -> Array:
+        """Corners (B, 2, D). A side spans the predictions, so a constant's has no length."""
+        place, low, high = Place.of(corners), corners[:, :1, :], corners[:, 1:, :]
+        middle, half = self.rows((low + high) / 2), self.map(abs).directions(high - low) / 2
+        spanned = place.xp.concat([middle - half, middle + half], axis=1)
+        return place.xp.where(place.put(self.is_redundant[:, None, :]), spanned, corners)
 
     def directions(self, vectors: Array) -> Array:
         """Differences (B, M, D) between rows."""

@@ -7,7 +7,6 @@ kept beside the estimator, where no pickle or comparison of its attributes meets
 import math
 import threading
 import warnings
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,11 +21,9 @@ from .._core.components import Components
 from .._core.covariance import LOW_RANK
 from .._core.families import Family
 from .._core.parameters import Parameters
-from .._core.redundancy import Redundancy
 from .._fitting.scoring import Scorer
 from .._mixture import Mixture
-from .diagnosis import warn
-from .redundant import agrees
+from .boundary import with_attribute
 
 _FACTORS, _PRECISIONS = "precisions_cholesky_", "precisions_"
 SPREADS = (_FACTORS, "covariances_", "scales_", "residual_variances_", _PRECISIONS)
@@ -50,17 +47,12 @@ class Reading:
     @cached_property
     def components(self) -> Components:
         assert self.mixture
-        return self.mixture._for_kept_columns()._components()
+        return self.mixture._components()
 
     @cached_property
     def for_inexact_rows(self) -> "Reading":
-        """A total tells of a part that is missing or noisy, and normal components can use that."""
         assert self.mixture
-        redundancy = self.mixture._redundancy
-        if not (redundancy and redundancy.slopes is not None and self.mixture._is_normal):
-            return copy(self)
-        full, constants = self.mixture._in_full(), redundancy.only(~redundancy.is_combination)
-        return Reading({}, mixture=full._changed(full._stored, redundancy=constants))
+        return Reading({}, mixture=self.mixture._for_inexact_rows())
 
 
 _readings: WeakKeyDictionary[Any, Reading] = WeakKeyDictionary()
@@ -91,16 +83,7 @@ def _refreshed(model: Any, family: Family, arrays: dict[str, Array], edited: set
     with place.active():
         stored = _parameters(family, arrays, spreads, place, dtype)
         mixture = Mixture._trusted(family.kind, stored, batch_shape=())
-        if redundancy := model._redundancy and Redundancy(**model._redundancy):
-            if edited and not agrees(mixture, redundancy):
-                model._redundancy = None
-                warn(
-                    "After this edit the attributes contradict what the fit found of its constant "
-                    "columns or totals. Those now count as ordinary columns.",
-                    UserWarning,
-                )
-            else:
-                mixture = mixture._changed(stored, redundancy=redundancy)
+        mixture = with_attribute(model, mixture, is_edited=bool(edited))
         if edited.intersection(spreads):
             for name, array in family.to_arrays(mixture._parameters(place)).items():
                 if name in SPREADS and name != spreads[0]:

@@ -20,7 +20,6 @@ from .._core.covariance import CovarianceType, check_columns, covariance_type_na
 from .._core.engine import Wanted
 from .._core.families import Family, Gaussian
 from .._core.parameters import Parameters
-from .._core.redundancy import Redundancy
 from .._engines.selection import ENGINE_NAMES
 from .._fitting.iterating.state import Run
 from .._fitting.problem import Problem
@@ -34,8 +33,8 @@ from .._sources import as_source
 from .._sources.base import Layout, Source, Target
 from .._sources.validation import column_names
 from . import attributes
+from .boundary import as_attribute, as_start, reduced, set_aside
 from .interchange import report_overrides, to_sklearn
-from .redundant import as_start, embedded, redundancy_for
 from .saving import default_settings, save
 from .settings import Settings
 from .summary import summary
@@ -235,8 +234,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     @property
     def redundant_columns_(self) -> np.ndarray:
         """The indices of the columns that the fit set aside, as constants or combinations."""
-        redundancy = self._mixture._redundancy
-        return np.flatnonzero(redundancy.is_redundant if redundancy else [])
+        return set_aside(self._mixture)
 
     def __sklearn_is_fitted__(self) -> bool:
         own = vars(self).keys()
@@ -344,8 +342,8 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         scorer, components = reading.scorer, self._components_of(reading)
         if not (scorer and scorer.components is components and scorer.settings == settings):
             assert reading.mixture
-            redundancy = reading.mixture._redundancy
-            scorer = reading.scorer = Scorer(components, type(self).__name__, *settings, redundancy)
+            scorer = reading.mixture._scorer(type(self).__name__, *settings, components=components)
+            reading.scorer = scorer
         return scorer
 
     def _scoring(self, given: Block, *, inexact: bool = False) -> tuple[Scorer, Source]:
@@ -409,8 +407,8 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     def _sets_columns_aside(self) -> bool:
         return True
 
-    def _redundancy_in(self, problem: Problem) -> Redundancy | None:
-        return redundancy_for(self, problem) if self._sets_columns_aside else None
+    def _reduced(self, problem: Problem) -> Problem:
+        return reduced(self, problem) if self._sets_columns_aside else problem
 
     @contextmanager
     def _searching(self, problem: Problem, rule: Rule) -> Iterator[Search]:
@@ -453,11 +451,11 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
 
 def parameter_attributes(problem: Problem, parameters: Parameters) -> dict[str, Any]:
     """The attributes that hold one member's parameters, for all the columns."""
-    arrays = problem.family.to_arrays(embedded(problem, parameters))
+    arrays = problem.family.to_arrays(problem.embedded(parameters))
     return {
         **{name: published(array, problem.source.layout) for name, array in arrays.items()},
         "n_features_in_": problem.n_given_features,
-        "_redundancy": problem.redundancy and dict(vars(problem.redundancy)),
+        **as_attribute(problem),
     }
 
 

@@ -11,16 +11,15 @@ from .._arrays import records
 from .._arrays.place import Array, to_numpy
 from .._arrays.validation import as_array
 from .._core.block import Block
-from .._core.redundancy import Redundancy
 from .._fitting.iterating.state import Run
 from .._fitting.iterating.step import Step
 from .._fitting.problem import Problem
 from .._fitting.searching.search import Search
 from .._mixture import Mixture
 from .._sources.array import ArraySource
-from .diagnosis import listed, report_settings, report_spreads, warn
+from .boundary import Batch
+from .diagnosis import listed, report_collapsed, report_settings, warn
 from .likelihood import LikelihoodEstimator
-from .redundant import embedded
 from .student import estimator_for
 
 
@@ -36,7 +35,7 @@ class BatchFit:
         Of each under its mixture; NaN where the fit failed.
     converged, n_iter : arrays (B,)
     collapsed : array (B,)
-        Where a component has too few rows or no spread, which inflates the likelihood.
+        Where a component has too few rows to determine its own covariance.
     """
 
     mixture: Mixture
@@ -77,42 +76,25 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
         raise ValueError("X holds no data sets.")
     origin, dtype = source.layout.origin, source.layout.dtype
     with model._fitting_context(source) as whole:
-        redundancy = model._redundancy_in(whole)
-        groups = _alike(redundancy, whole.n_sets)
-        fits = [_fit_sets(model, whole, redundancy, sets) for sets in groups]
+        batch = Batch(model, whole)
+        groups = batch.groups
+        fits = [_fit_sets(_for_sets(model, whole, own), batch.reduced(own), own) for own in groups]
         results = records.concatenate(fits)
         if len(groups) > 1:
             results = records.take(results, np.argsort(np.concatenate(groups)))
         stored, final, *flags = results
         stored = records.transfer(stored, origin, dtype)
-    shape = (stored.means.shape[0],)
-    mixture = Mixture._trusted(whole.family.kind, stored, batch_shape=shape, redundancy=redundancy)
-    return BatchFit(mixture, origin.put(final, dtype), *map(origin.put, flags))
+    return BatchFit(batch.as_mixture(stored), origin.put(final, dtype), *map(origin.put, flags))
 
 
-def _alike(redundancy: Redundancy | None, n_sets: int) -> list[np.ndarray]:
-    """The data sets, in groups that keep the same columns."""
-    if not redundancy:
-        return [np.arange(n_sets)]
-    patterns = np.unique(redundancy.is_redundant, axis=0, return_inverse=True)[1].ravel()
-    return [np.flatnonzero(patterns == pattern) for pattern in range(patterns.max() + 1)]
-
-
-def _fit_sets(
-    model: LikelihoodEstimator, problem: Problem, redundancy: Redundancy | None, sets: np.ndarray
-) -> tuple[Any, ...]:
+def _fit_sets(model: LikelihoodEstimator, problem: Problem, sets: np.ndarray) -> tuple[Any, ...]:
     """The parameters of one group of data sets, followed by the other fields of a `BatchFit`."""
-    if len(sets) < problem.n_sets:
-        model, problem = _for_sets(model, problem, sets), problem.of_sets(sets)
-    if redundancy:
-        own = records.take(redundancy, sets)
-        problem = problem.without(own.only(own.is_redundant))
     search, run = model._search(problem)
     # The trace ends one update before the parameters do.
     expectation = Step(problem.data, search.rule).e_step(run.parameters)
     final = to_numpy(expectation.mean_log_likelihood) + problem.common_term
     final, collapsed = np.where(run.failed, np.nan, final), _report(search, run, sets)
-    return embedded(problem, run.parameters), final, run.converged, run.passes, collapsed
+    return problem.embedded(run.parameters), final, run.converged, run.passes, collapsed
 
 
 def _for_sets(
@@ -145,7 +127,5 @@ def _report(search: Search, run: Run, sets: np.ndarray) -> np.ndarray:
         which = listed("data set", slow)
         warn(f"The fit of {which} did not converge. Raise max_iter or tol.", ConvergenceWarning)
     report_settings(search.problem, run.parameters, named)
-    lost = report_spreads(search.problem, search.rule, run.parameters, named) & ~run.failed[:, None]
-    if lost.any():
-        warn(f"A component collapsed in {named(lost)}, which inflates the likelihood.")
-    return lost.any(axis=1)
+    report_collapsed(collapsed := search.collapsed(run.parameters), named)
+    return np.any(collapsed, axis=1)

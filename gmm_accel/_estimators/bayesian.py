@@ -21,10 +21,14 @@ from .._sources import as_source
 from . import diagnosis
 from .attributes import Reading
 from .base import MixtureEstimator, published
+from .boundary import embedded_moments
 from .given import check_ridge, given_ridge
 from .priors import beliefs, number_above
-from .redundant import embedded_moments
 from .settings import BayesianSettings
+
+# "auto" adds scikit-learn's default to each variance, so that ordinary fits equal theirs. A column
+# of a small scale gets no more than the second number times its variance under the prior.
+_USUAL_RIDGE, _MOST_RIDGE = 1e-6, 1e-4
 
 
 class BayesianGaussianMixture(BayesianSettings, MixtureEstimator):
@@ -32,11 +36,14 @@ class BayesianGaussianMixture(BayesianSettings, MixtureEstimator):
 
     Parameters
     ----------
-    n_components, covariance_type, tol, reg_covar, max_iter, n_init, init_params
+    n_components, covariance_type, tol, max_iter, n_init, init_params
         As in scikit-learn, with its defaults. The types "tied_diag" and "tied_spherical" work too.
     weight_concentration_prior_type, weight_concentration_prior, mean_precision_prior, mean_prior, \
 degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, verbose_interval
         As in scikit-learn.
+    reg_covar : float, array (D,) or "auto"
+        A number is added to every variance. "auto" adds scikit-learn's 1e-6, or less to a column of
+        a small scale, and keeps each covariance above the columns' resolutions.
     backend, device, engine, accelerate, n_jobs
         As for `GaussianMixture`.
 
@@ -79,7 +86,7 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
         """
         source = as_source(Block(rows=X, weights=sample_weight), self._target)
         with self._fitting_context(source) as whole:
-            problem = whole.without(self._redundancy_in(whole))
+            problem = self._reduced(whole)
             prior = self._prior(problem)
             run = self._run(problem, prior)
             diagnosis.check_survived(run, self.reg_covar)
@@ -92,7 +99,9 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
     def _run(self, problem: Problem, prior: Variational) -> Run:
         """The loop works per row, whereas `tol` and the lower bound are totals."""
         rounding = float(np.finfo(problem.source.layout.dtype).eps)
-        with self._searching(problem, Rule(family=problem.family, prior=prior)) as search:
+        floor = problem.floor if isinstance(self.reg_covar, str) else None
+        rule = Rule(family=problem.family, floor=floor, prior=prior)
+        with self._searching(problem, rule) as search:
             search.tol = self.tol and max(float(self.tol) / prior.weight, rounding)
             if not self._resumes:
                 return search.run(lambda: search.best_start(Parameters(weights=None, means=None)))
@@ -107,7 +116,7 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
     def _check_settings(self) -> None:
         super()._check_settings()
         check_number("tol", self.tol, 0)
-        check_ridge(self.reg_covar, auto=False)
+        check_ridge(self.reg_covar)
         prior_type = self.weight_concentration_prior_type
         check_choice("weight_concentration_prior_type", prior_type, WEIGHT_PRIORS)
         if self._kind is LOW_RANK or not self._kind.linear:
@@ -121,6 +130,11 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
             return number_above(name, getattr(self, name), above, default)
 
         d, scale = problem.n_features, (self.covariance_prior, "covariance_prior")
+        believed = beliefs(problem, (self.mean_prior, "mean_prior"), scale)
+        ridge = given_ridge(problem, self.reg_covar)
+        if isinstance(self.reg_covar, str):
+            variances = self._kind.form.diagonal(believed.scale)[0, 0, :]
+            ridge = problem.parameter_place.xp.clip(_MOST_RIDGE * variances, max=_USUAL_RIDGE)
         return Variational(
             kind=self._kind,
             weight=float(problem.summary.weight[0]),
@@ -128,8 +142,8 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
             weight_concentration=number("weight_concentration_prior", 1 / self.n_components, 0),
             mean_precision=number("mean_precision_prior", 1.0, 0),
             degrees_of_freedom=number("degrees_of_freedom_prior", d, d - 1),
-            beliefs=beliefs(problem, (self.mean_prior, "mean_prior"), scale),
-            ridge=given_ridge(problem, self.reg_covar),
+            beliefs=believed,
+            ridge=ridge,
         )
 
     def _log_likelihood(self) -> None:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .._arrays.place import Array, namespace, to_numpy
 from .._core.covariance import LOW_RANK
 from .._core.families import Family
@@ -18,7 +16,6 @@ from .._fitting.iterating.state import Run
 from .._fitting.problem import Problem
 from .._fitting.searching.search import Search, in_order
 from .._fitting.searching.short_runs import count_starts
-from .._fitting.searching.spurious import chance_gains, gain_on_rows
 from .._fitting.searching.sweep import Sweep
 from .._sources.base import Source
 from .criteria import CRITERIA, criterion
@@ -32,7 +29,6 @@ class Cell:
     run: Run
     is_searched: bool  # whether it has had the search that a fit of its own would
     row: dict[str, Any]  # of the table
-    chance_gains: np.ndarray  # (K,): what components of a handful of rows may owe to chance
 
     def fitted(self, source: Source) -> LikelihoodEstimator:
         """Its model, with the figures of its row."""
@@ -43,41 +39,11 @@ class Cell:
         return model._adopt(described, source)
 
 
-@dataclass(frozen=True)
-class Ranking:
-    criterion: str
-    allow_spurious: bool
-
-    def merit(self, cell: Cell) -> tuple[bool, bool, float]:
-        """Lower is better."""
-        row = cell.row
-        return row["collapsed"], row["spurious"] and not self.allow_spurious, row[self.criterion]
-
-    def mark_spurious(self, cells: Iterable[Cell]) -> None:
-        """Mark the fits that lead only through a handful of rows, from the best one down."""
-        name, cells = self.criterion, list(cells)
-        for cell in cells:
-            cell.row["spurious"] = False
-        left = sorted((cell for cell in cells if not cell.row["collapsed"]), key=self.merit)
-        while len(left) > 1 and (leader := left.pop(0)).chance_gains.any():
-            rival = min(left, key=lambda cell: cell.row[name] + 2 * cell.chance_gains.sum())
-            lead = (rival.row[name] - leader.row[name]) / 2 + rival.chance_gains.sum()
-            if lead > leader.chance_gains.sum() or lead > _gain_on_handfuls(leader, rival):
-                return
-            leader.row["spurious"] = True
-
-
-def _gain_on_handfuls(cell: Cell, rival: Cell) -> float:
-    """It is small if the rival fits the same rows about as well."""
-    small = np.flatnonzero(cell.chance_gains)
-    return gain_on_rows(cell.search, cell.run.parameters, small, rival.search, rival.run.parameters)
-
-
 def fit_cells(
-    models: Sequence[LikelihoodEstimator], shared: Problem, ranking: Ranking,
+    models: Sequence[LikelihoodEstimator], shared: Problem, name: str,
     progress: Callable[[Sequence[Any]], Iterable[Any]],
 ) -> list[Cell]:  # fmt: skip
-    """A cell for each model. `shared` is the largest one's problem."""
+    """A cell for each model. `shared` is the largest one's problem, and `name` the criterion."""
     keys = [_key(model, shared.n_features) for model in models]
     distinct: dict[Hashable, LikelihoodEstimator] = {}
     for key, model in zip(keys, models, strict=True):
@@ -87,7 +53,7 @@ def fit_cells(
     for key in progress(sorted(distinct, key=lambda key: _turn(distinct[key]))):
         model = distinct[key]
         cells[key] = _first_fit(model, shared.of_model(model._family(), model.n_components), sweep)
-    while contender := _next_contender(cells, ranking, shared):
+    while contender := _next_contender(cells, name, shared):
         cells[contender] = _searched(cells[contender])
     return [_as_cell_of(model, cells[key]) for key, model in zip(keys, models, strict=True)]
 
@@ -161,18 +127,14 @@ def _first_fit(model: LikelihoodEstimator, problem: Problem, sweep: Sweep) -> Ce
     return _cell(model, search, run, is_searched, total)
 
 
-def _next_contender(
-    cells: dict[Hashable, Cell], ranking: Ranking, problem: Problem
-) -> Hashable | None:
+def _next_contender(cells: dict[Hashable, Cell], name: str, problem: Problem) -> Hashable | None:
     """A cell that has had no search of its own, and might win or is the best one's neighbour."""
-    ranking.mark_spurious(cells.values())
-    tuning, ranked = problem.tuning, sorted(cells, key=lambda key: ranking.merit(cells[key]))
+    tuning, ranked = problem.tuning, sorted(cells, key=lambda key: cells[key].row[name])
     best = cells[ranked[0]]
-    *flaws, merit = ranking.merit(best)
     margin = tuning.contending_margin + tuning.contending_margin_per_row * problem.summary.weight[0]
     for rank, key in enumerate(ranked):
         cell = cells[key]
-        is_close = rank < tuning.contenders and ranking.merit(cell) <= (*flaws, merit + margin)
+        is_close = rank < tuning.contenders and cell.row[name] <= best.row[name] + margin
         is_beside = abs(cell.model.n_components - best.model.n_components) == 1
         is_beside &= cell.model.covariance_type == best.model.covariance_type
         if (is_close or is_beside) and not cell.is_searched:
@@ -185,11 +147,10 @@ def _searched(cell: Cell) -> Cell:
     problem = cell.search.problem
     problem.tuning = replace(problem.tuning, least_work=problem.tuning.contending_work)
     search, run = cell.model._search(problem)
-    if cell.run.objective[0] > run.objective[0] or search.collapsed(run.parameters).any():
+    if cell.run.objective[0] > run.objective[0]:
         finished = search.run(lambda: search.begun(cell.run))
         run, _ = search.best(Run.join([run, finished]))
         run = replace(run, parameters=search.arranged(run.parameters))
-    search.passed_over |= cell.search.passed_over
     return _cell(cell.model, search, run, is_searched=True)
 
 
@@ -215,10 +176,9 @@ def _cell(
         "entropy": math.nan if run.failed[0] else entropy(),
         "converged": bool(run.converged[0]),
         "collapsed": bool(run.failed[0] or search.collapsed(parameters).any()),
-        "spurious": False,
         "smallest": float(to_numpy(parameters.weights).min()) * n_rows,
     }
-    return Cell(model, search, run, is_searched, row, chance_gains(search, parameters)[0])
+    return Cell(model, search, run, is_searched, row)
 
 
 def _log_likelihood(search: Search, run: Run, hard: bool) -> float:

@@ -16,17 +16,17 @@ from .._core.parameters import Parameters
 from .._fitting.iterating.state import Run
 from .._fitting.iterating.step import Step
 from .._fitting.problem import Problem
+from .._fitting.rules.floor import enough_rows
 from .._fitting.searching.search import Search
 from .._fitting.searching.shrinking import best_shrunk
-from .._fitting.searching.spurious import chance_gains
 from .._sources.columns import of_columns
 from .._sources.data_summary import summarise_data
 from . import diagnosis
 from .base import parameter_attributes
+from .boundary import reduced
 from .classes import Classes
 from .criteria import check_counts, criterion
 from .likelihood import LikelihoodEstimator
-from .redundant import embedded, redundancy_for
 
 AUTO = 0  # as a class's count of components: BIC chooses
 _FIRST_PASSES = 20  # of each class alone, where that only starts a fit of all together
@@ -54,7 +54,7 @@ def fit_classes(
     with model._fitting_context(classes.source) as whole:
         if whole.summary.has_missing:
             _check_columns(classes)
-        of_all = whole.without(redundancy_for(model, whole))
+        of_all = reduced(model, whole)
         if (counts == AUTO).any():
             check_counts(whole.summary)
             counts = _chosen(model, classes, counts, of_all)
@@ -62,12 +62,22 @@ def fit_classes(
         if np.ndim(getattr(model, "dof", 0)):
             density.dof = np.tile(to_numpy(density.dof), len(counts))
         # What a type holds equal, it holds across the classes too (Bensmail and Celeux, 1996).
-        if model._kind.shared or not model._kind.linear:
+        if model._kind.shared or not model._kind.linear or _borrows(model, classes, counts, of_all):
             start = _start(model, classes, counts, of_all)
             fitted = _fit_together(density, start, classes, counts, of_all)
         else:
             fitted = _fit_apart(model, classes, counts, of_all)
         return density._adopt(fitted, classes.source), counts
+
+
+def _borrows(
+    model: LikelihoodEstimator, classes: Classes, counts: np.ndarray, of_all: Problem
+) -> bool:
+    """Whether a class has so few rows that it borrows from the other classes' covariances."""
+    if not isinstance(model.reg_covar, str) or model.prior or model.shrinkage != 0:
+        return False
+    enough = enough_rows(of_all.family.fewest_rows(of_all.n_features))
+    return bool(np.any(classes.sizes < enough * counts))
 
 
 def _fits(
@@ -77,7 +87,7 @@ def _fits(
     groups, stacks = zip(*classes.stacks(counts), strict=True)
     models = [copy(model).set_params(n_components=int(counts[group[0]])) for group in groups]
     problems = [own._problem(stack, of_all) for own, stack in zip(models, stacks, strict=True)]
-    problems = [problem.without(of_all.redundancy) for problem in problems]
+    problems = [problem.in_columns_of(of_all) for problem in problems]
     rules = [own._rule(problem) for own, problem in zip(models, problems, strict=True)]
     if model.shrinkage == "auto":
         rules = best_shrunk(problems, rules, model.init_params, model._given(of_all))
@@ -89,7 +99,7 @@ def _fits(
 def _chosen(
     model: LikelihoodEstimator, classes: Classes, given: np.ndarray, of_all: Problem
 ) -> np.ndarray:
-    """The counts, with the best by BIC in place of AUTO. A fit that collapses cannot win."""
+    """The counts, with the best by BIC in place of AUTO."""
     if model.shrinkage == "auto":
         model = copy(model).set_params(shrinkage=0.0)
     best, lowest = np.maximum(given, 1), np.full(len(given), np.inf)
@@ -105,15 +115,14 @@ def _chosen(
 
 
 def _bics(search: Search, run: Run) -> np.ndarray:
-    """Each data set's, without the likelihood that a handful of rows may give by chance."""
+    """Each data set's."""
     problem, weights = search.problem, search.problem.summary.weight
     means = to_numpy(Step(problem.data, search.rule).e_step(run.parameters).mean_log_likelihood)
-    totals = means * weights - chance_gains(search, run.parameters).sum(axis=1)
     bics = [
         criterion("bic", total, problem.n_parameters, weight)
-        for total, weight in zip(totals, weights, strict=True)
+        for total, weight in zip(means * weights, weights, strict=True)
     ]
-    return np.where(run.failed | search.collapsed(run.parameters).any(axis=1), np.inf, bics)
+    return np.where(run.failed, np.inf, bics)
 
 
 def _fit_apart(
@@ -136,7 +145,7 @@ def _start(
     """The weights and means that each class finds alone."""
     passes = min(model.max_iter, _FIRST_PASSES)
     alone = clone(model).set_params(max_iter=passes, reg_covar="auto", shrinkage=0.0, prior=None)
-    return embedded(of_all, _joined(list(_fits(alone, classes, counts, of_all)), classes, of_all))
+    return of_all.embedded(_joined(list(_fits(alone, classes, counts, of_all)), classes, of_all))
 
 
 def _fit_together(
@@ -147,7 +156,7 @@ def _fit_together(
     joint = clone(density).set_params(weights_init=start.weights, means_init=start.means, n_init=1)
     problem = of_all.of_model(joint._family(), joint.n_components)
     owners, stack = classes.pieces()
-    source = of_columns(stack.settled(), of_all.columns) if of_all.redundancy else stack.settled()
+    source = of_columns(stack.settled(), of_all.columns) if of_all.whole else stack.settled()
     observation = ByClass(problem.data.observation, tuple(counts), tuple(owners))
     problem.data = replace(problem.data, source=source, observation=observation)
     search, run = joint._search(problem)
@@ -179,19 +188,12 @@ def _report(model: LikelihoodEstimator, classes: Classes, fits: Sequence[_Fit]) 
     def named(owners: np.ndarray, flags: Any) -> str:
         return diagnosis.listed("label", classes.names[np.unique(owners[flags])])
 
-    lost = []
     for fit in fits:
         problem, run, naming = fit.search.problem, fit.run, partial(named, fit.classes)
         diagnosis.check_survived(replace(run, failed=np.array([run.failed.any()])), model.reg_covar)
         diagnosis.report_convergence(run, model.max_iter)
         diagnosis.report_settings(problem, run.parameters, naming)
-        flags = diagnosis.report_spreads(problem, fit.search.rule, run.parameters, naming)
+        flags = fit.search.collapsed(run.parameters)
         if model._kind.shared:  # a class of one row needs no more for its mean
             flags = flags & (classes.sizes[fit.classes] > 1)
-        lost += fit.classes[flags].tolist()
-    if lost:
-        diagnosis.warn(
-            f"The fit has collapsed in {named(np.array(lost), ...)}: too few rows there, or no "
-            "spread in some direction. Try shrinkage='auto', a simpler covariance_type or fewer "
-            "components."
-        )
+        diagnosis.report_collapsed(flags, naming)

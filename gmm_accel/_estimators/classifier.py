@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -259,7 +258,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         """The log-density (N, C) of each row together with each class, up to a term of the row."""
         check_is_fitted(self)
         scorer, source = self.density_._scoring(Block(rows=X))
-        scores = replace(scorer, relative=True).each_row(_in_memory(source), "scores")
+        scores = scorer.relative().each_row(_in_memory(source), "scores")
         counts, xp, parts = self.n_components_, namespace(scores), []
         with Place.of(scores).active():
             for count in np.unique(counts).tolist():

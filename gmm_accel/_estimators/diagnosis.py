@@ -12,20 +12,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._arrays.place import HOST, to_numpy
+from .._arrays.place import to_numpy
 from .._core.families.student import FEWEST_DOF, StudentParameters
 from .._core.parameters import Parameters
 from .._fitting.iterating.state import Run
-from .._fitting.nearly_constant import rare_deviations
 from .._fitting.problem import Problem
 from .._fitting.rules.rule import Rule
 from .._fitting.sample import count_distinct
-from .._fitting.searching.collapse import collapsed, narrow, undersized
-from .._sources.validation import column_names
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
-# A point mass: its fraction of the rows, and its repeats over the usual.
-_OFTEN, _STANDS_OUT = 0.05, 10
 _NEARLY_ALL = 0.95  # of the rows, in a background
 _LOG_DENSITY = (
     "A number given as background is its log-density, which must lie under that of the rows that "
@@ -103,95 +98,22 @@ def report_settings(
         )
 
 
-def report_spreads(
-    problem: Problem, rule: Rule, parameters: Parameters, named: Naming = as_components
-) -> np.ndarray:
-    """Warn of variances at or near the floor, and name their columns.
-
-    Gives the components (B, K) that have collapsed for another reason, for the caller to report.
-    """
-    lost, too_narrow = collapsed(problem, rule, parameters), narrow(problem, rule, parameters)
-    if lost.any() and (deviations := rare_deviations(problem)).any():
-        place, form = problem.parameter_place, parameters.form
-        widening = form.from_diagonal(place.put(deviations[:, None, :], place.wide))
-        widened = parameters.replace(covariances=parameters.covariances + widening)
-        before, lost = lost, collapsed(problem, rule, widened)
-        too_narrow &= deviations[:, None, :] == 0
-        if (before & ~lost).any():
-            warn(
-                f"X is nearly always the same in {_columns(problem, deviations.any(axis=0))}, so "
-                "variances there fell to the floor. That inflates the likelihood, and can hide a "
-                "group. Use shrinkage='auto', or leave such columns out."
-            )
-    if (too_narrow := too_narrow & ~(lost | problem.unclaimed)[..., None]).any():
-        columns = _columns(problem, np.any(too_narrow, axis=(0, 1)))
-        warn(
-            f"In {named(too_narrow.any(axis=2))}, the variance of {columns} is near the floor, or "
-            "far under the other components'. If those rows only repeat a value, as silence or "
-            "clipping does, give reg_covar a number for each column, such as 0.01 * X.var(0)."
-        )
-    return lost & ~problem.unclaimed
-
-
 def report_components(problem: Problem, rule: Rule, run: Run, restarted: np.ndarray) -> None:
-    """Name the components that were restarted (K,), that are undersized, or that collapsed."""
+    """Name the components that were restarted (K,), or that have too few rows."""
     if restarted.any():
         warn(f"No rows were left in {as_components(restarted)}, so the "
              "fit restarted it from half of the heaviest component.")  # fmt: skip
-    if not (lost := report_spreads(problem, rule, run.parameters)[0]).any():
-        return
-    k, too_small = problem.n_components, lost & undersized(problem, rule, run.parameters)[0]
-    if (distinct := int(count_distinct(problem.sample.filled.rows)[0])) < k:
+    k, distinct = problem.n_components, int(count_distinct(problem.sample.filled.rows)[0])
+    if distinct < k:
         warn(f"X has only {distinct} distinct rows, fewer than n_components={k}.")
-        return
-    if too_small.any():
-        fewer = (
-            f"Lower n_components to {k - too_small.sum()} or under"
-            if not too_small.all()
-            else "Get more rows"
-        )
-        simpler = ", or use a simpler covariance_type or shrinkage='auto'"
+    else:
+        report_collapsed(problem.collapsed(rule, run.parameters))
+
+
+def report_collapsed(flags: np.ndarray, named: Naming = as_components) -> None:
+    if flags.any():
         warn(
-            f"The fit has collapsed in {as_components(too_small)}: too few "
-            f"rows are left there, which inflates the likelihood. {fewer}"
-            f"{simpler * (rule.family.fewest_rows(problem.n_features) > 2)}. If those rows are "
-            "outliers, background=True takes them."
+            f"The fit has collapsed in {named(flags)}: too few rows are there to determine a "
+            "covariance. Use fewer components, a simpler covariance_type or shrinkage='auto'. If "
+            "those rows are outliers, background=True takes them."
         )
-    if (flat := lost & ~too_small).any():
-        warn(
-            f"The fit has collapsed in {as_components(flat)}: no spread in a "
-            f"direction in which the data varies. {point_mass(problem)}That "
-            "inflates the likelihood. Try fewer components, or give GaussianMixture a simpler "
-            "covariance_type, a larger reg_covar or prior=Prior()."
-        )
-
-
-def point_mass(problem: Problem) -> str:
-    """A sentence on the column that most often has one and the same value, if that is often."""
-    rows = HOST.put(problem.sample.thinned().block.rows[0, ...])
-    ordered = np.sort(rows, axis=0)
-    places = np.arange(len(rows))[:, None]
-    starts = np.where(np.diff(ordered, axis=0, prepend=np.nan) != 0, places, 0)
-    lengths = places + 1 - np.maximum.accumulate(starts, axis=0)
-    longest, distinct = lengths.max(axis=0), ((lengths == 1) & ~np.isnan(ordered)).sum(axis=0)
-    n_values = (~np.isnan(rows)).sum(axis=0)
-    # Rounded values repeat too, but none of them far more often than the rest.
-    stands_out = (longest > _STANDS_OUT * (n_values - longest) / np.maximum(distinct - 1, 1)) & (
-        distinct > 1
-    )
-    fractions = np.where(stands_out, longest / len(rows), 0)
-    if fractions[column := int(fractions.argmax())] < _OFTEN:
-        return ""
-    value = ordered[lengths[:, column].argmax(), column]
-    name = _names(problem)[column]
-    return f"Column {name} is exactly {value:g} in {fractions[column]:.0%} of the rows. "
-
-
-def _columns(problem: Problem, flags: Any) -> str:
-    return listed("column", _names(problem)[flags])
-
-
-def _names(problem: Problem) -> np.ndarray:
-    """Of the problem's columns, as the user knows them."""
-    names = column_names(problem.source.first_table) or range(problem.n_given_features)
-    return np.array([repr(name) for name in names])[problem.columns]

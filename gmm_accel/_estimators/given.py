@@ -34,9 +34,9 @@ def given_start(problem: Problem, weights: Any, means: Any, precisions: Any) -> 
 
 
 def given_ridge(problem: Problem, reg_covar: Any) -> float | Array:
-    """What a numeric `reg_covar` adds to the variances: one number, or an array (D,)."""
+    """What `reg_covar` adds to the variances: one number, or an array (D,)."""
     if np.ndim(reg_covar) == 0:
-        return float(reg_covar)
+        return 0.0 if isinstance(reg_covar, str) else float(reg_covar)
     ridge = records.pick(ridge_of_each_column(problem, reg_covar), problem.columns)
     return problem.family.kind.average_columns(ridge)
 
@@ -51,13 +51,13 @@ def ridge_of_each_column(problem: Problem, reg_covar: Any) -> Array:
 
 
 def for_kept(problem: Problem, given: Array) -> Array:
-    """Means (B, K, D) or covariances (B, K, D[, D]) without the redundant columns."""
-    return records.columns_of(given, problem.columns) if problem.redundancy else given
+    """Means (B, K, D) or covariances (B, K, D[, D]) in the problem's own columns."""
+    return records.columns_of(given, problem.columns) if problem.whole else given
 
 
-def check_ridge(reg_covar: Any, *, auto: bool) -> None:
+def check_ridge(reg_covar: Any) -> None:
     if np.ndim(reg_covar) == 0:
-        check_number("reg_covar", reg_covar, 0, auto=auto)
+        check_number("reg_covar", reg_covar, 0, auto=True)
         return
     for value in np.unique(to_numpy(as_array(reg_covar, "reg_covar"))).tolist():
         check_number("Each number in reg_covar", value, 0)

@@ -69,7 +69,7 @@ def to_sklearn(model: Any) -> Any:
     vars(theirs).update(_copies(model, _HISTORY + _POSTERIOR))
     if bayesian and not hasattr(theirs, "degrees_of_freedom_"):
         raise NotFittedError("scikit-learn scores a Bayesian mixture by its posterior. Call fit.")
-    if bayesian:  # scikit-learn takes one from them for each column, the redundant ones too
+    if bayesian:  # scikit-learn takes one from them for every column, also one that was set aside
         freedom = theirs.degrees_of_freedom_ + (d - mixture._n_kept)
         theirs.degrees_of_freedom_ = freedom if kind.shared else np.full(k, freedom)
     return theirs

@@ -87,7 +87,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         given = as_given(X, sample_weight, labels, error_covariance, censoring)
         source, watcher = as_source(given, self._target), None
         with self._fitting_context(source) as whole:
-            problem = whole.without(self._redundancy_in(whole))
+            problem = self._reduced(whole)
             if callback is not None or validation is not None:
                 watcher = Watcher(
                     problem, callback, self._validation(validation, source, censoring)
@@ -251,7 +251,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_ridge(self.reg_covar, auto=True)
+        check_ridge(self.reg_covar)
         check_number("shrinkage", self.shrinkage, 0, auto=True)
         if not isinstance(self.shrinkage, str) and self.shrinkage > 1:
             raise ValueError(f"shrinkage is a fraction, so at most 1; got {self.shrinkage!r}.")
@@ -314,8 +314,9 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             family = replace(family, start=records.transfer(start, problem.parameter_place))
         return Rule(
             family=family,
-            ridge=0.0 if guarded else given_ridge(problem, self.reg_covar),
+            ridge=given_ridge(problem, self.reg_covar),
             floor=problem.floor if guarded else None,
+            n_rows=problem.n_rows if guarded and not self.prior else None,
             prior=conjugate(self.prior, problem) if self.prior else None,
             shrinkage=0.0 if isinstance(self.shrinkage, str) else float(self.shrinkage),
             fixed=self._fixed,
@@ -366,8 +367,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
 
     def _n_parameters(self) -> int:
         """Free parameters; fixed parts are not among them."""
-        k, d = np.shape(self.means_)
-        d = self._mixture._n_kept if self._redundancy else d
+        k, d = self._mixture.n_components, self._mixture._n_kept
         return self._free_parameters(self._fitted_family(), k, d)
 
     def _free_parameters(self, family: Family, k: int, d: int) -> int:

@@ -157,11 +157,6 @@ def _check(model: Any) -> None:
     if getattr(model, "_floor", None) is not None:
         check_shape(model._floor, (mixture.n_features,), "_floor")
         check_finite(model._floor, "_floor")
-    if redundancy := mixture._redundancy:
-        for name, part in vars(redundancy).items():
-            if part is not None:
-                check_shape(part, (1, *[mixture.n_features] * (1 + (name == "slopes"))), name)
-                check_finite(part, name)
     check_number("n_samples_seen_", getattr(model, "n_samples_seen_", 0), 0)
     with np.errstate(all="ignore"):
         constants = model._components().constants

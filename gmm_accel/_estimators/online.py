@@ -14,17 +14,16 @@ from .._core.parameters import Parameters, overall_moments
 from .._fitting.iterating.state import Run
 from .._fitting.iterating.step import Step
 from .._fitting.problem import Problem
-from .._fitting.redundant_columns import negligible, obeyed
 from .._fitting.rules.floor import Floor, floor_from_variances
 from .._fitting.rules.online import Blend, first_shrinkage, least_weight, step_size
 from .._fitting.rules.rule import Rule
 from .._fitting.searching.births import reborn
 from .._sources.base import Source
 from . import attributes, combinations, diagnosis
+from .boundary import as_start, reduced_for_update, set_aside
 from .given import given_ridge
 from .likelihood import LikelihoodEstimator
 from .priors import conjugate
-from .redundant import as_start, ridge_of
 
 # What a model of unknown history is taken to have seen. A batch of any size up to its number of
 # parameters then costs it under 0.01 a row in expected log-likelihood.
@@ -51,8 +50,7 @@ def first_batch_model(model: LikelihoodEstimator, source: Source) -> LikelihoodE
         with source.layout.place.active():
             problem = Problem(source, family, model.n_components, 0, marginalize=model._marginalize)
             problem.check_enough_rows()
-            redundancy = model._redundancy_in(problem)
-        width = len(redundancy.kept) if redundancy else problem.n_features
+            width = model._reduced(problem).n_features
         rows_each = float(problem.summary.effective_rows[0]) / model.n_components
         first.shrinkage = first_shrinkage(rows_each, family.fewest_rows(width))
     return first
@@ -68,8 +66,10 @@ def update(model: LikelihoodEstimator, source: Source, step: float | None) -> No
         mixture = model._resumable(whole)
         floor = getattr(model, "_floor", None)
         floor = floor_from_variances(mixture._parameters(HOST)) if floor is None else floor
-        earlier, slack = mixture._redundancy, negligible(floor[None, :], ridge_of(model, whole))
-        problem = whole.without(earlier and obeyed(earlier, whole.source, slack))
+        problem = reduced_for_update(mixture, whole)
+        if (new := np.intersect1d(set_aside(mixture), problem.columns)).size:
+            floor = floor.copy()  # a column gets its resolution from the first values that vary
+            floor[new] = whole.column_floors[0, 0, new]
         before = History(
             getattr(model, "n_samples_seen_", None), floor, getattr(model, "shrinkage_", 0.0)
         )
@@ -135,6 +135,8 @@ def _rules(
     if isinstance(model.reg_covar, str):
         absolute = place.put(history.floor[None, None, problem.columns], place.wide)
         rule = replace(rule, floor=Floor.of(absolute, problem.source.layout.dtype, family.kind))
+        if model.prior is None:
+            rule = replace(rule, n_rows=problem.n_rows * (seen / float(problem.summary.weight[0])))
     else:
         rule = replace(rule, ridge=given_ridge(problem, model.reg_covar))
 

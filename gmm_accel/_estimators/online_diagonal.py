@@ -9,7 +9,9 @@ import sys
 import numpy as np
 
 from .._arrays.place import Array
+from .._core.forms import DIAGONAL
 from .._core.statistics import SAFE_SHIFT
+from .._fitting.rules.floor import borrowing, enough_rows
 from .._fitting.rules.online import least_weight, step_size
 from .._fitting.rules.restarts import EMPTY
 from .online import LOST, births_are_due
@@ -23,8 +25,8 @@ def diagonal_step(
 ) -> tuple[Array, Array, Array] | None:  # fmt: skip
     """New values for the first three, which are float64 tensors (K,), (K, D) and (K, D or 1).
 
-    It is None if a value is not finite, a mean is too far from the rows for raw moments, a
-    variance nears the floor, or a component needs a restart.
+    It is None if a value is not finite, a mean is too far from the rows for raw moments, or a
+    component needs a restart.
     """
     torch, (n_rows, width) = sys.modules["torch"], rows.shape
     step = step or step_size(n_rows, seen)
@@ -49,19 +51,20 @@ def diagonal_step(
     variances = (second.addcmul(kept, old) / weights).addcmul(shift, shift, value=-1)
     lacking = (1 - step) * (least_weight(2, step / n_rows) - before).clamp(min=0)
     variances = variances.lerp(old, lacking / (lacking + weights))
+    variances = borrowing(DIAGONAL, variances[None], (seen + n_rows) * weights.T, enough_rows(2))[0]
     if log_factors.shape[1] == 1:
-        variances, floor = variances.mean(1, keepdim=True), np.full(width, floor.mean())
+        variances, floor = variances.mean(1, keepdim=True), floor.mean(keepdims=True)
+    variances = variances.maximum(torch.as_tensor(floor, device=rows.device))
 
-    narrowest = precisions.maximum(variances.clamp(min=0).reciprocal())
+    narrowest = precisions.maximum(variances.reciprocal())
     figures = (
         (offsets * offsets * narrowest).max(),
-        (narrowest @ torch.as_tensor(floor, device=rows.device)).max(),
         before.min(),
         weights.min(),
     )
-    separation, depth, lightest_before, lightest = torch.stack(figures).tolist()
+    separation, lightest_before, lightest = torch.stack(figures).tolist()
     needs_births = lightest_before * seen < LOST and births_are_due(seen, n_rows, step)
-    is_sound = separation <= SAFE_SHIFT["float64"] and depth <= 1 and lightest >= EMPTY
+    is_sound = separation <= SAFE_SHIFT["float64"] and lightest >= EMPTY
     if needs_births or not is_sound:
         return None
     return weights[:, 0].log(), means + shift, -0.5 * variances.log()

@@ -12,15 +12,14 @@ from sklearn.exceptions import ConvergenceWarning
 from .._arrays.validation import check_choice
 from .._core.covariance import LOW_RANK, MCLUST_TYPES, check_columns
 from .._core.forms import DENSE
-from .._core.redundancy import Redundancy
 from .._fitting.problem import Problem
 from .._sources import as_given, as_source
 from .._sources.data_summary import summarise_data
-from .cells import Ranking, fit_cells
+from .boundary import reduced
+from .cells import fit_cells
 from .criteria import CRITERIA, check_counts
-from .diagnosis import point_mass, report_settings, report_spreads, warn
+from .diagnosis import report_collapsed, report_settings, warn
 from .likelihood import LikelihoodEstimator
-from .redundant import redundancy_for
 from .student import estimator_for
 from .summary import aligned
 from .watching import reporting_compiles
@@ -47,12 +46,11 @@ class Selection:
     best : GaussianMixture or StudentMixture
     table : list of dict
         One for each candidate, with "n_components", "covariance_type", "log_likelihood",
-        "n_parameters", "bic", "aic", "icl", "sabic", "caic", "converged", "collapsed" and
-        "spurious"; "smallest", the rows in its lightest component; and "entropy", which is 1 minus
-        the mean entropy of a row's responsibilities over log K, and so 1 for crisp classes.
-        A low-rank model's also has its "rank".
+        "n_parameters", "bic", "aic", "icl", "sabic", "caic" and "converged"; "smallest", the
+        rows in its lightest component; "collapsed", if those are too few to determine a covariance;
+        and "entropy", which is 1 minus the mean entropy of a row's responsibilities over log K, and
+        so 1 for crisp classes. A low-rank model's also has its "rank".
     criterion : str
-    allow_spurious : bool
     models : dict
         The fits by `(covariance_type, n_components)`, less any that met a singular covariance.
         Those far behind the best have had a shorter search and a looser tolerance. Of several
@@ -62,7 +60,6 @@ class Selection:
     best: Any
     table: list[dict[str, Any]]
     criterion: str
-    allow_spurious: bool = False
     models: dict[tuple[str, int], Any] = field(default_factory=dict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -71,7 +68,8 @@ class Selection:
         vars(self).update({"models": {(best.covariance_type, best.n_components): best}} | state)
 
     def __repr__(self) -> str:
-        ranked = sorted(self.table, key=lambda row: (*self._flaws(row), row[self.criterion]))
+        ranked = sorted(self.table, key=itemgetter(self.criterion))
+        chosen = self._chosen
         columns = {
             key: column for key, column in _COLUMNS.items() if any(key in row for row in ranked)
         }
@@ -80,15 +78,19 @@ class Selection:
             figures = [
                 format(row[key], style) if key in row else "" for key, (_, style) in columns.items()
             ]
-            table.append(["*" * (row is ranked[0]), *figures])
-            flaws = "".join(f"  {flaw}" for flaw in ("collapsed", "spurious") if row.get(flaw))
-            notes.append(flaws + "  not converged" * (not row["converged"]))
+            table.append(["*" * (row is chosen), *figures])
+            notes.append(
+                "  collapsed" * row["collapsed"] + "  not converged" * (not row["converged"])
+            )
         lines = map(str.__add__, aligned(table), notes)
         return "\n".join([*lines, f"* best by {self.criterion.upper()}; lower is better"])
 
-    def _flaws(self, row: dict[str, Any]) -> tuple[bool, bool]:
-        """Whether a row has collapsed, and whether it was set aside as spurious."""
-        return row["collapsed"], row.get("spurious", False) and not self.allow_spurious
+    @property
+    def _chosen(self) -> dict[str, Any]:
+        """The row of `best`."""
+        key = self.best.covariance_type, self.best.n_components
+        own = [row for row in self.table if (row["covariance_type"], row["n_components"]) == key]
+        return min(own, key=itemgetter(self.criterion))
 
 
 def select_model(
@@ -97,7 +99,6 @@ def select_model(
     *,
     covariance_types: str | Iterable[str] = ("full", "tied", "diag", "spherical"),
     criterion: str = "bic",
-    allow_spurious: bool = False,
     sample_weight: Any = None,
     labels: Any = None,
     error_covariance: Any = None,
@@ -107,8 +108,7 @@ def select_model(
     """Fit every combination of K and covariance type, and keep the best.
 
     Each fit starts from its neighbours, and only those that may win get a search of their own,
-    unless `n_init` or a start is given. A collapsed fit is chosen only if there is no other.
-    Progress shows on a terminal.
+    unless `n_init` or a start is given. Progress shows on a terminal.
 
     Parameters
     ----------
@@ -119,8 +119,6 @@ def select_model(
         "all" stands for mclust's 14.
     criterion : "bic", "aic", "icl", "sabic" or "caic"
         The last two are the sample-size adjusted BIC and the consistent AIC.
-    allow_spurious : bool
-        Let a fit win whose lead rests on a component of a handful of rows.
     sample_weight, labels, error_covariance, censoring : optional
         As for `GaussianMixture.fit`.
     **settings
@@ -139,7 +137,6 @@ def select_model(
     2
     """
     check_choice("criterion", criterion, CRITERIA)
-    check_choice("allow_spurious", allow_spurious, (True, False))
     verbose = settings.pop("verbose", None)
     models = _candidates(n_components, settings.pop("covariance_type", covariance_types), settings)
     given = as_given(X, sample_weight, labels, error_covariance, censoring)
@@ -161,28 +158,26 @@ def select_model(
     bar = partial(tqdm, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
     largest = max(models, key=lambda model: (model.n_components, model._kind.form is DENSE))
     with largest._fitting_context(source) as whole, reporting_compiles(bool(verbose)):
-        shared = whole.without(_redundancy(models, whole))
-        ranking = Ranking(criterion, allow_spurious)
-        cells = fit_cells(models, shared, ranking, bar)
-        table, winner = [cell.row for cell in cells], min(cells, key=ranking.merit)
-        any_lost = any(cell.row["collapsed"] or cell.search.passed_over for cell in cells)
-        _report(winner.row, table, point_mass(shared) if any_lost else "")
-        _report_spurious(winner.row, table, criterion)
+        shared = _shared(models, whole)
+        cells = fit_cells(models, shared, criterion, bar)
+        table, ranked = [cell.row for cell in cells], sorted(cells, key=lambda c: c.row[criterion])
+        winner = ranked[0]
+        _report(winner.row, table)
         report_settings(winner.search.problem, winner.run.parameters)
-        report_spreads(winner.search.problem, winner.search.rule, winner.run.parameters)
+        report_collapsed(winner.search.collapsed(winner.run.parameters))
         fits = {
             (cell.row["covariance_type"], cell.row["n_components"]): cell.fitted(source)
-            for cell in sorted(cells, key=ranking.merit, reverse=True)  # the best rank stays
+            for cell in reversed(ranked)  # the best rank stays
             if not cell.run.failed[0]
         }
-    return Selection(winner.model, table, criterion, allow_spurious, fits)
+    return Selection(winner.model, table, criterion, fits)
 
 
-def _redundancy(models: list[LikelihoodEstimator], problem: Problem) -> Redundancy | None:
+def _shared(models: list[LikelihoodEstimator], problem: Problem) -> Problem:
     """Likelihoods compare only on the same columns, so all models set aside what any would."""
     if not any(model._sets_columns_aside for model in models):
-        return None
-    return redundancy_for(max(models, key=lambda model: model._kind.form is DENSE), problem)
+        return problem
+    return reduced(max(models, key=lambda model: model._kind.form is DENSE), problem)
 
 
 def _candidates(
@@ -219,28 +214,9 @@ def _without_surplus_ranks(models: list[Any], n_features: int) -> list[Likelihoo
     return [own for own in models if own._kind is not LOW_RANK or own.rank in lowest.values()]
 
 
-def _report_spurious(best: dict[str, Any], table: list[dict[str, Any]], criterion: str) -> None:
-    leader = min([best, *(row for row in table if row["spurious"])], key=itemgetter(criterion))
-    if leader is not best:
-        warn(
-            f"{leader['covariance_type']!r} with K={leader['n_components']} has the best "
-            f"{criterion.upper()}, but was set aside as spurious: its lead rests on a component of "
-            f"{leader['smallest']:.0f} rows. Pass allow_spurious=True to let it win."
-        )
-
-
-def _report(best: dict[str, Any], table: list[dict[str, Any]], mass: str) -> None:
+def _report(best: dict[str, Any], table: list[dict[str, Any]]) -> None:
     if math.isinf(best["log_likelihood"]):
         raise ValueError("Every fit met a singular covariance. Leave reg_covar at 'auto'.")
-    if best["collapsed"]:
-        message = "Every fit collapsed, the chosen one too. Try fewer components or simpler types."
-        warn(f"{mass}{message}")
-    elif mass:
-        message = (
-            "Fits that gave those rows a component without spread were set aside. Model the other "
-            "rows alone, or pass prior=Prior() to keep such fits."
-        )
-        warn(f"{mass}{message}")
     if not best["converged"]:
         message = "The chosen fit did not converge. Raise max_iter or tol."
         warn(message, ConvergenceWarning)

@@ -43,7 +43,7 @@ class Settings:
 @_arguments
 class BayesianSettings(Settings):
     tol: float = 1e-3
-    reg_covar: Any = 1e-6
+    reg_covar: Any = "auto"
     max_iter: int = 100
     n_init: int | str = 1
     init_params: str = "kmeans"

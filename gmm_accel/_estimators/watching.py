@@ -13,12 +13,11 @@ from .._core.parameters import Parameters
 from .._engines.compiling import on_first_compile
 from .._fitting.iterating.state import Run, State
 from .._fitting.problem import Problem
-from .._fitting.scoring import Scorer
 from .._fitting.searching.runner import Observer
 from .._mixture import Mixture
 from .._sources.base import Source
 from .attributes import copied
-from .redundant import as_mixture, embedded
+from .boundary import as_mixture
 
 _PATIENCE = 10  # passes without a new best on the validation rows
 _COMPILING = (
@@ -86,14 +85,10 @@ class Watcher:
         return replace(self._best[1], converged=run.converged | self._stalled)
 
     def _score(self, source: Source, parameters: Parameters) -> float:
-        problem, redundancy = self._problem, self._problem.redundancy
-        if redundancy:
-            parameters = embedded(problem, parameters)
-            parameters = problem.family.with_redundant(parameters, redundancy.standard())
-        scorer = Scorer(
-            problem.family.components(parameters), "The fit, for its validation rows,",
+        problem = self._problem
+        scorer = as_mixture(problem, parameters)._scorer(
+            "The fit, for its validation rows,",
             engine=problem.engine, n_jobs=problem.n_jobs, marginalize=problem.marginalize,
-            redundancy=redundancy,
         )  # fmt: skip
         total, summary = scorer.total(source)
         return -math.inf if math.isnan(total) else total / float(summary.weight[0])

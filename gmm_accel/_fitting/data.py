@@ -1,5 +1,6 @@
 """A source, checked and joined to the engine that reads it."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -69,6 +70,7 @@ class Data:
     observation: Observation = EXACT
     unit: float = 1.0  # weights are divided by this, to keep their products within the float range
     sparse: bool = False  # whether the blocks hold candidates
+    most_rows: float = math.inf  # a sample stands for more rows than it has
 
     @staticmethod
     def of(source: Source, summary: DataSummary, engine: Choice) -> "Data":

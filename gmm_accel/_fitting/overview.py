@@ -12,7 +12,7 @@ from .._core.statistics import Request, Statistics
 from .data import Reader
 from .extremes import extremes
 from .problem import Problem
-from .rules.floor import vary
+from .resolution import vary
 from .unknown_values import without_vague_values
 
 
@@ -34,7 +34,7 @@ def overall_moments(problem: Problem) -> tuple[Array, Array]:
     n_rows = problem.summary.effective_rows[:, None]
     unbiased = family.form.broadcast(place.put(n_rows / np.maximum(n_rows - 1, 1), place.wide))
     covariance = family.kind.average_columns(whole.covariances) * unbiased
-    return mean, problem.floor.under_own(whole.replace(covariances=covariance))
+    return mean, problem.floor.lifted(family.form, covariance)
 
 
 def _sums(reader: Reader, unit: float, error_limits: Array, block: Block) -> Statistics:

@@ -12,6 +12,7 @@ from .._arrays.place import HOST, Array, Place, to_numpy
 from .._arrays.random import RandomState, generator
 from .._core.block import Block
 from .._core.families import Family
+from .._core.forms import DENSE
 from .._core.parameters import Parameters
 from .._core.redundancy import CommonTerm, Redundancy
 from .._engines.native import Native
@@ -23,7 +24,10 @@ from .._sources.columns import of_columns
 from .._sources.data_summary import summarise_data
 from .data import Data
 from .iterating.graphs import graphs_are_on
-from .rules.floor import Floor, absolute_floor
+from .redundant_columns import Relations, find_relations
+from .resolution import resolutions
+from .rules.floor import Floor
+from .rules.rule import Rule
 from .sample import Sample, weights_of
 from .tuning import TUNING, Tuning
 
@@ -32,6 +36,8 @@ from .tuning import TUNING, Tuning
 _SMALL_UPDATE = 2**15
 _BYTES_TO_UPDATE = 6 * 8  # for each number: an update holds about six such arrays in float64
 _USUAL_SAMPLE, _LARGEST_SAMPLE = 2**22, 2**25  # numbers
+_COLUMNS_OF_A_HISTOGRAM, _HEAVIEST_ROW = 2, 3
+_MOST_CHEAP_COLUMNS = 100
 _PAIR_WORK = 32  # multiply-adds that a row and a component cost beside their distance and moments
 
 
@@ -158,7 +164,44 @@ class Problem:
         """(G, 1, D), whatever the covariance type."""
         if self.of_all:
             return np.repeat(self.of_all.column_floors, self.n_sets, axis=0)
-        return absolute_floor(self.sample.thinned().filled.rows, self.source.layout.dtype)
+        own = resolutions(self.source, self.summary, self.sample)
+        if self.family.form is not DENSE:
+            return own
+        return np.maximum(own, self.relations.resolutions[:, None, :])
+
+    @cached_property
+    def relations(self) -> Relations:
+        """They cost D² a row to find, which a wide diagonal or low-rank fit cannot afford."""
+        is_cheap = self.family.form is DENSE or self.n_features <= _MOST_CHEAP_COLUMNS
+        if self.source.is_inexact or self.n_features == 1 or not is_cheap:
+            return Relations(None, np.zeros((self.n_sets, self.n_features)))
+        return find_relations(self.source, self.sample)
+
+    def embedded(self, parameters: Parameters) -> Parameters:
+        """Parameters of its own columns, as those of all the columns."""
+        return self.redundancy.embedded(self.family, parameters) if self.redundancy else parameters
+
+    @property
+    def n_rows(self) -> Array:
+        """The rows (G, 1) that the components share out by their weights, for borrowing.
+
+        A component's weight does not tell whether it has one heavy row or many light ones. What it
+        could gain on one grows with the columns, so in wider tables the heaviest counts as few.
+        """
+        summary, counts = self.summary, self.summary.counted_rows
+        if self.n_features > _COLUMNS_OF_A_HISTOGRAM:
+            capped = np.minimum(counts, _HEAVIEST_ROW * summary.weight / summary.heaviest)
+            counts = np.where(summary.are_counts, counts, capped)
+        return self.parameter_place.put(counts[:, None], self.parameter_place.wide)
+
+    def collapsed(self, rule: Rule, parameters: Parameters) -> np.ndarray:
+        """Components (B, K) with one row, or too few for a covariance that no setting supplies."""
+        weights = to_numpy(parameters.weights)
+        counts = weights * np.resize(self.summary.counted_rows, len(weights))[:, None]
+        is_supplied = np.resize(to_numpy(rule.shrinkage) > 0, (len(weights), 1))
+        is_supplied = is_supplied | bool(rule.prior) | rule.fixed.holds("covariances")
+        fewest = np.where(is_supplied, 2, max(self.family.fewest_rows(self.n_features), 2))
+        return (counts < fewest - 0.5) & ~self.unclaimed
 
     def without(self, redundancy: Redundancy | None) -> "Problem":
         """The problem of the kept columns, with the same seed. All data sets must keep the same."""
@@ -168,6 +211,9 @@ class Problem:
         part = replace(self, source=source, redundancy=redundancy, whole=self)
         part.seed = self.seed
         return part
+
+    def in_columns_of(self, other: "Problem") -> "Problem":
+        return self.without(other.redundancy)
 
     def of_model(self, family: Family, n_components: int) -> "Problem":
         """The problem of fitting another model to the same rows, which need no second check."""

@@ -14,7 +14,13 @@ from .._sources.base import Source
 from .._sources.data_summary import DataSummary
 from .._sources.drawing import by_strata, draw, gathered, with_every_label
 from .data import Data, observation_of
-from .unknown_values import beyond_limits, error_limits, filled_in, without_vague_values
+from .unknown_values import (
+    beyond_limits,
+    error_limits,
+    filled_in,
+    known_values,
+    without_vague_values,
+)
 
 _THIN_ELEMENTS, _FEWEST_THIN_ROWS = 2**20, 1000
 _LEAST_DISTINCT = 0.05  # of a thinned sample's rows
@@ -79,6 +85,10 @@ class Sample:
         return error_limits(self.block)
 
     @cached_property
+    def known_values(self) -> np.ndarray:
+        return known_values(self.block, self.error_limits)
+
+    @cached_property
     def filled(self) -> Block:
         """The rows without errors, and with stand-ins for missing, vague and censored values."""
         block = without_vague_values(self.block, self.error_limits)
@@ -90,9 +100,9 @@ class Sample:
     def data(self) -> Data:
         source = ArraySource(self.block)
         source.common_error = self.common_error
-        return Data(
-            source, self.engine, _weight(self.block), observation_of(source, self.marginalize)
-        )
+        observation = observation_of(source, self.marginalize)
+        data = Data(source, self.engine, _weight(self.block), observation)
+        return replace(data, most_rows=self.block.n_rows) if self.fraction < 1 else data
 
 
 def weights_of(block: Block) -> Array:

@@ -14,8 +14,7 @@ from .._arrays.validation import check_width
 from .._core.block import Block
 from .._core.components import Components
 from .._core.engine import Wanted
-from .._core.observations.redundant import WithRedundant
-from .._core.redundancy import Redundancy
+from .._core.observations.exact import Observation
 from .._core.statistics import Request
 from .._engines.selection import choose_engine, obstacle
 from .._sources import as_source
@@ -37,8 +36,6 @@ class Scorer:
     engine: str = "auto"
     n_jobs: int | None = None
     marginalize: bool = False
-    redundancy: Redundancy | None = None  # the components must be standard normals in its columns
-    relative: bool = False  # whether scores leave out the common term, which could swamp them
 
     @property
     def settings(self) -> tuple[Target, str, int | None, bool]:
@@ -125,12 +122,14 @@ class Scorer:
         place = HOST if on_host and not tracked else layout.place
         components = records.transfer(self.components, place).rounded(layout.dtype)
         request = Request(pooled=components.factors.shape[1] == 1 and components.form.axes == 2)
-        observation = observation_of(source, self.marginalize)
-        if self.redundancy:
-            observation = WithRedundant(
-                observation, self.redundancy, source.common_error, self.relative
-            )
-        return summary, Reader(engine, components, request, layout.place, observation)
+        return summary, Reader(engine, components, request, layout.place, self.observation(source))
+
+    def observation(self, source: Source) -> Observation:
+        return observation_of(source, self.marginalize)
+
+    def relative(self) -> "Scorer":
+        """One whose scores may lack a term that is the same for all components."""
+        return self
 
 
 def _log_likelihood(reader: Reader, block: Block) -> np.ndarray:

@@ -43,6 +43,10 @@ class Tuning:
     # Past this many columns, rows are all about as far from each other, and k-means++ picks
     # outliers.
     wide: int = 32
+    # Such rows get so many more seeds for each component, whose groups are then merged. With fewer,
+    # groups with strong factors are missed. Past the limit, split and merge is the cheaper repair.
+    spare_seeds: int = 2
+    most_spare_seeds: int = 128
     # Among wide rows a group stays as small as it starts, so it needs this multiple of its fewest
     # rows. But this fraction of an even share is always enough.
     group_margin: float = 1.5

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.linalg import at_least, matmul, transposed
-from .._arrays.place import Array, Place, cast, dtype_of, namespace, widened
+from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, widened
 from .._arrays.validation import working_dtype
 from .._core.block import Block
 from .._core.forms import form_of
@@ -53,6 +53,16 @@ def without_vague_values(block: Block, limits: Array) -> Block:
     return block.replace(
         rows=xp.where(_error_variances(block) > limits, math.nan, rows), errors=None
     )
+
+
+def known_values(block: Block, limits: Array) -> np.ndarray:
+    """The rows (G, N, D) on the host, with NaN where they are vague, censored or without weight."""
+    rows = HOST.put(without_vague_values(block, limits).rows, "float64")
+    if block.censored is not None:
+        rows = np.where(HOST.put(block.censored) == 0, rows, np.nan)
+    if block.weights is not None:
+        rows = np.where(HOST.put(block.weights)[..., None] > 0, rows, np.nan)
+    return rows
 
 
 def filled_in(rows: Array) -> Array:

@@ -16,9 +16,9 @@ from .._arrays.validation import check_choice, check_number
 from .._core.covariance import LOW_RANK
 from .._core.forms import DENSE
 from .._core.parameters import PARTS, Parameters
+from .._estimators.boundary import as_mixture
 from .._estimators.diagnosis import warn
 from .._estimators.likelihood import LikelihoodEstimator
-from .._estimators.redundant import as_mixture
 from .._fitting.iterating.state import Run, State
 from .._fitting.searching.search import Search
 from .._mixture import Mixture
@@ -42,11 +42,11 @@ class Bootstrap:
     estimate : Mixture
         The model's own.
     kind : str
-    n_failed, n_collapsed : int
-        Refits that were replaced by others: those that lost a component or met a singular
-        covariance, and those in which a component collapsed.
-    n_unconverged : int
-        Refits that reached `max_iter`. They are kept.
+    n_failed : int
+        Refits that lost a component or met a singular covariance, and were replaced by others.
+    n_collapsed, n_unconverged : int
+        Refits in which a component had too few rows to determine its covariance, and those that
+        reached `max_iter`. They are kept.
     feature_names : list of str or None
     """
 
@@ -170,7 +170,7 @@ def bootstrap(
     _, source = model._scoring(as_given(X, sample_weight, labels, error_covariance, censoring))
     quiet = copy(model).set_params(verbose=0, warm_start=True, random_state=0)
     with quiet._fitting_context(in_memory(source, "bootstrap")) as whole:
-        problem = whole.without(model._redundancy_in(whole))
+        problem = model._reduced(whole)
         rule = quiet._shrunk_rule(problem)
         rule = replace(rule, shrinkage=getattr(model, "shrinkage_", rule.shrinkage))
         with quiet._searching(problem, rule) as search:
@@ -215,7 +215,7 @@ def _check_same_rows(model: LikelihoodEstimator, search: Search, start: Paramete
 def _refitted(search: Search, start: Parameters, draw: Any, count: int) -> Refits:
     run = Run.begin(records.repeated(start, count))
     run = search.iterate(State(run), draw(count), search.max_iter, "EM")
-    return Refits.of(run.parameters, search, run, search.collapsed(start))
+    return Refits.of(run.parameters, search, run)
 
 
 def matched(refits: Parameters, model: Parameters) -> Parameters:

@@ -34,7 +34,7 @@ from .._fitting.searching.sweep import Sweep
 from .._sources import as_given, as_source
 from .._sources.base import Source
 from .bootstrapping import check_level
-from .refits import MOST_TRIES, Refits, usable_refits
+from .refits import Refits, usable_refits
 from .resampling import Resampler, in_memory
 
 _OF_ONE_SIZE = ("weights_init", "means_init", "precisions_init", "fixed")
@@ -137,7 +137,7 @@ def likelihood_ratio_test(
     table, simulated = [], {}
     with largest._fitting_context(in_memory(source, "likelihood_ratio_test")) as whole:
         check_counts(whole.summary)
-        shared = whole.without(largest._redundancy_in(whole))
+        shared = largest._reduced(whole)
         for fewer, more in pairs:
             k, ratio = int(fewer.n_components), _Ratio.of(fewer, more, shared, rng)
             statistic, refits = ratio.observed(), ratio.simulated(censoring, n_resamples, verbose)
@@ -185,18 +185,15 @@ class _Ratio:
     ) -> "_Ratio":  # fmt: skip
         search, run = fewer._search(shared.of_model(fewer._family(), fewer.n_components))
         check_survived(run, fewer.reg_covar)
-        if search.collapsed(run.parameters).any():
-            warn(f"The fit of {fewer.n_components} components has collapsed, so its test is void.")
         problem = shared.of_model(more._family(), more.n_components)
         with more._searching(problem, more._shrunk_rule(problem)) as larger:
             return _Ratio(search, larger, run.parameters, rng)
 
     def observed(self) -> float:
-        for _ in range(MOST_TRIES):
-            if (found := self._of_each(self.fewer.problem.source)).n_usable:
-                return float(found.results[0])
+        if (found := self._of_each(self.fewer.problem.source)).n_usable:
+            return float(found.results[0])
         k = self.more.problem.n_components
-        warn(f"Every fit of {k} components collapsed, so {k - 1} cannot be tested against that.")
+        warn(f"The fit of {k} components failed, so {k - 1} cannot be tested against that.")
         return math.nan
 
     def simulated(self, censoring: Any, count: int, verbose: bool | None) -> Refits:
@@ -222,7 +219,7 @@ class _Ratio:
         gains = to_numpy(after) * problem.summary.weight - before
         run = replace(run, failed=run.failed | null.failed, restarted=run.restarted & False)
         # K + 1 components can fit whatever K can.
-        return Refits.of(2 * np.maximum(gains, 0), more, run, self.fewer.collapsed(self.null).any())
+        return Refits.of(2 * np.maximum(gains, 0), more, run)
 
     def _on(self, source: Source) -> tuple[Search, Search]:
         """Both searches for other rows, tuned to treat one data set as they do each of many."""

@@ -12,23 +12,21 @@ from .._estimators.diagnosis import warn
 from .._fitting.iterating.state import Run
 from .._fitting.searching.runner import Runner
 
-MOST_TRIES = 5  # resamples for each one that is wanted
+_MOST_TRIES = 5  # resamples for each one that is wanted
 _NOTABLE = 0.05  # of the refits
 
 
 @dataclass(frozen=True)
 class Refits:
     results: Any  # of those that can be used, as a batch
-    counts: np.ndarray  # (3,): of those that failed, collapsed, or can be used but did not converge
+    counts: np.ndarray  # (3,): of those that failed; and of the others, collapsed or unconverged
     n_usable: int
 
     @staticmethod
-    def of(results: Any, runner: Runner, run: Run, excused: np.ndarray | np.bool_) -> "Refits":
-        """Components (K,) are `excused` if they have collapsed in the fit of the given rows too."""
-        failed = run.failed | run.restarted.any(axis=1)
-        collapsed = (runner.collapsed(run.parameters) & ~excused).any(axis=1)
-        usable = ~failed & ~collapsed
-        counts = np.sum([failed, collapsed & ~failed, usable & ~run.converged], axis=1)
+    def of(results: Any, runner: Runner, run: Run) -> "Refits":
+        usable = ~(run.failed | run.restarted.any(axis=1))
+        collapsed = runner.collapsed(run.parameters).any(axis=1)
+        counts = np.sum([~usable, usable & collapsed, usable & ~run.converged], axis=1)
         return Refits(records.take(results, np.flatnonzero(usable)), counts, int(usable.sum()))
 
 
@@ -46,9 +44,9 @@ def usable_refits(
         desc=description, total=wanted, unit=" refits", disable=hidden, leave=bool(verbose)
     ) as bar:
         while found < wanted:
-            if tried >= MOST_TRIES * wanted:
+            if tried >= _MOST_TRIES * wanted:
                 raise ValueError(
-                    f"{tried - found} of {tried} refits failed or collapsed, so the model has too "
+                    f"{tried - found} of {tried} refits failed, so the model has too "
                     "few rows for its size. Try prior=Prior(), a simpler type or fewer components."
                 )
             for count in batches(wanted - found):
@@ -61,12 +59,12 @@ def usable_refits(
 
 
 def _report(counts: np.ndarray, kept: int) -> None:
-    failed, collapsed, unconverged = counts
-    if failed + collapsed > _NOTABLE * kept:
+    failed, _, unconverged = counts
+    if failed > _NOTABLE * kept:
         warn(
-            f"Of {kept + failed + collapsed} refits, {failed} failed and {collapsed} collapsed. "
-            "Others replaced them, which can understate the uncertainty. Try prior=Prior(), a "
-            "simpler covariance_type or fewer components."
+            f"Of {kept + failed} refits, {failed} failed. Others replaced them, which can "
+            "understate the uncertainty. Try prior=Prior(), a simpler covariance_type or fewer "
+            "components."
         )
     if unconverged > _NOTABLE * kept:
         warn(

@@ -28,7 +28,7 @@ def bootstrap_summary(result: "Bootstrap", level: float) -> str:
         table.append([str(at[0]) * (at[1] == 0), names[at[1]], *figures])
     title = f"Bootstrap of {len(refits)} refits on {_KINDS[result.kind]}."
     counts = (
-        f"{result.n_failed} failed and {result.n_collapsed} collapsed, and were replaced. "
+        f"{result.n_failed} failed, and were replaced. {result.n_collapsed} collapsed, and "
         f"{result.n_unconverged} did not converge."
     )
     return "\n".join([title, counts, "", *aligned(table)])

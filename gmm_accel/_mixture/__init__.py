@@ -2,7 +2,8 @@
 
 import math
 import os
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeAlias
 
 from .._arrays import records
 from .._arrays.linalg import log_softmax
@@ -13,13 +14,16 @@ from .._core.covariance import LOW_RANK, CovarianceType, covariance_type_named
 from .._core.families.low_rank import LowRankParameters
 from .._core.forms import DENSE
 from .._core.parameters import Parameters
-from .._core.redundancy import Redundancy
+from .._sources.array import ArraySource
 from .distribution import Distribution
 from .functionals import Functionals
 from .saving import save_mixture
 from .segments import Segments, Statistics
 
 __all__ = ["Mixture", "Statistics"]
+
+# From rows and a mixture, it gives the next mixture and this one's mean log-likelihood.
+EMStep: TypeAlias = Callable[[ArraySource, "Mixture"], tuple["Mixture", Array]]
 
 
 class Mixture(Functionals, Segments, Distribution):
@@ -120,11 +124,17 @@ class Mixture(Functionals, Segments, Distribution):
     @staticmethod
     def _trusted(
         kind: CovarianceType, stored: Parameters, *, batch_shape: tuple[int, ...],
-        logs: Array = None, redundancy: Redundancy | None = None, roots: Array = None,
+        logs: Array = None, roots: Array = None,
     ) -> "Mixture":  # fmt: skip
-        mixture = object.__new__(Mixture)._holding(kind, stored, batch_shape, logs, roots)
-        mixture._redundancy = redundancy
-        return mixture
+        return object.__new__(Mixture)._holding(kind, stored, batch_shape, logs, roots)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from .redundant import restore  # which extends this class
+
+        super().__setstate__(restore(self, state))
+
+    def _stepped(self, source: ArraySource, step: EMStep) -> tuple["Mixture", Array]:
+        return step(source, self)
 
     def _holding(
         self, kind: CovarianceType, stored: Parameters, batch_shape: tuple[int, ...],

@@ -13,7 +13,6 @@ from .._arrays.place import (
     Array,
     cast,
     detached,
-    dtype_of,
     is_compiling,
     is_transformed,
     to_numpy,
@@ -98,10 +97,7 @@ class Distribution(Stored):
             between = matmul(transposed(weights[..., None] * offsets), offsets)
             covariances = cast(self._stored_covariances, self._dtype)
             within = self._family.within(self._stored.replace(covariances=covariances))
-            whole = between + widened(within)
-            if self._redundancy:
-                whole = self._redundancy.covariances(DENSE, whole[:, None, ...])[:, 0, ...]
-            return self._as_given(whole)
+            return self._as_given(between + widened(within))
 
     def marginal(self, columns: Sequence[int]) -> "Mixture":
         """The mixture of some columns alone.
@@ -115,17 +111,10 @@ class Distribution(Stored):
         -------
         Mixture
         """
-        chosen, left = self._columns(columns), None
-        source: Stored = self
-        if self._redundancy:
-            left = self._redundancy.within(chosen)
-            n_left = left.is_redundant.sum() if left else 0
-            if n_left < self._redundancy.is_redundant[:, chosen].sum():
-                source = self._in_full()
         with self._place.active():
-            whole = source._stored.replace(covariances=source._stored_covariances)
-            stored = source._family.marginal(whole, self._place.put(chosen))
-        return self._changed(stored, unconstrained(source._kind), redundancy=left)
+            whole = self._stored.replace(covariances=self._stored_covariances)
+            stored = self._family.marginal(whole, self._place.put(self._columns(columns)))
+        return self._changed(stored, unconstrained(self._kind))
 
     def condition(self, columns: Sequence[int], values: Any) -> "Mixture":
         """The mixture of the other columns, given the values of some.
@@ -201,21 +190,15 @@ class Distribution(Stored):
             logs = (
                 place.put(self._log_weights, dtype) if full._exact_log_weights is not None else None
             )
-            return full._changed(mapped, logs=logs, redundancy=None)._as_dense()
+            return full._changed(mapped, logs=logs)._as_dense()
 
     def _drawn(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Rows (B, n, D) and their labels."""
-        own, redundancy = self._for_kept_columns(), self._redundancy
-        stored = own._stored.replace(factors=own._stored_factors)
+        stored = self._stored.replace(factors=self._stored_factors)
         if self._roots is None:
-            rows, labels = own._family.sample(stored, n, rng)
-        else:  # inverting the factors again would lose digits
-            draw = partial(draw_normal, DENSE, self._stored_roots)
-            rows, labels = sample_in_tiles(stored, n, rng, draw)
-        if redundancy:
-            noise = np.sqrt(redundancy.variances)[:, None, :] * rng.normal(size=rows.shape)
-            rows = redundancy.rows(rows) + self._place.put(noise, dtype_of(rows))
-        return rows, labels
+            return self._family.sample(stored, n, rng)
+        # Inverting the factors again would lose digits.
+        return sample_in_tiles(stored, n, rng, partial(draw_normal, DENSE, self._stored_roots))
 
     def _centred(self) -> tuple[Array, Array, Array]:
         """The overall mean (B, D), then the components' weights and their offsets from it."""

@@ -13,7 +13,6 @@ from .._core.functionals import quantiles
 from .._core.functionals.boundaries import boundaries
 from .._core.functionals.integration import Strata, mass_below, weighted_points
 from .._core.functionals.modes import highest_mode
-from .._core.observations.redundant import without_redundant
 from .._core.standard import Marginals
 from .scoring import Scoring
 
@@ -81,13 +80,9 @@ class Functionals(Scoring):
         array (D,)
             It has no gradient.
         """
-        own, redundancy = self._for_kept_columns()._without_loadings(), self._redundancy
         with self._place.active():
-            components = own._components().map(detached).replace(background=None)
-            if not redundancy:
-                return self._as_given(highest_mode(components))
-            found = highest_mode(without_redundant(components, redundancy))
-            return self._as_given(redundancy.rows(found[:, None, :])[:, 0, :])
+            components = self._placed(self._without_loadings()._components(), self._place)
+            return self._as_given(highest_mode(components.map(detached).replace(background=None)))
 
     def boundaries(self) -> Array:
         """The values at which the likeliest component changes, in a mixture of one column.
@@ -198,25 +193,20 @@ class Functionals(Scoring):
         check_number("n", n, 1, whole=True)
         return -(-n // self.n_components)
 
-    def _points(self, strata: Strata, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
-        """Rows and their masses, in pieces. Redundant columns have their predicted values."""
-        own, redundancy = self._for_kept_columns()._without_loadings(), self._redundancy
-        is_kept = ~redundancy.is_redundant if redundancy else np.ones((1, self.n_features), bool)
+    def _points(
+        self, strata: Strata, rng: np.random.Generator, columns: np.ndarray | None = None
+    ) -> Iterator[tuple[Array, Array]]:
+        """Rows and their masses, in pieces. They spread in all columns, or those marked (B, D)."""
+        own = self._without_loadings()
+        columns = np.ones((1, self.n_features), bool) if columns is None else columns
         with self._place.active():
             parameters = own._parameters(self._place)
             standard = own._family.standard(parameters)
-            for rows, masses in weighted_points(parameters, standard, is_kept, strata, rng):
-                yield redundancy.rows(rows) if redundancy else rows, masses
+            yield from weighted_points(parameters, standard, columns, strata, rng)
 
     def _unbiased_points(self, count: int, seed: RandomState) -> Iterator[tuple[Array, Array]]:
-        """A redundant column lies a deviation to either side, which gives a quadratic its mean."""
-        place, rng = self._place, generator(seed_for(seed, self._place))
-        for rows, masses in self._points(Strata.equal(count, rng), rng):
-            if self._redundancy:
-                signs = rng.choice([-1, 1], rows.shape[1:])
-                noise = np.sqrt(self._redundancy.variances)[:, None, :] * signs
-                rows = rows + place.put(noise, place.wide)
-            yield rows, masses
+        rng = generator(seed_for(seed, self._place))
+        return self._points(Strata.equal(count, rng), rng)
 
     def _heights(self, points: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The log-densities and the masses of each piece of points, on the host."""

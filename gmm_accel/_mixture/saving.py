@@ -47,13 +47,10 @@ def _check(mixture: Stored, tensors: dict[str, np.ndarray]) -> None:
     matrices = (1 if kind.shared else k, *[d] * kind.form.axes)
     shapes = {"weights": (k,), "log_weights": (k,), "means": (k, d)}
     shapes |= {"covariances": matrices, "factors": matrices, "roots": matrices}
-    shapes |= {"redundancy.variances": (d,), "redundancy.offsets": (d,)}
-    shapes |= {"redundancy.slopes": (d, d)}
     for name, shape in family.extra_shapes(k, d).items():
         shapes[name.rstrip("_").replace("background_", "background.")] = shape
-    for name, array in tensors.items():
-        is_shared = name.startswith("redundancy") and len(array) == 1
-        check_shape(array, (1 if is_shared else batch, *shapes[name]), name)
+    for name in sorted(tensors.keys() & shapes):
+        check_shape(tensors[name], (batch, *shapes[name]), name)
     with np.errstate(all="ignore"):
         check_weights(family.centres(stored)[0], "weights", 1e-2)
         if np.isnan(mixture._components().constants).any():

@@ -16,6 +16,7 @@ from .._arrays.place import (
     is_transformed,
     namespace,
     wants_gradient,
+    widened,
 )
 from .._arrays.validation import as_array, check_number, check_shape, working_dtype
 from .._core import heads
@@ -24,10 +25,8 @@ from .._core.components import Components
 from .._core.engine import Wanted
 from .._core.expectation import FARTHEST
 from .._core.observations.exact import score_rows
-from .._core.observations.redundant import with_common, without_redundant
-from .._core.redundancy import CommonTerm
 from .._engines.recorded import score_recorded
-from .._fitting.scoring import Scorer
+from .._fitting.sample import weights_of
 from .._sources.array import ArraySource
 from .._sources.data_summary import summarise_data
 from .stored import Stored
@@ -75,7 +74,7 @@ class Scoring(Stored):
         check_shape(rows, (*self._batch_shape, self.n_features), "X, with one row for each member,")
         rows, place = self._flat(rows, 1, "X"), Place.of(rows)
         dtype = working_dtype(dtype_of(rows), place)
-        is_head = stored.factors is None and not (self._redundancy or self._has_zero_weights)
+        is_head = self._is_head
         with place.active():
             if is_head and self._is_plain:
                 roots = self._roots
@@ -121,7 +120,7 @@ class Scoring(Stored):
             A background has no column.
         """
         with self._place.active():
-            components = self._family.unweighted(self._for_kept_columns()._for_scoring())
+            components = self._family.unweighted(self._for_scoring())
         return self._score(X, "scores", components)
 
     def mahalanobis(self, X: Any) -> Array:
@@ -144,7 +143,7 @@ class Scoring(Stored):
         full = self._in_full()
         with self._place.active():
             components = full._family.for_distances(full._for_scoring())
-        scores = full._changed(full._stored, redundancy=None)._score(X, "scores", components)
+        scores = full._score(X, "scores", components)
         with Place.of(scores).active():
             return at_least(-2 * scores, 0.0)
 
@@ -172,7 +171,7 @@ class Scoring(Stored):
         (array([[1, 0]]), array([[0.6, 0.4]]))
         """
         check_number("k", k, 1, whole=True)
-        components = self._for_kept_columns()._components()
+        components = self._components()
         if k > (most := components.n_scores):
             raise ValueError(f"k must be at most the number of components, {most}; got {k}.")
         top = self._score(X, int(k), components)
@@ -189,8 +188,7 @@ class Scoring(Stored):
         """Results for the flat batch, of rows (G, N, D)."""
         arrays = records.arrays((rows, self._stored, self._roots, self._exact_log_weights))
         if backend_of(rows) != "torch" or not is_recorded(*arrays):
-            components = components or self._for_kept_columns()._components()
-            scorer = Scorer(components, "Mixture", redundancy=self._redundancy)
+            scorer = self._scorer("Mixture", components=components)
             return scorer.batched(ArraySource(Block(rows=rows)), wanted)
         place = Place.of(rows)
         with place.active():
@@ -204,28 +202,35 @@ class Scoring(Stored):
         own_rows: bool = False,
     ) -> Array:  # fmt: skip
         """The rows are not checked. With `own_rows`, each member has one, on any backend."""
-        place, redundancy, own = Place.of(rows), self._redundancy, self._for_kept_columns()
-        kept = rows
-        if redundancy:
-            kept = rows * place.put(~redundancy.is_redundant[:, None, :], dtype)
+        place = Place.of(rows)
 
         def score(components: Components, wanted: Wanted) -> Array:
-            components = components.map(lambda field: place.put(field, place.wide))
-            components = without_redundant(components, redundancy) if redundancy else components
+            components = self._placed(components, place)
             if own_rows:
-                return score_rows(components, Block(rows=kept), wanted, dtype)
-            return score_recorded(components, kept, wanted, dtype, self._kind.isotropic)
+                return score_rows(components, Block(rows=rows), wanted, dtype)
+            return score_recorded(components, rows, wanted, dtype, self._kind.isotropic)
 
-        found = score(components := components or own._components(), wanted)
+        found = score(components := components or self._components(), wanted)
         if wanted in ("log_density", "responsibilities") and self._has_zero_weights:
             log_density = found if wanted == "log_density" else score(components, "log_density")
-            unweighted = score(self._family.unweighted(own._for_scoring()), "scores")
+            unweighted = score(self._family.unweighted(self._for_scoring()), "scores")
             weights = place.put(self._stored.weights, dtype)
             found = _with_zero_weights(found, weights, unweighted - log_density[..., None])
-        if not redundancy or wanted == "responsibilities":
-            return found
-        common = CommonTerm.of(redundancy, place).log_density(Block(rows=rows), None, dtype)
-        return with_common(found, common)
+        return found
+
+    def _placed(self, components: Components, place: Place) -> Components:
+        return components.map(lambda field: place.put(field, place.wide))
+
+    def _mean_log_likelihood(self, source: ArraySource) -> Array:
+        xp, weights = source.layout.place.xp, weights_of(source.whole)
+        scores = widened(self._score_members(source.whole.rows, "log_density"))
+        mean = xp.sum(weights * scores, axis=-1) / xp.sum(weights, axis=-1)
+        return self._without_batch(cast(mean, source.layout.dtype))
+
+    @property
+    def _is_head(self) -> bool:
+        """Whether it is as a network gives it, and so is scored quickest without factors."""
+        return self._stored.factors is None and not self._has_zero_weights
 
     @property
     def _has_zero_weights(self) -> bool:

@@ -3,9 +3,7 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from .._arrays.place import HOST, Array, Place, widened
+from .._arrays.place import Array, Place
 from .._arrays.validation import check_choice, check_number
 from .._core import adaptation
 from .._core.components import Components
@@ -19,8 +17,6 @@ from .stored import Stored
 
 if TYPE_CHECKING:
     from . import Mixture
-
-_HUGE = 1e12  # times a column's largest variance
 
 
 class Statistics(NamedTuple):
@@ -111,8 +107,6 @@ class Segments(Stored):
         sums = self._statistics(X, lengths)
         with Place.of(sums.counts).active():
             stored = adaptation.adapted(kind, self._like(sums.counts), sums, relevance, parts)
-        if self._redundancy:  # its kept columns' factors must come from their covariances
-            stored = stored.replace(factors=None)
         shape = self._batch_shape if lengths is None else (stored.means.shape[0],)
         return self._changed(stored, kind, batch_shape=shape, logs=None)
 
@@ -153,15 +147,4 @@ class Segments(Stored):
         return statistics_of(scorer, self._source(X, sample_weight), lengths)
 
     def _components_for_sums(self) -> Components:
-        """Every column is summed, so a redundant one gets a variance too large to sway a row."""
-        if not (redundancy := self._redundancy):
-            return self._components()
-        largest = self._in_full()._parameters(HOST).variances.max(axis=1)
-        huge = redundancy.standard().replace(variances=_HUGE * largest * redundancy.is_redundant)
-        # The weights make up for those columns' normalisers, which a background does not have.
-        logs = np.log(2 * np.pi * _HUGE * largest) * redundancy.is_redundant
-        normalisers = self._place.put(logs.sum(axis=1, keepdims=True) / 2, self._place.wide)
-        with self._place.active():
-            stored = self._family.with_redundant(self._stored.map(widened), huge)
-            wide = self._changed(stored.replace(means=widened(self._stored.means)))._for_scoring()
-            return self._family.components(wide, widened(self._log_weights) + normalisers)
+        return self._components()

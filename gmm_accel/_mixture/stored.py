@@ -26,9 +26,8 @@ from .._core.checks import check_factorised
 from .._core.components import Components
 from .._core.covariance import LOW_RANK, CovarianceType, covariance_type_named
 from .._core.families import Family, family_of, parameters_from
-from .._core.forms import DENSE
 from .._core.parameters import Parameters, log_weights
-from .._core.redundancy import Redundancy
+from .._fitting.scoring import Scorer
 from .._sources.array import ArraySource
 
 if TYPE_CHECKING:
@@ -42,13 +41,11 @@ class Stored:
     _roots: Array = None  # (B, K or 1, D, D): Cholesky factors, if those alone were given
     # (B, K), where logits were given: a weight can underflow, and its gradient overflow.
     _exact_log_weights: Array = None
-    # Where a fit set columns aside. The stored parameters still have all the columns.
-    _redundancy: Redundancy | None = None
 
     @staticmethod
     def _trusted(
         kind: CovarianceType, stored: Parameters, *, batch_shape: tuple[int, ...],
-        logs: Array = None, redundancy: Redundancy | None = None, roots: Array = None,
+        logs: Array = None, roots: Array = None,
     ) -> "Mixture":  # fmt: skip
         """A mixture from parameters that need no checks."""
         raise NotImplementedError
@@ -145,7 +142,6 @@ class Stored:
         uniform = self._stored.background
         arrays = vars(self._stored) | {"background": uniform and dict(vars(uniform))}
         arrays["log_weights"], arrays["roots"] = self._exact_log_weights, self._roots
-        arrays["redundancy"] = self._redundancy and dict(vars(self._redundancy))
         return {"covariance_type": self._kind.name, "batch_shape": self._batch_shape, **arrays}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -158,8 +154,6 @@ class Stored:
             arrays["batch_shape"] = tuple(arrays["means"].shape[: arrays.pop("batched")])
         self._batch_shape, self._roots = arrays.pop("batch_shape"), arrays.pop("roots", None)
         self._exact_log_weights = arrays.pop("log_weights", None)
-        redundancy = arrays.pop("redundancy", None)
-        self._redundancy = redundancy and Redundancy(**redundancy)
         self._stored = parameters_from(arrays)
 
     @property
@@ -251,6 +245,11 @@ class Stored:
         with self._place.active():
             return self._family.components(self._for_scoring(), widened(self._log_weights))
 
+    def _scorer(
+        self, owner: str, *settings: Any, components: Components | None = None, **named: Any
+    ) -> Scorer:
+        return Scorer(components or self._components(), owner, *settings, **named)
+
     def _mapped(self, function: Callable[[Array], Array], **changes: Any) -> "Mixture":
         """The mixture with a function applied to each of its arrays."""
         parts = self._stored, self._exact_log_weights, self._roots
@@ -262,8 +261,7 @@ class Stored:
         self, stored: Parameters, kind: CovarianceType | None = None, **changes: Any
     ) -> "Mixture":
         """A mixture of other parameters, which is like this one in all that is not given."""
-        same = {"batch_shape": self._batch_shape, "logs": self._exact_log_weights}
-        same["redundancy"] = self._redundancy
+        same: dict[str, Any] = {"batch_shape": self._batch_shape, "logs": self._exact_log_weights}
         if stored.covariances is None and stored.factors is None:
             same["roots"] = self._roots
         return self._trusted(kind or self._kind, stored, **same | changes)
@@ -276,39 +274,20 @@ class Stored:
     def _members(self, indices: np.ndarray) -> "Mixture":
         """A batch in the shape of these indices."""
         flat = indices.reshape(-1)
-        return self._mapped(
-            lambda part: records.pick(part, flat),
-            batch_shape=indices.shape,
-            redundancy=records.for_members(self._redundancy, flat),
-        )
+        return self._mapped(lambda part: records.pick(part, flat), batch_shape=indices.shape)
 
     @property
     def _n_kept(self) -> int:
-        """The number of columns that are not redundant."""
-        return len(self._redundancy.kept) if self._redundancy else self.n_features
-
-    def _for_kept_columns(self) -> "Mixture":
-        """The mixture with a standard normal in each redundant column, as a `Scorer` needs."""
-        if not self._redundancy:
-            return self._changed(self._stored)
-        with self._place.active():
-            stored = self._family.with_redundant(self._stored, self._redundancy.standard())
-        return self._changed(stored, redundancy=None)
+        """The number of columns that the components model."""
+        return self.n_features
 
     def _in_full(self) -> "Mixture":
-        """The mixture in the narrowest type whose covariances can express its redundant columns."""
-        redundancy, stored, kind = self._redundancy, self._stored, self._kind
-        if not redundancy:
-            return self._changed(stored)
-        with self._place.active():
-            if redundancy.slopes is not None and kind.form is not DENSE:
-                dense = self._as_dense()
-                stored, kind = dense._stored, dense._kind
-            else:
-                stored = stored.replace(covariances=widened(self._stored_covariances))
-            if kind.isotropic:
-                kind = covariance_type_named("tied_diag" if kind.shared else "diag")
-            return self._changed(family_of(kind, stored).with_redundant(stored, redundancy), kind)
+        """The mixture in a type whose parameters alone give its density in every column."""
+        return self._changed(self._stored)
+
+    def _for_inexact_rows(self) -> "Mixture":
+        """The mixture that scores rows with errors, or with missing or censored values."""
+        return self._changed(self._stored)
 
     def _as_dense(self) -> "Mixture":
         """The mixture with its covariances as whole matrices."""

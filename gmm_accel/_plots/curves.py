@@ -50,7 +50,7 @@ def plot_selection(
     """The criterion by K from `select_model`, a line for each covariance type. The best is named.
 
     The axis spans the contenders, and the legend says which types lie wholly above it. A fit that
-    was set aside as collapsed or spurious leaves a gap, because its likelihood is inflated.
+    failed leaves a gap.
 
     Parameters
     ----------
@@ -65,7 +65,7 @@ def plot_selection(
     """
     criterion = criterion or selection.criterion
     check_choice("criterion", criterion, CRITERIA)
-    valid = [row for row in selection.table if not any(selection._flaws(row))] or selection.table
+    valid = [row for row in selection.table if np.isfinite(row[criterion])]
     kinds = list(dict.fromkeys(map(_kind, selection.table)))
     sizes = sorted({row["n_components"] for row in selection.table})
     ax, best = style.axes(ax), min(valid, key=lambda row: row[criterion])

@@ -16,7 +16,6 @@ from .._core.parameters import Parameters
 from .._estimators.base import MixtureEstimator
 from .._estimators.classic import GaussianMixtureModel
 from .._estimators.classifier import MixtureClassifier
-from .._fitting.scoring import Scorer
 from .._inference.merging import Merging
 from .._mixture import Mixture
 from .._sources import as_source
@@ -111,11 +110,9 @@ def scene_of(
     check_width(rows.shape[1], width, "the mixture")
     if isinstance(density, MixtureEstimator) and hasattr(X, "columns"):
         density._check_source(as_source(Block(rows=X)))
-    fitted = density if isinstance(density, MixtureEstimator) else mixture._for_kept_columns()
+    components = (density if isinstance(density, MixtureEstimator) else mixture)._components()
     has_missing = bool(namespace(rows).any(rows != rows))
-    scorer = Scorer(
-        fitted._components(), "the mixture", marginalize=has_missing, redundancy=mixture._redundancy
-    )
+    scorer = mixture._scorer("the mixture", components=components, marginalize=has_missing)
     given = as_source(Block(rows=rows, errors=error_covariance, limits=censoring))
     labels = to_numpy(scorer.each_row(given, "labels"))
     groups = groups_of(model, mixture.n_components, labels, color_by)

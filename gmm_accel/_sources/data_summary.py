@@ -21,6 +21,8 @@ class DataSummary(NamedTuple):
     n_rows: int
     positive: np.ndarray  # (G,) rows with weight
     weight: np.ndarray  # (G,)
+    are_counts: np.ndarray  # (G,): whether all the weights are whole numbers
+    heaviest: np.ndarray  # (G,): the largest weight
     n_labels: int  # one more than the highest label
     is_all_labelled: bool
     has_missing: bool
@@ -30,6 +32,11 @@ class DataSummary(NamedTuple):
     def effective_rows(self) -> np.ndarray:
         """Weights count as repeats, but weights that sum to one do not make it one row."""
         return np.maximum(self.weight, self.positive)
+
+    @property
+    def counted_rows(self) -> np.ndarray:
+        """Whole weights count repeats. Any others leave the number of rows as it is."""
+        return np.where(self.are_counts, self.weight, self.positive)
 
 
 class _Fault(NamedTuple):
@@ -48,6 +55,8 @@ class _Report(NamedTuple):
     n_rows: int
     positive: np.ndarray
     weight: np.ndarray
+    are_counts: np.ndarray
+    heaviest: np.ndarray
     observed: np.ndarray | bool  # (G, D): columns that have a value
     fault: _Fault | None
     n_labels: int
@@ -79,9 +88,12 @@ def summarise_data(
     n_labels = max(report.n_labels for report in reports)
     has_missing = any(report.has_missing for report in reports)
     is_all_labelled = n_labels > 0 and all(report.is_all_labelled for report in reports)
+    are_counts = np.all([report.are_counts for report in reports], axis=0)
+    heaviest = np.max([report.heaviest for report in reports], axis=0)
     return DataSummary(
-        n_rows, positive, weight, n_labels, is_all_labelled, has_missing, empty_columns
-    )
+        n_rows, positive, weight, are_counts, heaviest, n_labels, is_all_labelled, has_missing,
+        empty_columns,
+    )  # fmt: skip
 
 
 def _inspect(
@@ -90,12 +102,16 @@ def _inspect(
     rows, weights = block.rows, block.weights
     xp, (n_sets, n_rows, _width) = namespace(rows), rows.shape
     positive = weight = np.full(n_sets, n_rows)
+    are_counts, heaviest = np.ones(n_sets, bool), np.minimum(weight, 1)
     observed, fault, n_labels, has_missing = n_rows > 0, None, 0, False
     is_all_labelled = True
     if n_rows and weights is not None:
         weights = widened(weights)
         positive = to_numpy(xp.count_nonzero(weights, axis=1))
-        weight = to_numpy(xp.sum(weights, axis=1))
+        fractions = xp.max(abs(weights - xp.round(weights)), axis=1)
+        figures = xp.sum(weights, axis=1), xp.max(weights, axis=1), fractions
+        weight, heaviest, fractions = to_numpy(xp.stack(figures))
+        are_counts = fractions == 0
         if not (np.isfinite(weight).all() and float(xp.min(weights)) >= 0):
             index = _first(~(xp.isfinite(weights) & (weights >= 0)))
             advice = "Weights must be finite, and not negative."
@@ -116,8 +132,9 @@ def _inspect(
         fault = fault or _error_fault(without_hidden_errors(block) if has_missing else block, dtype)
     weight = weight.astype(float)
     return _Report(
-        n_rows, positive, weight, observed, fault, n_labels, is_all_labelled, has_missing
-    )
+        n_rows, positive, weight, are_counts, heaviest, observed, fault, n_labels, is_all_labelled,
+        has_missing,
+    )  # fmt: skip
 
 
 def _within(rows: Array, largest: float) -> bool:

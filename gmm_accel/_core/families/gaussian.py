@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._arrays.linalg import at_least, matmul, softmax, transposed
 from ..._arrays.place import Array, namespace, widened
-from ..._arrays.records import apply, interpolated
+from ..._arrays.records import interpolated
 from ..block import Block
 from ..components import Components
 from ..conditioning import Regression, regress_on_columns
@@ -18,7 +18,6 @@ from ..expectation import differences, scores_from
 from ..forms import DENSE, DIAGONAL, Form, form_of
 from ..parameters import LOG_TWO_PI, Parameters, log_weights
 from ..products import DiagonalProducts, MaskedProducts, Products, TiedProducts
-from ..redundancy import Redundancy
 from ..sampling import Tiles, draw_normal, sample_in_tiles
 from ..standard import Marginals, Standard
 from ..statistics import Estimates, Request
@@ -221,15 +220,6 @@ class Gaussian:
         standard = self.standard(parameters)
         return Marginals(
             weights=parameters.weights, centres=means, scales=scales, standard=standard
-        )
-
-    def with_redundant(self, parameters: Any, redundancy: Redundancy) -> Parameters:
-        """The parameters with their redundant columns filled in from the kept ones."""
-        form = parameters.form
-        return parameters.replace(
-            means=redundancy.rows(parameters.means),
-            covariances=apply(partial(redundancy.covariances, form), parameters.covariances),
-            factors=apply(partial(redundancy.factors, form), parameters.factors),
         )
 
     def along(self, parameters: Any, directions: Array) -> Parameters:

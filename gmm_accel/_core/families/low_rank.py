@@ -5,7 +5,7 @@ With L Lᵀ = I + Wᵀ Ψ⁻¹ W, the precision is Ψ⁻¹ − V Vᵀ for the pr
 projection is y = Vᵀ(x − mean).
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -23,7 +23,6 @@ from ..expectation import FARTHEST, differences, scores_from
 from ..forms import DENSE
 from ..parameters import Parameters
 from ..products import DiagonalProducts, Products, offsets_of
-from ..redundancy import Redundancy
 from ..sampling import Tiles
 from ..statistics import NO_ROWS, Estimates, Precision, Request, Statistics
 from .gaussian import Gaussian
@@ -47,6 +46,11 @@ class LowRankParameters(Parameters):
     @property
     def matrices(self) -> Array:
         return super().matrices + self.loadings @ transposed(self.loadings)
+
+    def with_directions(self, mapped: Callable[[Array], Array]) -> Self:
+        xp, (batch, k, d, rank) = namespace(self.means), self.loadings.shape
+        vectors = mapped(xp.reshape(transposed(self.loadings), (batch, k * rank, d)))
+        return self.replace(loadings=transposed(xp.reshape(vectors, (batch, k, rank, d))))
 
 
 class LowRankEstimates(Estimates):
@@ -332,12 +336,6 @@ class LowRank(Gaussian):
     def marginal(self, parameters: Any, columns: Array) -> Parameters:
         loadings = namespace(parameters.means).take(parameters.loadings, columns, axis=2)
         return super().marginal(parameters, columns).replace(loadings=loadings)
-
-    def with_redundant(self, parameters: Any, redundancy: Redundancy) -> Parameters:
-        xp, (batch, k, d, rank) = namespace(parameters.means), parameters.loadings.shape
-        vectors = xp.reshape(transposed(parameters.loadings), (batch, k * rank, d))
-        loadings = transposed(xp.reshape(redundancy.directions(vectors), (batch, k, rank, d)))
-        return super().with_redundant(parameters, redundancy).replace(loadings=loadings)
 
     def along(self, parameters: Any, directions: Array) -> Parameters:
         loadings = transposed(directions) @ parameters.loadings

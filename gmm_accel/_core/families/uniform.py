@@ -18,7 +18,6 @@ from ..block import UNKNOWN, Block
 from ..components import Components
 from ..forms import DENSE, form_of
 from ..parameters import Parameters, log_weights
-from ..redundancy import Redundancy
 from ..standard import Marginals, Standard
 from ..statistics import Estimates
 from .gaussian import Gaussian
@@ -187,19 +186,6 @@ class WithBackground:
         scales = records.concatenate([own.scales, half], axis=1)
         standard = _StandardWithUniform(others=own.standard)
         return Marginals(weights=weights, centres=centres, scales=scales, standard=standard)
-
-    def with_redundant(self, parameters: Any, redundancy: Redundancy) -> Parameters:
-        """A redundant column's side spans its predictions, so a constant's has no length."""
-        uniform, place = parameters.background, Place.of(parameters.means)
-        low, high = uniform.bounds[:, :1, :], uniform.bounds[:, 1:, :]
-        middle, half = (
-            redundancy.rows((low + high) / 2),
-            redundancy.map(abs).directions(high - low) / 2,
-        )
-        spanned = place.xp.concat([middle - half, middle + half], axis=1)
-        is_redundant = place.put(redundancy.is_redundant[:, None, :])
-        uniform = uniform.on_box(place.xp.where(is_redundant, spanned, uniform.bounds))
-        return self.inner.with_redundant(parameters, redundancy).replace(background=uniform)
 
     def centres(self, parameters: Any) -> tuple[Array, Array]:
         uniform = parameters.background

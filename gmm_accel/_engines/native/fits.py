@@ -67,6 +67,8 @@ class Settings:
     ridge: float
     floor: np.ndarray | None  # (G, D)
     relative_floor: float
+    n_rows: np.ndarray | None  # (G,)
+    enough_rows: int
     aitken: bool
     tol: float
     noise: float = 0.0
@@ -174,7 +176,9 @@ class Fits:
 
 def _crossing_settings(settings: Settings, n_sets: int, k: int, d: int) -> interface.Settings:
     volume, shape, orientation = _LETTERS[replace(settings.kind, name="")].encode()
-    floor, dtype = settings.floor, settings.dtype
+    floor, n_rows, dtype = settings.floor, settings.n_rows, settings.dtype
+    if n_rows is not None:
+        n_rows = laid_out(np.broadcast_to(n_rows, n_sets), "float64")
     if floor is not None:
         floor = laid_out(np.broadcast_to(floor, (n_sets, d)), "float64")
     return interface.Settings(
@@ -184,5 +188,6 @@ def _crossing_settings(settings: Settings, n_sets: int, k: int, d: int) -> inter
         cut=FITTING_CUT[dtype], farthest=FARTHEST[dtype], safe_shift=SAFE_SHIFT[dtype],
         ridge=settings.ridge, relative_floor=settings.relative_floor,
         floor=checked(floor, "float64", (n_sets, d)),
+        n_rows=checked(n_rows, "float64", (n_sets,)), enough_rows=settings.enough_rows,
         weight=checked(settings.weight, "float64", (n_sets,)),
     )  # fmt: skip

@@ -114,7 +114,8 @@ class Settings(_Record):
     _fields_ = (
         *_fields(c_int64, "volume shape orientation n_components n_columns accelerate aitken"),
         *_fields(c_double, "tol noise negligible cut farthest safe_shift ridge relative_floor"),
-        *_fields(Array, "floor weight"),
+        ("enough_rows", c_double),
+        *_fields(Array, "floor n_rows weight"),
     )
 
 

@@ -1,12 +1,11 @@
 """Queue three EM steps on a GPU and read their diagnostics once, not synchronising after each.
 
-What a step would decide on the host is decided before the three, from the passes so far. If the
+The precision of any matrix products is decided before the three, from the passes so far. If the
 diagnostics show that a step needed something else, it and those after it are dropped, and the
 ordinary solver takes over for a while. So the iterates are always those of the ordinary solver.
 """
 
 import math
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -28,32 +27,26 @@ _MOST_NUMBERS = 2**21  # a larger model keeps the GPU busy anyway, and its itera
 _ACCURACY: dict[Precision | None, int] = {None: 0, "float32": 0, "float64": 1, "centred": 2}
 
 
-@dataclass(frozen=True)
-class Decisions:
-    """What a step would otherwise choose by reading values on the host."""
-
-    precision: Precision | None  # of the matrix products, for an E step that uses them
-    always_lift: bool  # whether each M step applies the floor
-
-
 class Cycle(Record):
     iterates: tuple[Parameters, ...]
     diagnostics: Array  # (passes, 4, B): those of an `Attempt`, then the means' separation
     max_step: Array  # (B,), or None without SQUAREM
 
 
-def cycle(step: Step, decided: Decisions, parameters: Parameters, max_step: Array = None) -> Cycle:
+def cycle(
+    step: Step, precision: Precision | None, parameters: Parameters, max_step: Array = None
+) -> Cycle:
     """Three steps that read no value on the host. With a `max_step`, the third is SQUAREM's."""
     xp, path = namespace(parameters.means), [parameters]
     attempts: list[Attempt] = []
     separations: list[Array] = []
 
     def attempt(start: Parameters) -> Attempt:
-        expectation = step.e_step(start, decided.precision)
+        expectation = step.e_step(start, precision)
         products = expectation.components.products(step.rule.request)
         separation = products.separation(expectation.components) if products else 0.0
         separations.append(xp.zeros_like(expectation.mean_log_likelihood) + separation)
-        return step.m_step(expectation, decided.always_lift)
+        return step.m_step(expectation)
 
     for _ in range(_PASSES):
         if max_step is not None and len(path) == Squarem.memory:
@@ -94,8 +87,8 @@ class Asynchronous(Solver):
         self._components, _ = self.step.components(parameters)
         self._products = products = self._components.products(self.step.rule.request)
         separation = float(products.separation(self._components)) if products else 0.0
-        self._decided = Decisions(self._precision(separation), always_lift=False)
-        self._replays: dict[Decisions, Replay] = {}  # only the last, since a graph holds memory
+        self._decided = self._precision(separation)
+        self._replays: dict[Precision | None, Replay] = {}  # only the last: a graph holds memory
         self._queue: list[Update] = []
         self._pause = 0  # ordinary steps to take before the next cycle
         self._failures = 0  # successive cycles that were cut short; each doubles the pause
@@ -137,13 +130,11 @@ class Asynchronous(Solver):
             squarem.max_step = done.max_step
             self._queue[-1] = Shortcut.extending(self._queue[-1])
 
-    def _holds(self, used: Decisions, diagnostics: np.ndarray) -> bool:
+    def _holds(self, used: Precision | None, diagnostics: np.ndarray) -> bool:
         """Whether a step was the ordinary one. Either way, it decides for the next cycle."""
         _, needs_repair, needs_recentring, separation = diagnostics
-        needed = self._precision(float(separation[0]))
-        always_lift = used.always_lift or bool(needs_repair.any() and self.step.rule.floor)
-        self._decided = Decisions(needed, always_lift)
-        is_accurate = _ACCURACY[needed] <= _ACCURACY[used.precision]
+        self._decided = self._precision(float(separation[0]))
+        is_accurate = _ACCURACY[self._decided] <= _ACCURACY[used]
         return is_accurate and not (needs_repair.any() or needs_recentring.any())
 
     def _precision(self, separation: float) -> Precision | None:

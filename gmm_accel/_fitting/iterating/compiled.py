@@ -72,6 +72,8 @@ def _batch_of(run: Run, step: Step, stop: Stop, accelerate: bool) -> fits.Fits:
         accelerate=accelerate, first_max_step=FIRST_MAX_STEP, ridge=rule.ridge,
         floor=floor.absolute[:, 0] if floor else None,
         relative_floor=floor.relative if floor else 0.0,
+        n_rows=None if rule.n_rows is None else rule.n_rows[:, 0],
+        enough_rows=rule.enough_rows if floor else 0,
         aitken=isinstance(stop, Aitken), **vars(stop),
     )  # fmt: skip
     status = np.where(run.failed, Status.FAILED.value, Status.CONVERGED.value * run.converged)

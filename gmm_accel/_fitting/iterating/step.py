@@ -100,11 +100,9 @@ class Step:
             mean_log_likelihood=self.data.mean(total) + baseline,
         )
 
-    def m_step(self, expectation: Expectation, always_lift: bool = False) -> Attempt:
-        """It reads no value on the host. `always_lift` is as in `Rule.m_step`."""
-        updated, needs_repair = self.rule.m_step(
-            expectation.estimates, expectation.parameters, always_lift=always_lift
-        )
+    def m_step(self, expectation: Expectation) -> Attempt:
+        """It reads no value on the host."""
+        updated, needs_repair = self.rule.m_step(expectation.estimates, expectation.parameters)
         return Attempt(
             parameters=updated,
             objective=self._objective(expectation, updated),

@@ -1,146 +1,142 @@
-"""The automatic floor under the covariances."""
+"""The two bounds that keep a mixture's likelihood finite.
+
+No covariance falls under the *floor* of the columns' resolutions, so repeated values gain nothing.
+A component with too few rows *borrows* from the pooled covariance, so a handful of rows gains
+little. A covariance that needs neither is the plain maximum-likelihood one.
+"""
 
 import math
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.linalg import at_least
-from ..._arrays.place import HOST, Array, namespace, to_numpy
+from ..._arrays.linalg import at_least, eigh, from_spectrum
+from ..._arrays.place import Array, namespace, to_numpy
 from ..._core.covariance import CovarianceType
-from ..._core.forms import DENSE
+from ..._core.forms import DENSE, Form
 from ..._core.parameters import Parameters
-from ..._core.statistics import Estimates
 
-_FRACTION = 1e-6  # of a column's squared scale
-_SMALLEST = {"float32": 1e-15, "float64": 1e-150}  # spreads whose squares the dtype can hold
-_TIGHTEST_SPACINGS = 50  # a group needs one row in this many to set a column's scale
-_TIE = 1e-15  # relative; equal sums or ratios of float64 numbers differ by as much
 _TRIES, _GROWTH = 8, 16  # enough to outgrow any rounding that leaves a covariance indefinite
+_LEAST_ROUNDING = 2e-15  # in float64, the factorisation's own rounding matters too
+_ADMITTED = 0.99  # of the floor, for a covariance that was extrapolated along it
+_FEWEST_TO_SPARE, _WIDE, _MOST_MULTIPLE = 6, 100, 4
 
 
 @dataclass(frozen=True)
 class Floor:
-    """A diagonal matrix, which is added to any covariance that dips under it."""
+    """A diagonal matrix F. A covariance Σ is above it if Σ − F is positive semi-definite."""
 
-    absolute: Array  # (G, 1, D)
-    relative: float  # a fraction of the component's own variance, under which rounding would rule
+    absolute: Array  # (G, 1, D): the columns' resolutions
+    relative: float  # a fraction of the component's own variance
 
     @staticmethod
     def of(absolute: Array, dtype: str, kind: CovarianceType) -> "Floor":
-        rounding = max(8, 4 * math.sqrt(absolute.shape[-1])) * float(np.finfo(dtype).eps)
-        return Floor(kind.average_columns(absolute), rounding if kind.form is DENSE else 0.0)
+        relative = relative_floor(dtype, absolute.shape[-1])
+        return Floor(kind.average_columns(absolute), relative if kind.form is DENSE else 0.0)
 
     def select(self, members: np.ndarray) -> "Floor":
         if self.absolute.shape[0] == 1:
             return self
-        return Floor(records.for_members(self.absolute, members), self.relative)
+        return replace(self, absolute=records.for_members(self.absolute, members))
 
-    def under(self, parameters: Parameters) -> Array:
-        """The floor (B, K or 1, D) under these covariances."""
-        variances = parameters.form.diagonal(parameters.covariances)
-        return self.absolute + self.relative * abs(variances)
+    def under(self, form: Form, covariances: Array) -> Array:
+        """The diagonals (B, K or 1, D) of the floors under these covariances."""
+        if form is not DENSE:
+            return self.absolute
+        return namespace(covariances).maximum(
+            self.absolute, self.relative * abs(form.diagonal(covariances))
+        )
 
-    def ratios(self, parameters: Parameters) -> Array:
-        """The floor over each column's variance given the others (B, K or 1, D)."""
-        return parameters.form.precision_diagonal(parameters.factors) * self.under(parameters)
+    def may_dip(self, parameters: Parameters) -> Array:
+        """Covariances (B, K or 1) that may not be above the floor, by a test that is nearly free.
 
-    def depth(self, parameters: Parameters) -> Array:
-        """A bound (B, K or 1) on the ratio of floor to variance, in any direction."""
-        return namespace(self.absolute).sum(self.ratios(parameters), axis=-1)
-
-    def needs_lift(self, parameters: Parameters, singular: Array) -> Array:
-        return singular | (self.depth(parameters) > 1)
-
-    def lifted(
-        self, bare: Parameters, too_low: Array, tries: int = _TRIES
-    ) -> tuple[Parameters, Array]:
-        """The parameters with the floor added where `too_low`, and which still are singular.
-
-        Further tries add more, and wait for the device.
+        The trace of F Σ⁻¹ bounds the ratio of floor to variance in any direction.
         """
-        form, xp = bare.form, namespace(too_low)
-        lift = form.from_diagonal(self.under(bare))
-        lift = records.where(too_low, lift, xp.zeros_like(lift))
-        for left in reversed(range(tries)):
-            covariances = bare.covariances + lift
-            factors, failed = _refactorised(bare.replace(covariances=covariances), too_low)
-            if not left or not xp.any(failed):
-                break
-            least = form.from_diagonal(1e-14 * abs(form.diagonal(covariances)))
-            lift = records.where(failed, _GROWTH * lift + least, lift)
-        return bare.replace(covariances=covariances, factors=factors), failed
+        form = parameters.form
+        ratios = form.precision_diagonal(parameters.factors) * self.under(
+            form, parameters.covariances
+        )
+        return namespace(ratios).sum(ratios, axis=-1) > 1
 
-    def under_own(self, estimates: Estimates) -> Array:
-        """The covariances of estimates, lifted where they dip under the floor."""
-        factors, singular = estimates.form.factorise(estimates.covariances)
-        own = Parameters(
-            weights=estimates.weights, means=estimates.means, covariances=estimates.covariances,
-            factors=factors,
-        )  # fmt: skip
-        return self.lifted(own, self.needs_lift(own, singular))[0].covariances
+    def refuses(self, parameters: Parameters) -> Array:
+        """Covariances (B, K or 1) that are clearly not above the floor. It waits for no device."""
+        form, covariances = parameters.form, parameters.covariances
+        if isinstance(covariances, np.ndarray) and not (flags := self.may_dip(parameters)).any():
+            return flags
+        floor = form.from_diagonal(_ADMITTED * self.under(form, covariances))
+        return form.cholesky(covariances - floor)[1]
+
+    def lifted(self, form: Form, covariances: Array) -> Array:
+        """The most likely covariances above the floor, for rows that have these.
+
+        In coordinates where the floor is the identity, each eigenvalue under one becomes one. For
+        dense covariances this waits for a device.
+        """
+        xp, floor = namespace(covariances), self.under(form, covariances)
+        if form is not DENSE:
+            return xp.maximum(covariances, floor)
+        dips = to_numpy(DENSE.cholesky(covariances - DENSE.from_diagonal(floor))[1]).ravel()
+        if not dips.any():
+            return covariances
+        flat, floor = (xp.reshape(a, (dips.size, *a.shape[2:])) for a in (covariances, floor))
+        raised = _raised(*records.take((flat, floor), np.flatnonzero(dips)))
+        raised = records.pick(raised, np.maximum(np.cumsum(dips) - 1, 0))
+        return xp.reshape(records.where(dips, raised, flat), covariances.shape)
 
 
-def _refactorised(parameters: Parameters, changed: Array) -> tuple[Array, Array]:
-    """New factors, and which are singular. On the host, only those that changed are made anew."""
-    if not isinstance(changed, np.ndarray):
-        return parameters.form.factorise(parameters.covariances)
-    factors, singular = np.array(parameters.factors), np.zeros_like(changed)
-    if changed.any():
-        anew = parameters.form.factorise(parameters.covariances[changed])
-        factors[changed], singular[changed] = anew
-    return factors, singular
+def relative_floor(dtype: str, n_features: int) -> float:
+    """The fraction of a dense covariance's variances under which its rounding would rule."""
+    return max(8, 4 * math.sqrt(n_features)) * max(float(np.finfo(dtype).eps), _LEAST_ROUNDING)
 
 
-def absolute_floor(rows: Array, dtype: str) -> np.ndarray:
-    """A floor (G, 1, D) from each column's scale within its tightest group.
+def _raised(covariances: Array, floor: Array) -> Array:
+    """For matrices (M, D, D) that dip under their floors (M, D).
 
-    Neighbouring values are closest where a group is densest. A small quantile of the spacings
-    between them, times their number, is near that group's spread, however wide the rest is.
+    The eigenvalues λ of Σ over F may span more digits than a float has. So it decomposes F over
+    Σ + F, whose eigenvalues 1 / (1 + λ) are largest where λ is smallest.
     """
-    xp = namespace(rows)
-    ordered = xp.sort(xp.permute_dims(rows, (0, 2, 1)), axis=-1, stable=False)  # (G, D, N)
-    ends = HOST.put(xp.stack([ordered[..., 0], ordered[..., -1]]), "float64")
-    scale = half_range = (ends[1] - ends[0]) / 2
-    if rows.shape[1] > 1:
-        spacings = ordered[..., 1:] - ordered[..., :-1]
-        spacings = xp.where(spacings > _TIE * abs(ordered[..., 1:]), spacings, 0.0)
-        spacings = xp.sort(spacings, axis=-1, stable=False)
-        steps = xp.count_nonzero(spacings, axis=-1, keepdims=True)
-        rank = spacings.shape[-1] - at_least(steps - steps // _TIGHTEST_SPACINGS, 1)
-        small = xp.take_along_axis(spacings, rank, axis=-1)
-        scale = np.minimum(HOST.put(small, "float64")[..., 0] * to_numpy(steps)[..., 0], half_range)
-    varies = vary(2 * half_range, dtype)
-    _report_faint(np.where(varies, 0, 2 * half_range), varies, dtype)
-    # A constant column has no scale of its own. It takes the others', or else its own magnitude.
-    size = np.where(varies, np.maximum(scale, _SMALLEST[dtype]), np.where(ends[0], abs(ends[0]), 1))
-    counted = varies | ~varies.any(axis=1, keepdims=True)
-    typical = np.exp(np.mean(np.log(size), axis=1, where=counted, keepdims=True))
-    return (
-        _FRACTION * np.where(varies, size, np.maximum(typical, _SMALLEST[dtype]))[:, None, :] ** 2
-    )
+    xp = namespace(covariances)
+    for _ in range(_TRIES):
+        factors, failed = DENSE.factorise(covariances + DENSE.from_diagonal(floor))
+        if not xp.any(failed):
+            break
+        floor = records.where(failed, _GROWTH * floor, floor)
+    roots = xp.sqrt(floor)
+    values, vectors = eigh(DENSE.precisions(roots[..., None] * factors))
+    return covariances + from_spectrum(2 - 1 / at_least(values, 0.5), roots[..., None] * vectors)
 
 
-def vary(ranges: Array, dtype: str) -> Array:
-    """Which columns of these ranges are not constant, as far as the dtype's variances can tell."""
-    return ranges >= 2 * _SMALLEST[dtype]
+def enough_rows(fewest: int) -> int:
+    """The rows with which a component borrows nothing, given the fewest that determine it.
+
+    With barely that many, the search finds some that lie nearly in a plane by chance. What a
+    covariance's sampling error costs on new rows grows with D², so a very wide one needs more.
+    """
+    when_wide = min(fewest * fewest // _WIDE, _MOST_MULTIPLE * fewest)
+    return max(2 * fewest, fewest + _FEWEST_TO_SPARE, when_wide)
 
 
-def _report_faint(spreads: np.ndarray, varies: np.ndarray, dtype: str) -> None:
-    """Warn of columns that barely vary, as a network's dead units do. Raise if no others vary."""
-    if not spreads.any():
-        return
-    columns = np.flatnonzero(spreads.any(axis=0))
-    cause = f"Column {columns[0]}" + f" (and {len(columns) - 1} more)" * (len(columns) > 1)
-    cause += f" varies by only {spreads[:, columns[0]].max():.2g}, "
-    cause += f"whose square is too small for {dtype}."
-    if (spreads.any(axis=1) & ~varies.any(axis=1)).any():
-        raise ValueError(f"{cause} Rescale it.")
-    warnings.warn(f"{cause} It counts as constant; rescale it if it matters.", stacklevel=2)
+def borrowing(form: Form, covariances: Array, counts: Array, enough: int) -> Array:
+    """Covariances (B, K or 1, ...) in which the pooled one stands in for the rows that they lack.
+
+    If all the components' rows (B, K) together are too few for a dense pooled covariance, that
+    borrows from its own diagonal in turn.
+    """
+    if isinstance(counts, np.ndarray) and counts.min() >= max(enough, covariances.shape[-1] + 1):
+        return covariances
+    xp, is_shared = namespace(counts), covariances.shape[1] == 1
+    weights = counts / at_least(xp.sum(counts, axis=1, keepdims=True), 1e-300)
+    pooled = covariances if is_shared else form.average(covariances, weights)
+    if form is DENSE:
+        freedom = xp.sum(at_least(counts - 1, 0.0), axis=1, keepdims=True)
+        lacking = at_least(1 - freedom / covariances.shape[-1], 0.0)
+        pooled = records.interpolated(pooled, DENSE.from_diagonal(DENSE.diagonal(pooled)), lacking)
+    if is_shared:
+        return pooled
+    return records.interpolated(covariances, pooled, at_least(1 - counts / enough, 0.0))
 
 
 def floor_from_variances(parameters: Parameters) -> np.ndarray:
-    """A floor (D,) for a mixture whose rows are not known."""
-    return _FRACTION * to_numpy(parameters.form.diagonal(parameters.covariances))[0].min(axis=0)
+    """A floor (D,) for a mixture whose rows are not known: a thousandth of its least deviations."""
+    return 1e-6 * to_numpy(parameters.form.diagonal(parameters.covariances))[0].min(axis=0)

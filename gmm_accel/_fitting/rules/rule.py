@@ -1,5 +1,6 @@
 """The M step, from the components' weighted moments."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self
@@ -7,19 +8,18 @@ from typing import Protocol, Self
 import numpy as np
 
 from ..._arrays import records
+from ..._arrays.linalg import at_least
 from ..._arrays.place import Array, namespace, to_numpy
 from ..._core.components import Components
 from ..._core.families import Family, Gaussian
-from ..._core.forms import is_zero
+from ..._core.forms import DENSE, is_zero
 from ..._core.parameters import Parameters
 from ..._core.statistics import Estimates, Request
 from .fixed import NOTHING_FIXED, Fixed
-from .floor import Floor
+from .floor import Floor, borrowing, enough_rows
 from .online import Blend
 from .prior import Conjugate
 from .restarts import EMPTY, restarted
-
-_ON_THE_FLOOR = 1.1  # a repaired variance lies on the floor, give or take rounding
 
 
 class Prior(Protocol):
@@ -45,10 +45,10 @@ class Rule:
 
     family: Family
     ridge: float | Array = 0.0  # added to every variance, as in scikit-learn; or (D,) to each
-    floor: Floor | None = None  # lifts singular covariances, and restarts empty components
+    floor: Floor | None = None  # with one, empty components are restarted too
+    n_rows: Array = None  # (G, 1); with these, a component that has too few of them borrows
     prior: Prior | None = None
     shrinkage: float | Array = 0.0  # or (G, 1), for each data set
-    allowance: Array = None  # (G, 1, D): added to the variances, after any shrinkage
     fixed: Fixed = NOTHING_FIXED
     may_restart: bool = True  # false where labels leave a component empty
     blend: Blend | None = None
@@ -60,24 +60,35 @@ class Rule:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is maximum likelihood for normals, with at most a ridge and a floor."""
+        """Whether it is maximum likelihood for normals, with at most a ridge or the bounds."""
         plain = Rule(family=Gaussian(self.family.kind))
         has_arrays = not (isinstance(self.ridge, float) and isinstance(self.shrinkage, float))
-        if has_arrays or self.allowance is not None or self.fixed:
+        if has_arrays or self.fixed:
             return False
-        return replace(self, ridge=0.0, floor=None, fixed=NOTHING_FIXED) == plain
+        return replace(self, ridge=0.0, floor=None, n_rows=None, fixed=NOTHING_FIXED) == plain
 
     @property
     def restarts(self) -> bool:
         """Under a prior an empty component is well defined, and fixed parts must not move."""
         return bool(self.floor) and self.may_restart and not (self.prior or self.fixed)
 
+    @property
+    def enough_rows(self) -> int:
+        assert self.floor
+        return enough_rows(self.family.fewest_rows(self.floor.absolute.shape[-1]))
+
+    def on_at_most(self, n_rows: float) -> Self:
+        """The rule for a sample of so many rows."""
+        if self.n_rows is None or n_rows == math.inf:
+            return self
+        return replace(self, n_rows=-at_least(-self.n_rows, -n_rows))
+
     def select(self, members: np.ndarray) -> Self:
         own = {
             "family": self.family.select(members),
             "floor": self.floor and self.floor.select(members),
             "prior": self.prior and self.prior.select(members),
-            "allowance": records.for_members(self.allowance, members),
+            "n_rows": records.for_members(self.n_rows, members),
         }
         if not isinstance(self.shrinkage, float):
             own["shrinkage"] = records.for_members(self.shrinkage, members)
@@ -92,21 +103,14 @@ class Rule:
     def request(self) -> Request:
         return Request(hard=True, means_only=True) if self.hard else self.family.request()
 
-    def m_step(
-        self, estimates: Estimates, previous: Parameters | None, *, always_lift: bool = False
-    ) -> tuple[Parameters, Array]:
+    def m_step(self, estimates: Estimates, previous: Parameters | None) -> tuple[Parameters, Array]:
         """New parameters, and the members (B,) that need `repair`. This never waits for a device.
 
-        On the host, a covariance under the floor is lifted at once. A device cannot check for one
-        without waiting, so there it takes `always_lift`, which factorises every covariance twice.
+        So a dense covariance that may dip under the floor is lifted at once only on the host.
         """
         estimates = self._weighed(estimates)
-        updated, invalid = self.maximised(estimates, previous)
-        if self.floor:
-            invalid = self._among_moved(self.floor.needs_lift(updated, invalid), previous)
-            at_hand = isinstance(invalid, np.ndarray) and self.family.kind.linear
-            if always_lift or (at_hand and invalid.any()):
-                updated, invalid = self.floor.lifted(updated, invalid, tries=1)
+        may_wait = isinstance(estimates.means, np.ndarray) or self.waits
+        updated, invalid = self.maximised(estimates, previous, may_wait)
         if self.restarts:
             invalid = invalid | (estimates.weights < EMPTY)
         return updated, namespace(invalid).any(invalid, axis=1)
@@ -118,12 +122,7 @@ class Rule:
         estimates, empty = self._weighed(estimates), np.zeros(estimates.weights.shape, bool)
         if self.restarts:
             estimates, empty = restarted(self.family, estimates)
-        if self.floor and not self.family.kind.linear:  # such types divide by each one's volume
-            estimates = estimates.replace(covariances=self.floor.under_own(estimates))
         updated, failed = self.maximised(estimates, previous)
-        if self.floor:
-            too_low = self._among_moved(self.floor.needs_lift(updated, failed), previous)
-            updated, failed = self.floor.lifted(updated, too_low)
         return updated, to_numpy(namespace(failed).any(failed, axis=1)), empty
 
     def within_constraints(
@@ -140,8 +139,7 @@ class Rule:
             singular = singular | broken
         valid = ~xp.any(singular, axis=1) & xp.all(proposed.weights >= 0, axis=1)
         if self.floor:
-            too_low = ~xp.all(self.floor.ratios(proposed) < _ON_THE_FLOOR, axis=2)
-            valid = valid & ~xp.any(self._among_moved(too_low, near), axis=1)
+            valid = valid & ~xp.any(self._among_moved(self.floor.refuses(proposed), near), axis=1)
         return self.fixed.imposed(proposed, near), valid
 
     def estimates_behind(self, parameters: Parameters) -> Estimates:
@@ -170,30 +168,46 @@ class Rule:
         return estimates
 
     def maximised(
-        self, estimates: Estimates, previous: Parameters | None
+        self, estimates: Estimates, previous: Parameters | None, may_wait: bool = True
     ) -> tuple[Parameters, Array]:
-        """Parameters, and which covariances (B, K or 1) are singular."""
-        kind, form = self.family.kind, self.family.kind.form
+        """Parameters, and which covariances (B, K or 1) are singular or still to be lifted."""
+        kind, form, floor = self.family.kind, self.family.form, self.floor
         if previous:
             estimates = self.fixed.around_means(estimates, previous)
         if not is_zero(self.shrinkage):
             estimates = estimates.shrunk(self.shrinkage, kind.shared)
-        if self.allowance is not None:
-            allowed = estimates.covariances + form.from_diagonal(self.allowance)
-            estimates = estimates.replace(covariances=allowed)
-        early, late = (0.0, self.ridge) if kind.linear else (self.ridge, 0.0)
-        if not is_zero(early):
-            estimates = estimates.replace(covariances=form.with_ridge(estimates.covariances, early))
-        updated = self.family.m_step(estimates, previous)
-        if not is_zero(late):
-            updated = updated.replace(covariances=form.with_ridge(updated.covariances, late))
-        if not (previous and self.fixed):
-            return _factorised(updated)
-        if "covariances" in self.fixed.whole:
-            singular = namespace(updated.means).zeros_like(updated.weights[:, :1]) > 0
+        if kind.linear:
+            updated = self.family.m_step(estimates, previous)
+            updated = updated.replace(covariances=self._regularised(updated.covariances, estimates))
+        else:  # such a type divides by each component's own volume, which must not be zero
+            own = self._regularised(estimates.covariances, estimates)
+            own = floor.lifted(form, own) if floor else own
+            updated = self.family.m_step(estimates.replace(covariances=own), previous)
+        if previous and "covariances" in self.fixed.whole:
+            invalid = namespace(updated.means).zeros_like(updated.weights[:, :1]) > 0
         else:
-            updated, singular = _factorised(updated)
-        return self.fixed.imposed(updated, previous), self._among_moved(singular, previous)
+            updated, invalid = self._above_the_floor(updated, may_wait)
+        if not (previous and self.fixed):
+            return updated, invalid
+        return self.fixed.imposed(updated, previous), self._among_moved(invalid, previous)
+
+    def _regularised(self, covariances: Array, estimates: Estimates) -> Array:
+        """The covariances with the ridge, and with what they borrow."""
+        if self.n_rows is not None:
+            counts = estimates.counts(self.n_rows)
+            covariances = borrowing(self.family.form, covariances, counts, self.enough_rows)
+        return self.family.form.with_ridge(covariances, self.ridge)
+
+    def _above_the_floor(self, bare: Parameters, may_wait: bool) -> tuple[Parameters, Array]:
+        """As `_factorised`, after any lift. One that would have to wait is only marked."""
+        if not self.floor:
+            return _factorised(bare)
+        if bare.form is DENSE:
+            bare, singular = _factorised(bare)
+            suspects = singular | self.floor.may_dip(bare)
+            if not (may_wait and namespace(suspects).any(suspects)):
+                return bare, suspects
+        return _factorised(bare.replace(covariances=self.floor.lifted(bare.form, bare.covariances)))
 
 
 def _factorised(parameters: Parameters) -> tuple[Parameters, Array]:

@@ -24,6 +24,7 @@ class Births(Record):
     gains: np.ndarray  # (J,) in mean log-likelihood, largest first
     weights: np.ndarray  # (J,)
     means: np.ndarray  # (J, D)
+    donors: np.ndarray  # (J,): the component that has their rows now
 
 
 def reborn(problem: Problem, parameters: Parameters, lost: np.ndarray, least: float) -> Parameters:
@@ -87,4 +88,5 @@ def best_births(worst: Worst, variances: np.ndarray, most: int, outliers: bool) 
     means = origin + np.sqrt(2 * variances) * (responsibilities @ points) / (
         responsibilities @ seen + 1e-300
     )
-    return Births(gains=gains[chosen], weights=weights[chosen, 0], means=means)
+    donors = worst.components[centres[chosen]].astype(int)
+    return Births(gains=gains[chosen], weights=weights[chosen, 0], means=means, donors=donors)

@@ -21,7 +21,7 @@ from .labelled import Labelled
 from .merges import merge_losses, merged, neighbours
 from .moves import Measured, Move
 from .splits import Splits, best_splits
-from .starts import borrowing
+from .starts import with_borrowed
 from .survey import Survey
 
 
@@ -40,16 +40,14 @@ class Candidates:
         losses = self._merges | {p: x for p, x in measured.losses.items() if p in self._merges}
         gains = dict(enumerate(self._gains.tolist())) | measured.gains
         free, found = sorted(losses, key=losses.__getitem__), []
+        donors = np.concatenate([np.arange(self.problem.n_components), self._births.donors])
         taken: set[int] = set()
         for use in sorted(gains, key=gains.__getitem__, reverse=True):
             pair = next((pair for pair in free if use not in pair), None)
             if use in taken or pair is None:
                 continue
-            # Only the loss of an undersized component is a gain in itself.
-            is_undersized = self._is_undersized[list(pair)].any()
-            loss = losses[pair] if is_undersized else max(losses[pair], 0)
-            if gains[use] - loss > least_gain:
-                found.append(Move(pair, use, loss if is_undersized else np.inf))
+            if gains[use] - max(losses[pair], 0) > least_gain:
+                found.append(Move(pair, use, int(donors[use])))
                 taken |= {use, *pair}
                 free = [other for other in free if taken.isdisjoint(other)]
         return found
@@ -129,18 +127,10 @@ class Candidates:
         return self.rule.family.fewest_rows(self.problem.n_features)
 
     @cached_property
-    def _is_undersized(self) -> np.ndarray:
-        return self._counts < max(self._fewest, self.problem.tuning.handful) + 0.5
-
-    @cached_property
     def _own(self) -> Estimates:
         """The components as sample moments, in which an undersized one has a usual covariance."""
         own = self.rule.family.as_estimates(self.parameters).moments()
-        if own.is_pooled:
-            return own
-        trusted = np.where(self._is_undersized, self._counts / 2, self._counts)
-        counts = self.problem.parameter_place.put(trusted[None, :])
-        return own.replace(covariances=borrowing(own, counts, self.rule.family))
+        return own if self.rule.floor else with_borrowed(own, self.problem.n_rows, self.rule.family)
 
     @cached_property
     def _typical(self) -> tuple[Array, Array]:
@@ -217,6 +207,7 @@ class Candidates:
 
     def _born(self, chosen: np.ndarray) -> Estimates:
         place, usual = self.problem.parameter_place, self._typical[0]
-        births = records.take(self._births, chosen).map(lambda part: place.put(part[None, ...]))
+        weights = place.put(self._births.weights[None, chosen])
+        means = place.put(self._births.means[None, chosen])
         covariances = place.xp.broadcast_to(usual, (1, len(chosen), *usual.shape[2:]))
-        return Estimates(weights=births.weights, means=births.means, covariances=covariances)
+        return Estimates(weights=weights, means=means, covariances=covariances)

@@ -13,8 +13,7 @@ import numpy as np
 class Move:
     pair: tuple[int, int]  # merged into the first
     use: int  # the component to split, or K + the number of a birth
-    # An undersized component inflates the likelihood, so its merge seems to lose more than it does.
-    most_loss: float
+    donor: int  # the component that gives up rows to the freed one
 
     def components(self, n_components: int) -> list[int]:
         """Those that it changes."""

@@ -28,11 +28,7 @@ def outcomes(
     last_gain = np.diff(before.trace[0, 1 : before.passes[0] + 1])[-1:].sum()
     without_moves = max(changes[-1] / rows[-1] if rows[-1] else last_gain, 0)
     of_merges, gains = (changes - without_moves * rows)[:-1].reshape(2, -1)
-    # A collapsed component raises the likelihood without describing the data.
-    was_collapsed, is_collapsed = (runner.collapsed(each)[0] for each in (before.parameters, after))
-    own = [move.components(runner.problem.n_components) for move in moves]
-    gains[[is_collapsed[some].sum() > was_collapsed[some].sum() for some in own]] = -np.inf
-    return np.minimum(-of_merges, [move.most_loss for move in moves]), gains, float(changes[-1])
+    return -of_merges, gains, float(changes[-1])
 
 
 def _changes(
@@ -47,6 +43,9 @@ def _changes(
     uses, merges = np.array([move.use for move in moves]), np.arange(count)
     # By a row's best component before, and after. A score past the K is in no move.
     parts = np.full((2, k + 1), 2 * count)
+    # Most of a birth's gain may lie with its donor, which no longer has to reach the far rows.
+    donors = np.array([move.donor for move in moves])[::-1]
+    parts[:, donors[donors < k]] = count + merges[::-1][donors < k]
     parts[0, kept] = parts[0, freed] = parts[1, kept] = merges
     parts[1, freed] = count + merges
     parts[:, uses[uses < k]] = count + merges[uses < k]

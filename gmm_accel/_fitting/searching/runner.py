@@ -15,7 +15,6 @@ from ..iterating.step import Step
 from ..iterating.stopping import SmallChange, Stop, negligible_gain, stopping_rule
 from ..problem import Problem
 from ..rules.rule import Rule
-from .collapse import collapsed
 
 # It is told the stage of the search, and the state after a pass.
 Observer: TypeAlias = Callable[[str, State], None]
@@ -31,8 +30,6 @@ class Runner:
     accelerate: bool
     observe: Observer | None = None  # sees every pass
     watch: Callable[..., bool] | None = None  # sees the winner's on all the rows, and may end them
-
-    passed_over: bool = False  # whether a collapsed fit had a higher likelihood than the winner
 
     def of_sets(self, sets: np.ndarray) -> Self:
         """The same for some of the data sets."""
@@ -51,7 +48,8 @@ class Runner:
                 self.observe(stage, state)
             return watch and watch(state)
 
-        step, each_pass = Step(data, self.rule), watch_both if self.observe or watch else None
+        step = Step(data, self.rule.on_at_most(data.most_rows))
+        each_pass = watch_both if self.observe or watch else None
         return iterate(state, step, stop or self.stop, passes, self.accelerate, each_pass)
 
     def short_run(self, run: Run, data: Data, resolution: float) -> Run:
@@ -80,26 +78,23 @@ class Runner:
         return float(Step(self.problem.data, self.rule)(parameters).objective[0])
 
     def collapsed(self, parameters: Parameters) -> np.ndarray:
-        return collapsed(self.problem, self.rule, parameters)
+        return self.problem.collapsed(self.rule, parameters)
 
     def best(self, run: Run, keep: int = 1) -> tuple[Run, np.ndarray]:
-        """The best `keep` members for each data set. A collapsed one never beats one that is not.
+        """The best `keep` members for each data set.
 
-        Also gives every member's objective, with minus infinity where it collapsed or failed.
+        Also gives every member's objective, with minus infinity where it failed.
         """
-        n_sets, is_collapsed = self.problem.n_sets, self.collapsed(run.parameters).any(axis=1)
-        loss, has_collapsed, failed = (
-            mark.reshape(-1, n_sets) for mark in (-run.objective, is_collapsed, run.failed)
-        )
-        order = np.lexsort([loss, has_collapsed, failed], axis=0)
+        n_sets, objectives = self.problem.n_sets, np.where(run.failed, -np.inf, run.objective)
+        loss = -objectives.reshape(-1, n_sets)
+        order = np.lexsort([loss, run.failed.reshape(-1, n_sets)], axis=0)
         if keep > 1:  # a run just behind another has the same optimum, and would waste a place
             behind = np.diff(np.take_along_axis(loss, order, axis=0), axis=0, prepend=-np.inf)
             order = order[
                 ~(abs(behind) < self.problem.tuning.same_optimum * self.short_tol).all(axis=1)
             ]
         chosen = (order[:keep] * n_sets + np.arange(n_sets)).ravel()
-        self.passed_over |= bool(np.any(is_collapsed & (run.objective > run.objective[chosen[0]])))
-        return run.take(chosen), np.where(is_collapsed | run.failed, -np.inf, run.objective)
+        return run.take(chosen), objectives
 
     @cached_property
     def stop(self) -> Stop:

@@ -9,10 +9,10 @@ from ..._arrays.place import Array, Place, namespace, widened
 from ..._arrays.records import pick, repeated
 from ..._core.block import Block
 from ..._core.forms import DENSE, DIAGONAL
-from ..rules.floor import vary
+from ..resolution import vary
+from ..rules.floor import relative_floor
 from ..sample import weights_of
 
-_LEAST_CORRELATION = 1e-4  # whitening does not blow up a direction thinner than this
 _REFERENCES, _MOST_DISTANCES = 256, 2**22
 
 
@@ -39,9 +39,8 @@ class Scalings:
         """Factors (G, D, D) that also remove the columns' correlations."""
         scaled = self.centred * self.standardised[:, None, :]
         correlations = matmul(transposed(scaled * self.weights[..., None]), scaled)
-        factors, _ = DENSE.factorise(
-            DENSE.with_ridge(correlations[:, None, ...], _LEAST_CORRELATION)
-        )
+        rounding = relative_floor(self._dtype, scaled.shape[-1])  # which must not be enlarged
+        factors, _ = DENSE.factorise(DENSE.with_ridge(correlations[:, None, ...], rounding))
         return self.standardised[..., None] * factors[:, 0, ...]
 
     def scaled(self, rows: Array, metrics: Array) -> Array:

@@ -39,12 +39,12 @@ class Seeder:
         members = np.arange(starts.start * n_sets, starts.stop * n_sets)
         return records.pick(self._metrics, members % self._metrics.shape[0])
 
-    def spread_out(self, starts: range) -> tuple[Array, Array]:
+    def spread_out(self, starts: range, count: int) -> tuple[Array, Array]:
         """Seeds (B, K, D) by k-means++, and the rows' mean squared distance (B,) to them."""
-        (rows, weights), k = self._rows(starts), self.problem.n_components
+        rows, weights = self._rows(starts)
         points = self.scalings.scaled(self.scalings.rows, self.metrics(starts))
         draws = partial(self._draws, starts, _SPREAD)
-        indices, spread = spread_out(points, weights, k, draws, self.sample.fraction)
+        indices, spread = spread_out(points, weights, count, draws, self.sample.fraction)
         return self._guided(records.gather(rows, indices), starts), spread
 
     def at_random(self, starts: range) -> Array:
@@ -53,17 +53,17 @@ class Seeder:
         indices = at_random(weights, self.problem.n_components, draws)
         return self._guided(records.gather(rows, indices), starts)
 
-    def for_wide_rows(self, starts: range) -> Array:
+    def for_wide_rows(self, starts: range, count: int) -> Array:
         """k-means++ picks outliers there, so every third start takes means of random rows."""
         takes_means = np.repeat(np.array(starts) % 3 == 0, self.problem.n_sets)
         if not takes_means.any():
-            return self.spread_out(starts)[0]
+            return self.spread_out(starts, count)[0]
         draws = partial(self._draws, starts, _RANDOM)
-        means = random_means(*self._rows(starts), self.problem.n_components, draws)
+        means = random_means(*self._rows(starts), count, draws)
         means = self._guided(means, starts)
         if takes_means.all():
             return means
-        return records.choose(takes_means, means, self.spread_out(starts)[0])
+        return records.choose(takes_means, means, self.spread_out(starts, count)[0])
 
     @cached_property
     def _metrics(self) -> Array:

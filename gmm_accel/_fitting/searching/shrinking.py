@@ -1,7 +1,7 @@
 """Choosing how far to shrink the covariances, by cross-validation within one start's partition."""
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial, reduce
 
@@ -11,16 +11,14 @@ from ..._arrays import records
 from ..._arrays.place import Array, to_numpy
 from ..._core.block import Block
 from ..._core.parameters import Parameters
-from ..._core.statistics import Estimates, Statistics
+from ..._core.statistics import Statistics
 from ..data import Reader
-from ..nearly_constant import rare_deviations
 from ..problem import Problem
 from ..rules.fixed import NOTHING_FIXED
 from ..rules.rule import Rule
 from .starts import Starter
 
 _FOLDS = 5
-_FEWEST_ROWS, _FAR_OUT = 8, 3.0  # the latter in the usual column's deviations
 _SHRINKAGES = (0.0, 0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.22, 0.3, 0.4, 0.55, 0.75, 1.0)
 
 
@@ -35,19 +33,13 @@ def best_shrunk(
     parts = [_Folds(*pair, init_params, given) for pair in zip(problems, rules, strict=True)]
     is_one_table, candidates = problems[0].is_one_table, np.array(_SHRINKAGES)
 
-    def summed(each: Iterable[np.ndarray]) -> np.ndarray:
-        """From figures for each data set to figures for each choice."""
-        joined = np.concatenate(list(each))
-        return joined.sum(keepdims=True) if is_one_table else joined
-
     @cache
     def scores(indices: tuple[int, ...]) -> np.ndarray:
-        return summed(part.scores(candidates[list(indices)]) for part in parts)
+        each = np.concatenate([part.scores(candidates[list(indices)]) for part in parts])
+        return each.sum(keepdims=True) if is_one_table else each
 
-    surprised = summed(part.surprised for part in parts) > 0
-    # Where values repeat, a component can collapse onto them, and held-out rows would reward that.
-    repeats = summed(part.allow(surprised) for part in parts) > 0
-    low, high = repeats.astype(int), np.full(len(repeats), len(candidates) - 1)
+    n_choices = 1 if is_one_table else problems[0].n_sets
+    low, high = np.zeros(n_choices, int), np.full(n_choices, len(candidates) - 1)
     while (low < high).any():  # a score has one peak, so its slope says on which side that lies
         middle = (low + high) // 2
         above = np.minimum(middle + 1, high)
@@ -77,20 +69,6 @@ class _Folds:
         for index, held in enumerate(folds):
             rest = reduce(records.add, folds[:index] + folds[index + 1 :])
             self.pairs.append((rest.estimates(means), held.estimates(means)))
-        self.surprised, self._for_surprises = _surprises(problem, self.pairs)
-
-    def allow(self, surprised: np.ndarray) -> np.ndarray:
-        """Give the rule any variances that rare values need. Returns the data sets that got some.
-
-        No shrinkage gives spread to a column that lacks it in every component. This puts a nearly
-        constant column's rare values so few deviations out that they do not claim a component.
-        """
-        rare = rare_deviations(self.problem) / _FAR_OUT**2
-        allowance = np.maximum(rare, self._for_surprises * surprised[:, None])
-        if allowance.any():
-            variances = self.problem.parameter_place.put(allowance[:, None, :])
-            self.rule = replace(self.rule, allowance=variances)
-        return allowance.any(axis=1)
 
     def scores(self, shrinkages: np.ndarray) -> np.ndarray:
         """Each data set's held-out log-likelihood, under one shrinkage or its own."""
@@ -107,42 +85,6 @@ class _Folds:
     def _reader(self, parameters: Parameters) -> Reader:
         data, components = self.problem.data, self.rule.components(parameters)
         return data.reader(components.rounded(data.source.layout.dtype), self.rule.request)
-
-
-def _surprises(
-    problem: Problem, pairs: list[tuple[Estimates, Estimates]]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The data sets (G,) in which a held-out row differs where its component has no spread.
-
-    Such a row would score as impossible. So then each column in which some component has no spread
-    counts as having had one more row, far out. The second result is those variances (G, D).
-    """
-
-    def flat(estimates: Estimates, part: float) -> np.ndarray:
-        """(G, K or 1, D), where there are too many rows for that to be chance."""
-        n_rows = part * problem.summary.positive[:, None]
-        n_rows = n_rows if estimates.is_pooled else n_rows * to_numpy(estimates.weights)
-        return (_variances(estimates) < floor) & (n_rows >= _FEWEST_ROWS)[..., None]
-
-    floor, surprised = to_numpy(problem.floor.absolute), np.zeros(problem.n_sets, bool)
-    rare = np.zeros((problem.n_sets, problem.n_features), bool)
-    for trained, held in pairs:
-        never, differs = (
-            flat(trained, 1 - 1 / _FOLDS),
-            _variances(held.around(trained.means)) > floor,
-        )
-        surprised |= (never & differs).any(axis=(1, 2))
-        rare = rare | (never | flat(held, 1 / _FOLDS)).any(axis=1)
-    if not rare.any():
-        return surprised, np.zeros(rare.shape)
-    usual = to_numpy(trained.form.diagonal(trained.average_covariance()))[:, 0]
-    usual = np.ma.median(np.ma.array(usual, mask=usual < floor[:, 0]), axis=1).filled(0)
-    n_rows = problem.summary.effective_rows / problem.n_components
-    return surprised, rare * (_FAR_OUT**2 * usual / n_rows)[:, None]
-
-
-def _variances(estimates: Estimates) -> np.ndarray:
-    return to_numpy(estimates.form.diagonal(estimates.covariances))
 
 
 def _folds(block: Block) -> Iterator[Block]:

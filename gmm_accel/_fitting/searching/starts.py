@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.linalg import at_least
 from ..._arrays.place import Array, Place, cast, namespace
 from ..._core.block import Block
 from ..._core.families import Family
@@ -19,9 +18,10 @@ from ..._engines.portable import given_responsibilities
 from ..data import Data
 from ..iterating.state import Run
 from ..problem import Problem
+from ..rules.floor import borrowing
 from ..rules.rule import Rule
 from ..sample import Sample, weights_of
-from .k_means import k_means, k_means_of_at_least
+from .k_means import fewer_means, k_means, k_means_of_at_least
 from .scalings import without_outliers
 from .seeder import Seeder
 from .spheres import Spheres
@@ -112,7 +112,7 @@ class Starter:
 
     def _spheres(self, starts: range) -> GaussianComponents:
         problem, seeder = self.problem, self._seeder
-        seeds, spread = seeder.spread_out(starts)
+        seeds, spread = seeder.spread_out(starts, problem.n_components)
         softness = np.repeat(np.take(problem.tuning.softness, starts, mode="wrap"), problem.n_sets)
         spheres = Spheres.in_units_of(spread, problem, seeder.scalings, seeder.metrics(starts))
         found = spheres.around(seeds, Place.of(spread).put(softness))
@@ -134,13 +134,22 @@ class Starter:
         if self.method == "random_from_data":
             return place.put(seeder.at_random(starts), place.wide)
         if self._is_wide:
-            seeds = place.put(seeder.for_wide_rows(starts), place.wide)
-            passes = self.problem.tuning.refining_passes
-            return k_means_of_at_least(self._least_share, self._data, seeds, factors, passes)
-        seeds = place.put(seeder.spread_out(starts)[0], place.wide)
+            return self._wide_centres(starts, factors)
+        seeds = place.put(seeder.spread_out(starts, self.problem.n_components)[0], place.wide)
         if self.method == "kmeans":
             return k_means(self._data, seeds, factors, _MOST_K_MEANS_PASSES)
         return seeds
+
+    def _wide_centres(self, starts: range, factors: Array) -> Array:
+        problem, tuning, seeder = self.problem, self.problem.tuning, self._seeder
+        k, place = problem.n_components, problem.parameter_place
+        spare = min(tuning.spare_seeds * k, tuning.most_spare_seeds, seeder.sample.block.n_rows - k)
+        spare = 0 if seeder.labelled or k == 1 else max(spare, 0)
+        seeds = place.put(seeder.for_wide_rows(starts, k + spare), place.wide)
+        if spare:
+            seeds = fewer_means(k, self._data, seeds, factors, tuning.settling_passes)
+        passes = tuning.refining_passes
+        return k_means_of_at_least(self._least_share, self._data, seeds, factors, passes)
 
     @property
     def _least_share(self) -> float:
@@ -169,10 +178,8 @@ class Starter:
         if self.given.means is not None and xp.any(estimates.cancelled(components.means)):
             centres = cast(estimates.means, data.source.layout.dtype)
             estimates, _ = data.estimates(components, replace(request, centres=centres))
-        if estimates.is_pooled:
-            return estimates
-        counts = estimates.weights * place.put(data.weight / data.unit)[:, None]
-        return estimates.replace(covariances=borrowing(estimates, counts, family))
+        n_rows = place.put((data.weight / data.unit)[:, None])
+        return with_borrowed(estimates, n_rows, family)
 
     def _from_random_responsibilities(self, start: int) -> Estimates:
         block: Block = self._sample.block
@@ -189,13 +196,11 @@ class Starter:
         )
 
 
-def borrowing(estimates: Estimates, counts: Array, family: Family) -> Array:
-    """Covariances in which a group too small to have one borrows from the pooled one."""
-    enough = family.fewest_rows(estimates.means.shape[-1]) + 1
-    borrowed = estimates.form.broadcast(at_least(1 - counts / enough, 0.0))
-    return estimates.covariances + borrowed * (
-        estimates.average_covariance() - estimates.covariances
-    )
+def with_borrowed(groups: Estimates, n_rows: Array, family: Family) -> Estimates:
+    """Groups for a start. Whatever the rule, one that is too small for a covariance borrows one."""
+    enough = family.fewest_rows(groups.means.shape[-1]) + 1
+    covariances = borrowing(groups.form, groups.covariances, groups.counts(n_rows), enough)
+    return groups.replace(covariances=covariances)
 
 
 def with_given(parameters: Parameters, given: Parameters, rule: Rule) -> Parameters:

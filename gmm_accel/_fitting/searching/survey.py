@@ -32,6 +32,7 @@ class Worst(Record):
     rows: Array  # (M, D)
     weights: Array  # (M,)
     log_density: Array  # (M,)
+    components: Array  # (M,): the best one for each
 
     def lowest(self, count: int) -> "Worst":
         order = namespace(self.log_density).argsort(self.log_density, stable=True)
@@ -106,6 +107,7 @@ class _Gatherer:
             rows=place.put(without_vague_values(poor, self.error_limits).rows)[0, ...],
             weights=records.pick(weights, lowest),
             log_density=records.pick(log_density, lowest),
+            components=widened(records.pick(components, lowest)),
         )
 
         chances = records.pick(place.put(self.chances, place.wide), components)

@@ -20,7 +20,7 @@ from ..iterating.state import Run, State
 from ..iterating.stopping import SmallChange
 from .runner import Runner
 from .short_runs import best_finalist, count_starts
-from .starts import Starter, borrowing
+from .starts import Starter, with_borrowed
 
 _NOTHING_GIVEN = Parameters(weights=None, means=None)
 _SAME = 0.02  # partitions whose means differ by fewer deviations lead to the same fit
@@ -119,9 +119,8 @@ def _from_groups(runner: Runner, groups: Estimates) -> Run:
     own = records.transfer(groups, problem.parameter_place)
     if family.form is not DENSE:
         own = own.replace(covariances=own.form.diagonal(own.covariances))
-    counts = own.weights * float(problem.summary.effective_rows.max())
-    own = own.replace(covariances=borrowing(own, counts, family))
+    own = with_borrowed(own, float(problem.summary.effective_rows.max()), family)
     if rule.is_plain:  # the loop's first M step imposes a constraint much faster than Python would
         rule = replace(rule, family=Gaussian(unconstrained(family.kind)))
-    parameters, failed, _ = rule.select(np.arange(counts.shape[0])).repair(own, None)
+    parameters, failed, _ = rule.select(np.arange(own.weights.shape[0])).repair(own, None)
     return Run.begin(parameters, failed=failed)

@@ -112,7 +112,9 @@ struct Settings {
     double safe_shift;              // of a mean in one step, in variances; past it, moments cancel
     double ridge;                   // added to every variance
     double relative_floor;          // a fraction of the component's own variance
+    double enough_rows;             // a component with fewer borrows from the pooled covariance
     Array<const double> floor;      // (G, D): the absolute part of the floor, if there is one
+    Array<const double> n_rows;     // (G): the sample size, if components may borrow
     Array<const double> weight;     // (G): the total weight of the rows
 };
 

@@ -48,7 +48,7 @@ class Loop {
     void extrapolated_pass() {
         Parameters path[3] = {iterate(0), iterate(1), iterate(2)}, beyond = layout_.view(proposal_);
         squarem_.extrapolate(path, fits_.max_step(member_), beyond);
-        bool admitted = m_step_.validated(beyond, path[2], floor());
+        bool admitted = m_step_.validated(beyond, path[2], set_);
         const Parameters& start = admitted ? beyond : path[2];
 
         Step step = take_step(start);
@@ -66,7 +66,7 @@ class Loop {
             return {.objective = found[0], .failed = found[1] != 0, .restarted = found[2] != 0};
         }
         double objective = e_step_.run(data_set(), settings_.weight(set_), start);
-        bool valid = m_step_.run(e_step_.estimates(), start, floor(), iterate(TRIAL));
+        bool valid = m_step_.run(e_step_.estimates(), start, set_, iterate(TRIAL));
         return {.objective = objective, .needs_repair = !valid};
     }
 
@@ -105,7 +105,6 @@ class Loop {
 
     Parameters iterate(Index slot) const { return layout_.view(fits_.parameters[member_][slot]); }
     Status& status() const { return fits_.status(member_); }
-    const double* floor() const { return settings_.floor ? settings_.floor.vector(set_) : nullptr; }
 
     const Block& block_;
     const Settings& settings_;

@@ -1,4 +1,4 @@
-"""Setting redundant columns aside before a fit, and putting them back into its results."""
+"""The boundary of a fit: rows lose their redundant columns, and the results regain them."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -12,50 +12,68 @@ from .._core.checks import check_factorised
 from .._core.forms import DENSE
 from .._core.parameters import Parameters
 from .._core.redundancy import CommonTerm, Redundancy
-from .._fitting.nearly_constant import rare_deviations
 from .._fitting.problem import Problem
-from .._fitting.redundant_columns import find_redundancy, obeyed
+from .._fitting.redundant_columns import find_constants, obeyed
 from .._fitting.sample import weights_of
 from .._mixture import Mixture
+from .._mixture.redundant import redundancy_of, with_redundancy
 from .._sources.array import ArraySource
+from .diagnosis import warn
 from .given import ridge_of_each_column
 
 if TYPE_CHECKING:
     from .base import MixtureEstimator
 
-# Finding combinations costs D² for each row, which a wider diagonal or low-rank fit cannot afford.
-_MOST_CHEAP_COLUMNS = 100
-_FAR_OUT = 3.0  # deviations
 _AGREEMENT = 1e-3
 
 
-def redundancy_for(model: "MixtureEstimator", problem: Problem) -> Redundancy | None:
-    """The columns that a model sets aside, with the variances that its settings ask for."""
+def reduced(model: "MixtureEstimator", problem: Problem) -> Problem:
+    """The problem without the columns that this model sets aside."""
+    return problem.without(_redundancy_for(model, problem))
+
+
+def reduced_for_update(mixture: Mixture, problem: Problem) -> Problem:
+    """The problem without those of a mixture's redundant columns that still are so."""
+    earlier = redundancy_of(mixture)
+    return problem.without(earlier and obeyed(earlier, problem.source))
+
+
+class Batch:
+    """Data sets, each of which has its own redundant columns."""
+
+    def __init__(self, model: "MixtureEstimator", problem: Problem) -> None:
+        self._problem, self.groups = problem, [np.arange(problem.n_sets)]  # that keep the same
+        self._redundancy = _redundancy_for(model, problem) if model._sets_columns_aside else None
+        if self._redundancy:
+            _, patterns = np.unique(self._redundancy.is_redundant, axis=0, return_inverse=True)
+            self.groups = [np.flatnonzero(patterns == each) for each in np.unique(patterns)]
+
+    def reduced(self, sets: np.ndarray) -> Problem:
+        """The problem of one of the groups."""
+        whole, own = self._problem, records.take(self._redundancy, sets)
+        part = whole if len(sets) == whole.n_sets else whole.of_sets(sets)
+        return part.without(own and own.only(own.is_redundant))
+
+    def as_mixture(self, stored: Parameters) -> Mixture:
+        """From the parameters of all the data sets, in all the columns."""
+        kind, shape = self._problem.family.kind, (self._problem.n_sets,)
+        return with_redundancy(Mixture._trusted(kind, stored, batch_shape=shape), self._redundancy)
+
+
+def _redundancy_for(model: "MixtureEstimator", problem: Problem) -> Redundancy | None:
     fixed, kind = model._fixed, model._kind
     if fixed.holds("covariances").any() or (model._covariances_suffice and kind.isotropic):
         return None
-    is_cheap = problem.n_features <= _MOST_CHEAP_COLUMNS and not model._covariances_suffice
-    ridge = ridge_of(model, problem)
-    found = find_redundancy(problem, ridge, combinations=kind.form is DENSE or is_cheap)
+    found = find_constants(problem.source, problem.sample, problem.column_floors[:, 0, :])
+    if kind.form is DENSE or not model._covariances_suffice:
+        found = found.beside(problem.relations.exact) if found else problem.relations.exact
+    if found and not isinstance(model.reg_covar, str):
+        ridge = HOST.put(ridge_of_each_column(problem, model.reg_covar), "float64")
+        variances = np.maximum(ridge, found.variances * (found.is_combination | (ridge == 0)))
+        found = found.replace(variances=variances * found.is_redundant)
     if found and fixed.holds("means").any() and (means := _given_means(model, problem)):
-        found = obeyed(found, means, found.variances)
-    if found and getattr(model, "shrinkage", 0) == "auto":
-        more = _for_one_more_row(problem, found) * found.is_redundant
-        found = found.replace(variances=found.variances + more)
+        found = obeyed(found, means)
     return found
-
-
-def ridge_of(model: "MixtureEstimator", problem: Problem) -> np.ndarray | None:
-    """A numeric `reg_covar`, for each column (D,)."""
-    if isinstance(model.reg_covar, str):
-        return None
-    return HOST.put(ridge_of_each_column(problem, model.reg_covar), "float64")
-
-
-def embedded(problem: Problem, parameters: Parameters) -> Parameters:
-    """Parameters of the problem's kept columns, as those of all the columns."""
-    redundancy = problem.redundancy
-    return redundancy.embedded(problem.family, parameters) if redundancy else parameters
 
 
 def embedded_moments(problem: Problem, means: Array, covariances: Array) -> tuple[Array, Array]:
@@ -74,10 +92,37 @@ def as_mixture(
 ) -> Mixture:
     """A mixture of all the columns, in the array type and the dtype of the rows."""
     layout = problem.source.layout
-    stored = records.transfer(embedded(problem, parameters), layout.origin, layout.dtype)
-    return Mixture._trusted(
-        problem.family.kind, stored, batch_shape=batch_shape, redundancy=problem.redundancy
-    )
+    stored = records.transfer(problem.embedded(parameters), layout.origin, layout.dtype)
+    plain = Mixture._trusted(problem.family.kind, stored, batch_shape=batch_shape)
+    return with_redundancy(plain, problem.redundancy)
+
+
+def as_attribute(problem: Problem) -> dict[str, Any]:
+    """What an estimator keeps of the transform: plain arrays, which any later release can open."""
+    return {"_redundancy": problem.redundancy and dict(vars(problem.redundancy))}
+
+
+def with_attribute(model: Any, plain: Mixture, *, is_edited: bool) -> Mixture:
+    """The mixture of an estimator's parameters, with the transform that it has kept."""
+    if not model._redundancy:
+        return plain
+    redundancy = Redundancy(**model._redundancy)
+    if is_edited and not _agrees(plain, redundancy):
+        model._redundancy = None
+        warn(
+            "After this edit the attributes contradict what the fit found of its constant "
+            "columns or totals. Those now count as ordinary columns.",
+            UserWarning,
+        )
+        return plain
+    redundancy.check(1, plain.n_features)
+    return with_redundancy(plain, redundancy)
+
+
+def set_aside(mixture: Mixture) -> np.ndarray:
+    """The indices of a mixture's redundant columns."""
+    redundancy = redundancy_of(mixture)
+    return np.flatnonzero(redundancy.is_redundant if redundancy else [])
 
 
 def as_start(mixture: Mixture, problem: Problem) -> Parameters:
@@ -86,7 +131,7 @@ def as_start(mixture: Mixture, problem: Problem) -> Parameters:
     A column that has begun to vary gets the new rows' mean squared residual as its variance.
     """
     place, family = problem.parameter_place, mixture._family
-    parameters, earlier = mixture._parameters(place), mixture._redundancy
+    parameters, earlier = mixture._parameters(place), redundancy_of(mixture)
     if not (earlier or problem.redundancy):
         return parameters
     if earlier:
@@ -100,7 +145,7 @@ def as_start(mixture: Mixture, problem: Problem) -> Parameters:
     return parameters.replace(factors=factors)
 
 
-def agrees(mixture: Mixture, redundancy: Redundancy) -> bool:
+def _agrees(mixture: Mixture, redundancy: Redundancy) -> bool:
     """Whether a mixture's redundant columns are as a fit leaves them. An edit may change them."""
     if mixture.n_features != redundancy.offsets.shape[1]:
         return False
@@ -127,22 +172,6 @@ def _given_means(model: Any, problem: Problem) -> ArraySource | None:
     if means.shape not in (shape, shape[1:]):
         return None
     return ArraySource(Block(rows=np.broadcast_to(means, shape)))
-
-
-def _for_one_more_row(problem: Problem, found: Redundancy) -> np.ndarray:
-    """Variances (G, D) as if one more row lay far out, so that such a row is not impossible.
-
-    They are zero unless some other column is nearly constant, which shows that such rows occur. A
-    constant column has no scale of its own, and takes the median variance of the kept ones.
-    """
-    block = problem.sample.thinned().filled
-    rows, weights = HOST.put(block.rows, "float64"), HOST.put(weights_of(block))[..., None]
-    weights = weights / weights.sum(axis=1, keepdims=True)
-    own = np.sum(weights * (rows - np.sum(weights * rows, axis=1, keepdims=True)) ** 2, axis=1)
-    usual = np.ma.median(np.ma.array(own, mask=found.is_redundant), axis=1).filled(0)
-    variances = np.where(found.is_combination, own, usual[:, None])
-    has_rare = rare_deviations(problem).any(axis=1, keepdims=True)
-    return has_rare * _FAR_OUT**2 * variances / problem.summary.effective_rows[:, None]
 
 
 def _mean_squared_residuals(redundancy: Redundancy, block: Block) -> np.ndarray:
