@@ -77,7 +77,7 @@ def tied_table(n=1200):
 def test_every_model_keeps_to_the_floor(model):
     X, labels = tied_table()
     assert finds(model.set_params(n_components=4, random_state=0), X, labels)
-    assert model.mixture_.marginal([3]).covariances.min() > 0.2 - 1e-9
+    assert model.mixture_.marginal([3]).covariances.min() > 3 / 16 - 1e-9
 
 
 @pytest.mark.parametrize("kind", ["full", "diag"])
@@ -96,7 +96,7 @@ def test_a_saved_model_keeps_its_floor_in_later_batches(tmp_path):
     model = ga.load(tmp_path / "model")
     for batch in np.split(X, 60):
         model.partial_fit(batch, step=0.2)
-    assert_allclose(model.covariances_[:, 3, 3], 0.2, rtol=0.05)
+    assert_allclose(model.covariances_[:, 3, 3], 3 / 16, rtol=0.05)
 
 
 def test_a_flag_that_the_first_batch_lacks_gets_its_floor_later():
@@ -105,7 +105,7 @@ def test_a_flag_that_the_first_batch_lacks_gets_its_floor_later():
     model = ga.GaussianMixture(4, random_state=0)
     for batch in np.split(X, 6):
         model.partial_fit(batch)
-    assert model.covariances_[:, 3, 3].min() > 0.2 - 1e-9
+    assert model.covariances_[:, 3, 3].min() > 3 / 16 - 1e-9
 
 
 def test_the_lifted_covariance_is_the_most_likely_one_above_the_floor():
@@ -133,6 +133,62 @@ def test_a_constant_group_blurs_no_other():
     assert_allclose(
         model.covariances_[1:, 0, 0], [X[labels == k, 0].var() for k in (1, 2, 3)], 0.01
     )
+
+
+@pytest.mark.parametrize(
+    ("shares", "centres", "spreads", "ceiling"),
+    [
+        ([0.92, 0.04, 0.04], [0, 100, 1000], [0, 5, 20], np.inf),
+        ([0.92, 0.04, 0.04], [-999, 10, 20], [0, 1, 1], np.inf),
+        ([1 / 3] * 3, [5, 20, 2500], [0.5, 2, 600], 3000),
+    ],
+)
+def test_an_atom_blurs_no_group_among_the_other_values(shares, centres, spreads, ceiling):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, 2000, p=shares)
+    values = rng.normal(np.take(centres, labels), np.take(spreads, labels)).clip(max=ceiling)
+    model = ga.GaussianMixture(3, random_state=0)
+    assert finds(model, np.c_[values, rng.normal(size=2000)], labels)
+    assert model.covariances_[1, 0, 0] == pytest.approx(values[labels == 1].var(), rel=0.02)
+
+
+def test_a_small_tight_group_stays_tight():
+    rng = np.random.default_rng(0)
+    X = np.r_[rng.normal(size=(500, 10)), rng.normal(10, 0.01, (18, 10))]
+    variances = np.diag(ga.GaussianMixture(2, random_state=0).fit(X).covariances_[1])
+    assert variances.mean() == pytest.approx(X[500:].var(axis=0).mean(), rel=0.02)
+
+
+def test_flags_give_no_rows_to_a_background():
+    X, _ = groups(rng := np.random.default_rng(0))
+    model = ga.GaussianMixture(4, background=True, random_state=0)
+    assert model.fit(np.c_[X, rng.random((len(X), 5)) < 0.5]).background_weight_ < 0.01
+
+
+def test_a_stream_outgrows_the_resolution_of_its_first_batch():
+    rng = np.random.default_rng(0)
+    model = ga.GaussianMixture().partial_fit(np.repeat([0.0, 100], 50)[:, None])
+    for _ in range(30):
+        model.partial_fit(rng.normal(50, 1, (200, 1)), step=0.5)
+    assert model.covariances_.item() == pytest.approx(1, rel=0.2)
+
+
+def test_a_total_with_missing_parts_costs_no_group():
+    def is_right(rng):
+        X, labels = groups(rng)
+        X = np.where(rng.random((len(X), 4)) < 0.02, np.nan, np.c_[X, X.sum(axis=1)])
+        return finds(ga.GaussianMixture(4, missing="marginalize", random_state=rng), X, labels)
+
+    assert rate(is_right, 5) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_low_rank_fit_of_wide_rows_with_a_repeated_column(dtype):
+    X = np.random.default_rng(0).normal(size=(300, 120)).astype(dtype)
+    X[:, 1] = X[:, 0]
+    model = ga.GaussianMixture(covariance_type="low_rank", rank=3, random_state=0).fit(X)
+    assert model.converged_
+    assert_allclose(np.diag(model.covariances_[0]), X.var(axis=0), rtol=0.02)
 
 
 def test_groups_that_only_a_few_values_tell_apart():
@@ -206,7 +262,9 @@ def test_a_small_group_borrows_the_rows_that_it_lacks(way):
     else:
         model = ga.MixtureClassifier().fit(X, labels).density_
     own = np.array([np.cov(X[labels == k].T, bias=True) for k in range(3)])
-    own[2] = 0.3 * own[2] + 0.7 * np.average(own, axis=0, weights=np.bincount(labels))
+    pooled = np.average(own, axis=0, weights=np.bincount(labels))
+    size = max(np.mean(np.diag(own[2]) / np.diag(pooled)), 1)
+    own[2] = 0.3 * own[2] + 0.7 * size * pooled
     assert_allclose(model.covariances_, own, atol=1e-9)
 
 

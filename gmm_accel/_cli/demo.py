@@ -22,7 +22,7 @@ _N_COLOURS = 16
 def photograph_pixels() -> np.ndarray:
     """The 273,280 pixels (N, 3) of a photograph, as float32 from 0 to 256.
 
-    Uniform noise spreads each over its step of colour, or components would collapse onto the steps.
+    Uniform noise spreads each over its step of colour, so that they have a density.
     """
     pixels = _photograph().reshape(-1, 3).astype(np.float32)
     return pixels + np.random.default_rng(0).random(pixels.shape, dtype=np.float32)

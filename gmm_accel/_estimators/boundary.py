@@ -11,10 +11,9 @@ from .._core.block import Block
 from .._core.checks import check_factorised
 from .._core.forms import DENSE
 from .._core.parameters import Parameters
-from .._core.redundancy import CommonTerm, Redundancy
+from .._core.redundancy import Redundancy
 from .._fitting.problem import Problem
-from .._fitting.redundant_columns import find_constants, obeyed
-from .._fitting.sample import weights_of
+from .._fitting.redundant_columns import find_constants, mean_squared_residuals, obeyed
 from .._mixture import Mixture
 from .._mixture.redundant import redundancy_of, with_redundancy
 from .._sources.array import ArraySource
@@ -77,7 +76,7 @@ def _redundancy_for(model: "MixtureEstimator", problem: Problem) -> Redundancy |
 
 
 def embedded_moments(problem: Problem, means: Array, covariances: Array) -> tuple[Array, Array]:
-    """The same for means (B, K, D) and covariances (B, K, D[, D]) alone."""
+    """Means (B, K, D) and covariances (B, K, D[, D]) of the kept columns, in all the columns."""
     if not (redundancy := problem.redundancy):
         return means, covariances
     kind, places = problem.family.kind, redundancy.places
@@ -135,7 +134,7 @@ def as_start(mixture: Mixture, problem: Problem) -> Parameters:
     if not (earlier or problem.redundancy):
         return parameters
     if earlier:
-        squares = _mean_squared_residuals(earlier, (problem.whole or problem).sample.block)
+        squares = mean_squared_residuals(earlier, (problem.whole or problem).sample)
         widening = family.kind.average_columns(place.put(squares[:, None, :], place.wide))
         covariances = parameters.covariances + family.form.from_diagonal(widening)
         parameters = parameters.replace(covariances=covariances)
@@ -172,14 +171,3 @@ def _given_means(model: Any, problem: Problem) -> ArraySource | None:
     if means.shape not in (shape, shape[1:]):
         return None
     return ArraySource(Block(rows=np.broadcast_to(means, shape)))
-
-
-def _mean_squared_residuals(redundancy: Redundancy, block: Block) -> np.ndarray:
-    """(1, D), and zero in the kept columns."""
-    common, squares = CommonTerm.of(redundancy, HOST), np.zeros_like(redundancy.variances)
-    residuals = np.ma.masked_invalid(common.residuals(HOST.put(block.rows))[0])
-    weights = HOST.put(weights_of(block))[0]
-    squares[0, common.columns] = np.ma.filled(
-        np.ma.average(residuals**2, axis=0, weights=weights), 0
-    )
-    return squares

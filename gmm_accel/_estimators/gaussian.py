@@ -31,8 +31,9 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         Stop when the mean log-likelihood changes by less than this. "auto" stops when the gain
         still to come is estimated at under 1e-6 a row, or when a large model gains little.
     reg_covar : float, array (D,) or "auto"
-        Added to every variance, or to each column's. "auto" lifts only singular covariances, by an
-        amount that follows each column's scale, and restarts empty components.
+        Added to every variance, or to each column's. "auto" adds nothing. It keeps components no
+        narrower than the columns' resolutions, lets those with too few rows borrow from the pooled
+        covariance, and restarts empty ones.
     max_iter : int
         The most passes over the rows.
     n_init : int or "auto"

@@ -14,6 +14,7 @@ from .._core.parameters import Parameters, overall_moments
 from .._fitting.iterating.state import Run
 from .._fitting.iterating.step import Step
 from .._fitting.problem import Problem
+from .._fitting.resolution import lowered
 from .._fitting.rules.floor import Floor, floor_from_variances
 from .._fitting.rules.online import Blend, first_shrinkage, least_weight, step_size
 from .._fitting.rules.rule import Rule
@@ -32,6 +33,7 @@ LOST = 0.5  # rows, of all those seen; a fitted component has had at least one
 # Looking for births costs more than a step. It is done once the steps add up to so much, or are
 # so many.
 _BIRTH_PAUSE, _LONGEST_PAUSE = 0.5, 8
+_NEAR_THE_FLOOR = 1.5  # a batch may then show that the column has a finer resolution
 _MOST_SHRINKAGE = 0.9  # that "auto" goes on from, since a shrinkage of one would never fall
 
 
@@ -78,7 +80,8 @@ def update(model: LikelihoodEstimator, source: Source, step: float | None) -> No
     fitted["lower_bounds_"] = [*getattr(model, "lower_bounds_", []), fitted["lower_bound_"]]
     fitted["n_iter_"] = getattr(model, "n_iter_", 0) + 1
     fitted["shrinkage_"] = history.shrinkage
-    model.__dict__.update(fitted, n_samples_seen_=history.seen, _floor=floor, _entropy=None)
+    model.__dict__.update(fitted, n_samples_seen_=history.seen, _floor=history.floor)
+    model._entropy = None
     attributes.remember(model)
 
 
@@ -114,6 +117,11 @@ def online_step(
     if lost.any() and not model._fixed and births_are_due(seen, weight, step):
         parameters = reborn(problem, parameters, lost, max(one_row, row_weight / seen))
 
+    floor = history.floor.copy()
+    if np.any(to_numpy(parameters.variances) < _NEAR_THE_FLOOR * floor[problem.columns]):
+        own = problem.column_floors[0, 0]
+        floor[problem.columns] = lowered(floor[problem.columns], own, problem.sample)
+    history = history._replace(floor=floor)
     before, rule = _rules(model, problem, parameters, history._replace(seen=seen), seen + weight)
     blend = Blend(before.estimates_behind(parameters), step)
     if not problem.family.kind.shared:

@@ -25,8 +25,8 @@ def diagonal_step(
 ) -> tuple[Array, Array, Array] | None:  # fmt: skip
     """New values for the first three, which are float64 tensors (K,), (K, D) and (K, D or 1).
 
-    It is None if a value is not finite, a mean is too far from the rows for raw moments, or a
-    component needs a restart.
+    It is None if a value is not finite, a mean is too far from the rows for raw moments, a
+    variance meets the floor, or a component needs a restart.
     """
     torch, (n_rows, width) = sys.modules["torch"], rows.shape
     step = step or step_size(n_rows, seen)
@@ -54,17 +54,17 @@ def diagonal_step(
     variances = borrowing(DIAGONAL, variances[None], (seen + n_rows) * weights.T, enough_rows(2))[0]
     if log_factors.shape[1] == 1:
         variances, floor = variances.mean(1, keepdim=True), floor.mean(keepdims=True)
-    variances = variances.maximum(torch.as_tensor(floor, device=rows.device))
 
-    narrowest = precisions.maximum(variances.reciprocal())
+    narrowest = precisions.maximum(variances.clamp(min=0).reciprocal())
     figures = (
         (offsets * offsets * narrowest).max(),
+        (narrowest * torch.as_tensor(floor, device=rows.device)).max(),
         before.min(),
         weights.min(),
     )
-    separation, lightest_before, lightest = torch.stack(figures).tolist()
+    separation, depth, lightest_before, lightest = torch.stack(figures).tolist()
     needs_births = lightest_before * seen < LOST and births_are_due(seen, n_rows, step)
-    is_sound = separation <= SAFE_SHIFT["float64"] and lightest >= EMPTY
+    is_sound = separation <= SAFE_SHIFT["float64"] and depth < 1 and lightest >= EMPTY
     if needs_births or not is_sound:
         return None
     return weights[:, 0].log(), means + shift, -0.5 * variances.log()

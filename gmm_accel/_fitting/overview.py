@@ -1,25 +1,27 @@
 """The mean, the covariance and the bounding box of all the rows."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from .._arrays.place import Array, cast, namespace, to_numpy
+from .._arrays.place import HOST, Array, cast, dtype_of, namespace, widened
 from .._core.block import Block
 from .._core.families.gaussian import GaussianComponents
 from .._core.statistics import Request, Statistics
 from .data import Reader
-from .extremes import extremes
 from .problem import Problem
-from .resolution import vary
 from .unknown_values import without_vague_values
+
+_OF_THE_FLOOR = 1e-3
+_SHORT_SIDE, _LONGER_BY = 20, 3  # in deviations at the floor
 
 
 def overall_moments(problem: Problem) -> tuple[Array, Array]:
     """The mean (G, 1, D) of the rows, and their covariance (G, 1, D[, D]) with divisor N − 1.
 
-    A constant column takes the floor as its variance, so that a prior made of this is proper.
+    Only a singular one is lifted, so that a prior made of it is proper.
     """
     place, family, layout = problem.parameter_place, problem.family, problem.source.layout
     mean = place.put(problem.sample.filled.rows[:, :1, :], place.wide)
@@ -34,7 +36,8 @@ def overall_moments(problem: Problem) -> tuple[Array, Array]:
     n_rows = problem.summary.effective_rows[:, None]
     unbiased = family.form.broadcast(place.put(n_rows / np.maximum(n_rows - 1, 1), place.wide))
     covariance = family.kind.average_columns(whole.covariances) * unbiased
-    return mean, problem.floor.lifted(family.form, covariance)
+    floor = replace(problem.floor, absolute=_OF_THE_FLOOR * problem.floor.absolute)
+    return mean, floor.lifted(family.form, covariance)
 
 
 def _sums(reader: Reader, unit: float, error_limits: Array, block: Block) -> Statistics:
@@ -50,10 +53,26 @@ def _sums(reader: Reader, unit: float, error_limits: Array, block: Block) -> Sta
 def bounding_box(problem: Problem) -> np.ndarray:
     """The corners (G, 2, D) of the smallest box that holds each data set's rows.
 
-    A constant column gets a side so short that a uniform density on it equals the components',
-    whose variance there is the floor.
+    A side of only a few resolutions is made longer. Otherwise a uniform density on it would be
+    higher than any that the floor allows the components.
     """
-    low, high = extremes(problem.source, problem.sample.error_limits)
-    least = np.sqrt(2 * math.pi * to_numpy(problem.floor.absolute)[:, 0, :])
-    margin = np.where(vary(high - low, problem.source.layout.dtype), 0, least / 2)
+    each = np.stack(list(problem.source.each(partial(_extremes, problem.sample.error_limits))))
+    low, high = each[:, 0].min(axis=0), each[:, 1].max(axis=0)
+    deviations = np.sqrt(problem.column_floors[:, 0, :])
+    margin = np.clip(_SHORT_SIDE * deviations - (high - low), 0, _LONGER_BY * deviations) / 2
     return np.stack([low - margin, high + margin], axis=1)
+
+
+def _extremes(error_limits: Array, _: int, block: Block) -> np.ndarray:
+    """(2, G, D), among the rows that have weight, and without missing or vague values."""
+    xp, (n_sets, n_rows, width) = namespace(block.rows), block.rows.shape
+    if n_rows == 0:
+        return np.array([math.inf, -math.inf])[:, None, None] * np.ones((n_sets, width))
+    rows = without_vague_values(block, error_limits).rows
+    rows = rows if dtype_of(rows) == "float32" else widened(rows)
+    ignored = xp.isnan(rows)
+    if block.weights is not None:
+        ignored = ignored | (block.weights[..., None] == 0)
+    low = xp.min(xp.where(ignored, math.inf, rows), axis=1)
+    high = xp.max(xp.where(ignored, -math.inf, rows), axis=1)
+    return HOST.put(xp.stack([low, high]), "float64")

@@ -14,6 +14,7 @@ from .._arrays.place import HOST, Array, Place, namespace, widened
 from .._core.block import Block
 from .._core.forms import DENSE
 from .._core.redundancy import CommonTerm, Redundancy
+from .._sources.array import ArraySource
 from .._sources.base import Source
 from .resolution import FAR_OUT, median_among, vary
 from .sample import Sample, count_distinct, weights_of
@@ -37,8 +38,8 @@ _OF_ITS_TERMS, _COVARIANCE_ROUNDING = 1e-4, 32
 
 class Relations(NamedTuple):
     exact: Redundancy | None  # with the variances that their rounding and exceptions call for
-    # (G, D). Where a relation has more exceptions, its residual is like a column that is mostly
-    # zero. Its last column is kept, and needs the resolution that such a column would get.
+    # (G, D), for the last column of a relation that has more exceptions or lacks parts. That column
+    # is kept, and its residual is like a column that is mostly zero.
     resolutions: np.ndarray
 
 
@@ -77,11 +78,12 @@ def find_relations(source: Source, sample: Sample) -> Relations:
     misses = _misses(suspects, source, None, slack=_SLOPE_ROUNDING)
     least = spreads * max(_OF_ITS_TERMS**2, _COVARIANCE_ROUNDING * float(np.finfo(dtype).eps))
     variances = np.where(misses.are_few, np.fmax(least, misses.squares / misses.weight), 0.0)
-    is_rare = ~misses.are_few & (misses.exceptions * FAR_OUT**2 < misses.weight)
-    is_rare &= suspects.is_redundant & np.isfinite(misses.squares)
+    is_exact = suspects.is_redundant & misses.are_few
+    is_rare = suspects.is_redundant & (misses.exceptions * FAR_OUT**2 < misses.weight)
+    far_out = np.nan_to_num(misses.squares / misses.exceptions / FAR_OUT**2, posinf=0)
     return Relations(
-        suspects.replace(variances=variances).only(misses.are_few & suspects.is_redundant),
-        np.where(is_rare, misses.squares / misses.exceptions / FAR_OUT**2, 0.0),
+        suspects.replace(variances=variances).only(is_exact),
+        np.where(is_rare & ~is_exact, np.maximum(far_out, least), 0.0),
     )
 
 
@@ -90,6 +92,12 @@ def obeyed(redundancy: Redundancy, source: Source, error_limits: Array = None) -
     misses = _misses(redundancy, source, error_limits, slack=1.0)
     is_constant = ~vary(np.sqrt(misses.squares / misses.weight), source.layout.dtype)
     return redundancy.only(np.where(redundancy.is_combination, misses.are_few, is_constant))
+
+
+def mean_squared_residuals(redundancy: Redundancy, sample: Sample) -> np.ndarray:
+    """(1, D), and zero in the kept columns."""
+    misses = _misses(redundancy, ArraySource(sample.filled), None, slack=0.0)
+    return np.nan_to_num(misses.squares / misses.weight)
 
 
 class _Misses(NamedTuple):

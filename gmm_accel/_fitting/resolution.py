@@ -27,18 +27,19 @@ _FEW = 16  # rows or gaps: fewer say little of a column
 # density then cannot show the grid, and splitting a component by a flag or a rating gains nothing.
 _OF_A_STEP = 1 / 2
 # Where there are only so many values, each may be a group. This much of a step lets a fit that has
-# the components to spare tell them apart, for a gain of at most 0.02 a row.
-_FEW_VALUES, _OF_THEIR_STEP = 3, 0.2**0.5
+# the components to spare tell them apart, while a fair coin gains only 0.03 a row by a split.
+_FEW_VALUES, _OF_THEIR_STEP = 3, 3**0.5 / 4
 _ROWS_PER_VALUE = 3  # with so many, nearly every point of a grid is taken
 _OFF_THE_GRID = 0.02  # in steps
 
 # An atom is a value that many rows share, such as a zero or a ceiling.
 _FEWEST_REPEATS = 8  # a component on fewer rows borrows its covariance
+_STANDS_OUT = 4  # times the rows of the values beside it; with fewer, it is a point of a grid
 FAR_OUT = 3  # the deviations at which the other values lie, if under 1 / FAR_OUT² of the rows do
 _QUANTILES = 33  # of the other values, which show their groups
 _VALLEY = 4  # between groups, quantiles lie at least so many times farther apart than within them
-# Of the range of those quantiles. It is half the deviation of normal or of exponential values.
-_OF_THE_RANGE = 1 / 9
+# Fractions of the range of those quantiles, which is 4.3 deviations of normal values.
+_OF_ITS_SHARE, _OF_THE_NARROWEST = 1 / 9, 1 / 6
 
 _OF_THE_TYPICAL = 1e-3  # a constant column's deviation, as a fraction of the median column's
 # Among `_FEW` or more columns, one under this fraction of the median one's spread is a dead unit.
@@ -56,6 +57,14 @@ def resolutions(source: Source, summary: DataSummary, sample: Sample) -> np.ndar
         each = summary.counted_rows / summary.positive  # the sample's weights average one
         repeats = HOST.put(part.block.weights, "float64") * each[:, None]
     return _deviations(rows, repeats, dtype)[:, None, :] ** 2
+
+
+def lowered(floor: np.ndarray, own: np.ndarray, sample: Sample) -> np.ndarray:
+    """Earlier resolutions (D,), lowered to a sample's `own` where it repeats no value."""
+    ordered = np.sort(sample.thinned().known_values[0], axis=0)
+    gaps = np.diff(ordered, axis=0)
+    is_continuous = ~np.any(gaps == 0, axis=0) & (np.count_nonzero(gaps > 0, axis=0) >= _FEW)
+    return np.where(is_continuous, np.minimum(floor, own), floor)
 
 
 def vary(ranges: np.ndarray, dtype: str) -> np.ndarray:
@@ -159,40 +168,49 @@ def _coarse_steps(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def _of_atoms(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """A deviation (C,) for the most frequent value, if that is an atom.
 
-    If nearly all rows have it, the others are to lie `FAR_OUT` deviations away, and so claim no
-    component. Otherwise its rows get the width that as many other rows take up, but no more than
-    one group of those does. That blurs no group which lies far from it.
+    Its rows get the width that as many other rows take up, but less than the narrowest group of
+    those has. If the others are few and form no group of their own, they are to lie `FAR_OUT`
+    deviations away, and so claim no component.
     """
-    deviations, most, total = np.zeros(len(values)), counts.max(axis=1), counts.sum(axis=1)
-    chosen = np.flatnonzero((most >= _FEWEST_REPEATS) & (np.count_nonzero(counts, axis=1) > 1))
+    deviations, each, top = np.zeros(len(values)), np.arange(len(values)), counts.argmax(axis=1)
+    padded, most, total = np.pad(counts, [(0, 0), (1, 1)]), counts[each, top], counts.sum(axis=1)
+    beside = np.maximum(padded[each, top], padded[each, top + 2])
+    is_atom = most >= np.maximum(_FEWEST_REPEATS, _STANDS_OUT * beside)
+    chosen = np.flatnonzero(is_atom & (beside > 0))
     if not chosen.size:
         return deviations
     values, counts, most, others = (part[chosen] for part in (values, counts, most, total - most))
-    atoms = np.take_along_axis(values, counts.argmax(axis=1, keepdims=True), axis=1)
-    ranges, n_groups = _ranges_within_groups(np.sort(np.where(values == atoms, np.nan, values)))
-    as_a_group = _OF_THE_RANGE * ranges * np.minimum(most / others, 1 / n_groups)
-    far_out = np.sqrt(np.nansum(counts * (values - atoms) ** 2, axis=1) / others) / FAR_OUT
-    deviations[chosen] = np.where(others * FAR_OUT**2 < most + others, far_out, as_a_group)
+    offsets = values - np.take_along_axis(values, top[chosen, None], axis=1)
+    ranges = _ranges_of_groups(np.sort(np.where(offsets == 0, np.nan, values)))
+    whole, narrowest = np.nansum(ranges, axis=1), np.nanmin(ranges, axis=1)
+    as_a_group = np.minimum(_OF_ITS_SHARE * whole * most / others, _OF_THE_NARROWEST * narrowest)
+    far_out = np.sqrt(np.nansum(counts * offsets**2, axis=1) / others) / FAR_OUT
+    are_apart = (far_out > narrowest) & (np.count_nonzero(counts, axis=1) > _FEW)
+    are_rare = others * FAR_OUT**2 < most + others
+    deviations[chosen] = np.where(are_rare & ~are_apart, far_out, as_a_group)
     return deviations
 
 
-def _ranges_within_groups(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's range (C,) without its extremes and the valleys between groups; and the groups.
+def _ranges_of_groups(ordered: np.ndarray) -> np.ndarray:
+    """The ranges (C, M) of the groups between each column's valleys, filled up with NaN.
 
     Among few values, a wide gap may be chance, so a valley must then be wider.
     """
     n_values = np.count_nonzero(~np.isnan(ordered), axis=1, keepdims=True)
     places = (n_values - 1) * (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-    below, above = (
-        np.take_along_axis(ordered, at(places).astype(int), 1) for at in (np.floor, np.ceil)
-    )
+    below = np.take_along_axis(ordered, np.floor(places).astype(int), axis=1)
+    above = np.take_along_axis(ordered, np.ceil(places).astype(int), axis=1)
     widths = np.diff(below + places % 1 * (above - below), axis=1)
     before = np.minimum.accumulate(widths, axis=1)
     after = np.minimum.accumulate(widths[:, ::-1], axis=1)[:, ::-1]
     usual = np.maximum(np.maximum(before, after), np.median(widths, axis=1, keepdims=True))
     is_valley = widths > _VALLEY * (1 + 4 * _QUANTILES / n_values) * usual
-    n_valleys = np.count_nonzero(is_valley[:, 1:] & ~is_valley[:, :-1], axis=1)
-    return np.sum(widths, axis=1, where=~is_valley), 1 + n_valleys
+    groups = np.cumsum(is_valley, axis=1) + _QUANTILES * np.arange(len(widths))[:, None]
+    sizes, ranges = (
+        np.bincount(groups[~is_valley], part[~is_valley], len(widths) * _QUANTILES)
+        for part in (np.ones_like(widths), widths)
+    )
+    return np.where(sizes > 2, ranges, np.nan).reshape(-1, _QUANTILES)
 
 
 def _with_constants(

@@ -30,6 +30,7 @@ from .gaussian import Gaussian
 # A residual variance stops shrinking at this fraction of its column's variance given the others.
 # The likelihood then has less than half as much a row still to gain.
 _SMALLEST_RESIDUAL = 1e-4
+_ROUNDED_RESIDUAL = 1e-7  # of its column's whole variance, from which it is found by subtraction
 _LONGEST_STEP = 2.0  # the most that it is multiplied or divided by, beyond EM's own step
 _PATIENCE = 100  # times the usual limit on the separation; float64 scores then err by about 1e-8
 
@@ -402,6 +403,7 @@ def _longer_step(
     left = at_least(1 - xp.sum(weights * projections, axis=-1), _SMALLEST_RESIDUAL**2)
     ratios = xp.clip(squares / (before * left), 1 / _LONGEST_STEP, _LONGEST_STEP)
     least = before * xp.clip(_SMALLEST_RESIDUAL / left, max=1.0)
+    least = xp.maximum(least, _ROUNDED_RESIDUAL * estimates.covariances)
     return xp.maximum(residuals * ratios ** (1 - left), least)
 
 

@@ -20,6 +20,7 @@ from ..._core.parameters import Parameters
 _TRIES, _GROWTH = 8, 16  # enough to outgrow any rounding that leaves a covariance indefinite
 _LEAST_ROUNDING = 2e-15  # in float64, the factorisation's own rounding matters too
 _ADMITTED = 0.99  # of the floor, for a covariance that was extrapolated along it
+_ROWS_FOR_A_SIZE = 8
 _FEWEST_TO_SPARE, _WIDE, _MOST_MULTIPLE = 6, 100, 4
 
 
@@ -120,8 +121,9 @@ def enough_rows(fewest: int) -> int:
 def borrowing(form: Form, covariances: Array, counts: Array, enough: int) -> Array:
     """Covariances (B, K or 1, ...) in which the pooled one stands in for the rows that they lack.
 
-    If all the components' rows (B, K) together are too few for a dense pooled covariance, that
-    borrows from its own diagonal in turn.
+    A few rows show a component's size, so past those it borrows only the shape, and a tight group
+    stays tight. If all the components' rows (B, K) together are too few for a dense pooled
+    covariance, that borrows from its own diagonal in turn.
     """
     if isinstance(counts, np.ndarray) and counts.min() >= max(enough, covariances.shape[-1] + 1):
         return covariances
@@ -134,6 +136,9 @@ def borrowing(form: Form, covariances: Array, counts: Array, enough: int) -> Arr
         pooled = records.interpolated(pooled, DENSE.from_diagonal(DENSE.diagonal(pooled)), lacking)
     if is_shared:
         return pooled
+    ratios = form.diagonal(covariances) / at_least(form.diagonal(pooled), 1e-300)
+    least = xp.clip(2 * (1 - counts / _ROWS_FOR_A_SIZE), 0.0, 1.0)
+    pooled = pooled * form.broadcast(xp.maximum(xp.mean(ratios, axis=-1), least))
     return records.interpolated(covariances, pooled, at_least(1 - counts / enough, 0.0))
 
 

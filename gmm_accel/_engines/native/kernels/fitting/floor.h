@@ -91,8 +91,16 @@ static void borrow(const Layout& layout, const double* weights, double n_rows, d
         if (i % (n + 1)) pooled[i] *= freedom / n;
     }
     for (Index k = 0; k < layout.n_matrices; k++) {
-        double part = shared ? 1 : max(1 - n_rows * weights[k] / enough, 0.0);
+        constexpr double ROWS_FOR_A_SIZE = 8;
+        double count = n_rows * weights[k], ratio = 0;
+        for (Index d = 0; d < n; d++) {
+            Index at = layout.form.diagonal(d);
+            ratio += covariances[k][at] / max(pooled[at], 1e-300) / n;
+        }
+        double least = min(max(2 * (1 - count / ROWS_FOR_A_SIZE), 0.0), 1.0);
+        double part = shared ? 1 : max(1 - count / enough, 0.0);
+        double scale = shared ? 1 : max(ratio, least);
         for (Index i = 0; i < size; i++)
-            covariances[k][i] = (1 - part) * covariances[k][i] + part * pooled[i];
+            covariances[k][i] = (1 - part) * covariances[k][i] + part * scale * pooled[i];
     }
 }
