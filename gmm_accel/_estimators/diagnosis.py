@@ -103,8 +103,8 @@ def report_components(problem: Problem, rule: Rule, run: Run, restarted: np.ndar
     if restarted.any():
         warn(f"No rows were left in {as_components(restarted)}, so the "
              "fit restarted it from half of the heaviest component.")  # fmt: skip
-    k, distinct = problem.n_components, int(count_distinct(problem.sample.filled.rows)[0])
-    if distinct < k:
+    k, rows = problem.n_components, problem.sample.thinned().known_values
+    if count_distinct(rows[:, :k])[0] < k and (distinct := count_distinct(rows)[0]) < k:
         warn(f"X has only {distinct} distinct rows, fewer than n_components={k}.")
     else:
         report_collapsed(problem.collapsed(rule, run.parameters))

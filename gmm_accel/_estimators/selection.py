@@ -87,7 +87,7 @@ class Selection:
 
     @property
     def _chosen(self) -> dict[str, Any]:
-        """The row of `best`."""
+        """The row of `best`. In older pickles, that need not have the best criterion."""
         key = self.best.covariance_type, self.best.n_components
         own = [row for row in self.table if (row["covariance_type"], row["n_components"]) == key]
         return min(own, key=itemgetter(self.criterion))

@@ -14,7 +14,7 @@ from .data import Reader
 from .problem import Problem
 from .unknown_values import without_vague_values
 
-_OF_THE_FLOOR = 1e-3
+_OF_THE_FLOOR = 1e-3  # so that a flag keeps its own variance, as in mclust's and sklearn's priors
 _SHORT_SIDE, _LONGER_BY = 20, 3  # in deviations at the floor
 
 

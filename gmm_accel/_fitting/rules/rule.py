@@ -8,7 +8,6 @@ from typing import Protocol, Self
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.linalg import at_least
 from ..._arrays.place import Array, namespace, to_numpy
 from ..._core.components import Components
 from ..._core.families import Family, Gaussian
@@ -81,7 +80,7 @@ class Rule:
         """The rule for a sample of so many rows."""
         if self.n_rows is None or n_rows == math.inf:
             return self
-        return replace(self, n_rows=-at_least(-self.n_rows, -n_rows))
+        return replace(self, n_rows=namespace(self.n_rows).clip(self.n_rows, max=float(n_rows)))
 
     def select(self, members: np.ndarray) -> Self:
         own = {
