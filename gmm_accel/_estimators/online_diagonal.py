@@ -51,7 +51,6 @@ def diagonal_step(
     variances = (second.addcmul(kept, old) / weights).addcmul(shift, shift, value=-1)
     lacking = (1 - step) * (least_weight(2, step / n_rows) - before).clamp(min=0)
     variances = variances.lerp(old, lacking / (lacking + weights))
-    variances = borrowing(DIAGONAL, variances[None], (seen + n_rows) * weights.T, enough_rows(2))[0]
     if log_factors.shape[1] == 1:
         variances, floor = variances.mean(1, keepdim=True), floor.mean(keepdims=True)
 
@@ -67,4 +66,6 @@ def diagonal_step(
     is_sound = separation <= SAFE_SHIFT["float64"] and depth < 1 and lightest >= EMPTY
     if needs_births or not is_sound:
         return None
+    if lightest * (seen + n_rows) < (enough := enough_rows(2)):
+        variances = borrowing(DIAGONAL, variances[None], (seen + n_rows) * weights.T, enough)[0]
     return weights[:, 0].log(), means + shift, -0.5 * variances.log()
