@@ -36,8 +36,9 @@ from .tuning import TUNING, Tuning
 _SMALL_UPDATE = 2**15
 _BYTES_TO_UPDATE = 6 * 8  # for each number: an update holds about six such arrays in float64
 _USUAL_SAMPLE, _LARGEST_SAMPLE = 2**22, 2**25  # numbers
+# With more columns than a histogram has, the heaviest row counts as at most so many rows.
 _COLUMNS_OF_A_HISTOGRAM, _HEAVIEST_ROW = 2, 3
-_MOST_CHEAP_COLUMNS = 100
+_MOST_CHEAP_COLUMNS = 100  # in which a diagonal or low-rank fit looks for exact relations
 _PAIR_WORK = 32  # multiply-adds that a row and a component cost beside their distance and moments
 
 
@@ -171,7 +172,7 @@ class Problem:
 
     @cached_property
     def relations(self) -> Relations:
-        """They cost D² a row to find, which a wide diagonal or low-rank fit cannot afford."""
+        """Exact relations between the columns. Finding them costs D² for each row."""
         is_cheap = self.family.form is DENSE or self.n_features <= _MOST_CHEAP_COLUMNS
         if self.source.is_inexact or self.n_features == 1 or not is_cheap:
             return Relations(None, np.zeros((self.n_sets, self.n_features)))
@@ -213,6 +214,7 @@ class Problem:
         return part
 
     def in_columns_of(self, other: "Problem") -> "Problem":
+        """The problem without the columns that the other has set aside."""
         return self.without(other.redundancy)
 
     def of_model(self, family: Family, n_components: int) -> "Problem":

@@ -112,6 +112,7 @@ def _deviations(rows: np.ndarray, repeats: np.ndarray, dtype: str) -> np.ndarray
     found = float(np.finfo(dtype).eps) * abs(median)
     fractions = np.full(steps.shape, _OF_A_STEP)
 
+    # A row that is much heavier than one is a repeated value by itself.
     if (tied := np.flatnonzero(is_tie.any(axis=1) | (repeats.max() > 1.5))).size:
         counts = repeats[tied // width]
         if (repeats != 1).any():
@@ -129,7 +130,7 @@ def _deviations(rows: np.ndarray, repeats: np.ndarray, dtype: str) -> np.ndarray
 def _fine_steps(gaps: np.ndarray, sizes: np.ndarray, dtype: str) -> np.ndarray:
     """The step (C,) of which the smallest gaps are all multiples, or zero if there is none."""
     gaps = np.sort(gaps, axis=1)
-    differences = np.diff(gaps, axis=1, prepend=0)
+    differences = np.diff(gaps, axis=1, prepend=0)  # gaps of 7 and 8 steps also show the step
     rounding = 8 * float(np.finfo(dtype).eps) * sizes[:, None]
     least = np.min(differences, axis=1, where=differences > rounding, initial=np.inf)
     multiples = gaps[:, :_FEW] / least[:, None]

@@ -20,8 +20,9 @@ from ..._core.parameters import Parameters
 _TRIES, _GROWTH = 8, 16  # enough to outgrow any rounding that leaves a covariance indefinite
 _LEAST_ROUNDING = 2e-15  # in float64, the factorisation's own rounding matters too
 _ADMITTED = 0.99  # of the floor, for a covariance that was extrapolated along it
-_ROWS_FOR_A_SIZE = 8
-_FEWEST_TO_SPARE, _WIDE, _MOST_MULTIPLE = 6, 100, 4
+_ROWS_FOR_A_SIZE = 8  # with so many, a component borrows the pooled shape but not the size
+_FEWEST_TO_SPARE = 6  # rows beyond those that determine a covariance
+_WIDE, _MOST_MULTIPLE = 100, 4  # r such rows become r² / 100 where that is more, up to 4 r
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ class Candidates:
 
     @cached_property
     def _own(self) -> Estimates:
-        """The components as sample moments, in which an undersized one has a usual covariance."""
+        """The components as sample moments. Undersized ones borrow, unless the rule saw to that."""
         own = self.rule.family.as_estimates(self.parameters).moments()
         return own if self.rule.floor else with_borrowed(own, self.problem.n_rows, self.rule.family)
 

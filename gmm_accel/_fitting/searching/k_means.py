@@ -18,7 +18,7 @@ from ..rules.rule import Rule
 from .merges import neighbours
 
 _TOL = 1e-4  # scikit-learn's
-_NEIGHBOURS = 3
+_NEIGHBOURS = 3  # a group is merged only with one of so many nearest
 _STRAY = 0.2  # of an even share: a group with less is stray rows, however far they lie
 _STAGES = 3  # between them, groups that are too small start anew
 _RULE = Rule(

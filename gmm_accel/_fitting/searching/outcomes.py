@@ -44,6 +44,7 @@ def _changes(
     # By a row's best component before, and after. A score past the K is in no move.
     parts = np.full((2, k + 1), 2 * count)
     # Most of a birth's gain may lie with its donor, which no longer has to reach the far rows.
+    # The best move of those that share a donor is written last, and so gets the credit.
     donors = np.array([move.donor for move in moves])[::-1]
     parts[:, donors[donors < k]] = count + merges[::-1][donors < k]
     parts[0, kept] = parts[0, freed] = parts[1, kept] = merges

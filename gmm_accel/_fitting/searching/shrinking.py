@@ -54,10 +54,10 @@ def best_shrunk(
 
 
 class _Folds:
-    """One problem's estimates from each fold, and from all the others."""
+    """One problem's estimates with each fold in turn left out."""
 
     def __init__(self, problem: Problem, rule: Rule, init_params: str, given: Parameters) -> None:
-        self.problem, self.rule, self.pairs = problem, rule, []
+        self.problem, self.rule, self.trained = problem, rule, []
         # Wholly shrunk covariances cannot have learnt which rows are their own.
         starter = Starter(problem, replace(rule, shrinkage=1.0), init_params, given)
         self.start = starter.make(range(1)).parameters
@@ -66,9 +66,9 @@ class _Folds:
             data.source.total(partial(_by_fold, first, data.unit)),
             first.components.means,
         )
-        for index, held in enumerate(folds):
+        for index in range(_FOLDS):
             rest = reduce(records.add, folds[:index] + folds[index + 1 :])
-            self.pairs.append((rest.estimates(means), held.estimates(means)))
+            self.trained.append(rest.estimates(means))
 
     def scores(self, shrinkages: np.ndarray) -> np.ndarray:
         """Each data set's held-out log-likelihood, under one shrinkage or its own."""
@@ -76,7 +76,7 @@ class _Folds:
         fractions = place.put(shrinkages[:, None], place.wide)
         rule = replace(self.rule, shrinkage=fractions, fixed=NOTHING_FIXED)
         fits, failed, _ = zip(
-            *[rule.repair(rest, self.start) for rest, _ in self.pairs], strict=True
+            *[rule.repair(rest, self.start) for rest in self.trained], strict=True
         )
         held_out = partial(_held_out, [self._reader(fit) for fit in fits], data.unit)
         totals = data.unit * to_numpy(data.source.total(held_out))
