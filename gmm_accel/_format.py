@@ -10,7 +10,7 @@ from safetensors.numpy import save as serialised
 
 from ._files import replacing
 
-FORMAT, VERSION = "gmm-accel", 3
+FORMAT, VERSION = "gmm-accel", 4
 
 
 def write(

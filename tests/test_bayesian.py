@@ -30,8 +30,7 @@ def test_from_the_same_responsibilities_it_equals_scikit_learn(where, kind, prio
     assert error(ours.lower_bounds_[-len(bounds) :], bounds) < 1e-8
     for name in ("degrees_of_freedom_", "mean_prior_", "covariance_prior_"):
         assert error(getattr(ours, name), getattr(theirs, name)) < 1e-8
-    for name in ("predict_proba", "score_samples"):
-        assert error(getattr(ours, name)(where(X)), getattr(theirs, name)(X)) < 1e-8
+    assert error(ours.predict_proba(where(X)), theirs.predict_proba(X)) < 1e-8
 
 
 def test_given_priors_and_the_stopping_point_equal_scikit_learn():
@@ -102,3 +101,38 @@ def test_a_constant_column_leaves_the_groups_alone(kind, dtype, value):
         found = model.predict(rows)
         assert np.isfinite([model.lower_bound_, model.score(rows)]).all()
         assert set(found[labels == 0]).isdisjoint(found[labels == 1])
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_the_density_integrates_to_one(kind):
+    model = ga.BayesianGaussianMixture(4, covariance_type=kind, random_state=0)
+    grid = np.linspace(-100, 100, 20_001)[:, None]
+    densities = np.exp(model.fit(blobs(n=20, d=1)[0]).score_samples(grid))
+    assert np.trapezoid(densities, grid[:, 0]) == pytest.approx(1, abs=1e-6)
+    assert model.score(grid) == pytest.approx(model.mixture_.log_prob(grid).mean())
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize(
+    ("n", "d", "kind"),
+    [(2000, 1, "full"), (30_000, 2, "full"), (300, 20, "full"), *[(900, 3, own) for own in KINDS]],
+)
+def test_by_default_the_surplus_fades_and_separate_groups_stay(n, d, kind, prior):
+    def is_right(seed):
+        rng = np.random.default_rng(seed)
+        rows = rng.normal(size=(n, d)) + 8 * rng.integers(2, size=(n, 1))
+        model = ga.BayesianGaussianMixture(
+            8, covariance_type=kind, weight_concentration_prior_type=prior, random_state=seed
+        ).fit(rows)
+        return model.converged_ and (model.weights_ > 0.02).sum() == 2
+
+    assert all(map(is_right, range(5)))
+
+
+def test_the_default_fit_is_the_same_on_every_backend(where):
+    X = blobs(n=400, gap=6)[0]
+    fits = [
+        ga.BayesianGaussianMixture(6, engine=engine, random_state=0).fit(rows)
+        for engine, rows in (("portable", X), (where.engine, where(X)))
+    ]
+    assert fits[1].lower_bound_ == pytest.approx(fits[0].lower_bound_, abs=1e-3)

@@ -187,3 +187,13 @@ def test_bad_input_is_named():
         ga.bootstrap(model, ga.batches([X]))
     with pytest.raises(TypeError, match="got BayesianGaussianMixture"):
         ga.bootstrap(ga.BayesianGaussianMixture(), X)
+
+
+@pytest.mark.parametrize("kind", ["rows", "weights", "parametric"])
+@pytest.mark.parametrize("seeded", [int, np.random.default_rng])
+def test_the_seed_that_made_the_rows_may_resample_them(kind, seeded):
+    rng = np.random.default_rng(0)
+    rows = 6 * (rng.random((400, 1)) < 0.5) + rng.normal(size=(400, 1))
+    model = ga.GaussianMixture(2, random_state=0).fit(rows)
+    result = ga.bootstrap(model, rows, kind=kind, n_resamples=20, random_state=seeded(0))
+    assert abs(result.mixture.weights - model.weights_).max() < 0.1

@@ -141,3 +141,21 @@ def test_bad_input_is_named():
         fitted(X, max_iter=1).predict(X[:, :1])
     with pytest.raises(ValueError, match=r"shape \(components, 600\)"):
         GaussianMixtureModel(3, 5).m_step(X, np.full((600, 3), 1 / 3))
+
+
+def test_the_single_steps_have_gradients():
+    torch = pytest.importorskip("torch")
+    rng, model = np.random.default_rng(0), GaussianMixtureModel(2, 1)
+    rows, logits, means = (
+        torch.tensor(rng.normal(size=shape), requires_grad=True)
+        for shape in ((12, 2), (2, 12), (2, 2))
+    )
+
+    def steps(rows, logits, means):
+        moments = model.m_step(rows, logits.softmax(0))
+        around = model.calculate_covariances_vectorised(rows, logits.softmax(0), means)
+        shares, evidence = model.calculate_responsibilities(rows, means, *moments[1:])
+        return *moments, around, shares, evidence, model.e_step(rows, *moments)[0]
+
+    assert all(part.requires_grad for part in steps(rows, logits, means))
+    assert torch.autograd.gradcheck(steps, (rows, logits, means))

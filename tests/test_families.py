@@ -47,6 +47,7 @@ MODELS = {
 
 
 def estimator(**settings):
+    settings |= {"weighting": "counts"}
     return (ga.StudentMixture if "dof" in settings else ga.GaussianMixture)(3, **settings)
 
 

@@ -1,6 +1,7 @@
 """Quantiles, modes, integrals and distances, against SciPy, closed forms and sums over a grid."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -284,3 +285,80 @@ def test_gradients(kind):
     student = mixture_of("student").to("torch")
     assert torch.autograd.gradcheck(student.cdf, inputs[:1])
     assert torch.autograd.gradgradcheck(student.cdf, inputs[:1])
+
+
+def test_the_mode_is_no_valley_and_no_saddle(xp):
+    for gap in 1.02, 1.1, 1.5:
+        peak = optimize.brentq(lambda x, gap=gap: x - gap * np.tanh(gap * x), 0.01, 3)
+        means = [[-gap, 0.0], [gap, 0.0]]
+        found = host(on(xp, ga.Mixture([0.5, 0.5], means, 1.0, "tied_spherical")).mode())
+        np.testing.assert_allclose(abs(found), [peak, 0], atol=1e-5)
+    corners = 1.1 * np.array([[1, 1], [1, -1], [-1, 1], [-1, -1.0]])
+    found = ga.Mixture([0.25] * 4, corners, np.eye(2), "tied").mode()
+    assert abs(found).min() > 0.7
+
+
+def test_the_mode_of_many_components_takes_little_memory():
+    rng = np.random.default_rng(0)
+    many = ga.Mixture(
+        np.ones(500) / 500, 3 * rng.normal(size=(500, 40)), np.ones((500, 40)), "diag"
+    )
+    tracemalloc.start()
+    found = many.mode()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 64 * 2**20
+    assert many.log_prob(found[None]) >= many.log_prob(many.means).max() - 1e-9
+
+
+@pytest.mark.parametrize("gap", [100, 1e4, 1e9])
+@pytest.mark.parametrize("level", [0.5, 0.3, 0.9])
+def test_a_quantile_between_separate_groups_balances_their_tails(xp, gap, level):
+    mixture = line([level, 1 - level], [0, gap], [1, 3])
+
+    def excess(x):
+        upper, lower = stats.norm.logsf(x), stats.norm.logcdf(x, gap, 3)
+        return np.log(1 - level) + lower - np.log(level) - upper
+
+    wanted = optimize.brentq(excess, 0, gap)
+    assert host(on(xp, mixture).quantile(level)).item() == pytest.approx(wanted, rel=1e-9)
+
+
+def test_a_median_between_separate_groups_has_its_gradient():
+    torch = pytest.importorskip("torch")
+    means = torch.tensor([[0.0], [400.0]], dtype=torch.float64, requires_grad=True)
+    ga.Mixture([0.5, 0.5], means, [1.0, 9.0], "spherical").quantile(0.5).backward()
+    np.testing.assert_allclose(means.grad, [[0.75], [0.25]], atol=1e-3)
+
+
+@pytest.mark.parametrize("far", [1e3, 1e6, 1e9])
+def test_distant_means_do_not_blur_a_wasserstein_distance(far):
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=(9, 2)) + far * (np.arange(9) // 3)[:, None]
+    roots, weights = 1e3 * rng.normal(size=(9, 2, 2)), rng.dirichlet(np.ones(9))
+    p, order = ga.Mixture(weights, means, roots @ roots.mT), rng.permutation(9)
+    for shift in 0, 0.25:
+        q = ga.Mixture(weights[order], means[order] + [shift, 0], p.covariances[order])
+        assert ga.wasserstein_distance(p, q) == pytest.approx(shift, abs=1e-6)
+
+
+def test_a_row_outside_a_backgrounds_box_is_an_anomaly():
+    rng = np.random.default_rng(0)
+    rows = np.r_[rng.normal(size=(900, 2)), rng.uniform(-20, 20, (100, 2))]
+    for X in rows, np.c_[rows, np.full(1000, 7.0), rows.sum(axis=1)]:
+        mixture = ga.GaussianMixture(background=True, random_state=0).fit(X).mixture_
+        new = np.array([[0, 1e9, 7, 1e9], [0, 25, 7, 25], [0, 15, 7, 15], [0, 0, 7, 0]])
+        found = mixture.tail_probability(new[:, : X.shape[1]])
+        assert found[:2].max() < 1e-12
+        assert 0.01 < found[2] < 0.12
+        assert found[3] > 0.95
+        assert mixture.tail_probability(X).min() > 1e-3
+
+
+def test_boundaries_of_many_components_are_where_the_likeliest_changes():
+    rng = np.random.default_rng(0)
+    mixture = line(rng.dirichlet(np.ones(300)), rng.uniform(-500, 500, 300), rng.uniform(1, 4, 300))
+    found = mixture.boundaries()
+    grid = np.sort(np.r_[np.linspace(-600, 600, 50_001), found - 1e-7, found + 1e-7])
+    changes = grid[1:][np.diff(mixture.top_components(grid[:, None], 1)[0][:, 0]) != 0]
+    np.testing.assert_allclose(found[abs(found) < 600], changes[abs(changes) < 600], atol=1e-6)

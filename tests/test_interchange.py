@@ -15,7 +15,8 @@ CLASSES = ["GaussianMixture", "BayesianGaussianMixture"]
 
 
 def assert_same_scores(ours, theirs):
-    assert error(ours.score_samples(X), theirs.score_samples(X)) < 1e-10
+    if not isinstance(ours, ga.BayesianGaussianMixture):  # scikit-learn's then gives no density
+        assert error(ours.score_samples(X), theirs.score_samples(X)) < 1e-10
     assert error(ours.predict_proba(X), theirs.predict_proba(X)) < 1e-10
 
 

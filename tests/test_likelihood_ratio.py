@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, load_wine
 
 import gmm_accel as ga
 from tests.helpers import blobs
@@ -21,7 +21,16 @@ def test_statistics_are_mclusts(table):
             rows, [1, 2], n_resamples=19, covariance_type=kind, random_state=0
         )
         assert np.allclose([row["statistic"] for row in test.table], wanted, atol=0.05)
-        assert test.choose() == 3
+        with pytest.raises(ValueError, match="Every K that was tested, up to 2, is rejected"):
+            test.choose()
+
+
+def test_the_seed_decides_only_the_simulated_rows():
+    rows = load_wine().data[:, [0, 6, 9, 12]]
+    tests = [ga.likelihood_ratio_test(rows, 3, n_resamples=3, random_state=s) for s in range(3)]
+    assert len({test.table[0]["statistic"] for test in tests}) == 1
+    assert len({test.simulated[3][0] for test in tests}) == 3
+    assert tests[0].table[0]["statistic"] > 59  # what two default fits usually give
 
 
 def test_it_finds_two_groups_on_any_backend(where):

@@ -34,12 +34,12 @@ def test_each_join_lowers_the_entropy_the_most(where):
 def test_the_cytometry_table_has_mclusts_joins(table):
     """From clustCombi and clustCombiOptim in mclust 6.0.0, given this fit's responsibilities."""
     rows = table("gvhd_pos")
-    model = ga.GaussianMixture(12, random_state=0).fit(rows)
+    model = ga.GaussianMixture(12, means_init=rows[:9000:750]).fit(rows)
     merging = ga.merge_components(model, rows)
-    wanted = [0, 43.8, 120.6, 250.2, 398.5, 541.6, 834.3, 1093.9, 1445.3, 1771.9, 3076.4]
+    wanted = [0, 44.0, 124.8, 230.7, 411.5, 672.8, 1030.0, 1358.6, 1727.5, 2633.0, 4112.1]
     assert np.allclose(merging.entropies[:11], wanted, rtol=0.02, atol=0.1)
-    assert merging.clusters[8].tolist() == [0, 1, 2, 3, 2, 2, 4, 2, 2, 5, 6, 7]
-    assert merging.n_clusters == 10
+    assert merging.clusters[8].tolist() == [0, 1, 1, 1, 2, 1, 3, 4, 1, 5, 6, 7]
+    assert merging.n_clusters == 9
 
 
 def test_curved_groups_are_joined_and_separate_ones_are_not():

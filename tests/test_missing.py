@@ -22,6 +22,7 @@ def by_the_textbook(X, repeats, start, kind):
     weights, means, covariances = start
     own = weights, means, reference._as_matrices(covariances, kind, *means.shape)
     log_density, expected, _ = textbook.with_missing(X, *own)
+    repeats = repeats * ~np.isnan(X).all(axis=1)  # a row without values takes no part in a fit
     weights, means, matrices = textbook.with_missing(np.repeat(X, repeats, axis=0), *own)[2]
     return (weights, means, textbook.constrained(kind, weights, matrices)), log_density, expected
 
@@ -159,7 +160,10 @@ def textbook_of(model, rows, errors=None):
         errors = np.broadcast_to(errors, (len(rows), *errors.shape[1:]))
     known = {"dof": getattr(model, "dof_", None), "box": getattr(model, "background_bounds_", None)}
     own = model.weights_, model.means_, textbook.dense(model)
-    return textbook.with_missing(rows, *own, errors=errors, **known)
+    kept = ~np.isnan(rows).all(axis=1)  # a row without values takes no part in a fit
+    own_errors = None if errors is None else errors[kept]
+    stepped = textbook.with_missing(rows[kept], *own, errors=own_errors, **known)[2]
+    return *textbook.with_missing(rows, *own, errors=errors, **known)[:2], stepped
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -264,3 +268,27 @@ def test_missing_values_are_no_point_mass():
         selection = ga.select_model(rows, 9, missing="marginalize", max_iter=30, random_state=0)
     assert any(row["collapsed"] for row in selection.table)
     assert not any("is exactly" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("prior", [None, ga.Prior()])
+def test_rows_without_values_change_no_criterion_and_no_entropy(weighted, prior):
+    rows = punctured(blobs(n=200, k=1)[0] + 2 * (np.arange(200) % 3)[:, None], 0.05)
+    padded, settings = np.r_[rows, np.full((150, 3), np.nan)], {"missing": "marginalize"}
+    weights = np.random.default_rng(0).uniform(1, 2, 350) if weighted else np.ones(350)
+    settings |= {"prior": prior, "random_state": 0}
+
+    def figures(X):
+        given = {"sample_weight": weights[: len(X)] if weighted else None}
+        row = ga.select_model(X, 3, covariance_types="full", **given, **settings).table[0]
+        model = ga.GaussianMixture(3, **settings).fit(X, **given)
+        in_batches = ga.batches([X], weights=lambda _: given["sample_weight"])
+        assert prior or model.lower_bound_ == pytest.approx(model.score(X, **given), abs=1e-5)
+        assert prior or f"BIC {model.bic(X, **given):.2f}"[:-2] in model.summary()
+        return [
+            *(row[name] for name in ("bic", "icl", "sabic", "entropy", "smallest")),
+            *(model.bic(X, **given), model.icl(in_batches), model._entropy),
+            *ga.merge_components(model, X, **given).entropies,
+        ]
+
+    np.testing.assert_allclose(figures(padded), figures(rows), rtol=1e-4, atol=1e-3)

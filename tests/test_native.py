@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -63,12 +64,33 @@ def test_omp_num_threads_limits_the_default(monkeypatch):
     assert (thread_count(None), thread_count(3)) == (1, 3)
 
 
-def test_the_old_name_of_the_engine_still_works(tmp_path):
-    model = plain_em(START, engine="numba").fit(X)
-    assert model.engine_ == "numba"
-    assert np.array_equal(model.covariances_, covariances())
+def test_a_model_that_names_the_engine_numba_opens_with_its_present_name(tmp_path):
+    model = plain_em(START).fit(X)
+    model.engine = model.engine_ = "numba"
     model.save(tmp_path / "model")
-    assert np.array_equal(ga.load(tmp_path / "model").predict(X), model.predict(X))
+    for opened in ga.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        assert opened.engine_ == "native"
+        assert np.array_equal(opened.fit(X).covariances_, covariances())
+    with pytest.raises(ValueError, match="engine must be one of"):
+        model.fit(X)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_portable_engine_takes_over_from_a_library_that_does_not_load(dtype):
+    script = f"""
+import ctypes, numpy as np
+load = ctypes.CDLL.__init__
+def load_damaged(self, name, *more, **named):
+    if "{dtype}" in str(name):
+        raise OSError("file too short")
+    load(self, name, *more, **named)
+ctypes.CDLL.__init__ = load_damaged
+import gmm_accel as ga
+print(ga.GaussianMixture(2).fit(np.random.default_rng(0).random((99, 2), "{dtype}")).engine_)
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ran.stdout.strip() == "portable"
+    assert "file too short" in ran.stderr
 
 
 def test_a_fit_names_the_engine_that_made_its_passes():

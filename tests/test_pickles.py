@@ -23,6 +23,8 @@ def scores_of(thing):
             return scores_of(thing.best)
         case ga.BatchFit():
             return scores_of(thing.mixture)
+        case ga.BayesianGaussianMixture():  # it was scored by its posterior then
+            return thing.to_sklearn().score_samples(X)
         case ga.GaussianMixtureModel():
             return thing.predict(X)[1]
     return thing.score_samples(X)
@@ -61,7 +63,7 @@ def test_an_old_estimator_goes_on_fitting_and_saves(name, tmp_path):
     model = pickle.loads(OLD[name][0])
     fresh = type(model)(2, covariance_type=model.covariance_type, random_state=0)
     if isinstance(model, ga.BayesianGaussianMixture):  # it keeps what was the default then
-        fresh.set_params(reg_covar=1e-6)
+        fresh.set_params(reg_covar=1e-6, tol=1e-3, max_iter=100)
     assert model.get_params() == fresh.get_params()
     assert "2" in model.summary()
     model.save(tmp_path / "model")

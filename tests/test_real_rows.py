@@ -136,6 +136,7 @@ def test_denoised_rows_are_the_posterior_means(where, kind, form):
 
 def test_a_huge_error_makes_a_value_as_good_as_missing(where):
     missing = np.random.default_rng(0).random(X.shape) < 0.2
+    missing[missing.all(axis=1)] = False  # a row without values would take no part in the fit
     wanted = plain_em(START, missing="marginalize").fit(np.where(missing, np.nan, X))
     model = plain_em(START, engine=where.engine.replace("triton", "auto"))
     model.fit(

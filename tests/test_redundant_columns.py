@@ -15,7 +15,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wi
 
 import gmm_accel as ga
 from gmm_accel._core.covariance import MCLUST_TYPES
-from gmm_accel._sources import columns
+from gmm_accel._sources import changed
 from gmm_accel.torch import GaussianMixtureLayer
 
 from .helpers import host
@@ -192,7 +192,7 @@ def test_from_every_source(source):
 
 
 def test_an_array_that_is_too_large_to_copy(monkeypatch):
-    monkeypatch.setattr(columns, "_COPIED", 0)
+    monkeypatch.setattr(changed, "_COPIED", 0)
     assert_same_fit(made("VVV").fit(Z), made("VVV").fit(X), tolerance=1e-4)
 
 

@@ -110,12 +110,14 @@ def test_assigned_parameters_column_names_and_infinity_return(path):
     np.testing.assert_array_equal(loaded.score_samples(X), scores)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_files_of_every_format_version_load(version):
     stored = json.loads((DATA / f"version_{version}.json").read_text())
     for name, scores in stored["log_densities"].items():
         model = load(DATA / name)
         assert vars(model).pop("feature_names_in_").tolist() == ["x", "y"]
+        if isinstance(model, BayesianGaussianMixture):  # it was scored by its posterior then
+            model = model.to_sklearn()
         np.testing.assert_allclose(model.score_samples(stored["rows"]), scores, rtol=1e-9)
 
 
@@ -180,7 +182,7 @@ def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
         (lambda path: path.write_bytes(b""), "truncated"),
         (lambda path: path.write_text("a,b\n1,2\n3,4\n"), "not a saved gmm_accel model"),
         (lambda path: save_file({"w": X}, path), "safetensors file, but not"),
-        (lambda path: rewrite(path, version="4"), "format version 4.*Upgrade"),
+        (lambda path: rewrite(path, version="5"), "format version 5.*Upgrade"),
         (lambda path: rewrite(path, **{"class": "Pipeline"}), "damaged.*Pipeline"),
         (lambda path: rewrite(path, settings="{"), "damaged"),
         (lambda path: rewrite(path, fitted='{"predict": 1}'), "damaged.*predict"),

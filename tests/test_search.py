@@ -172,7 +172,7 @@ def test_many_patterns_of_missing_values_get_one_start(monkeypatch):
 
 def test_weights_that_are_shares_are_named_by_the_criteria():
     X, _ = planted([100, 100], 2, 6)
-    model = GaussianMixture(2, random_state=0).fit(X)
+    model = GaussianMixture(2, weighting="counts", random_state=0).fit(X)
     with pytest.warns(UserWarning, match="sample_weight sums to 1 over 200 rows"):
         model.bic(X, np.full(200, 1 / 200))
 

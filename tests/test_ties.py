@@ -215,11 +215,13 @@ def test_a_rare_far_group_is_found(in_batches):
     assert rate(is_right) >= 0.9
 
 
+@pytest.mark.filterwarnings("ignore:The fit has collapsed")  # a few rows hold most of the weight
 def test_very_skewed_weights_cost_no_group():
     def is_right(rng):
         X, labels = groups(rng, n=4000, d=7)
         weights = rng.lognormal(0, 3, len(X))
-        return finds(ga.GaussianMixture(4, random_state=rng), X, labels, sample_weight=weights)
+        model = ga.GaussianMixture(4, random_state=rng)
+        return adjusted_rand_score(labels, model.fit_predict(X, sample_weight=weights)) > 0.97
 
     assert rate(is_right) >= 0.9
 

@@ -27,6 +27,15 @@ def generator(random_state: RandomState) -> np.random.Generator:
     )
 
 
+def stream(purpose: str, random_state: RandomState = 0) -> np.random.Generator:
+    """A generator that is independent of NumPy's for the same seed, and of any other purpose's.
+
+    The user may have made the rows with that seed. Draws that repeated theirs would then depend on
+    the rows' values.
+    """
+    return np.random.default_rng([generator(random_state).integers(2**63), *purpose.encode()])
+
+
 def seed_for(random_state: RandomState, place: Place) -> RandomState:
     """On torch, None stands for torch's global state, which ``torch.manual_seed`` sets."""
     if random_state is not None or place.backend != "torch":

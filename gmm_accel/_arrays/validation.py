@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .frames import frame_values, is_series
 from .place import Array, Place, backend_of, cast, dtype_of
 
 
-def as_array(value: Any, name: str) -> Array:
+def as_array(value: Any, name: str, *, are_rows: bool = False) -> Array:
     """A real array of a known backend, with NaN for what is masked. Frames give NumPy's."""
     if type(value) is np.ndarray and value.dtype.char in "fd":  # by far the commonest
         return value
@@ -19,7 +20,8 @@ def as_array(value: Any, name: str) -> Array:
     if hasattr(type(value), "nnz") or (backend == "torch" and "sparse" in str(value.layout)):
         raise TypeError(f"{name} is sparse, and a mixture needs dense rows. Convert it first.")
     if backend in (None, "numpy"):
-        value = _as_numpy(value, name)
+        of_frame = frame_values(value, name, are_rows=are_rows)
+        value = _as_numpy(value if of_frame is None else of_frame, name)
     elif type(value).__name__ == "MaskedTensor":
         data = value.get_data()
         value = cast(data, working_dtype(dtype_of(data), Place.of(data))).where(
@@ -37,8 +39,6 @@ def _as_numpy(value: Any, name: str) -> np.ndarray:
         return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
     try:
         array = np.asarray(value)
-        if array.dtype == object and hasattr(value, "isna"):  # pandas' own NA is no float
-            array = np.where(value.isna(), np.nan, array)
         if array.dtype.kind in "OSU" or array.dtype == np.longdouble:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -50,15 +50,10 @@ def _as_numpy(value: Any, name: str) -> np.ndarray:
 
 def as_rows(value: Any, name: str = "X", *, ndim: Collection[int] = (2,)) -> Array:
     """An array of rows by columns, or a stack of them, that has columns. A series is one."""
-    rows = as_array(value, name)
-    rows = rows[:, None] if is_series(value) else rows
+    rows = as_array(value, name, are_rows=True)
+    rows = rows[:, None] if rows.ndim == 1 and is_series(value) else rows
     check_table_shape(tuple(rows.shape), name, ndim)
     return rows
-
-
-def is_series(value: Any) -> bool:
-    """Whether it is one column of a data frame."""
-    return hasattr(type(value), "to_frame") and hasattr(type(value), "name")
 
 
 def check_table_shape(shape: tuple[int, ...], name: str, ndim: Collection[int] = (2,)) -> None:

@@ -3,23 +3,26 @@
 import numpy as np
 from scipy.special import gammainccinv
 
-from .._arrays.place import Array, namespace
+from .._arrays.place import Array
 from .._arrays.records import Record
-from .._arrays.special import normal_cdf, normal_quantile
+from .._arrays.special import log_normal_cdf, normal_cdf, normal_quantile
 from .parameters import LOG_TWO_PI
 
 
 class Standard(Record):
     """The standard normal, which other families extend. All are symmetric around zero.
 
-    The first three methods are of one column, and take arrays (B, K, D, N).
+    The first four methods are of one column, and take arrays (B, K, D, N).
     """
 
     def cdf(self, z: Array) -> Array:
         return normal_cdf(z)
 
-    def density(self, z: Array) -> Array:
-        return namespace(z).exp(-(z * z + LOG_TWO_PI) / 2)
+    def log_cdf(self, z: Array) -> Array:
+        return log_normal_cdf(z)
+
+    def log_density(self, z: Array) -> Array:
+        return -(z * z + LOG_TWO_PI) / 2
 
     def quantile(self, levels: Array) -> Array:
         return normal_quantile(levels)

@@ -58,7 +58,7 @@ class Estimates(PerComponent):
         return self.covariances.shape[1] < self.means.shape[1]
 
     def counts(self, n_rows: Array) -> Array:
-        """Each component's rows (B, K), out of `n_rows` (B, 1) in all."""
+        """Each component's rows (B, K), out of `n_rows` (B, 1 or K) in all."""
         counts = n_rows * self.weights
         return counts if self.background is None else counts * (1 - self.background[:, None])
 

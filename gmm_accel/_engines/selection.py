@@ -15,13 +15,12 @@ from .native.library import why_unavailable
 from .portable import Portable
 
 ENGINES = ("portable", "native", "triton")
-_NATIVE_NAMES = ("native", "numba")  # programs and saved models of earlier releases use the second
-ENGINE_NAMES = ("auto", *ENGINES, "numba")
+ENGINE_NAMES = ("auto", *ENGINES)
 
 
 def obstacle(name: str, place: Place) -> str | None:
     """Why the named engine cannot run at a place, or None if it can."""
-    if name in _NATIVE_NAMES:
+    if name == "native":
         return why_unavailable() if place.is_cpu else "it needs NumPy arrays or CPU tensors"
     return cards.cannot_run(place) if name == "triton" else None
 
@@ -56,8 +55,8 @@ def _has_native() -> bool:
 
 
 def _engine(name: str, n_jobs: int | None) -> Engine:
-    if name in _NATIVE_NAMES:
-        return Native(n_jobs, name)
+    if name == "native":
+        return Native(n_jobs)
     if name == "triton":
         from .triton import Triton
 

@@ -11,9 +11,10 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
+from .._arrays.frames import column_names, heading
 from .._arrays.place import Array, backend_of
 from .._arrays.random import RandomState
-from .._arrays.validation import check_choice, check_number, check_width, is_series
+from .._arrays.validation import check_choice, check_number, check_width
 from .._core.block import Block
 from .._core.components import Components
 from .._core.covariance import CovarianceType, check_columns, covariance_type_named
@@ -31,11 +32,11 @@ from .._fitting.searching.starts import INIT_METHODS
 from .._mixture import Mixture
 from .._sources import as_source
 from .._sources.base import Layout, Source, Target
-from .._sources.validation import column_names
+from .._sources.data_summary import WEIGHTINGS
 from . import attributes
 from .boundary import as_attribute, as_start, reduced, set_aside
 from .interchange import report_overrides, to_sklearn
-from .saving import default_settings, save
+from .saving import migrated, save
 from .settings import Settings
 from .summary import summary
 from .watching import progress_bar, reporting_compiles
@@ -58,6 +59,10 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     engine_: str
     n_features_in_: int
     feature_names_in_: np.ndarray
+    n_samples_seen_: float
+    weighting_: str | None
+    _rows_per_weight = 1.0  # times `n_samples_seen_`, it is the sample size
+    _counted_share = 1.0  # of the fitted rows' weight, in those that had a value
     # Whether `lower_bound_` is the mean log-likelihood of these attributes. An edit ends that.
     _ended_at_likelihood = True
     _entropy: float | None = None  # of the fitted rows' classes, until the attributes change
@@ -250,8 +255,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         return {name: v for name, v in super().__getstate__().items() if name not in outdated}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Settings that are newer than a pickle take their defaults."""
-        super().__setstate__(default_settings(self) | state)
+        super().__setstate__(migrated(self, state))
         attributes.remember(self)
 
     @property
@@ -273,6 +277,12 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     @property
     def _resumes(self) -> bool:
         return bool(self.warm_start) and self.__sklearn_is_fitted__()
+
+    @property
+    def _sample_size(self) -> float | None:
+        """Of the rows fitted so far, if that is known."""
+        seen = getattr(self, "n_samples_seen_", None)
+        return seen and seen * self._rows_per_weight
 
     def _family(self) -> Family:
         """The one that the settings ask for."""
@@ -297,10 +307,10 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         return mixture
 
     def _components(self) -> Components:
-        return self._components_of(self._read())
+        return self._assigning(self._read())
 
-    def _components_of(self, reading: attributes.Reading) -> Components:
-        """What rows are scored by."""
+    def _assigning(self, reading: attributes.Reading) -> Components:
+        """What gives rows their responsibilities. Their density is always the mixture's own."""
         return reading.components
 
     def _current(self, problem: Problem) -> Parameters:
@@ -331,40 +341,47 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
             )
         return mixture
 
-    def _scorer(self, *, inexact: bool = False) -> Scorer:
+    def _scorer(self, *, inexact: bool = False, assigns: bool = False) -> Scorer:
         """It is kept, with the passes that it has prepared, while all that it is made of stays.
 
-        Rows are `inexact` if they may have errors, or missing or censored values.
+        Rows are `inexact` if they may have errors, or missing or censored values. It
+        `assigns` if it is to give labels or responsibilities.
         """
         reading = self._read()
         reading = reading.for_inexact_rows if inexact or self._marginalize else reading
         settings = self._target, self.engine, self.n_jobs, self._marginalize
-        scorer, components = reading.scorer, self._components_of(reading)
+        scorer, components = (
+            reading.scorer,
+            self._assigning(reading) if assigns else reading.components,
+        )
         if not (scorer and scorer.components is components and scorer.settings == settings):
             assert reading.mixture
             scorer = reading.mixture._scorer(type(self).__name__, *settings, components=components)
             reading.scorer = scorer
         return scorer
 
-    def _scoring(self, given: Block, *, inexact: bool = False) -> tuple[Scorer, Source]:
+    def _scoring(
+        self, given: Block, *, inexact: bool = False, assigns: bool = False
+    ) -> tuple[Scorer, Source]:
         self._read()  # a model that is not fitted says so before the rows are looked at
         source = as_source(given, self._target)
         self._check_source(source)
-        return self._scorer(inexact=inexact or source.is_inexact), source
+        return self._scorer(inexact=inexact or source.is_inexact, assigns=assigns), source
 
     def _each_row(self, given: Block, wanted: Wanted) -> Array:
-        scorer = self._scorer()
+        assigns = wanted != "log_density"
+        scorer = self._scorer(assigns=assigns)
         unnamed = not hasattr(self, "feature_names_in_")
         is_exact = given.errors is None and given.limits is None
         if unnamed and is_exact and scorer.takes_directly(given.rows):
             return scorer.directly(given.rows, wanted)
-        scorer, source = self._scoring(given)
+        scorer, source = self._scoring(given, assigns=assigns)
         return scorer.each_row(source, wanted)
 
     def _check_source(self, source: Source) -> None:
         """Refuse rows that the fitted model is not for."""
         table = source.first_table
-        table = table.to_frame() if is_series(table) and column_names(table) else table
+        table = heading(table) if column_names(table) else table
         if column_names(table) or (hasattr(self, "feature_names_in_") and backend_of(table)):
             validate_data(self, table, reset=False, skip_check_array=True, ensure_2d=False)
 
@@ -379,6 +396,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         check_number("verbose_interval", self.verbose_interval, 1, whole=True)
         check_choice("init_params", self.init_params, INIT_METHODS)
         check_choice("engine", self.engine, ENGINE_NAMES)
+        check_choice("weighting", self.weighting, WEIGHTINGS)
         check_choice("warm_start", self.warm_start, (True, False))
         check_choice("accelerate", self.accelerate, (True, False))
         if self.n_jobs not in (None, -1):
@@ -400,7 +418,8 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     def _problem(self, source: Source, of_all: Problem | None = None) -> Problem:
         return Problem(
             source, self._family(), self.n_components, self.random_state,
-            self.engine, self.n_jobs, self._marginalize, of_all=of_all,
+            self.engine, self.n_jobs, self._marginalize,
+            of_all.weighting if of_all else self.weighting, of_all=of_all,
         )  # fmt: skip
 
     @property
@@ -427,9 +446,10 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
 
     def _fitted(self, problem: Problem, run: Run) -> dict[str, Any]:
         """The attributes that describe a run of one member."""
-        run = replace(run, trace=run.trace + problem.common_term[0])
+        run = replace(run, trace=problem.as_reported(run.trace))
         return {
             **parameter_attributes(problem, run.parameters),
+            **weight_attributes(problem),
             "converged_": bool(run.converged[0]),
             "n_iter_": int(run.passes[0]),
             "lower_bound_": float(run.objective[0]),
@@ -456,6 +476,17 @@ def parameter_attributes(problem: Problem, parameters: Parameters) -> dict[str, 
         **{name: published(array, problem.source.layout) for name, array in arrays.items()},
         "n_features_in_": problem.n_given_features,
         **as_attribute(problem),
+    }
+
+
+def weight_attributes(problem: Problem) -> dict[str, Any]:
+    """The attributes that say how much the fitted rows weigh, and what that was taken to mean."""
+    summary = (problem.whole or problem).summary
+    return {
+        "n_samples_seen_": float(summary.weight[0]),
+        "weighting_": summary.weighting,
+        "_counted_share": float(problem.counted_share[0]),
+        "_rows_per_weight": float(summary.rows_per_weight[0]),
     }
 
 

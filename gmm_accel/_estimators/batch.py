@@ -92,7 +92,7 @@ def _fit_sets(model: LikelihoodEstimator, problem: Problem, sets: np.ndarray) ->
     search, run = model._search(problem)
     # The trace ends one update before the parameters do.
     expectation = Step(problem.data, search.rule).e_step(run.parameters)
-    final = to_numpy(expectation.mean_log_likelihood) + problem.common_term
+    final = problem.as_reported(to_numpy(expectation.mean_log_likelihood))
     final, collapsed = np.where(run.failed, np.nan, final), _report(search, run, sets)
     return problem.embedded(run.parameters), final, run.converged, run.passes, collapsed
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays.place import HOST, Array, Place
-from .._arrays.validation import check_choice, check_number
+from .._arrays.validation import check_choice
 from .._core.block import Block
 from .._core.components import Components
 from .._core.covariance import LOW_RANK
@@ -36,27 +36,37 @@ class BayesianGaussianMixture(BayesianSettings, MixtureEstimator):
 
     Parameters
     ----------
-    n_components, covariance_type, tol, max_iter, n_init, init_params
+    n_components, covariance_type, n_init, init_params
         As in scikit-learn, with its defaults. The types "tied_diag" and "tied_spherical" work too.
+    tol : float or "auto"
+        "auto" merges the components that share a group, and runs accelerated to convergence. A
+        number gives scikit-learn's iteration, until the lower bound changes by less than it.
+    max_iter : int
+        The most passes of the last run.
     weight_concentration_prior_type, weight_concentration_prior, mean_precision_prior, mean_prior, \
 degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, verbose_interval
         As in scikit-learn.
     reg_covar : float, array (D,) or "auto"
         A number is added to every variance. "auto" adds scikit-learn's 1e-6, or less to a column of
         a small scale, and keeps each covariance above the columns' resolutions.
-    backend, device, engine, accelerate, n_jobs
+    backend, device, engine, accelerate, n_jobs, weighting
         As for `GaussianMixture`.
 
     Attributes
     ----------
-    mixture_, engine_
+    mixture_, engine_, n_samples_seen_, weighting_
         As for `GaussianMixture`. The others are scikit-learn's.
+
+    Notes
+    -----
+    `score_samples` and `score` give the density of `mixture_`, which integrates to one. Those of
+    scikit-learn give a lower bound of it. `predict_proba` gives the same responsibilities as there.
 
     Examples
     --------
     >>> import numpy as np, gmm_accel as ga
     >>> X = np.random.default_rng(0).normal(size=(400, 2)) + 8 * (np.arange(400) % 2)[:, None]
-    >>> model = ga.BayesianGaussianMixture(5, max_iter=500, random_state=0).fit(X)
+    >>> model = ga.BayesianGaussianMixture(5, random_state=0).fit(X)
     >>> int((model.weights_ > 0.05).sum())
     2
     """
@@ -92,8 +102,8 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
             diagnosis.check_survived(run, self.reg_covar)
             diagnosis.report_convergence(run, self.max_iter)
             fitted = self._fitted(problem, run)
-            fitted["lower_bound_"] *= prior.weight
-            fitted["lower_bounds_"] = [bound * prior.weight for bound in fitted["lower_bounds_"]]
+            fitted["lower_bound_"] *= prior.n_rows
+            fitted["lower_bounds_"] = [bound * prior.n_rows for bound in fitted["lower_bounds_"]]
             return self._adopt(fitted | _variational_attributes(problem, prior, run), source)
 
     def _run(self, problem: Problem, prior: Variational) -> Run:
@@ -102,20 +112,20 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
         floor = problem.floor if isinstance(self.reg_covar, str) else None
         rule = Rule(family=problem.family, floor=floor, prior=prior)
         with self._searching(problem, rule) as search:
-            search.tol = self.tol and max(float(self.tol) / prior.weight, rounding)
+            if isinstance(self.tol, str):
+                search.accelerate = True
+            else:
+                search.tol = self.tol and max(self.tol / prior.n_rows, rounding)
             if not self._resumes:
                 return search.run(lambda: search.best_start(Parameters(weights=None, means=None)))
             earlier = getattr(self, "mean_precision_prior_", prior.mean_precision)
             counts = np.maximum(HOST.put(self.mean_precision_, "float64") - earlier, 0)
             weights = problem.parameter_place.put(counts[None, :] / counts.sum())
-            before = (
-                getattr(self, "lower_bound_", -math.inf) / prior.weight - problem.common_term[0]
-            )
+            before = problem.as_objective(getattr(self, "lower_bound_", -math.inf) / prior.n_rows)
             return search.resume(lambda: self._current(problem).replace(weights=weights), before)
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_number("tol", self.tol, 0)
         check_ridge(self.reg_covar)
         prior_type = self.weight_concentration_prior_type
         check_choice("weight_concentration_prior_type", prior_type, WEIGHT_PRIORS)
@@ -137,7 +147,7 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
             ridge = problem.parameter_place.xp.clip(_MOST_RIDGE * variances, max=_USUAL_RIDGE)
         return Variational(
             kind=self._kind,
-            weight=float(problem.summary.weight[0]),
+            n_rows=float(problem.summary.size[0]),
             weight_type=self.weight_concentration_prior_type,
             weight_concentration=number("weight_concentration_prior", 1 / self.n_components, 0),
             mean_precision=number("mean_precision_prior", 1.0, 0),
@@ -149,7 +159,7 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
     def _log_likelihood(self) -> None:
         return None
 
-    def _components_of(self, reading: Reading) -> Components:
+    def _assigning(self, reading: Reading) -> Components:
         plain = reading.components
         if not hasattr(self, "weight_concentration_"):  # only the three parameters were assigned
             return plain

@@ -35,7 +35,8 @@ class Cell:
         model, row = self.model, self.row
         described = model._described(self.search, self.run, row["entropy"])
         if model.prior is None and not self.is_searched:  # a loose rule stopped it, an update later
-            described["lower_bound_"] = row["log_likelihood"] / described["n_samples_seen_"]
+            mean = row["log_likelihood"] / float(self.search.problem.summary.size[0])
+            described["lower_bound_"] = mean * described["_counted_share"]
         return model._adopt(described, source)
 
 
@@ -131,7 +132,7 @@ def _next_contender(cells: dict[Hashable, Cell], name: str, problem: Problem) ->
     """A cell that has had no search of its own, and might win or is the best one's neighbour."""
     tuning, ranked = problem.tuning, sorted(cells, key=lambda key: cells[key].row[name])
     best = cells[ranked[0]]
-    margin = tuning.contending_margin + tuning.contending_margin_per_row * problem.summary.weight[0]
+    margin = tuning.contending_margin + tuning.contending_margin_per_row * problem.summary.size[0]
     for rank, key in enumerate(ranked):
         cell = cells[key]
         is_close = rank < tuning.contenders and cell.row[name] <= best.row[name] + margin
@@ -158,12 +159,13 @@ def _cell(
     model: LikelihoodEstimator, search: Search, run: Run, is_searched: bool,
     total: float | None = None,
 ) -> Cell:  # fmt: skip
-    """`total` is the log-likelihood, if known. A fit that failed is collapsed, and has none."""
+    """`total` is the weighted sum of log-likelihoods, if known. A failed fit has none."""
     problem, parameters = search.problem, run.parameters
     total = _log_likelihood(search, run, hard=False) if total is None else total
-    n_rows = float(problem.summary.weight[0])
+    n_rows, scale = float(problem.summary.size[0]), float(problem.summary.rows_per_weight[0])
     common = n_rows * float(problem.common_term[0])
-    total, hard = total + common, _log_likelihood(search, run, hard=True) + common
+    hard = scale * _log_likelihood(search, run, hard=True) + common
+    total = scale * total + common
     size = model._free_parameters(problem.family, model.n_components, problem.n_features)
     entropy = partial(relative_entropy, problem.data, problem.family, parameters)
     row = {

@@ -19,10 +19,10 @@ from .._fitting.problem import Problem
 from .._fitting.rules.floor import enough_rows
 from .._fitting.searching.search import Search
 from .._fitting.searching.shrinking import best_shrunk
-from .._sources.columns import of_columns
+from .._sources.changed import of_columns
 from .._sources.data_summary import summarise_data
 from . import diagnosis
-from .base import parameter_attributes
+from .base import parameter_attributes, weight_attributes
 from .boundary import reduced
 from .classes import Classes
 from .criteria import check_counts, criterion
@@ -77,7 +77,7 @@ def _borrows(
     if not isinstance(model.reg_covar, str) or model.prior or model.shrinkage != 0:
         return False
     enough = enough_rows(of_all.family.fewest_rows(of_all.n_features))
-    return bool(np.any(classes.sizes < enough * counts))
+    return bool(np.any(classes.sample_sizes(of_all.weighting) < enough * counts))
 
 
 def _fits(
@@ -116,11 +116,11 @@ def _chosen(
 
 def _bics(search: Search, run: Run) -> np.ndarray:
     """Each data set's."""
-    problem, weights = search.problem, search.problem.summary.weight
+    problem, sizes = search.problem, search.problem.summary.size
     means = to_numpy(Step(problem.data, search.rule).e_step(run.parameters).mean_log_likelihood)
     bics = [
-        criterion("bic", total, problem.n_parameters, weight)
-        for total, weight in zip(means * weights, weights, strict=True)
+        criterion("bic", total, problem.n_parameters, size)
+        for total, size in zip(means * sizes, sizes, strict=True)
     ]
     return np.where(run.failed, np.inf, bics)
 
@@ -132,6 +132,7 @@ def _fit_apart(
     _report(model, classes, fits)
     search, run = fits[0].search, fits[0].run
     return parameter_attributes(of_all, _joined(fits, classes, of_all)) | {
+        "weighting_": weight_attributes(of_all)["weighting_"],
         "converged_": all(fit.run.converged.all() for fit in fits),
         "n_iter_": max(int(fit.run.passes.max()) for fit in fits),
         "engine_": search.problem.engine_name(run.parameters),

@@ -37,6 +37,13 @@ class Classes:
     def priors(self) -> np.ndarray:
         return np.bincount(self.indices + 1, self.weights)[1:] / self.weights.sum()
 
+    def sample_sizes(self, weighting: str) -> np.ndarray:
+        """Each class's: Kish's size under sampling weights, and otherwise the sum of its counts."""
+        if weighting != "sampling":
+            return self.priors * self.weights.sum()
+        shares = self.weights / self.weights.sum()
+        return self.priors**2 / np.bincount(self.indices + 1, shares**2)[1:]
+
     def stacks(self, counts: np.ndarray) -> Iterator[tuple[np.ndarray, ArraySource]]:
         """Groups of classes, each with a data set for every class in it.
 

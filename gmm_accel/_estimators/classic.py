@@ -1,6 +1,7 @@
 """`GaussianMixtureModel`: the textbook interface, over the same core and loop as the rest."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from .._arrays import records
 from .._arrays.linalg import transposed
-from .._arrays.place import HOST, Array, Place, backend_of, detached, widened
+from .._arrays.place import HOST, Array, Place, backend_of, detached, is_recorded, widened
 from .._arrays.random import generator
 from .._arrays.validation import as_array, check_number, check_shape
 from .._core.block import Block
@@ -16,7 +17,7 @@ from .._core.checks import check_finite
 from .._core.covariance import covariance_type_named
 from .._core.families import Gaussian
 from .._core.forms import DENSE
-from .._core.parameters import Parameters
+from .._core.parameters import PARTS, Parameters
 from .._core.statistics import Estimates
 from .._engines.portable import given_responsibilities
 from .._fitting.iterating.loop import iterate
@@ -24,15 +25,15 @@ from .._fitting.iterating.state import Run, State
 from .._fitting.iterating.step import Step
 from .._fitting.iterating.stopping import SmallChange
 from .._fitting.problem import Problem
+from .._fitting.rules.restarts import EMPTY
 from .._fitting.rules.rule import Rule
 from .._fitting.scoring import Scorer
 from .._mixture import Mixture
 from .._sources import as_source
 from .._sources.array import ArraySource
-from .._sources.base import Layout
+from .._sources.base import Layout, Source
 from .._sources.data_summary import summarise_data
 from . import diagnosis
-from .base import published
 
 _FULL = Gaussian(covariance_type_named("full"))
 _KEYS = ("mean_vectors", "cov_matrices", "mixing_coeffs")
@@ -42,7 +43,8 @@ class GaussianMixtureModel:
     """Plain EM with full covariances, one step at a time or to the end, on any backend.
 
     Rows are (N, D) and responsibilities are (K, N). Results come in the array type, on the device
-    and in the dtype of the rows. For the best fit, use `GaussianMixture`.
+    and in the dtype of the rows. On torch, the arrays that the single steps return have gradients.
+    For the best fit, use `GaussianMixture`.
 
     Parameters
     ----------
@@ -96,7 +98,7 @@ class GaussianMixtureModel:
         cov_matrices : list of K arrays (D, D)
         mixing_coeffs : array (K,)
         """
-        source = _source(X)
+        source = _source(X).detached()
         with source.layout.place.active():
             start = self._start(self._problem(source), source)
             means, covariances, weights = _triple(start, source.layout)
@@ -118,7 +120,7 @@ class GaussianMixtureModel:
         evidence_vector : array (1, N)
         """
         scorer = _scorer(_mixture(mean_vectors, cov_matrices, mixing_coeffs))
-        log_density = scorer.each_row(as_source(Block(rows=X)), "log_density")
+        log_density = scorer.each_row(_rows(X), "log_density")
         place = Place.of(log_density)
         with place.active():
             return _responsibilities(scorer, X), place.xp.exp(log_density)[None, :]
@@ -161,7 +163,7 @@ class GaussianMixtureModel:
             means = place.put(_stacked(mean_vectors, "mean_vectors"), place.wide)
             check_shape(means, tuple(own.means.shape[1:]), "mean_vectors")
             shift = own.means - means
-            return published(own.covariances + DENSE.outer(shift, shift), source.layout)
+            return _like_the_rows(own.covariances + DENSE.outer(shift, shift), source.layout)
 
     def e_step(
         self, X: Any, mean_vectors: Any, cov_matrices: Any, mixing_coeffs: Any
@@ -179,7 +181,8 @@ class GaussianMixtureModel:
         log_likelihood : float
         """
         scorer = _scorer(_mixture(mean_vectors, cov_matrices, mixing_coeffs))
-        return _responsibilities(scorer, X), scorer.total(as_source(Block(rows=X)))[0]
+        fixed = replace(scorer, components=scorer.components.map(detached))
+        return _responsibilities(scorer, X), fixed.total(as_source(Block(rows=X)))[0]
 
     def m_step(self, X: Any, responsibility_matrix: Any) -> tuple[Array, Array, Array]:
         """The most likely means, covariances and weights. Only a singular covariance is lifted.
@@ -196,8 +199,11 @@ class GaussianMixtureModel:
         source = _source(X)
         with source.layout.place.active():
             estimates = _estimates(source, responsibility_matrix)
-            problem = _problem(source, estimates.weights.shape[1])
-            return _triple(_maximised(problem, estimates), source.layout)
+            problem = _problem(source.detached(), estimates.weights.shape[1])
+            found = _maximised(problem, estimates.map(detached))
+            if is_recorded(*records.arrays(estimates)):
+                found = _with_gradients(found, estimates)
+            return _triple(found, source.layout)
 
     def fit(self, X: Any, tol: float = 1e-5) -> None:
         """Iterate from the start of `initialize`, at most `max_iter` times.
@@ -210,7 +216,7 @@ class GaussianMixtureModel:
         """
         check_number("max_iter", self.max_iter, 0, whole=True)
         check_number("tol", tol, 0)
-        source = _source(X)
+        source = _source(X).detached()
         with source.layout.place.active():
             problem = self._problem(source)
             start = self._start(problem, source)
@@ -291,7 +297,12 @@ def _scorer(mixture: Mixture) -> Scorer:
 
 
 def _source(X: Any) -> ArraySource:
-    return ArraySource.of(Block(rows=X)).detached()
+    return ArraySource.of(Block(rows=X))
+
+
+def _rows(X: Any) -> Source:
+    """Rows to score. A tensor keeps its gradients."""
+    return _source(X) if backend_of(X) == "torch" else as_source(Block(rows=X))
 
 
 def _problem(source: ArraySource, n_clusters: int) -> Problem:
@@ -307,31 +318,31 @@ def _stacked(parts: Any, name: str) -> Array:
     """One array, from an array or from a list of any backend's arrays."""
     if isinstance(parts, list | tuple) and parts and backend_of(parts[0]):
         parts = Place.of(parts[0]).xp.stack(list(parts))
-    return detached(as_array(parts, name))
+    return as_array(parts, name)
 
 
 def _responsibilities(scorer: Scorer, X: Any) -> Array:
-    return transposed(scorer.each_row(as_source(Block(rows=X)), "responsibilities"))
+    return transposed(scorer.each_row(_rows(X), "responsibilities"))
 
 
 def _estimates(source: ArraySource, responsibility_matrix: Any) -> Estimates:
     """Each component's moments. A first pass finds the means, so that the second cannot cancel."""
     rows, place = source.whole.rows, source.layout.place
-    n_rows = summarise_data(source, fitting=True).n_rows
+    n_rows = summarise_data(source.detached(), fitting=True).n_rows
     given = place.put(_stacked(responsibility_matrix, "responsibility_matrix"))
     if given.ndim != 2 or given.shape[1] != n_rows or given.shape[0] == 0:
         raise ValueError(
             f"responsibility_matrix must have shape (components, {n_rows}), with a column for "
             f"each row of X; got {tuple(given.shape)}."
         )
-    check_finite(given, "responsibility_matrix")
+    check_finite(detached(given), "responsibility_matrix")
     if place.xp.any(given < 0) or not place.xp.any(given > 0):
         raise ValueError("responsibility_matrix must have no negative value, and some above zero.")
     centres = place.put(np.zeros((1, given.shape[0], rows.shape[2])), place.wide)
     for _ in range(2):
         statistics = given_responsibilities(DENSE, rows, given[None, ...], centres)
         estimates = statistics.estimates(centres)
-        centres = estimates.means
+        centres = detached(estimates.means)
     return estimates
 
 
@@ -341,7 +352,29 @@ def _maximised(problem: Problem, estimates: Estimates) -> Parameters:
     )[0]
 
 
+def _with_gradients(found: Parameters, estimates: Estimates) -> Parameters:
+    """The parameters with the gradients of the moments that they were made from.
+
+    A lift to the floor counts as a constant. A component without rows was restarted, and has none.
+    """
+    place, has_rows = Place.of(estimates.means), estimates.weights >= EMPTY
+
+    def attached(part: str) -> Array:
+        moment = getattr(estimates, part)
+        zeros = moment - detached(moment)
+        zeros = records.where(has_rows, zeros, place.xp.zeros_like(zeros))
+        return place.put(getattr(found, part), place.wide) + zeros
+
+    return Parameters(**{part: attached(part) for part in PARTS})
+
+
 def _triple(parameters: Parameters, layout: Layout) -> tuple[Array, Array, Array]:
-    """Means, covariances and weights, as arrays like the rows."""
-    weights, means, covariances = parameters.weights, parameters.means, parameters.covariances
-    return published(means, layout), published(covariances, layout), published(weights, layout)
+    """Means, covariances and weights."""
+    parts = parameters.means, parameters.covariances, parameters.weights
+    means, covariances, weights = (_like_the_rows(part, layout) for part in parts)
+    return means, covariances, weights
+
+
+def _like_the_rows(batch_of_one: Array, layout: Layout) -> Array:
+    """An array of its own, with any gradients, in the type, device and dtype of the rows."""
+    return 1 * layout.origin.put(batch_of_one[0, ...], layout.dtype)

@@ -25,7 +25,7 @@ from .class_fits import AUTO, fit_classes
 from .classes import Classes
 from .gaussian import GaussianMixture
 from .likelihood import LikelihoodEstimator
-from .saving import save
+from .saving import migrated, save
 from .settings import ClassifierSettings
 from .student import StudentMixture
 
@@ -58,7 +58,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     mixture_ : Mixture
         A batch, with one for each class. Where K differs, components without weight fill it up.
     class_prior_ : array (C,)
-    converged_, n_iter_, n_features_in_, feature_names_in_, shrinkage_
+    converged_, n_iter_, n_features_in_, feature_names_in_, shrinkage_, weighting_
         As for `GaussianMixture`.
 
     Examples
@@ -85,7 +85,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         y : array (N,)
             Classes: whole numbers or strings.
         sample_weight : array (N,), optional
-            Each row counts as so many repeats.
+            As for `GaussianMixture.fit`.
 
         Returns
         -------
@@ -202,7 +202,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """In older pickles, every class has the same number of components."""
-        super().__setstate__(state)
+        super().__setstate__(migrated(self, state))
         if "density_" in state and "n_components_" not in state:
             self._adopt(self.classes_, self.density_)
 
@@ -240,7 +240,14 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     def _adopt(self, classes: np.ndarray, density: LikelihoodEstimator, counts: Any = None) -> Self:
         """Without counts, the classes share out the components equally."""
         self.__dict__.pop("feature_names_in_", None)
-        for name in ("converged_", "n_iter_", "n_features_in_", "feature_names_in_", "shrinkage_"):
+        for name in (
+            "converged_",
+            "n_iter_",
+            "n_features_in_",
+            "feature_names_in_",
+            "shrinkage_",
+            "weighting_",
+        ):
             if hasattr(density, name):
                 setattr(self, name, getattr(density, name))
         equal = [density.weights_.shape[0] // len(classes)] * len(classes)

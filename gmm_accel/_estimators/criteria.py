@@ -23,11 +23,11 @@ def criterion(name: str, log_likelihood: float, n_parameters: int, n_rows: float
 
 
 def check_counts(summary: DataSummary) -> None:
-    """Weights count as repeats. Fractions of one would leave a criterion without its penalty."""
+    """Counts that are fractions of one would leave a criterion without its penalty."""
     weight, n_rows = float(summary.weight[0]), int(summary.positive[0])
-    if weight < min(n_rows / 2, 2) or weight < n_rows / 10:
+    if summary.weighting == "counts" and (weight < min(n_rows / 2, 2) or weight < n_rows / 10):
         warnings.warn(
-            f"sample_weight sums to {weight:.3g} over {n_rows} rows, and the criteria take that "
-            "for the number of rows. If the weights are fractions, scale them to sum to that.",
+            f"sample_weight sums to {weight:.3g} over {n_rows} rows, and weighting='counts' takes "
+            "that for the number of rows. If the weights are relative, use weighting='sampling'.",
             stacklevel=4,
         )

@@ -50,11 +50,14 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
     backend, device : optional
         Where to compute: "numpy", "cupy" or "torch", and a device. By default, where the rows are.
     engine : "auto", "portable", "native" or "triton"
-        "numba" is another name for "native".
     accelerate : bool
         Extrapolate between passes, and skip far components where that pays. False is plain EM.
     n_jobs : int, optional
         Threads on the CPU. By default, all that the process may use.
+    weighting : "auto", "counts" or "sampling"
+        What `sample_weight` means. A count is a number of repeats. Sampling weights are relative,
+        as in a survey, so their scale changes nothing, and the sample size is Kish's (Σw)² / Σw².
+        "auto" takes whole numbers as counts, and any others as sampling weights.
     missing : "raise" or "marginalize"
         Whether NaN is an error or an unobserved value.
     rank : int
@@ -89,6 +92,8 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         The engine that ran.
     n_samples_seen_ : float
         The total weight of the rows fitted so far.
+    weighting_ : "counts", "sampling" or None
+        What the weights were taken for, if there were any.
     shrinkage_ : float
         The fraction that was used.
 

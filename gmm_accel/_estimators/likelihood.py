@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import records
+from .._arrays.frames import column_names
 from .._arrays.place import Array, to_numpy
 from .._arrays.validation import check_choice, check_number
 from .._core.block import Block
@@ -25,8 +26,8 @@ from .._fitting.searching.search import Search
 from .._fitting.searching.shrinking import best_shrunk
 from .._sources import as_given, as_source
 from .._sources.base import Source
+from .._sources.data_summary import WEIGHTINGS
 from .._sources.limits import are_common
-from .._sources.validation import column_names
 from . import combinations, diagnosis
 from .base import MixtureEstimator
 from .criteria import check_counts, criterion
@@ -41,7 +42,6 @@ _ENTROPY_ROWS = 10_000
 
 
 class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
-    n_samples_seen_: float
     shrinkage_: float
     _floor: np.ndarray | None  # (D,) the automatic floor, which partial_fit goes on using
 
@@ -65,7 +65,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             Any array, a data frame, a Dask array, `batches` or `torch.sharded`.
         y : ignored
         sample_weight : array (N,), optional
-            Each row counts as so many repeats.
+            Counts of repeats, or sampling weights, as the setting `weighting` says.
         labels : array (N,), optional
             Each row's known component, or -1. They guide the start, and fix the components' order.
         error_covariance : array, optional
@@ -102,9 +102,8 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
                 diagnosis.report_components(problem, search.rule, run, run.restarted[0] & own_start)
             fitted = self._described(search, run, _sampled_entropy(problem, run))
             if validation is not None:  # EM was still gaining, and the trace is one update behind
-                fitted["lower_bound_"] = search.objective_of(run.parameters) + float(
-                    problem.common_term[0]
-                )
+                objective = search.objective_of(run.parameters)
+                fitted["lower_bound_"] = float(problem.as_reported(objective)[0])
             return self._adopt(fitted, source)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **more: Any) -> Array:
@@ -345,7 +344,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         with self._searching(problem, rule) as search:
             search.watch = watcher
             if self._resumes:
-                before = getattr(self, "lower_bound_", -math.inf) - problem.common_term[0]
+                before = problem.as_objective(getattr(self, "lower_bound_", -math.inf))
                 run = search.resume(lambda: rule.family.resumed(self._current(problem)), before)
             else:
                 run = search.run(lambda: search.best_start(self._given(problem)))
@@ -358,7 +357,6 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
             floor = (problem.whole or problem).column_floors[0, 0].copy()
             floor[problem.columns] = to_numpy(search.rule.floor.absolute[0, 0, :])
         return self._fitted(problem, run) | {
-            "n_samples_seen_": float(problem.summary.weight[0]),
             "shrinkage_": search.rule.shrinkage,
             "_ended_at_likelihood": search.rule.prior is None,
             "_floor": floor,
@@ -376,14 +374,17 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
     def _log_likelihood(self) -> float | None:
         """Of the rows that were fitted, where the objective was that."""
         known = self._ended_at_likelihood and self.prior is None
-        known = known and self.converged_ and hasattr(self, "n_samples_seen_")
-        return self.lower_bound_ * self.n_samples_seen_ if known else None
+        if not (known and self.converged_ and self._sample_size):
+            return None
+        return self.lower_bound_ / self._counted_share * self._sample_size
 
     def _criterion(self, name: str, given: Block) -> float:
+        check_choice("weighting", self.weighting, WEIGHTINGS)
         scorer, source = self._scoring(given)
-        total, summary = scorer.total(source, hard=name == "icl")
+        source, summary = scorer.counted(source, self.weighting)
         check_counts(summary)
-        return criterion(name, total, self._n_parameters(), float(summary.weight[0]))
+        total = scorer.total(source, hard=name == "icl")[0] * float(summary.rows_per_weight[0])
+        return criterion(name, total, self._n_parameters(), float(summary.size[0]))
 
 
 def _sampled_entropy(problem: Problem, run: Run) -> float | None:

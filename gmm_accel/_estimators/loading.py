@@ -23,7 +23,8 @@ from .classifier import MixtureClassifier
 from .encoding import decode
 from .gaussian import GaussianMixture
 from .interchange import fit_of
-from .saving import ARRAYS, PLAIN
+from .priors import number_above
+from .saving import ARRAYS, PLAIN, migrated
 from .student import StudentMixture
 
 _CLASSES: dict[str, type[MixtureEstimator]] = {
@@ -130,6 +131,7 @@ def _restored(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> Mixtu
         if name not in ARRAYS and not isinstance(value, PLAIN[name]):
             raise ValueError(f"{name} cannot be {value!r}.")
         setattr(model, name, value)
+    model.__dict__ = migrated(model, dict(vars(model)))
     if (columns := json.loads(metadata["columns"])) is not None:
         model.feature_names_in_ = np.array(columns, dtype=object)
     return model
@@ -158,6 +160,8 @@ def _check(model: Any) -> None:
         check_shape(model._floor, (mixture.n_features,), "_floor")
         check_finite(model._floor, "_floor")
     check_number("n_samples_seen_", getattr(model, "n_samples_seen_", 0), 0)
+    for name in ("_rows_per_weight", "_counted_share"):
+        number_above(name, getattr(model, name), 0)
     with np.errstate(all="ignore"):
         constants = model._components().constants
     check_shape(constants, (1, mixture.n_components), "The posterior")

@@ -50,10 +50,13 @@ def first_batch_model(model: LikelihoodEstimator, source: Source) -> LikelihoodE
     first, family = copy(model), model._family()
     if not (model.shrinkage != 0 or family.kind is LOW_RANK or family.kind.shared):
         with source.layout.place.active():
-            problem = Problem(source, family, model.n_components, 0, marginalize=model._marginalize)
+            problem = Problem(
+                source, family, model.n_components, 0,
+                marginalize=model._marginalize, weighting=model.weighting,
+            )  # fmt: skip
             problem.check_enough_rows()
             width = model._reduced(problem).n_features
-        rows_each = float(problem.summary.effective_rows[0]) / model.n_components
+        rows_each = float(problem.summary.most_rows[0]) / model.n_components
         first.shrinkage = first_shrinkage(rows_each, family.fewest_rows(width))
     return first
 
@@ -64,7 +67,10 @@ def update(model: LikelihoodEstimator, source: Source, step: float | None) -> No
         raise ValueError(
             "partial_fit cannot add or remove a background. Call fit, which can with warm_start."
         )
-    with model._fitting_context(source, online=True) as whole:
+    settings = model
+    if model.weighting == "auto" and getattr(model, "weighting_", None) == "sampling":
+        settings = copy(model).set_params(weighting="sampling")  # even if this batch's are whole
+    with settings._fitting_context(source, online=True) as whole:
         mixture = model._resumable(whole)
         floor = getattr(model, "_floor", None)
         floor = floor_from_variances(mixture._parameters(HOST)) if floor is None else floor
@@ -80,9 +86,21 @@ def update(model: LikelihoodEstimator, source: Source, step: float | None) -> No
     fitted["lower_bounds_"] = [*getattr(model, "lower_bounds_", []), fitted["lower_bound_"]]
     fitted["n_iter_"] = getattr(model, "n_iter_", 0) + 1
     fitted["shrinkage_"] = history.shrinkage
-    model.__dict__.update(fitted, n_samples_seen_=history.seen, _floor=history.floor)
+    fitted["n_samples_seen_"] = seen = history.seen or 0.0
+    fitted["weighting_"] = fitted["weighting_"] or getattr(model, "weighting_", None)
+    fitted["_rows_per_weight"] = _size_with(model, problem, seen) / seen
+    model.__dict__.update(fitted, _floor=history.floor)
     model._entropy = None
     attributes.remember(model)
+
+
+def _size_with(model: LikelihoodEstimator, problem: Problem, seen: float) -> float:
+    """The sample size of the earlier rows and a batch, which together have the weight `seen`.
+
+    Kish's size is Σw over Σw² / Σw. That divisor is a weighted mean, and so can be updated.
+    """
+    earlier, own = 1 / model._rows_per_weight, 1 / float(problem.summary.rows_per_weight[0])
+    return seen / (earlier + float(problem.summary.weight[0]) / seen * (own - earlier))
 
 
 def check_step(model: LikelihoodEstimator, step: float | None) -> None:
@@ -104,7 +122,7 @@ def online_step(
 ) -> tuple[Run, History]:  # fmt: skip
     """The parameters after one more batch, by the model's settings. Its attributes are not read."""
     weight = float(problem.summary.weight[0])
-    row_weight = weight / float(problem.summary.effective_rows[0])
+    row_weight = weight / float(problem.summary.most_rows[0])
     if (seen := history.seen) is None:
         free = model._free_parameters(problem.family, problem.n_components, problem.n_features)
         seen = max(weight, _ROWS_PER_PARAMETER * free * row_weight)
@@ -144,7 +162,7 @@ def _rules(
         absolute = place.put(history.floor[None, None, problem.columns], place.wide)
         rule = replace(rule, floor=Floor.of(absolute, problem.source.layout.dtype, family.kind))
         if model.prior is None:
-            rule = replace(rule, n_rows=problem.n_rows * (seen / float(problem.summary.weight[0])))
+            rule = replace(rule, n_rows=place.put([[_size_with(model, problem, seen)]], place.wide))
     else:
         rule = replace(rule, ridge=given_ridge(problem, model.reg_covar))
 
@@ -163,4 +181,7 @@ def _rules(
     mean, covariance = overall_moments(own.weights, own.means, own.covariances)
     moments = mean[:, None, :], family.kind.average_columns(covariance[:, None, ...])
     prior = conjugate(model.prior, problem, moments)
-    return replace(before, prior=prior.among(seen_before)), replace(after, prior=prior.among(seen))
+    return (
+        replace(before, prior=prior.among(seen_before * model._rows_per_weight)),
+        replace(after, prior=prior.among(_size_with(model, problem, seen))),
+    )

@@ -93,9 +93,7 @@ def beliefs(
         spread = single.expand(array(*scale, single.shape(1, d)), d)
         checked_factors(single.form, spread, scale[1])
         spread = for_kept(problem, spread)
-    return Beliefs(
-        mean=centre, scale=spread, weight=place.put(problem.summary.weight[:, None], place.wide)
-    )
+    return Beliefs(mean=centre, scale=spread, n_rows=problem.n_rows)
 
 
 def number_above(name: str, value: Any, above: float, default: float | None = None) -> float:

@@ -25,6 +25,9 @@ PLAIN: dict[str, Any] = {
     "engine_": str,
     "n_features_in_": int,
     "n_samples_seen_": int | float,
+    "weighting_": str | None,
+    "_rows_per_weight": float,
+    "_counted_share": float,
     "shrinkage_": int | float,
     "_entropy": float | None,
     "_floor": np.ndarray | None,
@@ -70,6 +73,15 @@ def _settings(model: Any) -> dict[str, Any]:
     if settings["device"] is not None:
         settings["device"] = device_name(settings["device"])
     return settings
+
+
+def migrated(model: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a file or a pickle, as this release has them.
+
+    Settings that are newer than it take their defaults. The native engine was once named "numba".
+    """
+    names = [name for name in ("engine", "engine_") if stored.get(name) == "numba"]
+    return default_settings(model) | stored | dict.fromkeys(names, "native")
 
 
 def default_settings(model: Any) -> dict[str, Any]:

@@ -148,8 +148,7 @@ def select_model(
         summary = summarise_data(
             source, fitting=True, allow_nan=models[0]._marginalize, n_components=most
         )
-    check_counts(summary)
-    possible = range(summary.n_labels, int(summary.positive[0]) + 1)
+    possible = range(summary.n_labels, int(summary.positive[0] - summary.n_empty[0]) + 1)
     models = [model for model in models if model.n_components in possible] or models
     models = _without_surplus_ranks(models, source.layout.n_features)
     hidden = None if verbose is None else not verbose
@@ -158,6 +157,7 @@ def select_model(
     bar = partial(tqdm, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
     largest = max(models, key=lambda model: (model.n_components, model._kind.form is DENSE))
     with largest._fitting_context(source) as whole, reporting_compiles(bool(verbose)):
+        check_counts(whole.summary)
         shared = _shared(models, whole)
         cells = fit_cells(models, shared, criterion, bar)
         table, ranked = [cell.row for cell in cells], sorted(cells, key=lambda c: c.row[criterion])

@@ -38,13 +38,11 @@ class Settings:
     engine: str = "auto"
     accelerate: bool = True
     n_jobs: int | None = None
+    weighting: str = "auto"
 
 
 @_arguments
 class BayesianSettings(Settings):
-    tol: float = 1e-3
-    reg_covar: Any = "auto"
-    max_iter: int = 100
     n_init: int | str = 1
     init_params: str = "kmeans"
     accelerate: bool = False

@@ -14,13 +14,17 @@ from .._core.parameters import Parameters
 from .criteria import criterion
 
 _COLUMNS_ACROSS = 6
+_WEIGHTINGS = {
+    "counts": "The weights are taken as counts of repeats.",
+    "sampling": "The weights are taken as sampling weights, so rows are counted by Kish's size.",
+}
 
 
 def summary(model: Any, max_columns: int | None, max_components: int | None) -> str:
     for name, most in (("max_columns", max_columns), ("max_components", max_components)):
         if most is not None:
             check_number(f"{name}, unless it is None,", most, 1, whole=True)
-    mixture, n_rows = model._mixture, getattr(model, "n_samples_seen_", None)
+    mixture, n_rows = model._mixture, model._sample_size
     parameters = mixture._in_full()._parameters(HOST)
     k, d = mixture.n_components, mixture.n_features
     names = getattr(model, "feature_names_in_", [f"column {index + 1}" for index in range(d)])
@@ -30,6 +34,8 @@ def summary(model: Any, max_columns: int | None, max_components: int | None) -> 
 
     title = f"{type(model).__name__}: {k} {mixture.covariance_type} component{'s' * (k > 1)}, "
     title += f"{d} column{'s' * (d > 1)}" + (f", {n_rows:,.0f} rows" if n_rows else "")
+    if weighting := getattr(model, "weighting_", None):
+        title += f"\n{_WEIGHTINGS[weighting]}"
     lines, table = [title, *_fit(model), ""], _sizes(parameters, shown, n_rows)
     for span in spans(len(names), _COLUMNS_ACROSS):
         cells = [list(map(_give_or_take, means[at, span], spreads[at, span])) for at in shown]
@@ -76,7 +82,7 @@ def _fit(model: Any) -> list[str]:
     if (total := model._log_likelihood()) is None:
         return [state, f"The fit ended at an objective of {model.lower_bound_:.6g}."]
     size = model._n_parameters()
-    bic, aic = (criterion(name, total, size, model.n_samples_seen_) for name in ("bic", "aic"))
+    bic, aic = (criterion(name, total, size, model._sample_size) for name in ("bic", "aic"))
     return [
         state,
         f"Log-likelihood {total:.2f}, {size:,} parameters, BIC {bic:.2f}, AIC {aic:.2f}.",

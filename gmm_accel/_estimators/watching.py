@@ -72,7 +72,7 @@ class Watcher:
                 self._best = score, state.run()
             self._stalled = state.count - self._best[1].passes[0] >= _PATIENCE
         if self._callback:
-            objective = float(state.objective[0] + self._problem.common_term[0])
+            objective = float(self._problem.as_reported(state.objective)[0])
             mixture = as_mixture(self._problem, arranged(state.parameters).map(copied))
             answer = self._callback(Progress(state.count, objective, mixture, score))
             self.interrupted = isinstance(answer, bool | np.bool_) and bool(answer)

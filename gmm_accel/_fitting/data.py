@@ -6,7 +6,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from .._arrays.place import Array, Place, widened
+from .._arrays.linalg import at_least
+from .._arrays.place import Array, Place, namespace, to_numpy, widened
 from .._core.block import Block
 from .._core.components import Components
 from .._core.engine import Pass, Wanted
@@ -50,6 +51,12 @@ class Reader:
     def score(self, block: Block, wanted: Wanted) -> Array:
         return self._prepared.score(block, wanted)
 
+    def accumulate_squared(self, unit: float, block: Block) -> Statistics:
+        """Statistics with the squares of the weights, after those are divided by `unit`."""
+        if block.weights is not None:
+            block = block.replace(weights=widened(block.weights) * (widened(block.weights) / unit))
+        return self.accumulate(unit, block)
+
     def accumulate(self, unit: float, block: Block) -> Statistics:
         """Statistics with the weights divided by `unit`."""
         place = Place.of(block.rows)
@@ -63,6 +70,19 @@ class Reader:
 
 
 @dataclass(frozen=True)
+class Uneven:
+    """Sampling weights that differ, under which a component's weight does not tell its rows.
+
+    It may have one heavy row or many light ones. So it counts Kish's size of its own rows,
+    (Σ w r)² / Σ w² r, where r is its responsibility.
+    """
+
+    heaviest: float  # the largest share of a data set's weight that one row has
+    # A bootstrap multiplies each weight by a random number. This is those numbers' mean square.
+    inflation: float = 1.0
+
+
+@dataclass(frozen=True)
 class Data:
     source: Source
     engine: Choice
@@ -70,14 +90,18 @@ class Data:
     observation: Observation = EXACT
     unit: float = 1.0  # weights are divided by this, to keep their products within the float range
     sparse: bool = False  # whether the blocks hold candidates
-    most_rows: float = math.inf  # a sample stands for more rows than it has
+    sampled_rows: float = math.inf  # of a sample, which stands for more rows than it has
+    uneven: Uneven | None = None
 
     @staticmethod
     def of(source: Source, summary: DataSummary, engine: Choice) -> "Data":
         unit = float(np.max(summary.weight / summary.positive))
         usual = 1 / _USUAL_WEIGHT < unit < _USUAL_WEIGHT
         observation = observation_of(source, summary.has_missing)
-        return Data(source, engine, summary.weight, observation, 1.0 if usual else unit)
+        data = Data(source, engine, summary.weight, observation, 1.0 if usual else unit)
+        if summary.weighting != "sampling" or np.allclose(summary.size, summary.positive):
+            return data
+        return replace(data, uneven=Uneven(float(np.max(summary.heaviest / summary.weight))))
 
     def select(self, members: np.ndarray) -> "Data":
         """The data for these members. Member b reads data set b mod G."""
@@ -98,6 +122,22 @@ class Data:
         total = source.total(partial(self.reader(components, request).accumulate, self.unit))
         around = components.means if request.centres is None else request.centres
         return total.estimates(around), total.log_likelihood
+
+    def may_have_under(self, n_rows: int, weights: Array) -> bool:
+        """Whether, under uneven weights, a component of these weights (B, K) may have fewer."""
+        return bool(self.uneven and not to_numpy(weights).min() >= n_rows * self.uneven.heaviest)
+
+    def sizes(self, components: Components, request: Request, estimates: Estimates) -> Array:
+        """For each component (B, K), the sample size if all the rows had weights like its own.
+
+        Under uneven weights, a component's share of this is its number of rows. It costs a pass.
+        """
+        assert self.uneven
+        reader = self.reader(components, replace(request, means_only=True))
+        squares = self.source.total(partial(reader.accumulate_squared, self.unit)).row_counts
+        ones = namespace(squares).ones_like(squares[:, 0])
+        total = 1 / self.mean(ones)[:, None]
+        return self.uneven.inflation * total * estimates.counts(total) / at_least(squares, 1e-300)
 
     def mean(self, totals: Array) -> Array:
         """Totals from a pass, per unit of weight."""

@@ -33,7 +33,7 @@ def overall_moments(problem: Problem) -> tuple[Array, Array]:
         sums = partial(_sums, reader, problem.data.unit, problem.sample.error_limits)
         whole = problem.source.total(sums).estimates(mean)
         mean = whole.means
-    n_rows = problem.summary.effective_rows[:, None]
+    n_rows = problem.summary.size[:, None]
     unbiased = family.form.broadcast(place.put(n_rows / np.maximum(n_rows - 1, 1), place.wide))
     covariance = family.kind.average_columns(whole.covariances) * unbiased
     floor = replace(problem.floor, absolute=_OF_THE_FLOOR * problem.floor.absolute)

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,8 @@ from .._engines.portable import Portable
 from .._engines.selection import Choice, choose_engine
 from .._engines.threads import serial_blas
 from .._sources.base import Source
-from .._sources.columns import of_columns
-from .._sources.data_summary import summarise_data
+from .._sources.changed import of_columns
+from .._sources.data_summary import summarise_data, without_empty_rows
 from .data import Data
 from .iterating.graphs import graphs_are_on
 from .redundant_columns import Relations, find_relations
@@ -36,8 +37,6 @@ from .tuning import TUNING, Tuning
 _SMALL_UPDATE = 2**15
 _BYTES_TO_UPDATE = 6 * 8  # for each number: an update holds about six such arrays in float64
 _USUAL_SAMPLE, _LARGEST_SAMPLE = 2**22, 2**25  # numbers
-# With more columns than a histogram has, the heaviest row counts as at most so many rows.
-_COLUMNS_OF_A_HISTOGRAM, _HEAVIEST_ROW = 2, 3
 _MOST_CHEAP_COLUMNS = 100  # in which a diagonal or low-rank fit looks for exact relations
 _PAIR_WORK = 32  # multiply-adds that a row and a component cost beside their distance and moments
 
@@ -51,6 +50,7 @@ class Problem:
     engine: str = "auto"
     n_jobs: int | None = None
     marginalize: bool = False
+    weighting: str = "auto"  # resolved from the weights, so that any part of the rows keeps it
     tuning: Tuning = TUNING
     of_all: "Problem | None" = None  # that of all the rows, if the data sets are their classes
     # With redundant columns, the source has only the kept ones, and `whole` is the problem of all.
@@ -59,10 +59,20 @@ class Problem:
 
     def __post_init__(self) -> None:
         self._check_memory()
-        self.source = source = self.source.settled()
-        self.summary = summary = summarise_data(
-            source, fitting=True, allow_nan=self.marginalize, n_components=self.n_components
+        source = self.source.settled()
+        summary = summarise_data(
+            source, fitting=True, allow_nan=self.marginalize, n_components=self.n_components,
+            weighting=self.weighting,
+        )  # fmt: skip
+        given = summary.weight
+        if not self.whole:
+            source, summary = without_empty_rows(source, summary)
+        self.source, self.summary = source, summary
+        # Of the weight that was given (G,), the share in rows that are not empty.
+        self.counted_share: np.ndarray = (
+            self.whole.counted_share if self.whole else summary.weight / given
         )
+        self.weighting = summary.weighting or self.weighting
         self.n_sets, self.n_features = len(summary.positive), source.layout.n_features
         self.data = Data.of(source, summary, self._choose(source.n_jobs or self.n_jobs))
 
@@ -83,6 +93,14 @@ class Problem:
         source = self.whole.source
         of_block = partial(_common_total, self.redundancy, source.common_error, source.layout.dtype)
         return to_numpy(source.total(of_block)) / self.whole.summary.weight
+
+    def as_reported(self, objective: Any) -> np.ndarray:
+        """The objective (G,) as `score` would give it: of all the columns and all the rows."""
+        return (objective + self.common_term) * self.counted_share
+
+    def as_objective(self, reported: float) -> float:
+        """The inverse of `as_reported`, for one data set."""
+        return float(reported / self.counted_share[0] - self.common_term[0])
 
     @property
     def matrix_size(self) -> int:
@@ -184,24 +202,24 @@ class Problem:
 
     @property
     def n_rows(self) -> Array:
-        """The rows (G, 1) that the components share out by their weights, for borrowing.
+        """The sample size (G, 1), where the parameters are."""
+        return self.parameter_place.put(self.summary.size[:, None], self.parameter_place.wide)
 
-        A component's weight does not tell whether it has one heavy row or many light ones. What it
-        could gain on one grows with the columns, so in wider tables the heaviest counts as few.
+    def collapsed(self, rule: Rule, parameters: Parameters, data: Data | None = None) -> np.ndarray:
+        """Components (B, K) with one row, or too few for a covariance that no setting supplies.
+
+        The parameters are fits of the problem's own `data`, unless other data are given.
         """
-        summary, counts = self.summary, self.summary.counted_rows
-        if self.n_features > _COLUMNS_OF_A_HISTOGRAM:
-            capped = np.minimum(counts, _HEAVIEST_ROW * summary.weight / summary.heaviest)
-            counts = np.where(summary.are_counts, counts, capped)
-        return self.parameter_place.put(counts[:, None], self.parameter_place.wide)
-
-    def collapsed(self, rule: Rule, parameters: Parameters) -> np.ndarray:
-        """Components (B, K) with one row, or too few for a covariance that no setting supplies."""
-        weights = to_numpy(parameters.weights)
-        counts = weights * np.resize(self.summary.counted_rows, len(weights))[:, None]
+        data, weights = data or self.data, to_numpy(parameters.weights)
+        counts = weights * np.resize(self.summary.size, len(weights))[:, None]
+        determining = max(self.family.fewest_rows(self.n_features), 2)
+        if data.may_have_under(determining, parameters.weights):
+            components = rule.components(parameters).rounded(data.source.layout.dtype)
+            estimates, _ = data.estimates(components, rule.request)
+            counts = to_numpy(estimates.counts(data.sizes(components, rule.request, estimates)))
         is_supplied = np.resize(to_numpy(rule.shrinkage) > 0, (len(weights), 1))
         is_supplied = is_supplied | bool(rule.prior) | rule.fixed.holds("covariances")
-        fewest = np.where(is_supplied, 2, max(self.family.fewest_rows(self.n_features), 2))
+        fewest = np.where(is_supplied, 2, determining)
         return (counts < fewest - 0.5) & ~self.unclaimed
 
     def without(self, redundancy: Redundancy | None) -> "Problem":
@@ -232,6 +250,7 @@ class Problem:
         """The problem of some of the data sets, with the same seed."""
         part = replace(self, source=self.source.select(sets))
         part.seed, part.parameter_place = self.seed, self.parameter_place
+        part.counted_share = self.counted_share[sets]
         part.floor, part.column_floors = self.floor.select(sets), self.column_floors[sets]
         return part
 

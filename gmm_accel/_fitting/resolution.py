@@ -54,7 +54,8 @@ def resolutions(source: Source, summary: DataSummary, sample: Sample) -> np.ndar
         rows = np.concatenate([rows, _rare_rows(source, sample, rows)], axis=1)
     repeats = np.ones(rows.shape[:2])
     if part.fraction == 1 and part.block.weights is not None:
-        each = summary.counted_rows / summary.positive  # the sample's weights average one
+        counted = summary.positive if summary.weighting == "sampling" else summary.size
+        each = counted / summary.positive  # the sample's weights average one
         repeats = HOST.put(part.block.weights, "float64") * each[:, None]
     return _deviations(rows, repeats, dtype)[:, None, :] ** 2
 

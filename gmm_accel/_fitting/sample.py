@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, namespace, to_numpy, widened
+from .._arrays.random import stream
 from .._core.block import Block
 from .._engines.selection import Choice
 from .._sources.array import ArraySource
@@ -69,10 +70,11 @@ class Sample:
     def _thinned_to(self, n_rows: int) -> "Sample | None":
         block, count, weight = self.block, self.block.n_rows, float(_weight(self.block)[0])
         if block.weights is None:
-            kept = np.sort(np.random.default_rng(0).choice(count, n_rows, replace=False))
+            kept = np.sort(stream("thinning").choice(count, n_rows, replace=False))
             part = block.map(lambda field: records.pick(field, kept, axis=1))
         else:
-            part = gathered(ArraySource(block), partial(by_strata, n_rows / weight, 0))
+            seed = int(stream("thinning").integers(2**63))
+            part = gathered(ArraySource(block), partial(by_strata, n_rows / weight, seed))
         if to_numpy(count_distinct(part.rows)).min() < _LEAST_DISTINCT * n_rows:
             return None
         if block.labels is not None:
@@ -102,7 +104,7 @@ class Sample:
         source.common_error = self.common_error
         observation = observation_of(source, self.marginalize)
         data = Data(source, self.engine, _weight(self.block), observation)
-        return replace(data, most_rows=self.block.n_rows) if self.fraction < 1 else data
+        return replace(data, sampled_rows=self.block.n_rows) if self.fraction < 1 else data
 
 
 def weights_of(block: Block) -> Array:

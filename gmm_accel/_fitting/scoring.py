@@ -20,7 +20,7 @@ from .._engines.selection import choose_engine, obstacle
 from .._sources import as_source
 from .._sources.array import ArraySource
 from .._sources.base import Source, Target
-from .._sources.data_summary import DataSummary, summarise_data
+from .._sources.data_summary import DataSummary, summarise_data, without_empty_rows
 from .data import Data, Reader, observation_of
 
 _WITH_THE_ROWS = Target()
@@ -91,7 +91,7 @@ class Scorer:
         return self.components.public_labels(results) if wanted == "labels" else results
 
     def total(self, source: Source, *, hard: bool = False) -> tuple[float, DataSummary]:
-        """One mixture's total log-likelihood, and the count of the rows."""
+        """One mixture's weighted sum of log-likelihoods, and the count of the rows."""
         with source.layout.place.active():
             summary, reader = self.reader(source)
             if hard or source.layout.labelled:
@@ -103,7 +103,12 @@ class Scorer:
                 total = source.total(partial(_log_likelihood, reader))
         return float(total[0]), summary
 
-    def reader(self, source: Source) -> tuple[DataSummary, Reader]:
+    def counted(self, source: Source, weighting: str) -> tuple[Source, DataSummary]:
+        """The rows that count towards a criterion or an entropy, and their sample size."""
+        with source.layout.place.active():
+            return without_empty_rows(source, self.reader(source, weighting)[0])
+
+    def reader(self, source: Source, weighting: str = "auto") -> tuple[DataSummary, Reader]:
         """The count of the checked rows, and a pass that suits them."""
         layout, (_, n_components, n_features) = source.layout, self.components.means.shape
         check_width(layout.n_features, n_features, self.owner)
@@ -111,8 +116,9 @@ class Scorer:
         if isinstance(source, ArraySource):
             checked, given = source.detached(), source.whole
         summary = summarise_data(
-            checked, fitting=False, allow_nan=self.marginalize, n_components=n_components
-        )
+            checked, fitting=False, allow_nan=self.marginalize, n_components=n_components,
+            weighting=weighting,
+        )  # fmt: skip
         tracked = is_recorded(*records.arrays((given, self.components)))
         # The engine that a model names is for where it was fitted; these rows may lie elsewhere.
         name = "auto" if obstacle(self.engine, layout.place) else self.engine

@@ -103,8 +103,9 @@ class Tuning:
     # So many types of each K make so many starts of their own. The others' would add little.
     seeded_types: int = 3
     sweep_starts: int = 6
-    # The most components of the fit with one fewer that are each split, for a start.
+    # The most starts that split a component of the fit with one fewer, and the most for each one.
     sweep_splits: int = 8
+    sweep_directions: int = 1
     # Those starts are nearly fits already, so they soon show their worth.
     sweep_passes: int = 15
     # The gain for each row at which a cell stops, unless it may win.

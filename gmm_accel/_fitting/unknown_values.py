@@ -12,6 +12,7 @@ import numpy as np
 from .._arrays import records
 from .._arrays.linalg import at_least, matmul, transposed
 from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, widened
+from .._arrays.random import stream
 from .._arrays.validation import working_dtype
 from .._core.block import Block
 from .._core.forms import form_of
@@ -78,7 +79,7 @@ def filled_in(rows: Array) -> Array:
     points = offsets / at_least(spreads, 1e-300)
 
     count = min(max(_MOST_DISTANCES // (n_sets * n_rows), _FEWEST_DONORS), _MOST_DONORS, n_rows)
-    donors = np.random.default_rng(0).choice(n_rows, count, replace=False)
+    donors = stream("donors").choice(n_rows, count, replace=False)
     distances = _distances(points, records.pick(points, donors, axis=1))
     values, places = records.pick(rows, donors, axis=1), xp.arange(count, device=rows.device)
     for _ in range(min(_ROUNDS, count)):  # the nearest donor may lack the same value
@@ -97,7 +98,7 @@ def beyond_limits(block: Block, expected: Array = None) -> Block:
     """
     place, rows = Place.of(block.rows), block.rows
     xp, sides = place.xp, cast(block.censored, dtype_of(rows))
-    draws = place.put(np.random.default_rng(0).exponential(size=rows.shape[1:]), dtype_of(rows))
+    draws = place.put(stream("censored values").exponential(size=rows.shape[1:]), dtype_of(rows))
     if expected is None:
         expected = rows + sides * (_MEAN_DEPTH * xp.std(rows, axis=1, keepdims=True))
     stand_ins = xp.where(sides == 0, expected, rows + draws * (expected - rows))

@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, dtype_of
-from .._arrays.random import RandomState, generator
+from .._arrays.random import RandomState, stream
 from .._arrays.validation import check_choice, check_number
 from .._core.covariance import LOW_RANK
 from .._core.forms import DENSE
@@ -145,7 +145,7 @@ def bootstrap(
         small component loses its rows. "parametric" draws from the model.
     random_state : None, int, Generator or RandomState
     sample_weight, labels, error_covariance, censoring : optional
-        As they were given to `fit`.
+        As they were given to `fit`. The model's `weighting` says what the weights mean.
     verbose : bool, optional
         Whether to show progress. By default it shows on a terminal.
 
@@ -176,7 +176,7 @@ def bootstrap(
         with quiet._searching(problem, rule) as search:
             start = model._current(problem)
             _check_same_rows(model, search, start)
-            resampler = Resampler(problem, censoring, generator(random_state))
+            resampler = Resampler(problem, censoring, stream("bootstrap", random_state))
             draw = partial(resampler.simulated, parameters=start)
             draw = draw if kind == "parametric" else getattr(resampler, kind)
             refit = partial(_refitted, search, start, draw)
@@ -201,10 +201,10 @@ def _check_same_rows(model: LikelihoodEstimator, search: Search, start: Paramete
     if not getattr(model, "converged_", False):
         return
     problem, tol = search.problem, 0 if isinstance(model.tol, str) else model.tol
-    objective = search.objective_of(start) + problem.common_term[0]
+    objective = problem.as_reported(search.objective_of(start))[0]
     is_same = abs(objective - model.lower_bound_) < _SAME_OBJECTIVE + 2 * tol
-    weight = problem.summary.weight[0]
-    if not (is_same and np.isclose(getattr(model, "n_samples_seen_", weight), weight)):
+    size = problem.summary.size[0]
+    if not (is_same and np.isclose(model._sample_size or size, size)):
         warn(
             "The model is not a fit of these rows, so the results are not about it. Give bootstrap "
             "the same X, sample_weight, labels, error_covariance and censoring as fit.",
@@ -213,9 +213,9 @@ def _check_same_rows(model: LikelihoodEstimator, search: Search, start: Paramete
 
 
 def _refitted(search: Search, start: Parameters, draw: Any, count: int) -> Refits:
-    run = Run.begin(records.repeated(start, count))
-    run = search.iterate(State(run), draw(count), search.max_iter, "EM")
-    return Refits.of(run.parameters, search, run)
+    run, data = Run.begin(records.repeated(start, count)), draw(count)
+    run = search.iterate(State(run), data, search.max_iter, "EM")
+    return Refits.of(run.parameters, search, run, data)
 
 
 def matched(refits: Parameters, model: Parameters) -> Parameters:

@@ -1,8 +1,11 @@
 """`likelihood_ratio_test`: K components against K + 1, by simulation (McLachlan, 1987).
 
 A longer search finds a larger ratio, even on rows that K components have made. So the test has its
-stated size only if the given rows get the same search as the simulated ones. They all get the short
-one that `select_model` uses between neighbouring sizes.
+stated size only if the given rows get the same search as the simulated ones. They all get the one
+that `select_model` uses between neighbouring sizes, with more splits of each component.
+
+No search is sure to find the best optimum. So its starts come from a fixed stream, which makes the
+statistic a function of the rows alone. The user's seed decides only which rows are simulated.
 """
 
 import math
@@ -15,7 +18,7 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import to_numpy
-from .._arrays.random import generator
+from .._arrays.random import stream
 from .._arrays.validation import check_number
 from .._core.covariance import LOW_RANK
 from .._core.forms import DENSE
@@ -38,7 +41,10 @@ from .refits import Refits, usable_refits
 from .resampling import Resampler, in_memory
 
 _OF_ONE_SIZE = ("weights_init", "means_init", "precisions_init", "fixed")
-_STARTS = 3  # from seeds, beside the splits: one for each scaling of the columns
+_STARTS = 3  # from seeds: one for each scaling of the columns
+# Splits find the best fit of K + 1 far more often than as many seeds do. Each component gets one.
+# There are up to the first number while a pass of them all takes under the second in multiply-adds.
+_MOST_SPLITS, _SPLITS_WORK = 12, 2**21
 _ANY_WORK = 2**62  # the number of starts must not depend on how many data sets are in a batch
 _LAST_GAIN = 5e-3  # in total log-likelihood, of the pass that ends a fit
 
@@ -61,7 +67,7 @@ class LikelihoodRatioTest:
     simulated: dict[int, np.ndarray]
 
     def choose(self, level: float = 0.05) -> int:
-        """The smallest K that is not rejected, or else one more than the largest that was tested.
+        """The smallest K that is not rejected.
 
         Parameters
         ----------
@@ -70,14 +76,28 @@ class LikelihoodRatioTest:
         Returns
         -------
         int
+
+        Raises
+        ------
+        ValueError
+            If every K that was tested is rejected, or a smaller one could not be tested.
         """
         check_level(level)
         if level < 1 / (1 + (count := len(next(iter(self.simulated.values()))))):
             raise ValueError(
                 f"With {count} resamples no p-value can be as low as {level:g}. Raise n_resamples."
             )
-        kept = [row["n_components"] for row in self.table if not row["p_value"] <= level]
-        return min(kept, default=self.table[-1]["n_components"] + 1)
+        for row in self.table:
+            if math.isnan(row["p_value"]):
+                raise ValueError(
+                    f"K={row['n_components']} could not be tested, since a fit failed."
+                )
+            if row["p_value"] > level:
+                return int(row["n_components"])
+        raise ValueError(
+            f"Every K that was tested, up to {self.table[-1]['n_components']}, is rejected at the "
+            f"level {level:g}. Test larger n_components too."
+        )
 
     def __repr__(self) -> str:
         table = [["K", "against", "statistic", "p", "failed", "collapsed"]]
@@ -113,7 +133,8 @@ def likelihood_ratio_test(
         As for `GaussianMixture.fit`.
     **settings
         As for `GaussianMixture`, or with `dof` for `StudentMixture`. A numeric `n_init` gives every
-        data set so many starts from seeds, in the place of three.
+        data set so many starts from seeds, in the place of three. `random_state` decides the
+        simulated rows, and so the p-value's Monte Carlo error, but not the statistic.
 
     Returns
     -------
@@ -128,8 +149,9 @@ def likelihood_ratio_test(
     0.01
     """
     check_number("n_resamples", n_resamples, 1, whole=True)
-    verbose, rng = settings.pop("verbose", None), generator(settings.get("random_state"))
-    pairs = _pairs(n_components, settings)
+    verbose = settings.pop("verbose", None)
+    rng = stream("likelihood ratio test", settings.pop("random_state", None))
+    pairs = _pairs(n_components, settings | {"random_state": 0})
     largest = pairs[-1][1]
     source = as_source(
         as_given(X, sample_weight, None, error_covariance, censoring), largest._target
@@ -139,8 +161,9 @@ def likelihood_ratio_test(
         check_counts(whole.summary)
         shared = largest._reduced(whole)
         for fewer, more in pairs:
-            k, ratio = int(fewer.n_components), _Ratio.of(fewer, more, shared, rng)
-            statistic, refits = ratio.observed(), ratio.simulated(censoring, n_resamples, verbose)
+            k, ratio = int(fewer.n_components), _Ratio.of(fewer, more, shared)
+            resampler = Resampler(ratio.fewer.problem, censoring, rng)
+            statistic, refits = ratio.observed(), ratio.simulated(resampler, n_resamples, verbose)
             p_value = (1 + np.sum(refits.results >= statistic)) / (1 + n_resamples)
             counts = zip(
                 ("n_failed", "n_collapsed", "n_unconverged"), refits.counts.tolist(), strict=True
@@ -176,18 +199,14 @@ class _Ratio:
     fewer: Search
     more: Search
     null: Parameters  # the best fit of K components to the given rows
-    rng: np.random.Generator
 
     @staticmethod
-    def of(
-        fewer: LikelihoodEstimator, more: LikelihoodEstimator, shared: Problem,
-        rng: np.random.Generator,
-    ) -> "_Ratio":  # fmt: skip
+    def of(fewer: LikelihoodEstimator, more: LikelihoodEstimator, shared: Problem) -> "_Ratio":
         search, run = fewer._search(shared.of_model(fewer._family(), fewer.n_components))
         check_survived(run, fewer.reg_covar)
         problem = shared.of_model(more._family(), more.n_components)
         with more._searching(problem, more._shrunk_rule(problem)) as larger:
-            return _Ratio(search, larger, run.parameters, rng)
+            return _Ratio(search, larger, run.parameters)
 
     def observed(self) -> float:
         if (found := self._of_each(self.fewer.problem.source)).n_usable:
@@ -196,13 +215,19 @@ class _Ratio:
         warn(f"The fit of {k} components failed, so {k - 1} cannot be tested against that.")
         return math.nan
 
-    def simulated(self, censoring: Any, count: int, verbose: bool | None) -> Refits:
-        resampler, k = Resampler(self.fewer.problem, censoring, self.rng), self.null.means.shape[1]
+    def simulated(self, resampler: Resampler, count: int, verbose: bool | None) -> Refits:
+        k = self.fewer.problem.n_components
         return usable_refits(
             lambda size: self._of_each(resampler.simulated(size, self.null).source),
-            partial(resampler.batches, members_each=k + _STARTS),
+            partial(resampler.batches, members_each=self._n_splits + _STARTS),
             count, f"Testing K={k}", verbose,
         )  # fmt: skip
+
+    @property
+    def _n_splits(self) -> int:
+        problem = self.more.problem
+        each = float(problem.summary.most_rows[0]) * problem.row_work
+        return max(min(int(_SPLITS_WORK / each), _MOST_SPLITS), self.fewer.problem.n_components)
 
     def _of_each(self, source: Source) -> Refits:
         fewer, more = self._on(source)
@@ -213,13 +238,15 @@ class _Ratio:
         # Whole matrices show in which direction to split a diagonal component.
         is_narrow = problem.n_features <= problem.tuning.wide and family.kind is not LOW_RANK
         sweep = Sweep(dense=is_narrow or family.form is DENSE)
+        if problem.n_components > 1:
+            null, _ = fewer.best(Run.join([null, sweep.fit(fewer, fewer.init_params)]))
         before = sweep.add(fewer, null.parameters)
         run = sweep.fit(more, more.init_params)
         after = Step(problem.data, more.rule).e_step(run.parameters).mean_log_likelihood
-        gains = to_numpy(after) * problem.summary.weight - before
+        gains = (to_numpy(after) - before / problem.summary.weight) * problem.summary.size
         run = replace(run, failed=run.failed | null.failed, restarted=run.restarted & False)
         # K + 1 components can fit whatever K can.
-        return Refits.of(2 * np.maximum(gains, 0), more, run)
+        return Refits.of(2 * np.maximum(gains, 0), more, run, problem.data)
 
     def _on(self, source: Source) -> tuple[Search, Search]:
         """Both searches for other rows, tuned to treat one data set as they do each of many."""
@@ -232,8 +259,10 @@ class _Ratio:
             least_work=_ANY_WORK,
             most_work=_ANY_WORK,
             sweep_starts=_STARTS if isinstance(starts, str) else starts,
-            sweep_tol=min(given.tuning.sweep_tol, _LAST_GAIN / given.summary.effective_rows[0]),
+            sweep_splits=self._n_splits,
+            sweep_directions=self._n_splits,
+            sweep_tol=min(given.tuning.sweep_tol, _LAST_GAIN / given.summary.most_rows[0]),
         )
-        fewer = replace(given, source=source, tuning=tuning, of_all=given, random_state=self.rng)
+        fewer = replace(given, source=source, tuning=tuning, of_all=given)
         more = fewer.of_model(self.more.problem.family, self.more.problem.n_components)
         return replace(self.fewer, problem=fewer), replace(self.more, problem=more)

@@ -107,7 +107,8 @@ class Merging:
     def _responsibilities(
         self, X: Any, error_covariance: Any = None, censoring: Any = None
     ) -> Array:
-        scorer, source = self.model._scoring(as_given(X, None, None, error_covariance, censoring))
+        given = as_given(X, None, None, error_covariance, censoring)
+        scorer, source = self.model._scoring(given, assigns=True)
         return scorer.each_row(in_memory(source, "Merging"), "responsibilities")
 
 
@@ -143,11 +144,14 @@ def merge_components(
     """
     if not isinstance(model, MixtureEstimator):
         raise TypeError(f"merge_components takes a fitted mixture; got {type(model).__name__}.")
-    scorer, source = model._scoring(as_given(X, sample_weight, None, error_covariance, censoring))
+    given = as_given(X, sample_weight, None, error_covariance, censoring)
+    scorer, source = model._scoring(given, assigns=True)
     source, k = in_memory(source, "merge_components"), model._mixture.n_components
     each = HOST.put(scorer.each_row(source, "responsibilities"))
+    counted, summary = scorer.counted(source, model.weighting)
     with source.layout.origin.active():
-        weights = HOST.put(weights_of(source.whole), "float64")[0]
+        weights = HOST.put(weights_of(in_memory(counted, "merge_components").whole), "float64")[0]
+    weights = weights * summary.rows_per_weight[0]
     each, weights = np.array(each[weights > 0].T, "float64", order="C"), weights[weights > 0]
     entropy = sum(entr(responsibilities) @ weights for responsibilities in each)
     is_empty = each[:k] @ weights < _NO_ROWS * min(weights.mean(), 1)

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays import records
 from .._estimators.diagnosis import warn
+from .._fitting.data import Data
 from .._fitting.iterating.state import Run
 from .._fitting.searching.runner import Runner
 
@@ -23,9 +24,9 @@ class Refits:
     n_usable: int
 
     @staticmethod
-    def of(results: Any, runner: Runner, run: Run) -> "Refits":
+    def of(results: Any, runner: Runner, run: Run, data: Data) -> "Refits":
         usable = ~(run.failed | run.restarted.any(axis=1))
-        collapsed = runner.collapsed(run.parameters).any(axis=1)
+        collapsed = runner.collapsed(run.parameters, data).any(axis=1)
         counts = np.sum([~usable, usable & collapsed, usable & ~run.converged], axis=1)
         return Refits(records.take(results, np.flatnonzero(usable)), counts, int(usable.sum()))
 

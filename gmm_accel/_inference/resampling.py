@@ -14,7 +14,7 @@ from .._core.block import UNKNOWN, Block, spans
 from .._core.forms import form_of
 from .._core.observations.missing import without_hidden_errors
 from .._core.parameters import Parameters
-from .._fitting.data import Data
+from .._fitting.data import Data, Uneven
 from .._fitting.problem import Problem
 from .._fitting.sample import weights_of
 from .._sources.array import ArraySource
@@ -24,6 +24,7 @@ from .._sources.limits import censored_at, limits_for
 # In the rows and the matrices of the data sets that are fitted together.
 _CPU_NUMBERS, _GPU_NUMBERS = 2**20, 2**25
 _MOST_SIMULATED = 2**28  # values in one data set, where weights stand for more rows than are given
+_MEAN_SQUARED_DRAW = 2  # both kinds of draw have a mean of one and a variance of one
 
 
 def in_memory(source: Source, user: str) -> ArraySource:
@@ -34,7 +35,11 @@ def in_memory(source: Source, user: str) -> ArraySource:
 
 @dataclass
 class Resampler:
-    """A row of weight w counts as w rows. Each new data set has the given total weight."""
+    """Each new data set has the given total weight.
+
+    A count stands for so many rows, which are drawn one by one. A row with a sampling weight is one
+    row, and carries its weight whenever it is drawn.
+    """
 
     problem: Problem
     censoring: Any  # as the user gave it
@@ -50,7 +55,10 @@ class Resampler:
         return self._reweighted(self.rng.standard_gamma(self._repeats, (count, len(self._repeats))))
 
     def simulated(self, count: int, parameters: Parameters) -> Data:
-        """Draws from a mixture, seen as the given rows were: with their errors, gaps and limits."""
+        """Draws from a mixture, seen as the given rows were: with their errors, gaps and limits.
+
+        Sampling weights stay too, so they are taken to be unrelated to the values.
+        """
         problem, design = self.problem, self._design
         place, dtype = problem.source.layout.place, problem.source.layout.dtype
         shape = count, design.n_rows, problem.n_features
@@ -86,18 +94,33 @@ class Resampler:
 
     @cached_property
     def _n_rows(self) -> int:
-        return round(self.problem.summary.effective_rows[0])
+        """In each new data set."""
+        summary = self.problem.summary
+        return max(round((summary.positive if self._is_sampled else summary.size)[0]), 2)
+
+    @property
+    def _is_sampled(self) -> bool:
+        return self.problem.summary.weighting == "sampling"
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return HOST.put(weights_of(self._block), "float64")[0]
 
     @cached_property
     def _repeats(self) -> np.ndarray:
-        weights = HOST.put(weights_of(self._block), "float64")[0]
-        return weights * (self._n_rows / weights.sum())
+        """How many rows each given one stands for."""
+        repeats = self._weights > 0 if self._is_sampled else self._weights
+        return repeats * (self._n_rows / repeats.sum())
 
-    def _reweighted(self, weights: np.ndarray) -> Data:
+    def _reweighted(self, draws: np.ndarray) -> Data:
         place, total = self.problem.source.layout.place, self.problem.summary.weight[0]
-        weights = weights * (total / weights.sum(axis=1, keepdims=True))
+        weights = draws * (self._weights / total) if self._is_sampled else draws
+        weights = total * (weights / weights.sum(axis=1, keepdims=True))
         block = records.repeated(self._block, len(weights))
-        return self._data(block.replace(weights=place.put(weights, place.wide)))
+        data = self._data(block.replace(weights=place.put(weights, place.wide)))
+        if not data.uneven:
+            return data
+        return replace(data, uneven=Uneven(weights.max() / total, _MEAN_SQUARED_DRAW))
 
     def _data(self, block: Block) -> Data:
         data = self.problem.data
@@ -119,7 +142,10 @@ class Resampler:
         if block.weights is None:
             return block
         chosen = np.searchsorted(np.cumsum(self._repeats), np.arange(n_rows) + 0.5)
-        block = block.replace(weights=None).map(partial(records.pick, indices=chosen, axis=1))
+        block = block.map(partial(records.pick, indices=chosen, axis=1))
+        if self._is_sampled:
+            return block
+        block = block.replace(weights=None)
         if (each := problem.summary.weight[0] / n_rows) == 1:
             return block
         return block.replace(weights=each * weights_of(block))

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, cast, detached
-from .._arrays.random import RandomState, generator, seed_for
+from .._arrays.random import RandomState, seed_for, stream
 from .._arrays.validation import as_array, check_number
 from .._core.functionals import quantiles
 from .._core.functionals.boundaries import boundaries
@@ -119,6 +119,8 @@ class Functionals(Scoring):
     ) -> Array:
         """The mixture's mass where its density is lower than at each row: a p-value for anomalies.
 
+        A background has its mass in its box, so here it adds no density outside of that.
+
         Parameters
         ----------
         X : array (N, D), or for a batch also (B, N, D)
@@ -137,14 +139,15 @@ class Functionals(Scoring):
         >>> ga.Mixture([1.0], [[0.0]], [1.0], "spherical").tail_probability([[1.96]]).round(3)
         array([0.05])
         """
-        rows, rng, count = self._rows(X), generator(random_state), self._draws_each(n)
+        rows, count = self._rows(X), self._draws_each(n)
+        rng = stream("tail probability", random_state)
         (place, dtype), own = self._following(rows), self._mapped(detached)
         pieces = list(own._heights(own._points(Strata.deep(count), rng)))
-        if uniform := own._stored.background:
-            pieces += own._heights([uniform.points(count * self.n_components, rng)])
+        if own._stored.background:
+            pieces += own._heights([own._background_points(count * self.n_components, rng)])
         heights, masses = records.concatenate(pieces, axis=1)
-        levels = own._score_members(place.put(detached(rows), place.wide), "log_density")
-        return self._without_batch(place.put(mass_below(heights, masses, HOST.put(levels)), dtype))
+        levels = own._height(place.put(detached(rows), place.wide))
+        return self._without_batch(place.put(mass_below(heights, masses, levels), dtype))
 
     def entropy(self, *, n: int | None = None, random_state: RandomState = None) -> Array:
         """The differential entropy, in nats. It is exact for one normal, and else an unbiased mean.
@@ -204,12 +207,24 @@ class Functionals(Scoring):
             standard = own._family.standard(parameters)
             yield from weighted_points(parameters, standard, columns, strata, rng)
 
+    def _background_points(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        assert self._stored.background
+        return self._stored.background.points(count, rng)
+
     def _unbiased_points(self, count: int, seed: RandomState) -> Iterator[tuple[Array, Array]]:
-        rng = generator(seed_for(seed, self._place))
+        rng = stream("integral", seed_for(seed, self._place))
         return self._points(Strata.equal(count, rng), rng)
 
     def _heights(self, points: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The log-densities and the masses of each piece of points, on the host."""
         for rows, masses in points:
-            heights = self._score_members(rows, "log_density")
-            yield HOST.put(heights, "float64"), HOST.put(masses, "float64")
+            yield self._height(rows), HOST.put(masses, "float64")
+
+    def _height(self, rows: Array) -> np.ndarray:
+        """The log-densities (B, N) on the host, with any background kept to its box."""
+        heights: np.ndarray = HOST.put(self._score_members(rows, "log_density"), "float64")
+        if not (uniform := self._stored.background):
+            return heights
+        own = self._score_members(rows, "log_density", self._components().replace(background=None))
+        without: np.ndarray = HOST.put(own, "float64")
+        return np.where(uniform.holds(rows), heights, without)

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, dtype_of, widened
-from .._arrays.random import RandomState, generator, seed_for
+from .._arrays.random import RandomState, seed_for, stream
 from .._core.block import Block
 from .._core.components import Components
 from .._core.covariance import CovarianceType, covariance_type_named
@@ -215,9 +215,14 @@ class Embedded(Mixture):
         for rows, masses in self._standard()._points(strata, rng, ~self._redundancy.is_redundant):
             yield self._redundancy.rows(rows), masses
 
+    def _background_points(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        rows, masses = super()._background_points(count, rng)
+        with self._place.active():
+            return self._redundancy.rows(rows), masses
+
     def _unbiased_points(self, count: int, seed: RandomState) -> Iterator[tuple[Array, Array]]:
         """A redundant column lies a deviation to either side, which gives a quadratic its mean."""
-        rng = generator(seed_for(seed, self._place))
+        rng = stream("redundant columns", seed_for(seed, self._place))
         for rows, masses in super()._unbiased_points(count, rng):
             yield self._with_noise(rows, rng.choice([-1, 1], rows.shape[1:])), masses
 

@@ -10,7 +10,7 @@ from .._arrays.place import HOST, detached, namespace, to_numpy
 from .._arrays.validation import as_array, as_rows, check_shape
 from . import style
 from .centres import draw_centres
-from .rows import column_names, fetched, shown_groups, shown_rows
+from .rows import column_titles, fetched, shown_groups, shown_rows
 
 
 class _Marks(NamedTuple):
@@ -191,6 +191,6 @@ def _draw(X: Any, marks: _Marks, centers: Any, title: str, ax: Axes | None) -> A
     style.draw_points(ax, fetched(rows[:, :2], marks.shown), marks.colours, marks.labels)
     if centers is not None:
         draw_centres(ax, _centres(centers)[:, :2])
-    style.label_axes(ax, column_names(X, n_features)[:2])
+    style.label_axes(ax, column_titles(X, n_features)[:2])
     ax.set_title(title)
     return ax

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.frames import column_names
 from .._arrays.place import HOST, Array, detached
+from .._arrays.random import stream
 from .._arrays.records import pick
 
 _MOST_ROWS = 30_000
@@ -13,7 +15,7 @@ _LEAST_OF_A_GROUP = 100
 
 def shown_rows(n_rows: int) -> np.ndarray:
     """Indices in a fixed random order, so that sorted rows do not paint one group over the rest."""
-    return np.random.default_rng(0).choice(n_rows, min(n_rows, _MOST_ROWS), replace=False)
+    return stream("plotted rows").choice(n_rows, min(n_rows, _MOST_ROWS), replace=False)
 
 
 def shown_groups(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -21,7 +23,7 @@ def shown_groups(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     _, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     least = min(_LEAST_OF_A_GROUP, _MOST_ROWS / max(len(sizes), 1))
     chances = np.maximum(_MOST_ROWS / max(len(labels), 1), least / sizes).clip(max=1)[groups]
-    rng = np.random.default_rng(0)
+    rng = stream("plotted values")
     shown = rng.permutation(np.flatnonzero(rng.random(len(labels)) < chances))
     return shown, 1 / chances[shown]
 
@@ -30,7 +32,7 @@ def fetched(array: Array, indices: np.ndarray, axis: int = 0) -> np.ndarray:
     return HOST.put(pick(detached(array), indices, axis), "float64")
 
 
-def column_names(X: Any, n_features: int) -> list[str]:
+def column_titles(X: Any, n_features: int) -> list[str]:
     """A data frame's own names, or else numbers from 1, as on the command line."""
     numbered = (f"Column {index + 1}" for index in range(n_features))
-    return [str(name) for name in getattr(X, "columns", numbered)]
+    return [str(name) for name in column_names(X) or numbered]

@@ -20,7 +20,7 @@ from .._inference.merging import Merging
 from .._mixture import Mixture
 from .._sources import as_source
 from .groups import Groups, groups_of
-from .rows import column_names, fetched, shown_groups
+from .rows import column_titles, fetched, shown_groups
 
 Model = MixtureEstimator | GaussianMixtureModel | Mixture | MixtureClassifier | Merging
 
@@ -97,7 +97,7 @@ def scene_of(
     mixture = _mixture_of(density)
     full = mixture.to("numpy")._in_full()
     parameters, width = full._parameters(HOST), mixture.n_features
-    names = list(getattr(density, "feature_names_in_", column_names(X, width)))
+    names = list(getattr(density, "feature_names_in_", column_titles(X, width)))
     if X is None:
         if color_by is not None:
             raise ValueError("color_by gives each row's class, so it needs the rows X too.")

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from .._arrays import records
+from .._arrays.frames import column_names
 from .._arrays.place import Array, detached
 from .._core.block import Block
 from .base import Deferred, Layout, Source, T, Target, with_limits
-from .validation import column_names, validated
+from .validation import validated
 
 Picker: TypeAlias = Callable[[Any], Any] | None
 

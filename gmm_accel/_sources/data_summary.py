@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.place import Array, cast, dtype_of, namespace, to_numpy, widened
+from .._arrays.place import Array, Place, cast, dtype_of, namespace, to_numpy, widened
 from .._core.block import UNKNOWN, Block
 from .._core.forms import DENSE, form_of
 from .._core.observations.missing import without_hidden_errors
 from .base import Source
+from .changed import changed
 
 # Squares of larger values, summed over many rows, would overflow.
 _LARGEST = {"float32": 1e15, "float64": 1e150}
+WEIGHTINGS = ("auto", "counts", "sampling")
 _ROUNDED = 1e-5  # how far under zero rounding may take an eigenvalue of a matrix of correlations
 
 
@@ -21,22 +23,27 @@ class DataSummary(NamedTuple):
     n_rows: int
     positive: np.ndarray  # (G,) rows with weight
     weight: np.ndarray  # (G,)
-    are_counts: np.ndarray  # (G,): whether all the weights are whole numbers
+    weighting: str | None  # "counts" or "sampling", or None if the rows have no weights
+    size: np.ndarray  # (G,) the sample size: the sum of counts, or Kish's (Σw)² / Σw²
     heaviest: np.ndarray  # (G,): the largest weight
     n_labels: int  # one more than the highest label
     is_all_labelled: bool
     has_missing: bool
+    n_empty: np.ndarray  # (G,) rows that have weight, but no value and no label
     empty_columns: list[list[int]]  # a data set and a column in which it has no value
 
     @property
-    def effective_rows(self) -> np.ndarray:
-        """Weights count as repeats, but weights that sum to one do not make it one row."""
-        return np.maximum(self.weight, self.positive)
+    def rows_per_weight(self) -> np.ndarray:
+        """The factor (G,) that turns a weighted sum into a total over `size` rows."""
+        return self.size / self.weight
 
     @property
-    def counted_rows(self) -> np.ndarray:
-        """Whole weights count repeats. Any others leave the number of rows as it is."""
-        return np.where(self.are_counts, self.weight, self.positive)
+    def most_rows(self) -> np.ndarray:
+        """The larger of the size and the number of rows (G,).
+
+        The search judges gains by this. With too few rows, it would pass over a small group.
+        """
+        return np.maximum(self.size, self.positive)
 
 
 class _Fault(NamedTuple):
@@ -55,18 +62,21 @@ class _Report(NamedTuple):
     n_rows: int
     positive: np.ndarray
     weight: np.ndarray
-    are_counts: np.ndarray
+    are_whole: bool | None  # None without weights
     heaviest: np.ndarray
+    squares: np.ndarray  # of the weights over the heaviest, so that they cannot overflow
     observed: np.ndarray | bool  # (G, D): columns that have a value
     fault: _Fault | None
     n_labels: int
     is_all_labelled: bool
     has_missing: bool
+    n_empty: np.ndarray
 
 
 def summarise_data(
-    source: Source, *, fitting: bool, allow_nan: bool = False, n_components: int = 0
-) -> DataSummary:
+    source: Source, *, fitting: bool, allow_nan: bool = False, n_components: int = 0,
+    weighting: str = "auto",
+) -> DataSummary:  # fmt: skip
     """Count the rows and their weight, or raise for the first value that cannot be used."""
     dtype = source.layout.dtype
     largest = _LARGEST[dtype] if fitting else float(np.finfo(dtype).max)
@@ -86,14 +96,64 @@ def summarise_data(
     empty_columns = [] if observed.all() else np.argwhere(~observed).tolist()
     weight = np.array([report.weight for report in reports]).sum(axis=0)
     n_labels = max(report.n_labels for report in reports)
-    has_missing = any(report.has_missing for report in reports)
-    is_all_labelled = n_labels > 0 and all(report.is_all_labelled for report in reports)
-    are_counts = np.all([report.are_counts for report in reports], axis=0)
     heaviest = np.max([report.heaviest for report in reports], axis=0)
+    found = _weighting([report.are_whole for report in reports], weighting)
+    size = weight
+    if found == "sampling":
+        squares = sum(report.squares * (report.heaviest / heaviest) ** 2 for report in reports)
+        size = (weight / heaviest) ** 2 / squares
     return DataSummary(
-        n_rows, positive, weight, are_counts, heaviest, n_labels, is_all_labelled, has_missing,
-        empty_columns,
+        n_rows=n_rows,
+        positive=positive,
+        weight=weight,
+        weighting=found,
+        size=size,
+        heaviest=heaviest,
+        n_labels=n_labels,
+        is_all_labelled=n_labels > 0 and all(report.is_all_labelled for report in reports),
+        has_missing=any(report.has_missing for report in reports),
+        n_empty=np.sum([report.n_empty for report in reports], axis=0),
+        empty_columns=empty_columns,
+    )
+
+
+def without_empty_rows(source: Source, summary: DataSummary) -> tuple[Source, DataSummary]:
+    """A checked source, with no weight on the rows that have no value and no label.
+
+    Those say nothing about the model, so they must not add to the sample size or the entropy.
+    """
+    if not summary.n_empty.any() or (summary.n_empty == summary.positive).any():
+        return source, summary
+    source = changed(source, _weightless_where_empty)
+    again = summarise_data(
+        source, fitting=False, allow_nan=True, n_components=summary.n_labels,
+        weighting=summary.weighting or "counts",
     )  # fmt: skip
+    return source, again._replace(weighting=summary.weighting)
+
+
+def _weightless_where_empty(block: Block) -> Block:
+    xp = namespace(block.rows)
+    weights = widened(xp.ones_like(block.rows[..., 0]) if block.weights is None else block.weights)
+    return block.replace(weights=xp.where(_is_empty(block), 0.0, Place.of(block.rows).put(weights)))
+
+
+def _is_empty(block: Block) -> Array:
+    """The rows (G, N) without a value or a label."""
+    xp = namespace(block.rows)
+    is_empty = xp.all(xp.isnan(block.rows), axis=-1)
+    if block.labels is None:
+        return is_empty
+    return is_empty & (widened(Place.of(block.rows).put(block.labels)) == UNKNOWN)
+
+
+def _weighting(are_whole: list[bool | None], setting: str) -> str | None:
+    """What the weights are taken for, given each block's verdict on its own."""
+    if all(verdict is None for verdict in are_whole):
+        return None
+    if setting != "auto":
+        return setting
+    return "sampling" if False in are_whole else "counts"
 
 
 def _inspect(
@@ -101,17 +161,15 @@ def _inspect(
 ) -> _Report:
     rows, weights = block.rows, block.weights
     xp, (n_sets, n_rows, _width) = namespace(rows), rows.shape
-    positive = weight = np.full(n_sets, n_rows)
-    are_counts, heaviest = np.ones(n_sets, bool), np.minimum(weight, 1)
+    positive = weight = squares = np.full(n_sets, n_rows)
+    are_whole, heaviest, n_empty = None, np.minimum(weight, 1), np.zeros(n_sets, int)
     observed, fault, n_labels, has_missing = n_rows > 0, None, 0, False
     is_all_labelled = True
     if n_rows and weights is not None:
         weights = widened(weights)
         positive = to_numpy(xp.count_nonzero(weights, axis=1))
-        fractions = xp.max(abs(weights - xp.round(weights)), axis=1)
-        figures = xp.sum(weights, axis=1), xp.max(weights, axis=1), fractions
-        weight, heaviest, fractions = to_numpy(xp.stack(figures))
-        are_counts = fractions == 0
+        weight, heaviest, squares, fractions = to_numpy(_weight_figures(weights))
+        are_whole = not fractions.any()
         if not (np.isfinite(weight).all() and float(xp.min(weights)) >= 0):
             index = _first(~(xp.isfinite(weights) & (weights >= 0)))
             advice = "Weights must be finite, and not negative."
@@ -123,6 +181,8 @@ def _inspect(
         observed = to_numpy(xp.any(counted & ~block.is_unknown, axis=1))
         has_missing = bool(xp.any(xp.isnan(rows)))
         fault = fault or _find_fault(rows, counted, largest, allow_nan)
+        if has_missing:
+            n_empty = to_numpy(xp.count_nonzero(counted[..., 0] & _is_empty(block), axis=1))
     if n_rows and block.labels is not None:
         fault = fault or _label_fault(widened(block.labels), n_components)
         n_labels = 0 if fault else int(xp.max(widened(block.labels))) + 1
@@ -132,9 +192,18 @@ def _inspect(
         fault = fault or _error_fault(without_hidden_errors(block) if has_missing else block, dtype)
     weight = weight.astype(float)
     return _Report(
-        n_rows, positive, weight, are_counts, heaviest, observed, fault, n_labels, is_all_labelled,
-        has_missing,
+        n_rows, positive, weight, are_whole, heaviest, squares, observed, fault, n_labels,
+        is_all_labelled, has_missing, n_empty,
     )  # fmt: skip
+
+
+def _weight_figures(weights: Array) -> Array:
+    """(4, G): their sum, their largest, their relative squares' sum and their largest fraction."""
+    xp = namespace(weights)
+    heaviest = xp.max(weights, axis=1)
+    relative = weights / xp.where(heaviest > 0, heaviest, 1.0)[:, None]
+    fractions = xp.max(abs(weights - xp.round(weights)), axis=1)
+    return xp.stack([xp.sum(weights, axis=1), heaviest, xp.sum(relative**2, axis=1), fractions])
 
 
 def _within(rows: Array, largest: float) -> bool:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.frames import column_names, is_series
 from .._arrays.place import Array, Place, cast, detached, dtype_of, namespace, to_numpy
-from .._arrays.validation import as_array, is_series, working_dtype
+from .._arrays.validation import as_array, working_dtype
 
 
 def limit_pair(censoring: Any) -> tuple[Any, Any] | None:
@@ -42,7 +43,7 @@ def censored_at(censoring: Any, rows: Array) -> tuple[Array, Array]:
 def check_order(censoring: Any, names: list[Any]) -> None:
     """Limits go by position, so ones that name the rows' columns must have their order."""
     for limit in limit_pair(censoring) or ():
-        own = list(limit.index) if is_series(limit) else list(getattr(limit, "columns", []))
+        own = list(getattr(limit, "index", [])) if is_series(limit) else column_names(limit) or []
         if own != names and any(isinstance(name, str) and name in names for name in own):
             raise ValueError(
                 f"censoring has limits for {own[:10]}, but the columns of X are {names[:10]}. "

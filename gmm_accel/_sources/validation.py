@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
+from .._arrays.frames import column_names
 from .._arrays.place import Array, Place
-from .._arrays.validation import as_array, as_rows, is_series, one_for_each_row
+from .._arrays.validation import as_array, as_rows, one_for_each_row
 from .._core.block import Block
 from .limits import censored_at, check_order
 
@@ -36,10 +37,3 @@ def _errors(value: Any, shape: tuple[int, ...]) -> Array:
             f"{width}, {width}), or have a leading 1 for all rows; got {found}."
         )
     return Place.of(errors).xp.broadcast_to(errors, (n_rows, *found[1:]))
-
-
-def column_names(table: Any) -> list[Any] | None:
-    """A data frame's column names, or the name of a series that has one."""
-    if is_series(table):
-        return None if table.name is None else [table.name]
-    return list(table.columns) if hasattr(table, "columns") else None

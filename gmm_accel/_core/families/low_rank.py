@@ -9,11 +9,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from ..._arrays import records
 from ..._arrays.linalg import at_least, identity, matmul, transposed
 from ..._arrays.place import Array, Place, cast, dtype_of, namespace
+from ..._arrays.random import stream
 from ..._arrays.records import interpolated
 from ..block import Block
 from ..components import Components
@@ -294,7 +293,7 @@ class LowRank(Gaussian):
     def _first_loadings(self, estimates: Estimates) -> Array:
         """Short ones in fixed, generic directions. Each step then acts as a power iteration."""
         place, n_features = Place.of(estimates.means), estimates.means.shape[-1]
-        directions = np.random.default_rng(0).normal(size=(n_features, self.rank))
+        directions = stream("directions").normal(size=(n_features, self.rank))
         deviations = place.xp.sqrt(abs(estimates.covariances) / n_features)
         return deviations[..., None] * place.put(directions, place.wide)
 

@@ -143,12 +143,22 @@ class StandardStudent(Standard):
     def cdf(self, z: Array) -> Array:
         """The second term is zero. It gives torch the first two derivatives."""
         at = detached(z)
-        return self._on_host(stdtr, at) + (z - at) * self.density((z + at) / 2)
+        return self._on_host(stdtr, at) + (z - at) * namespace(z).exp(
+            self.log_density((z + at) / 2)
+        )
 
-    def density(self, z: Array) -> Array:
-        xp, dof = namespace(z), self.dof[..., None, None]
-        peak = self._on_host(lambda dof, _: np.exp(-betaln(dof / 2, 0.5)) / np.sqrt(dof), dof)
-        return peak * xp.exp(-(dof + 1) / 2 * xp.log1p(z * z / dof))
+    def log_cdf(self, z: Array) -> Array:
+        """Where the mass underflows, the first term of its asymptotic series stands in."""
+        xp, dof, mass = namespace(z), self.dof[..., None, None], self.cdf(z)
+        is_far = mass < float(np.finfo(dtype_of(z)).tiny)
+        far = xp.where(is_far, -z, 1.0)
+        asymptote = self.log_density(z) + xp.log(1 / far + far / dof)
+        return xp.where(is_far, asymptote, xp.log(xp.where(is_far, 1.0, mass)))
+
+    def log_density(self, z: Array) -> Array:
+        dof = self.dof[..., None, None]
+        peak = self._on_host(lambda dof, _: -betaln(dof / 2, 0.5) - np.log(dof) / 2, dof)
+        return peak - (dof + 1) / 2 * namespace(z).log1p(z * z / dof)
 
     def quantile(self, levels: Array) -> Array:
         return self._on_host(stdtrit, levels)

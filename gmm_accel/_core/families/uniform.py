@@ -45,6 +45,13 @@ class Uniform(Record):
         change = xp.sum(_log_sides(self.bounds), axis=1) - xp.sum(_log_sides(bounds), axis=1)
         return self.replace(log_density=self.log_density + change, bounds=bounds)
 
+    def holds(self, rows: Array) -> np.ndarray:
+        """Which rows (B, N) lie in the box, as far as float32 can tell. A flat side holds any."""
+        bounds, rows = HOST.put(self.bounds, "float64"), HOST.put(rows, "float64")
+        low, high = bounds[:, :1], bounds[:, 1:]
+        margin = np.finfo("float32").eps * abs(bounds).max(axis=1, keepdims=True)
+        return np.all(((low - margin <= rows) & (rows <= high + margin)) | (low == high), axis=-1)
+
     def points(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Random rows (B, N, D) in the box, and their equal masses (B, N)."""
         place, low, high = Place.of(self.bounds), self.bounds[:, :1, :], self.bounds[:, 1:, :]
@@ -62,9 +69,13 @@ class _StandardWithUniform(Standard):
         own = namespace(z).clip((z[:, -1:, ...] + 1) / 2, 0.0, 1.0)
         return records.concatenate([self.others.cdf(z[:, :-1, ...]), own], axis=1)
 
-    def density(self, z: Array) -> Array:
-        own = cast(abs(z[:, -1:, ...]) < 1, dtype_of(z)) / 2
-        return records.concatenate([self.others.density(z[:, :-1, ...]), own], axis=1)
+    def log_cdf(self, z: Array) -> Array:
+        own = log_weights(namespace(z).clip((z[:, -1:, ...] + 1) / 2, max=1.0))
+        return records.concatenate([self.others.log_cdf(z[:, :-1, ...]), own], axis=1)
+
+    def log_density(self, z: Array) -> Array:
+        own = log_weights(cast(abs(z[:, -1:, ...]) < 1, dtype_of(z)) / 2)
+        return records.concatenate([self.others.log_density(z[:, :-1, ...]), own], axis=1)
 
     def quantile(self, levels: Array) -> Array:
         own = 2 * levels[:, -1:, ...] - 1

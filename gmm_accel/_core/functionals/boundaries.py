@@ -1,4 +1,9 @@
-"""Where the likeliest component of one column changes. The results are ragged, so this is NumPy."""
+"""Where the likeliest component of one column changes. The results are ragged, so this is NumPy.
+
+The line is cut into intervals, each with its likeliest component. The components are added one at a
+time, and each takes the parts of those intervals where it is likelier. Two parabolas cross at most
+twice, so there are never more than 2 K − 1 intervals, and the cost grows with K².
+"""
 
 import numpy as np
 
@@ -16,34 +21,56 @@ def boundaries(components: Components) -> np.ndarray:
         means = np.c_[means, means[:, 0]]
         precisions = np.c_[precisions, np.zeros(len(means))]
         constants = np.c_[constants, components.background.score]
-    crossings = _distinct(_crossings(means, precisions, constants))
+    normals = np.stack([means, precisions, constants])  # (3, B, K)
 
-    # The likeliest stays the same between two crossings, so one value there tells which it is.
-    beyond = precisions.max(axis=1, keepdims=True) ** -0.5
-    edges = np.c_[crossings[:, :1] - beyond - abs(crossings[:, :1]), crossings, beyond * np.nan]
-    between = (edges[:, :-1] + edges[:, 1:]) / 2
-    between = np.where(np.isnan(between), edges[:, :-1] + beyond + abs(edges[:, :-1]), between)
-    best, likeliest = np.full(between.shape, -np.inf), np.zeros(between.shape, int)
+    starts, owners = np.full((len(means), 1), -np.inf), constants.argmax(axis=1, keepdims=True)
     for k in range(means.shape[1]):
-        score = constants[:, [k]] - precisions[:, [k]] * (between - means[:, [k]]) ** 2 / 2
-        likeliest, best = np.where(score > best, k, likeliest), np.fmax(score, best)
-    return _distinct(np.where(np.diff(likeliest) != 0, crossings, np.nan))
+        ends = np.c_[starts[:, 1:], np.full(len(starts), np.inf)]
+        holders = np.take_along_axis(normals, owners[None], axis=2)
+        first, second, wins_outside = _crossings(holders, normals[..., k : k + 1])
+        has_weight = np.isfinite(constants[:, k : k + 1])
+        outer = np.where(has_weight & wins_outside, k, owners)
+        inner = np.where(has_weight & ~wins_outside, k, owners)
+        cuts = starts, first.clip(starts, ends), second.clip(starts, ends)
+        starts, owners = _joined(np.stack(cuts, axis=2), np.stack([outer, inner, outer], axis=2))
+    return _distinct(starts[:, 1:])
 
 
-def _crossings(means: np.ndarray, precisions: np.ndarray, constants: np.ndarray) -> np.ndarray:
-    """The values at which two scores are equal: the roots of a x² + 2 b x + c, around one mean."""
-    i, j = np.triu_indices(means.shape[1], 1)
-    gap, a = means[:, j] - means[:, i], precisions[:, j] - precisions[:, i]
-    a = np.where(abs(a) > _ALIKE * precisions[:, i], a, 0)
-    b, rise = -precisions[:, j] * gap, 2 * (constants[:, i] - constants[:, j])
-    c = precisions[:, j] * gap**2 + rise
-    discriminant = (precisions[:, j] - a) * precisions[:, j] * gap**2 - a * rise
+def _crossings(holders: np.ndarray, rival: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The two values at which the scores are equal, and whether the rival wins outside of them.
+
+    Otherwise it wins between them. They are the roots of a x² + 2 b x + c, around the holder's
+    mean. Where there are none, both are −∞.
+    """
+    (mean, precision, constant), (rival_mean, rival_precision, rival_constant) = holders, rival
+    gap, a = rival_mean - mean, rival_precision - precision
+    a = np.where(abs(a) > _ALIKE * precision, a, 0)
+    b, rise = -rival_precision * gap, 2 * (constant - rival_constant)
+    c = rival_precision * gap**2 + rise
+    discriminant = (rival_precision - a) * rival_precision * gap**2 - a * rise
     q = -b - np.copysign(np.sqrt(discriminant), b)  # the form in which nothing cancels
-    return np.c_[means[:, i] + q / a, means[:, i] + c / q]
+    do_cross = (discriminant > 0) & (discriminant < np.inf)  # it is infinite without weight
+    roots = np.where(do_cross, mean + np.stack([q / a, c / q]), -np.inf)
+    return roots.min(axis=0), roots.max(axis=0), (a < 0) | ((a == 0) & (b == 0) & (c < 0))
+
+
+def _joined(starts: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The intervals without the empty ones, and with neighbours of one owner as one."""
+    starts, owners = starts.reshape(len(starts), -1), owners.reshape(len(starts), -1)
+    ends = np.c_[starts[:, 1:], np.full(len(starts), np.inf)]
+    starts, owners = _kept(starts < ends, starts, owners)
+    return _kept((np.diff(owners, prepend=-1) != 0) & (starts < np.inf), starts, owners)
+
+
+def _kept(flags: np.ndarray, starts: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The flagged intervals. Those that pad a member's start at infinity."""
+    order = np.argsort(~flags, axis=1, kind="stable")[:, : flags.sum(axis=1).max()]
+    starts = np.where(flags, starts, np.inf)
+    return np.take_along_axis(starts, order, axis=1), np.take_along_axis(owners, order, axis=1)
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:
-    """Each member's different finite values, in rising order and padded with NaN."""
-    values = np.sort(np.where(np.isfinite(values), values, np.nan))
+    """Each member's finite values, padded with NaN. Those that differ by rounding are one."""
+    values = np.where(np.isfinite(values), values, np.nan)
     values[:, 1:][np.diff(values) <= 1e-14 * abs(values[:, 1:])] = np.nan
     return np.sort(values)[:, : np.isfinite(values).sum(axis=1).max(initial=0)]

@@ -3,11 +3,14 @@
 import numpy as np
 from scipy import sparse
 
-from ..._arrays.linalg import at_least, transposed
+from ..._arrays.linalg import transposed
 from ..._arrays.place import HOST, Array, Place, detached, namespace
 from ..forms import DENSE, DIAGONAL, Form
 from ..parameters import Parameters
 
+# The solver's tolerances are absolute, so it is given costs in units of the plan's own. If it finds
+# a plan that costs under this fraction of the unit, it runs again. It sees no cost above the cap.
+_FAR_CHEAPER, _CAP = 1e-3, 1e9
 _TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
 
@@ -53,27 +56,44 @@ def least_cost(costs: Array, supply: Array, demand: Array) -> Array:
 
 def _transport(costs: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cheapest plan (K, L), and the dual variables (K + L,)."""
+    unit = float(np.median(costs) or costs.max() or 1.0)
+    plan, prices = _solved(costs / unit, weights)
+    while 0 < (total := float(np.sum(plan * costs))) < _FAR_CHEAPER * unit:
+        finer = _solved(np.minimum(costs / total, _CAP), weights)
+        if not np.sum(finer[0] * costs) < total:
+            break
+        unit, (plan, prices) = total, finer
+    return plan, unit * prices
+
+
+def _solved(costs: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `_transport`, to within the solver's tolerances."""
     from scipy.optimize import linprog  # slow to import, and seldom needed
 
     n_from, n_to = costs.shape
     sent = sparse.kron(sparse.eye(n_from), np.ones((1, n_to)))
     received = sparse.kron(np.ones((1, n_from)), sparse.eye(n_to))
-    unit = np.median(costs) or costs.max() or 1.0  # the solver's tolerances are absolute
     # The last constraint follows from the others, and rounding could make it contradict them.
     sums = sparse.vstack([sent, received], format="csr")[:-1]
-    found = linprog(costs.ravel() / unit, A_eq=sums, b_eq=weights[:-1], options=_TOLERANCES)
+    found = linprog(costs.ravel(), A_eq=sums, b_eq=weights[:-1], options=_TOLERANCES)
     if not found.success:
         raise ValueError(f"No transport between these mixtures was found: {found.message}")
-    return found.x.reshape(costs.shape).clip(min=0), unit * np.append(found.eqlin.marginals, 0.0)
+    # A flow that is only the rounding of the weights would count for much over a long distance.
+    is_flow = found.x > len(weights) * np.finfo(float).eps * weights.max()
+    return (found.x * is_flow).reshape(costs.shape), np.append(found.eqlin.marginals, 0.0)
 
 
 def _squared_bures(form: Form, own: Array, other: Array) -> Array:
-    """Between covariances with these roots."""
+    """Between covariances with these roots: the least ‖own − other U‖² over rotations U.
+
+    The usual formula subtracts traces, which cancel between similar covariances. At the best
+    rotation the gradient in it is zero, so none needs to pass through the decomposition.
+    """
     xp = namespace(own)
     if form is DIAGONAL:
         return xp.sum((own - other) ** 2, axis=-1)
-    overlap = xp.sum(xp.linalg.svdvals(transposed(other) @ own), axis=-1)
-    return at_least(form.total(own * own) + form.total(other * other) - 2 * overlap, 0.0)
+    left, _, right = xp.linalg.svd(detached(transposed(other) @ own))
+    return form.total((own - other @ (left @ right)) ** 2)
 
 
 def _in_one_form(p: Parameters, q: Parameters) -> tuple[Form, Array, Array]:

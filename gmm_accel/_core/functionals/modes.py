@@ -1,49 +1,79 @@
 """The highest point of a density, by modal EM (Li, Ray and Lindsay, 2007) from several starts.
 
 A mixture can have modes far from any mean, where two elongated components cross. So the starts
-include the precision-weighted means of neighbouring pairs.
+include the precision-weighted means of neighbouring pairs. Such a point may also be a minimum or a
+saddle, which modal EM would never leave, so each start is moved a little in a random direction.
 """
+
+import math
+from collections.abc import Iterator
 
 from ..._arrays import records
 from ..._arrays.linalg import at_least, softmax, transposed
-from ..._arrays.place import Array, namespace
-from ..block import Block
+from ..._arrays.place import Array, Place, namespace
+from ..._arrays.random import stream
+from ..block import Block, spans
 from ..components import Components
 from ..expectation import differences
 from ..forms import DENSE
 from .convergence import converged
 
 _NEIGHBOURS = 8  # of each component
-_MOST_STARTS, _MOST_CYCLES = 32, 300
+_MOST_STARTS = 32  # among the means, and as many among the pairs
+_MOST_CYCLES = 300
+_NUDGE = 1e-2  # of each start, in standard deviations
 _SHORTEST = 1e-20  # a step's squared length in standard deviations
+_NUMBERS = 2**20  # in one temporary
 
 
 def highest_mode(components: Components) -> Array:
     """(B, D). The covariances must be dense or diagonal."""
     given = components, components.form.precisions(components.factors)
-    starts = _highest(components, _starts(*given), min(components.means.shape[1], _MOST_STARTS))
-    return _highest(components, converged(_cycle, starts, given, _MOST_CYCLES), 1)[..., 0]
+    starts = [_highest(components, transposed(components.means), _MOST_STARTS)]
+    if components.means.shape[1] > 1:
+        starts.append(_highest(components, _between_pairs(*given), _MOST_STARTS))
+    modes = [
+        converged(_cycle, _nudged(*given, points), given, _MOST_CYCLES)
+        for points in _in_pieces(components, records.concatenate(starts, axis=2))
+    ]
+    return _highest(components, records.concatenate(modes, axis=2), 1)[..., 0]
 
 
-def _starts(components: Components, precisions: Array) -> list[Array]:
-    """Points (B, D, K): the means, and then each paired with its next nearest neighbour."""
-    xp, means = namespace(components.means), transposed(components.means)
-    count, scores = means.shape[-1], components.evaluate(Block(rows=means))[0]
-    own = xp.eye(count, dtype=means.dtype, device=means.device)
-    ranks = xp.argsort(xp.argsort(xp.where(own > 0, xp.inf, -scores), axis=1), axis=1)
-    starts = [means]
-    for rank in range(min(count - 1, _NEIGHBOURS)):
-        pairs = own + xp.astype(ranks == rank, means.dtype)
-        starts.append(means + _pulled(components, precisions, means, pairs)[0])
-    return starts
+def _in_pieces(components: Components, points: Array) -> Iterator[Array]:
+    """Points (B, D, S) in parts that are small enough to compare with every component at once."""
+    step = max(1, _NUMBERS // math.prod(components.means.shape))
+    return (points[..., span] for span in spans(points.shape[-1], step))
 
 
-def _highest(components: Components, points: Array | list[Array], count: int) -> Array:
-    """So many of the points (B, D, S) as have the highest density."""
-    xp, parts = namespace(components.means), points if isinstance(points, list) else [points]
-    heights = xp.concat([_weighed(components, part)[1] for part in parts], axis=1)
-    best = xp.argsort(-heights, axis=1)[:, :count]
-    return transposed(records.gather(transposed(xp.concat(parts, axis=2)), best))
+def _between_pairs(components: Components, precisions: Array) -> Array:
+    """Points (B, D, S): each component's precision-weighted mean with each of its neighbours."""
+    xp, form, means = namespace(components.means), components.form, components.means
+    count, nearest = min(means.shape[1], _NEIGHBOURS + 1), []
+    for points in _in_pieces(components, transposed(means)):
+        scores = components.evaluate(Block(rows=points))[0]
+        nearest.append(xp.asarray(xp.argsort(-scores, axis=1)[:, :count, :], copy=True))
+    neighbours, found = xp.concat(nearest, axis=2), []  # (B, count, K), mostly with its own
+    for rank in range(count):
+        others = neighbours[:, rank, :]
+        theirs = precisions if precisions.shape[1] == 1 else records.gather(precisions, others)
+        pulls = form.apply(theirs, (records.gather(means, others) - means)[..., None])[..., 0]
+        found.append(means + _solved(components, precisions + theirs, pulls))
+    return transposed(xp.concat(found, axis=1))
+
+
+def _highest(components: Components, points: Array, count: int) -> Array:
+    """Up to so many of the points (B, D, S) as have the highest density."""
+    xp, pieces = namespace(components.means), _in_pieces(components, points)
+    heights = xp.concat([_weighed(components, piece)[1] for piece in pieces], axis=1)
+    best = xp.argsort(-heights, axis=1)[:, : min(count, points.shape[-1])]
+    return transposed(records.gather(transposed(points), best))
+
+
+def _nudged(components: Components, precisions: Array, points: Array) -> Array:
+    totals = _total_precisions(precisions, _weighed(components, points)[0])
+    deviations = transposed(components.form.diagonal(totals)) ** -0.5
+    draws = stream("starts of modal EM").normal(size=points.shape[1:])
+    return points + _NUDGE * deviations * Place.of(points).put(draws, Place.of(points).wide)
 
 
 def _cycle(points: Array, given: tuple[Components, Array]) -> tuple[Array, Array]:
@@ -79,14 +109,26 @@ def _pulled(
 
     Their squared lengths (B, S) come beside them.
     """
-    xp, form, (batch, _, count) = namespace(points), components.form, pulls.shape
+    xp, form = namespace(points), components.form
     slopes = form.apply(precisions, differences(points, components.means))
     gradients = transposed(-xp.sum(pulls[:, :, None, :] * slopes, axis=1))
+    steps = _solved(components, _total_precisions(precisions, pulls), gradients)
+    return transposed(steps), xp.sum(steps * gradients, axis=-1)
+
+
+def _total_precisions(precisions: Array, pulls: Array) -> Array:
+    """At each point (B, S, D[, D]), the sum of the components' precisions times their pulls."""
+    xp, (batch, _, count) = namespace(pulls), pulls.shape
     pulls = xp.sum(pulls, axis=1, keepdims=True) if precisions.shape[1] == 1 else pulls
     totals = transposed(pulls) @ xp.reshape(precisions, (*precisions.shape[:2], -1))
-    totals = xp.reshape(totals, (batch, count, *precisions.shape[2:]))
-    if form is DENSE:
-        steps = xp.linalg.solve(totals, gradients[..., None])[..., 0]
-    else:
-        steps = gradients / totals
-    return transposed(steps), xp.sum(steps * gradients, axis=-1)
+    return xp.reshape(totals, (batch, count, *precisions.shape[2:]))
+
+
+def _solved(components: Components, precisions: Array, vectors: Array) -> Array:
+    """The vectors (B, S, D) times the inverses of these precisions."""
+    if components.form is not DENSE:
+        return vectors / precisions
+    xp = namespace(vectors)
+    if precisions.shape[1] == 1:
+        return transposed(xp.linalg.solve(precisions[:, 0, ...], transposed(vectors)))
+    return xp.linalg.solve(precisions, vectors[..., None])[..., 0]

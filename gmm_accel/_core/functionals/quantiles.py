@@ -10,11 +10,13 @@ from ..._arrays.place import Array, Place, detached, dtype_of, is_recorded, name
 from ..._arrays.records import Record
 from ..block import spans
 from ..expectation import FARTHEST
+from ..parameters import log_weights
 from ..standard import Marginals
 from .convergence import converged
 
 _NUMBERS = 2**22  # in one temporary
 _MOST_STEPS = 200
+_ROUNDINGS = 64  # a level this close to a sum of weights is taken to equal it
 
 
 def cdf(marginals: Marginals, rows: Array) -> Array:
@@ -57,9 +59,9 @@ def _lower(marginals: Marginals, levels: np.ndarray) -> Array:
     xp, tails = place.xp, place.put(np.where(levels > 0, levels, 0.5)[None, None], place.wide)
     found = converged(_step, _first_bracket(fixed, tails), (fixed, tails), _MOST_STEPS).guess
     if is_recorded(*records.arrays(marginals)):  # the gradient of an implicit function
-        mass = _mass(marginals, z := _standardised(marginals, found))
-        slope = at_least(_density(fixed, detached(z)), float(np.finfo(place.wide).tiny))
-        found = found - (mass - detached(mass)) / slope
+        gained, owed, slopes = _balance(marginals, tails, found)
+        slope = at_least(detached(sum(slopes)), float(np.finfo(place.wide).tiny))
+        found = found - ((gained - owed) - detached(gained - owed)) / slope
     return xp.where(place.put(levels > 0), found, -math.inf)
 
 
@@ -80,14 +82,14 @@ def _first_bracket(marginals: Marginals, tails: Array) -> _Bracket:
 
 
 def _step(bracket: _Bracket, given: tuple[Marginals, Array]) -> tuple[_Bracket, Array]:
-    """Newton's method on the log of the mass, with bisection where that strays or stalls."""
+    """Newton's method on the log-ratio of a `_balance`, or bisection where that strays."""
     (marginals, tails), guess = given, bracket.guess
     xp, eps = namespace(guess), float(np.finfo(dtype_of(guess)).eps)
-    mass = _mass(marginals, z := _standardised(marginals, guess))
-    excess = xp.log(mass / tails)
+    gained, owed, (rising, falling) = _balance(marginals, tails, guess)
+    excess = xp.log(gained / owed)
     low = xp.where(excess < 0, guess, bracket.low)
     high = xp.where(excess < 0, bracket.high, guess)
-    newton = guess - excess * mass / _density(marginals, z)
+    newton = guess - excess / (rising / gained + falling / owed)
     is_sound = (low <= newton) & (newton <= high) & (abs(newton - guess) < bracket.last_step / 2)
     better = xp.where(is_sound, newton, (low + high) / 2)
     step = abs(better - guess)
@@ -97,6 +99,39 @@ def _step(bracket: _Bracket, given: tuple[Marginals, Array]) -> tuple[_Bracket, 
     return narrowed, ~xp.any(goes_on, axis=(1, 2))
 
 
+def _balance(
+    marginals: Marginals, tails: Array, values: Array
+) -> tuple[Array, Array, tuple[Array, Array]]:
+    """Two positive sums (B, D, Q) that differ by the mass under the values minus the level.
+
+    Between separate groups that mass rounds to a sum of weights, and so cannot locate a quantile.
+    So a component whose centre lies under a value counts as its weight less its upper tail. The
+    tails then stand apart from the weights: the first sum has the lower ones, and the second the
+    upper ones. How fast the first rises and the second falls comes third. All four share a factor
+    that keeps them from underflowing.
+    """
+    xp, weights = namespace(values), marginals.weights[..., None, None]
+    z, eps = _standardised(marginals, values), float(np.finfo(dtype_of(values)).eps)
+    is_passed = z > 0
+    passed = xp.sum(xp.where(is_passed, weights, 0.0), axis=1)
+    surplus = xp.where(abs(passed - tails) > _ROUNDINGS * eps * passed, passed - tails, 0.0)
+
+    logs = marginals.standard.log_cdf(xp.where(is_passed, -z, z))
+    largest = xp.max(logs + log_weights(weights), axis=1)
+    shift = detached(xp.maximum(largest, log_weights(abs(surplus))))
+    surplus = surplus * xp.exp(xp.where(surplus == 0, 0.0, -shift))
+
+    def on_each_side(log_values: Array) -> tuple[Array, Array]:
+        exponents = xp.clip(log_values - shift[:, None, ...], max=math.log(FARTHEST[dtype_of(z)]))
+        terms = weights * xp.exp(exponents)
+        under, over = xp.where(is_passed, 0.0, terms), xp.where(is_passed, terms, 0.0)
+        return xp.sum(under, axis=1), xp.sum(over, axis=1)
+
+    lower, upper = on_each_side(logs)
+    slopes = on_each_side(marginals.standard.log_density(z) - xp.log(marginals.scales)[..., None])
+    return lower + at_least(surplus, 0.0), upper + at_least(-surplus, 0.0), slopes
+
+
 def _standardised(marginals: Marginals, values: Array) -> Array:
     """(B, K, D, N), of values (G, D, N)."""
     return (values[:, None, ...] - marginals.centres[..., None]) / marginals.scales[..., None]
@@ -104,11 +139,6 @@ def _standardised(marginals: Marginals, values: Array) -> Array:
 
 def _mass(marginals: Marginals, z: Array) -> Array:
     return namespace(z).sum(marginals.weights[..., None, None] * marginals.standard.cdf(z), axis=1)
-
-
-def _density(marginals: Marginals, z: Array) -> Array:
-    heights = marginals.weights[..., None] / marginals.scales
-    return namespace(z).sum(heights[..., None] * marginals.standard.density(z), axis=1)
 
 
 def _spans(marginals: Marginals, count: int) -> list[slice]:

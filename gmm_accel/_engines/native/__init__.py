@@ -25,7 +25,7 @@ _SPARSE_KERNELS = {(GaussianComponents, "exact")}
 @dataclass(frozen=True)
 class Native:
     n_jobs: int | None = None
-    name: str = "native"  # or "numba", if that is what it was asked for by
+    name = "native"
 
     def supports(self, components: Components, request: Request) -> bool:
         pair = type(components), request.observation

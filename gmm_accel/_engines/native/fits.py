@@ -68,6 +68,7 @@ class Settings:
     floor: np.ndarray | None  # (G, D)
     relative_floor: float
     n_rows: np.ndarray | None  # (G,)
+    inflation: float
     enough_rows: int
     aitken: bool
     tol: float
@@ -189,5 +190,5 @@ def _crossing_settings(settings: Settings, n_sets: int, k: int, d: int) -> inter
         ridge=settings.ridge, relative_floor=settings.relative_floor,
         floor=checked(floor, "float64", (n_sets, d)),
         n_rows=checked(n_rows, "float64", (n_sets,)), enough_rows=settings.enough_rows,
-        weight=checked(settings.weight, "float64", (n_sets,)),
+        inflation=settings.inflation, weight=checked(settings.weight, "float64", (n_sets,)),
     )  # fmt: skip

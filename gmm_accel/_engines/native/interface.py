@@ -96,7 +96,7 @@ class Model(_Record):
 
 
 class Sums(_Record):
-    _fields_ = _fields(Array, "counts first second log_likelihood tails")
+    _fields_ = _fields(Array, "counts first second log_likelihood tails squares")
 
 
 class Results(_Record):
@@ -114,7 +114,7 @@ class Settings(_Record):
     _fields_ = (
         *_fields(c_int64, "volume shape orientation n_components n_columns accelerate aitken"),
         *_fields(c_double, "tol noise negligible cut farthest safe_shift ridge relative_floor"),
-        ("enough_rows", c_double),
+        *_fields(c_double, "enough_rows inflation"),
         *_fields(Array, "floor n_rows weight"),
     )
 

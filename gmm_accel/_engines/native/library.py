@@ -31,8 +31,9 @@ def why_unavailable() -> str | None:
     if not (LIBRARIES / library_name("baseline", "float64")).exists():
         return "this checkout's kernels are not built (run `pip install -e .` in it to build them)"
     try:
-        kernels("float64")
-    except OSError as error:
+        for dtype in ("float64", "float32"):
+            kernels(dtype)
+    except (OSError, AttributeError) as error:  # the second: a library lacks a function
         return f"its kernels failed to load ({error}; install gmm-accel again to rebuild them)"
     return None
 

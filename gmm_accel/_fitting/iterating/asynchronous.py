@@ -63,7 +63,7 @@ def cycle(
 def asynchronous(solver: Solver, parameters: Parameters) -> Solver:
     """The solver with its steps queued, or as it is if that would not save time."""
     place, step = Place.of(parameters.means), solver.step
-    if not reading_waits(place) or step.rule.waits:
+    if not reading_waits(place) or step.waits:
         return solver
     if sum(math.prod(part.shape) for part in records.arrays(parameters)) > _MOST_NUMBERS:
         return solver

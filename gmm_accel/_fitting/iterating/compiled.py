@@ -73,6 +73,7 @@ def _batch_of(run: Run, step: Step, stop: Stop, accelerate: bool) -> fits.Fits:
         floor=floor.absolute[:, 0] if floor else None,
         relative_floor=floor.relative if floor else 0.0,
         n_rows=None if rule.n_rows is None else rule.n_rows[:, 0],
+        inflation=data.uneven.inflation if data.uneven and step.counts_own_rows else 0.0,
         enough_rows=rule.enough_rows if floor else 0,
         aitken=isinstance(stop, Aitken), **vars(stop),
     )  # fmt: skip

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._arrays import records
 from ..._arrays.place import Array, cast, namespace, to_numpy, widened
+from ..._arrays.random import stream
 from ..._core.block import NO_CANDIDATE, Block
 from ..._core.engine import Top
 from ..._core.observations.exact import EXACT
@@ -125,7 +126,7 @@ def _sparse_passes(
 def _pays(step: Step, parameters: Parameters) -> bool:
     """Whether a few rows' candidates hold nearly all their responsibility, and save enough work."""
     whole = _source(step).whole
-    some = np.random.default_rng(0).integers(whole.n_rows, size=_PROBED_ROWS)
+    some = stream("probed rows").integers(whole.n_rows, size=_PROBED_ROWS)
     probed = step.data.source.layout.moved(whole.map(lambda f: records.pick(f, some, axis=1)))
     top, weights = _scorer(step, parameters)(probed), to_numpy(weights_of(probed))
     left_out = np.nan_to_num(1 - to_numpy(top.responsibilities).sum(axis=-1))

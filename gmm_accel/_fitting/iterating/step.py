@@ -28,6 +28,7 @@ class Expectation(Record):
     components: Components  # as the engine saw them
     estimates: Estimates
     mean_log_likelihood: Array  # (B,)
+    n_rows: Array = None  # (B, K), in the place of the rule's, where the weights are uneven
 
 
 class Attempt(Record):
@@ -88,21 +89,36 @@ class Step:
             return self._repaired(expectation)
         return Update.to(attempt.parameters, attempt.objective)
 
+    @property
+    def counts_own_rows(self) -> bool:
+        """Whether components borrow by Kish's size of their own rows. One batch cannot tell it."""
+        return bool(self.data.uneven) and self.rule.n_rows is not None and not self.rule.blend
+
+    @property
+    def waits(self) -> bool:
+        """Whether it reads values on the host."""
+        return self.rule.waits or self.counts_own_rows
+
     def e_step(self, parameters: Parameters, precision: Precision | None = None) -> Expectation:
         components, baseline = self.components(parameters)
         request = self.rule.request
         request = replace(request, precision=precision) if precision else request
         estimates, total = self.data.estimates(components, request)
+        may_borrow = self.counts_own_rows and self.data.may_have_under(
+            max(self.rule.enough_rows, parameters.means.shape[-1] + 1), estimates.counts(1.0)
+        )
         return Expectation(
             parameters=parameters,
             components=components,
             estimates=estimates,
             mean_log_likelihood=self.data.mean(total) + baseline,
+            n_rows=self.data.sizes(components, request, estimates) if may_borrow else None,
         )
 
     def m_step(self, expectation: Expectation) -> Attempt:
         """It reads no value on the host."""
-        updated, needs_repair = self.rule.m_step(expectation.estimates, expectation.parameters)
+        rule = self._rule_for(expectation)
+        updated, needs_repair = rule.m_step(expectation.estimates, expectation.parameters)
         return Attempt(
             parameters=updated,
             objective=self._objective(expectation, updated),
@@ -142,6 +158,10 @@ class Step:
     def select(self, members: np.ndarray) -> "Step":
         return Step(self.data.select(members), self.rule.select(members))
 
+    def _rule_for(self, expectation: Expectation) -> Rule:
+        own = expectation.n_rows
+        return self.rule if own is None else replace(self.rule, n_rows=own)
+
     def _objective(self, expectation: Expectation, updated: Parameters) -> Array:
         if not (prior := self.rule.prior):
             return expectation.mean_log_likelihood
@@ -149,6 +169,7 @@ class Step:
         return expectation.mean_log_likelihood + log_prior
 
     def _repaired(self, expectation: Expectation) -> Update:
-        updated, failed, restarted = self.rule.repair(expectation.estimates, expectation.parameters)
+        rule = self._rule_for(expectation)
+        updated, failed, restarted = rule.repair(expectation.estimates, expectation.parameters)
         objective = to_numpy(self._objective(expectation, updated))
         return Update(parameters=updated, objective=objective, failed=failed, restarted=restarted)

@@ -25,14 +25,14 @@ class Beliefs(Record):
 
     mean: Array  # (G, 1, D)
     scale: Array  # (G, 1, D[, D])
-    weight: Array  # (G, 1): of all the rows
+    n_rows: Array  # (G, 1): the sample size
 
 
 def pulled(
     estimates: Estimates, beliefs: Beliefs, mean_precision: float
 ) -> tuple[Array, Array, Array]:
     """Counts (B, K), posterior means, and covariances that include each mean's pull on them."""
-    counts = estimates.counts(beliefs.weight)
+    counts = estimates.counts(beliefs.n_rows)
     pull, offset = mean_precision / (mean_precision + counts), estimates.means - beliefs.mean
     return counts, estimates.means - pull[..., None] * offset, estimates.spread_by(offset, pull)
 
@@ -49,9 +49,9 @@ class Conjugate:
         return replace(self, beliefs=records.for_members(self.beliefs, members))
 
     def among(self, n_rows: float) -> "Conjugate":
-        """The same prior, beside this total weight of rows."""
-        weight = namespace(self.beliefs.weight).full_like(self.beliefs.weight, n_rows)
-        return replace(self, beliefs=self.beliefs.replace(weight=weight))
+        """The same prior, for this sample size."""
+        size = namespace(self.beliefs.n_rows).full_like(self.beliefs.n_rows, n_rows)
+        return replace(self, beliefs=self.beliefs.replace(n_rows=size))
 
     def log_weights(self, parameters: Parameters) -> None:
         return None
@@ -65,7 +65,7 @@ class Conjugate:
 
     def removed_from(self, posterior: Estimates) -> Estimates:
         """The inverse of `posterior`, by which online EM recovers the rows' own moments."""
-        counts = at_least(posterior.counts(self.beliefs.weight), _NO_ROWS)
+        counts = at_least(posterior.counts(self.beliefs.n_rows), _NO_ROWS)
         scale, n_rows, divisor = self._terms(counts)
         pull = self.mean_precision / (self.mean_precision + counts)
         offsets = (posterior.means - self.beliefs.mean) / (1 - pull[..., None])
@@ -96,7 +96,7 @@ class Conjugate:
         spreads = form.total(form.precisions(before.factors) * self.beliefs.scale) / repeats
         power += n_components if self.kind.shared else 1
         each = power * form.log_determinant(before.factors) - spreads / 2
-        return (xp.sum(each, axis=1) - means / 2) / self.beliefs.weight[:, 0]
+        return (xp.sum(each, axis=1) - means / 2) / self.beliefs.n_rows[:, 0]
 
     def _powers(self, n_features: int) -> tuple[int, float]:
         """The columns that share a variance, and the rows that a covariance's prior counts as."""

@@ -45,7 +45,7 @@ class Rule:
     family: Family
     ridge: float | Array = 0.0  # added to every variance, as in scikit-learn; or (D,) to each
     floor: Floor | None = None  # with one, empty components are restarted too
-    n_rows: Array = None  # (G, 1); with these, a component that has too few of them borrows
+    n_rows: Array = None  # (G, 1 or K); with these, a component that has too few of them borrows
     prior: Prior | None = None
     shrinkage: float | Array = 0.0  # or (G, 1), for each data set
     fixed: Fixed = NOTHING_FIXED

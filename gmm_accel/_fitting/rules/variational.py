@@ -102,7 +102,7 @@ class Variational:
 
     kind: CovarianceType
     beliefs: Beliefs
-    weight: float  # of all the rows
+    n_rows: float  # the sample size
     weight_type: str
     weight_concentration: float
     mean_precision: float
@@ -114,7 +114,7 @@ class Variational:
         return self
 
     def given(self, weights: Array) -> Posterior:
-        counts = self.weight * to_numpy(weights)
+        counts = self.n_rows * to_numpy(weights)
         mixing = WEIGHT_PRIORS[self.weight_type].given(counts, self.weight_concentration)
         freedom = self.degrees_of_freedom + self.kind.average_components(counts)
         return Posterior(mixing, self.mean_precision + counts, freedom)
@@ -143,4 +143,4 @@ class Variational:
         expected = xp.sum(weights * xp.where(weights > 0, scores, 0.0), axis=1)
         log_determinants = to_numpy(form.log_determinant(updated.factors))
         bound = self.given(updated.weights).bound(log_determinants, before.means.shape[-1])
-        return place.put(bound / self.weight) - expected
+        return place.put(bound / self.n_rows) - expected

@@ -42,7 +42,7 @@ def reborn(problem: Problem, parameters: Parameters, lost: np.ndarray, least: fl
     slots, origins = np.flatnonzero(lost)[: len(births.gains)], np.arange(len(lost))
     origins[slots] = narrow
     weights, means = own.weights[0].copy(), own.means[0].copy()
-    beats_chance = births.gains * problem.summary.effective_rows[0] > problem.n_features
+    beats_chance = births.gains * problem.summary.most_rows[0] > problem.n_features
     weights[slots], means[slots] = np.maximum(births.weights * beats_chance, least), births.means
     own = own.of_components(origins[None]).with_weights(weights[None] / weights.sum())
     return records.transfer(own.replace(means=means[None]), problem.parameter_place)

@@ -111,7 +111,7 @@ class Candidates:
 
     @property
     def _n_rows(self) -> float:
-        return float(self.problem.summary.effective_rows[0])
+        return float(self.problem.summary.most_rows[0])
 
     @cached_property
     def _counts(self) -> np.ndarray:

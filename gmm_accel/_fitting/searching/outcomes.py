@@ -58,7 +58,7 @@ def _changes(
         for each in (before, after)
     ]
     changes, rows = data.source.total(partial(_changes_in, readers, parts, is_born))
-    scale = problem.summary.effective_rows[0] / data.weight[0]
+    scale = problem.summary.most_rows[0] / data.weight[0]
     return scale * changes, scale * rows
 
 

@@ -48,7 +48,7 @@ class Runner:
                 self.observe(stage, state)
             return watch and watch(state)
 
-        step = Step(data, self.rule.on_at_most(data.most_rows))
+        step = Step(data, self.rule.on_at_most(data.sampled_rows))
         each_pass = watch_both if self.observe or watch else None
         return iterate(state, step, stop or self.stop, passes, self.accelerate, each_pass)
 
@@ -77,8 +77,8 @@ class Runner:
         """Of one member, on all the rows. It costs a pass."""
         return float(Step(self.problem.data, self.rule)(parameters).objective[0])
 
-    def collapsed(self, parameters: Parameters) -> np.ndarray:
-        return self.problem.collapsed(self.rule, parameters)
+    def collapsed(self, parameters: Parameters, data: Data | None = None) -> np.ndarray:
+        return self.problem.collapsed(self.rule, parameters, data)
 
     def best(self, run: Run, keep: int = 1) -> tuple[Run, np.ndarray]:
         """The best `keep` members for each data set.
@@ -113,4 +113,4 @@ class Runner:
     @cached_property
     def _slow_gain(self) -> float:
         problem = self.problem
-        return negligible_gain(problem.n_parameters, float(problem.summary.effective_rows.max()))
+        return negligible_gain(problem.n_parameters, float(problem.summary.most_rows.max()))

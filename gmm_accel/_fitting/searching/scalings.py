@@ -2,10 +2,9 @@
 
 from functools import cached_property
 
-import numpy as np
-
 from ..._arrays.linalg import at_least, matmul, transposed
 from ..._arrays.place import Array, Place, namespace, widened
+from ..._arrays.random import stream
 from ..._arrays.records import pick, repeated
 from ..._core.block import Block
 from ..._core.forms import DENSE, DIAGONAL
@@ -81,7 +80,7 @@ def without_outliers(block: Block, fraction: float) -> Block:
     rows = rows - xp.sort(rows, axis=1)[:, n_rows // 2 : n_rows // 2 + 1, :]
     points = rows / at_least(xp.mean(abs(rows), axis=1, keepdims=True), 1e-300)
     count = min(max(_MOST_DISTANCES // (n_sets * n_rows), 8), _REFERENCES, n_rows)
-    others = pick(points, np.random.default_rng(0).choice(n_rows, count, replace=False), axis=1)
+    others = pick(points, stream("neighbours").choice(n_rows, count, replace=False), axis=1)
     distances = xp.sum(others * others, axis=-1)[:, None, :] - 2 * matmul(
         points, transposed(others)
     )

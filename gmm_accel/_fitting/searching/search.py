@@ -19,6 +19,7 @@ from .runner import Runner
 from .short_runs import batch_size, best_short_run
 from .split_and_merge import split_and_merge
 from .starts import Starter, with_given
+from .surplus import without_surplus
 
 _TIE = 1e-2  # of a column's spread within components; means closer than this may swap by chance
 
@@ -58,9 +59,8 @@ class Search(Runner):
         if is_whole and not family.extra_shapes(1, 1):
             start = records.repeated(given, problem.n_sets) if problem.n_sets > 1 else given
             return Run.begin(start if family.kind.linear else with_given(start, given, self.rule))
-        is_variational = isinstance(self.rule.prior, Variational)
         is_ordered = family.is_ordered or bool(self.rule.fixed.partly)
-        self._may_move = not (records.arrays(given) or is_ordered or is_variational)
+        self._may_move = not (records.arrays(given) or is_ordered or self._is_variational)
 
         # Made where it is used, so that its copies of the rows are freed before split and merge.
         def starter_for(runner: Runner) -> Starter:
@@ -80,13 +80,17 @@ class Search(Runner):
         return in_order(parameters) if is_free else parameters
 
     def _best_long_run(self, starter: Starter, n_starts: int) -> Run:
-        size = 1 if self._splits_and_merges else batch_size(self.problem)
+        size = 1 if self._splits_and_merges or self._removes_surplus else batch_size(self.problem)
         best: list[Run] = []
         for made in range(0, n_starts, size):
             run = self._improved(self.begun(starter.make(range(made, n_starts)[:size])))
             run = self.iterate(State(run), self.problem.data, self.max_iter, "Starts")
             best = [self.best(Run.join([*best, run]))[0]]
         return best[0]
+
+    @property
+    def _is_variational(self) -> bool:
+        return isinstance(self.rule.prior, Variational)
 
     @property
     def _splits_and_merges(self) -> bool:
@@ -98,8 +102,15 @@ class Search(Runner):
         is_possible = problem.n_components > 1 and self.max_iter > tuning.settling_passes
         return is_wanted and is_possible and self._may_move and not self.rule.fixed
 
+    @property
+    def _removes_surplus(self) -> bool:
+        is_possible = self.max_iter > self.problem.tuning.settling_passes
+        return self._is_variational and isinstance(self.tol, str) and is_possible
+
     def _improved(self, run: Run, is_settled: np.ndarray | None = None) -> Run:
         """The run after split and merge, where the settings ask for that and it may still gain."""
+        if self._removes_surplus:
+            return without_surplus(self, run)
         sets = np.flatnonzero(~run.failed if is_settled is None else ~run.failed & ~is_settled)
         if not (self._splits_and_merges and sets.size):
             return run

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._arrays import records
 from ..._arrays.place import Array, to_numpy
+from ..._arrays.random import stream
 from ..._core.block import Block
 from ..._core.parameters import Parameters
 from ..._core.statistics import Statistics
@@ -88,7 +89,7 @@ class _Folds:
 
 
 def _folds(block: Block) -> Iterator[Block]:
-    folds = np.random.default_rng(0).permutation(block.n_rows) % _FOLDS
+    folds = stream("folds").permutation(block.n_rows) % _FOLDS
     for fold in range(_FOLDS):
         yield block.map(partial(records.pick, indices=np.flatnonzero(folds == fold), axis=1))
 

@@ -89,5 +89,5 @@ def _tried(
 
 
 def _least_gain(runner: Runner) -> float:
-    n_rows = float(runner.problem.summary.effective_rows[0])
+    n_rows = float(runner.problem.summary.most_rows[0])
     return max(runner.problem.tuning.least_gain, runner.negligible * n_rows)

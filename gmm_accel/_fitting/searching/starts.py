@@ -159,7 +159,7 @@ class Starter:
         problem, tuning = self.problem, self.problem.tuning
         fewest = self.rule.family.fewest_rows(problem.n_features)
         rows = max(tuning.group_margin * fewest, tuning.handful + 1)
-        share = rows / float(problem.summary.effective_rows.min())
+        share = rows / float(problem.summary.most_rows.min())
         return min(share, tuning.small_share / problem.n_components)
 
     def _moments(self, components: GaussianComponents, hard: bool) -> Estimates:
@@ -178,8 +178,9 @@ class Starter:
         if self.given.means is not None and xp.any(estimates.cancelled(components.means)):
             centres = cast(estimates.means, data.source.layout.dtype)
             estimates, _ = data.estimates(components, replace(request, centres=centres))
-        n_rows = place.put((data.weight / data.unit)[:, None])
-        return with_borrowed(estimates, n_rows, family)
+        n_rows = np.resize(self.problem.summary.most_rows, len(data.weight))
+        n_rows = np.minimum(n_rows, data.sampled_rows)
+        return with_borrowed(estimates, place.put(n_rows[:, None], place.wide), family)
 
     def _from_random_responsibilities(self, start: int) -> Estimates:
         block: Block = self._sample.block

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._arrays import records
 from ..._arrays.place import HOST, to_numpy
+from ..._arrays.random import stream
 from ..._core.covariance import CovarianceType, unconstrained
 from ..._core.families import Gaussian
 from ..._core.forms import DENSE
@@ -75,7 +76,10 @@ class Sweep:
         groups = [_distinct(records.concatenate(others))] if others else []
         fewer = self.latest.get(problem.family.kind)
         if fewer and fewer.weights.shape[1] == k - 1:
-            groups.append(_splits(fewer, min(affordable, tuning.sweep_splits)))
+            directions = tuning.sweep_directions if problem.n_features > 1 else 1
+            groups.append(
+                _splits(fewer, min(affordable, tuning.sweep_splits, directions * (k - 1)))
+            )
         starts = [_from_groups(runner, records.concatenate(groups))] if groups else []
         # With one column, the types hardly differ.
         if len(others) < min(tuning.seeded_types, problem.n_features):
@@ -93,20 +97,31 @@ def _distinct(groups: Estimates) -> Estimates:
     return records.take(groups, np.flatnonzero(~np.tril(are_alike, -1).any(axis=1)))
 
 
-def _splits(fewer: Estimates, most: int) -> Estimates:
-    """For each data set, members with one of the widest groups cut across its principal axis."""
-    form, (n_sets, count) = fewer.form, fewer.weights.shape
+def _splits(fewer: Estimates, n_splits: int) -> Estimates:
+    """For each data set, members with one group cut in two, of which the widest come first.
+
+    A group's first cut is across its principal axis, and any later ones across random directions.
+    """
+    form, (n_sets, count, width) = fewer.form, fewer.means.shape
     scales = np.sqrt(abs(form.diagonal(fewer.average_covariance()))) + 1e-150
     values, vectors = np.linalg.eigh(form.dense(fewer.covariances / form.outer(scales, scales)))
-    axes = vectors[..., -1] * np.sqrt(abs(values[..., -1:])) * scales
-    parents = np.argsort(-fewer.weights * values[..., -1])[:, :most].T.reshape(-1, 1)
+    order = np.argsort(-fewer.weights * values[..., -1])
+    parents = order[:, np.arange(n_splits) % count].T.reshape(-1, 1)
     sets = np.arange(len(parents))[:, None] % n_sets
+
+    # Unit vectors in the parents' whitened coordinates, of which the last is the principal axis.
+    directions = np.tile(np.eye(1, width, width - 1), (n_splits, 1))
+    if n_splits > count:
+        drawn = stream("directions of splits").normal(size=(n_splits - count, width))
+        directions[count:] = drawn / np.linalg.norm(drawn, axis=1, keepdims=True)
+    lengths = np.sqrt(abs(values[sets, parents])) * np.repeat(directions, n_sets, axis=0)[:, None]
+    axes = (vectors[sets, parents] @ lengths[..., None])[..., 0] * scales[sets[:, 0]]
 
     # The parent appears twice: in its own place, and as the last component.
     origins = np.hstack([np.tile(np.arange(count), (len(parents), 1)), parents])
     sides = np.where(np.arange(count + 1) == count, 1.0, -1.0) * (origins == parents)
     whole = fewer.map(lambda part: part[sets, origins])
-    shifts = _HALVES * sides[..., None] * axes[sets, origins]
+    shifts = _HALVES * sides[..., None] * axes
     return Estimates(
         weights=whole.weights * (1 - abs(sides) / 2),
         means=whole.means + shifts,
@@ -119,7 +134,7 @@ def _from_groups(runner: Runner, groups: Estimates) -> Run:
     own = records.transfer(groups, problem.parameter_place)
     if family.form is not DENSE:
         own = own.replace(covariances=own.form.diagonal(own.covariances))
-    own = with_borrowed(own, float(problem.summary.effective_rows.max()), family)
+    own = with_borrowed(own, float(problem.summary.most_rows.max()), family)
     if rule.is_plain:  # the loop's first M step imposes a constraint much faster than Python would
         rule = replace(rule, family=Gaussian(unconstrained(family.kind)))
     parameters, failed, _ = rule.select(np.arange(own.weights.shape[0])).repair(own, None)

@@ -78,6 +78,7 @@ struct Sums {
     Array<double> second;          // (B, K, D or D²), broadcast along K if it is pooled
     Array<double> log_likelihood;  // (B)
     Array<double> tails;           // (B, 2, K): a Student's counts, and its log(1 + δ / ν)
+    Array<double> squares;         // (B, K): the counts, with each row's weight squared
 };
 
 enum class Wanted : Index { LOG_DENSITY, LABELS, RESPONSIBILITIES, SCORES, BEST };
@@ -113,6 +114,7 @@ struct Settings {
     double ridge;                   // added to every variance
     double relative_floor;          // a fraction of the component's own variance
     double enough_rows;             // a component with fewer borrows from the pooled covariance
+    double inflation;               // as in `Uneven`, or zero if rows are shared out by weight
     Array<const double> floor;      // (G, D): the absolute part of the floor, if there is one
     Array<const double> n_rows;     // (G): the sample size, if components may borrow
     Array<const double> weight;     // (G): the total weight of the rows

@@ -123,6 +123,7 @@ class Accumulator {
         } else {
             weigh<false>(tile.width, table, sums.counts.vector(i));
         }
+        if (sums.squares) add_squares(sums.squares.vector(i));
         if (model_.n_features) {
             moments_.begin(scorer_.features.values);
             moments_.add_features(table, model_.n_components, sums.first[i]);
@@ -132,6 +133,20 @@ class Accumulator {
             for (Index k = 0; k < model_.n_components; k++) {
                 add_component(member, k, sums.first[i][k], sums.second[i][k]);
             }
+        }
+    }
+
+    // The table holds the weighted responsibilities, or for dense components their roots.
+    void add_squares(double* squares) {
+        const Tile& tile = scorer_.tile;
+        for (Index k = 0; k < model_.n_components; k++) {
+            Pack total;
+            for (Index n = 0; n < tile.width; n += PACK) {
+                Pack value = Pack::load(scorer_.table.values[k] + n);
+                if (model_.scheme == Scheme::DENSE) value = value * value;
+                total += value * Pack::load(tile.weights + n);
+            }
+            squares[k] += sum(total);
         }
     }
 

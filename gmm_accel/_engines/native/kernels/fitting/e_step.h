@@ -7,6 +7,7 @@
 
 struct Estimates {
     double* weights;             // (K), summing to one
+    double* own_rows;            // (K): Kish's size of its rows, where the weights are uneven
     Matrix<double> means;        // (K, D)
     Matrix<double> covariances;  // (K, size), before any constraint
 };
@@ -21,6 +22,7 @@ class EStep {
           factors_(arena.matrix<Real>(layout.n_matrices, layout.form.size())),
           constants_(arena.zeros<Real>(layout.n_components)),
           found_{arena.zeros<double>(layout.n_components),
+                 settings.inflation > 0 ? arena.zeros<double>(layout.n_components) : nullptr,
                  arena.matrix<double>(layout.n_components, layout.n_columns),
                  arena.matrix<double>(layout.n_components, layout.form.size())},
           model_(model()),
@@ -97,6 +99,7 @@ class EStep {
         Index n_components = layout_.n_components, n = layout_.n_columns;
         double log_likelihood = 0, total = 0;
         fill(found_.weights, n_components, 0.0);
+        if (found_.own_rows) fill(found_.own_rows, n_components, 0.0);
         fill(found_.means.data, n_components * n, 0.0);
         fill(found_.covariances.data, n_components * layout_.form.size(), 0.0);
         accumulator_.add(rows, 0, 1,
@@ -104,12 +107,18 @@ class EStep {
                           .first = batch_of_one(found_.means.data, n),
                           .second = batch_of_one(found_.covariances.data, layout_.form.size()),
                           .log_likelihood = batch_of_one(&log_likelihood, 0),
-                          .tails = {}});
+                          .tails = {},
+                          .squares = batch_of_one(found_.own_rows, 1)});
         for (Index k = 0; k < n_components; k++) {
             double count = max(found_.weights[k], NO_ROWS), *shift = found_.means[k];
             for (Index d = 0; d < n; d++) shift[d] /= count;
             centre_moment(found_.covariances[k], count, shift);
             for (Index d = 0; d < n; d++) found_.means[k][d] += centres_[k][d];
+            if (found_.own_rows) {
+                double squares = max(found_.own_rows[k], 1e-300);
+                found_.own_rows[k] =
+                    settings_.inflation * found_.weights[k] * found_.weights[k] / squares;
+            }
             total += count;
         }
         for (Index k = 0; k < n_components; k++) found_.weights[k] /= total;

@@ -74,25 +74,26 @@ class Floor {
 };
 
 // Lets the pooled covariance stand in for the rows that components lack. `pooled` is scratch.
-static void borrow(const Layout& layout, const double* weights, double n_rows, double enough,
+static void borrow(const Layout& layout, const double* counts, double enough,
                    Matrix<double> covariances, double* pooled) {
     Index size = layout.form.size(), n = layout.n_columns;
     bool shared = layout.n_matrices == 1;
-    double freedom = 0, fewest = n_rows;
+    double freedom = 0, fewest = counts[0], total = 0;
     for (Index k = 0; k < layout.n_components; k++) {
-        freedom += max(n_rows * weights[k] - 1, 0.0);
-        fewest = min(fewest, n_rows * weights[k]);
+        freedom += max(counts[k] - 1, 0.0);
+        fewest = min(fewest, counts[k]);
+        total += counts[k];
     }
     if (fewest >= max(enough, n + 1.0)) return;
     fill(pooled, size, 0.0);
     for (Index k = 0; k < layout.n_matrices; k++)
-        add_multiple(covariances[k], shared ? 1 : weights[k], size, pooled);
+        add_multiple(covariances[k], shared ? 1 : counts[k] / total, size, pooled);
     for (Index i = 0; layout.form.dense && freedom < n && i < size; i++) {
         if (i % (n + 1)) pooled[i] *= freedom / n;
     }
     for (Index k = 0; k < layout.n_matrices; k++) {
         constexpr double ROWS_FOR_A_SIZE = 8;
-        double count = n_rows * weights[k], ratio = 0;
+        double count = counts[k], ratio = 0;
         for (Index d = 0; d < n; d++) {
             Index at = layout.form.diagonal(d);
             ratio += covariances[k][at] / max(pooled[at], 1e-300) / n;

@@ -13,6 +13,7 @@ class MStep {
           form_(layout.form),
           constraint_(arena, settings, layout),
           floor_(arena, settings, form_),
+          counts_(arena.zeros<double>(layout.n_components)),
           scratch_(arena.zeros<double>(form_.size())) {}
 
     // Writes the most likely parameters, and overwrites the estimates. Returns false if they need
@@ -75,8 +76,11 @@ class MStep {
     // Gives the covariances what they borrow, and the ridge.
     void regularise(const Estimates& estimates, Index set) {
         if (settings_.n_rows) {
-            borrow(layout_, estimates.weights, settings_.n_rows(set), settings_.enough_rows,
-                   estimates.covariances, scratch_);
+            for (Index k = 0; k < layout_.n_components; k++) {
+                counts_[k] = estimates.own_rows ? estimates.own_rows[k]
+                                                : settings_.n_rows(set) * estimates.weights[k];
+            }
+            borrow(layout_, counts_, settings_.enough_rows, estimates.covariances, scratch_);
         }
         for (Index k = 0; k < layout_.n_matrices; k++) {
             for (Index d = 0; d < layout_.n_columns; d++)
@@ -100,5 +104,5 @@ class MStep {
     Form form_;
     Constraint constraint_;
     Floor floor_;
-    double* scratch_;
+    double *counts_, *scratch_;
 };
