@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import pytest
 from scipy.io import savemat
+from sklearn.datasets import load_digits, load_iris, load_wine
 
 from gmm_accel._cli.arguments import parser
 from gmm_accel._cli.reading import Dialect, Wanted, read
@@ -50,6 +51,11 @@ FORMS = {
     "gzip": (gzip.compress(CLEAN.encode()), {"name": "t.csv.GZ"}),
     "Windows-1252": (("€\n" + CLEAN).encode("cp1252"), {"encoding": "cp1252"}),
     "numbers within text": (lines("Room 10{0} of 200,{1},{2}", "where,a,b\n"), {}),
+    "times and dates": (
+        lines("12:3{0},0{0}.02.2024,2024-01-0{0} 10:00,{1},{2}", "t,d,s,a,b\n"),
+        {},
+    ),
+    "categories like statistics": (lines("{1},{2},Average,N", "a,b,grade,side\n"), {}),
     "names that begin with #": (lines("#{0},{1},{2}", "id,a,b\n"), {}),
     "spaces and decimal commas": (EUROPEAN.replace(";", " "), {}),
     "padded": (CLEAN.replace(",", " , "), {}),
@@ -143,6 +149,14 @@ FAULTS = {
     "censored": ("a\n<4.2\n5\n6\n", "Row 1 .* holds '<4.2'.*--censored"),
     "mostly censored": ("a,b\n" + "<1,2\n" * 30 + "3,4\n", "--censored"),
     "code": (CLEAN.replace("6.75", "."), "--na='.'"),
+    "not detected": ("a,b\nND,2\n<0.5,3\n" + BODY, "holds 'ND'.*detection limit"),
+    "mostly not detected": ("a,b\n" + "BDL,2\n" * 30 + "3,4\n", "holds 'BDL'.*detection limit"),
+    "two separators": (lines("{1},{1};{2}"), "numbers in cells such as"),
+    "LIBSVM": (lines("{0} 1:{1} 2:{2}"), "numbers in cells such as '1:1.5'"),
+    "LIBSVM of whole numbers": (lines("7 1:{0} 2:{0}"), "numbers in cells such as '1:1'"),
+    "units in the cells": (lines("{1},{2} kg", "a,b\n"), "Column 'b' has numbers.*'20.25 kg'"),
+    "errors in the cells": (lines("{1},{2} ± 0.1", "a,b\n"), "Column 'b' has numbers"),
+    "lists": (lines("[{1}, {2}, {2}]"), "numbers in cells"),
     "repeated name": ("a,a\n" + BODY, "'a' occurs twice"),
     "endless quote": (CLEAN + '"' + BODY * 9000, "stray quote"),
     "header alone": ("a,b\n", "no rows"),
@@ -156,6 +170,11 @@ def test_names_the_cause(text, message, reading):
         reading(text)
 
 
+def written(rows):
+    return "a,b\n" + "".join(f"{a},{b}\n" for a, b in rows)
+
+
+LONG = np.column_stack([np.arange(20) % 7 + 0.5, np.arange(20) % 5 + 1])
 NUMBERED = np.column_stack([[7, 8, 4, 2], ROWS[:, 0]])
 ADVICE = {
     "--skip 1": [
@@ -173,12 +192,32 @@ ADVICE = {
     "--decimal ','": [
         ("a;b\n1,234;1\n2,345;2\n", [[1.234, 1], [2.345, 2]]),
         ("a\n1,5\n2,5\n3,5\n", [[1.5], [2.5], [3.5]]),
+        ("a;b\n1.234;1\n2.340;2\n", [[1234, 1], [2340, 2]]),
+        ("a\tb\n1.234\t1\n2.340\t2\n", [[1234, 1], [2340, 2]]),
+        ("a b\n1.234 1\n950 2\n", [[1234, 1], [950, 2]]),
+        ("a;b\n1.234.567;1\n950;2\n", [[1234567, 1], [950, 2]]),
+        ("a;b\n1.234,5;1\n2.340;2\n", [[1234.5, 1], [2340, 2]]),
+    ],
+    "--decimal '.'": [("a;b\n1.234;1\n2.345;2\n", [[1.234, 1], [2.345, 2]])],
+    "--skip-last 1": [
+        (lines("x{0},{1},{2}", "name,a,b\n") + f"{label},2.7,16.9\n", ROWS)
+        for label in ("Mean", "average:", "Std. Dev.", "SD", "N", "median", "Max")
+    ]
+    + [(written(LONG) + "{:.3f},{:.3f}\n".format(*LONG.mean(axis=0)), LONG)],
+    "--skip-last 3": [
+        (lines("{0}x,{1},{2}", "id,a,b\n") + "Mean,2.7,16.9\nSD,4.7,17.8\nSkew,0,1\n", ROWS)
+    ],
+    "--no-codes": [(written([*LONG, [1, 9999]]), [*LONG, [1, 9999]])],
+    "--missing --na='b'=99": [
+        (
+            written([*LONG, [99, 99]] * np.array([30, 1])).replace("2970", "99"),
+            [*LONG * [30, 1], [99, np.nan]],
+        )
     ],
     "--encoding cp1252": [(CLEAN.replace("a", "€").encode("cp1252"), ROWS)],
     "--encoding utf-16": [(CLEAN.encode("utf-16"), ROWS)],
     "--sep :": [(CLEAN.replace(",", ":"), ROWS)],
     "--missing": [
-        ("a b\n1 2\n 4\n5 6\n", [[1, 2], [np.nan, 4], [5, 6]]),
         ("a,b\n1,\n3,4\n5\n7,8\n", [[1, np.nan], [3, 4], [5, np.nan], [7, 8]]),
     ],
     "--exclude 1": [(lines("{0},{1},{2}", "n,a,b\n"), ROWS), ("a,b\n1,2\nx,4\n", [[2], [4]])],
@@ -214,8 +253,8 @@ def test_a_total_is_noted_and_later_rows_keep_their_numbers(reading, capsys):
     assert rows.texts["id"].tolist() == ["7", "3", "9"]
     assert len(reading("a\n1\n2\n3\n").values) == 3
     assert len(reading("a\n1\n-1\n2\n-2\n1\n-1\n2\n-1\n1\n2\n").values) == 10
-    assert len(reading("n,a\nx,1\ny,5\nMean,3\nTotal,6\n").values) == 3
-    assert "Row 3 below the header is labelled 'Mean'" in capsys.readouterr().err
+    assert len(reading("n,a\nx,1\ny,5\nTotal,3\nz,7\n").values) == 4
+    assert "Row 3 below the header is labelled 'Total'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -241,6 +280,33 @@ def test_codes_for_missing_values_hold_in_any_format(reading, tmp_path):
     np.testing.assert_array_equal(
         read(tmp_path / "t.npy", Dialect(na=["-99"]), wanted).values, rows
     )
+
+
+@pytest.mark.parametrize(
+    ("values", "code"),
+    [(np.arange(60) % 5 + 1, code) for code in (-99, -9, 99, 9999, -999.9)]
+    + [(np.arange(60) * 3000, -99), (np.arange(60) + 18, 999), (np.arange(60) % 2, 99)],
+)
+def test_a_code_for_no_answer_is_refused(values, code, reading):
+    with pytest.raises(ValueError, match=f"Column 'b' holds {code}.*--na='b'={code}"):
+        reading(written(enumerate([*values, code])))
+
+
+def test_ordinary_values_are_not_taken_for_codes_or_summaries(reading):
+    rng = np.random.default_rng(0)
+    tables = [load_digits().data, load_wine().data, load_iris().data]
+    tables += [rng.poisson(rate, (200, 30)) for rate in (0.5, 3, 90)]
+    tables += [rng.normal(0, 50, (200, 30)).round()]
+    for table in tables:
+        text = "".join(",".join(map(str, row)) + "\n" for row in table)
+        np.testing.assert_array_equal(reading(text, header=False).values, table)
+
+
+def test_a_code_may_be_for_one_column(reading):
+    rows = reading("age,q\n99,99\n30,2\n", wanted=Wanted(allow_missing=True), na=["Q=99"])
+    np.testing.assert_array_equal(rows.values, [[99, np.nan], [30, 2]])
+    with pytest.raises(ValueError, match="no column 'r'"):
+        reading(CLEAN, na=["r=99"])
 
 
 def test_censored_cells_give_their_limits(reading):

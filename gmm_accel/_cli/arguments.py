@@ -9,6 +9,7 @@ from .. import __version__
 from .._core.covariance import PLAIN_TYPES
 from .._engines.selection import ENGINE_NAMES
 from .._estimators.criteria import CRITERIA
+from .._sources.data_summary import WEIGHTINGS
 from . import demo, describe, fit, info, predict, sample, values
 from .messages import tell
 
@@ -85,6 +86,9 @@ def _fit_flags(command: ArgumentParser) -> None:
     add("--criterion", choices=CRITERIA, default="bic",
         help="what chooses among several (default: bic)")  # fmt: skip
     add("--weights", metavar="COLUMN", help="the column that holds each row's weight")
+    add("--weighting", choices=WEIGHTINGS, default="auto",
+        help="whether weights are counts of repeats, or relative as in a survey "
+        "(default: counts if all are whole numbers)")  # fmt: skip
     add("--known", metavar="COLUMN", help="the column of classes, empty where none is known")
     add("--missing", action="store_true", help="treat empty, NA and NaN cells as unobserved")
     add("--seed", type=values.count, default=0, help="for the starts (default: 0)")
@@ -152,11 +156,15 @@ def _reading_flags(command: ArgumentParser) -> None:
     add("--errors", type=values.names, default=[], metavar="A,B",
         help="the columns of standard errors, one for each column that is used")  # fmt: skip
     add("--na", action="append", default=[], metavar="CODE",
-        help="a code for a missing value, as in --na=-99; it may be repeated")  # fmt: skip
+        help="a code for a missing value, as in --na=-99, or for one column --na=age=999; "
+        "it may be repeated")  # fmt: skip
+    add("--no-codes", action="store_true", help="values such as -99 and 9999 are real ones")
     add("--censored", action="store_true", help="cells such as <4.2 and >100 are censored values")
     add("--sep", type=values.separator, help="the separator: a character, tab or space")
-    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: '.' or ','")
+    add("--decimal", choices=(".", ","), metavar="MARK",
+        help="the decimal mark, '.' or ','; the other then separates thousands")  # fmt: skip
     add("--skip", type=values.count, default=0, metavar="N", help="lines above the table")
+    add("--skip-last", type=values.count, metavar="N", help="rows at its end that are no data")
     add("--header", action=BooleanOptionalAction, help="whether the first row names the columns")
     add("--encoding", type=values.encoding, default="utf-8",
         help="of a text file, such as cp1252 or utf-16 (default: utf-8)")  # fmt: skip

@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> None:
     train, test = _read(arguments)
     known = {}
     if train.labels is not None:
-        labels, known["classes"] = known_labels(train.labels, arguments.k, arguments.na)
+        labels, known["classes"] = known_labels(train.labels, arguments.k)
         train = train._replace(labels=labels)
     model, selection = _fit(arguments, train)
     report = report_of(model, selection, train, test) | known
@@ -95,6 +95,7 @@ def _fit(arguments: Namespace, train: Rows) -> tuple[LikelihoodEstimator, Select
         "device": arguments.device,
         "engine": arguments.engine,
         "missing": "marginalize" if arguments.missing else "raise",
+        "weighting": arguments.weighting,
         "background": arguments.background,
         "verbose": int(sys.stderr.isatty()),
     }

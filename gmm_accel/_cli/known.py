@@ -3,21 +3,17 @@
 import numpy as np
 
 from .messages import listed
-from .reading.cells import is_missing
 
-_UNKNOWN = "?", "-1", "-1.0"
+_UNKNOWN = "", "?", "-1", "-1.0"
 
 
-def known_labels(
-    cells: np.ndarray, sizes: list[int], na: list[str]
-) -> tuple[np.ndarray, dict[str, int]]:
+def known_labels(cells: np.ndarray, sizes: list[int]) -> tuple[np.ndarray, dict[str, int]]:
     """Each row's component (N,) or -1, and the component of each class.
 
     Numbers that every K has are components themselves. Other classes take them in sorted order.
     """
     distinct, places = np.unique(np.array(cells.tolist(), object), return_inverse=True)
-    unknown = {*_UNKNOWN, *na}
-    names = {cell: _plain(cell) for cell in distinct if not (is_missing(cell) or cell in unknown)}
+    names = {cell: _plain(cell) for cell in distinct if cell not in _UNKNOWN}
     classes = sorted(set(names.values()), key=lambda name: (name.isdecimal() * len(name), name))
     if not classes:
         raise ValueError("The column of --known gives no row a class.")

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.block import Block
 from .._estimators.likelihood import LikelihoodEstimator
 from .._estimators.selection import Selection
 from .._inference.bootstrapping import Bootstrap
@@ -11,6 +12,7 @@ from .messages import counted, listed, numbered
 from .reading import Rows
 
 _MOST_SHOWN_COLUMNS = 8
+_WEIGHTINGS = {"counts": "counts of repeats", "sampling": "sampling weights"}
 _EXTRAS = "dof", "scales", "loadings", "residual_variances", "background_weight"
 
 
@@ -23,6 +25,7 @@ def report_of(
         "n_components": model.n_components,
         "covariance_type": model.covariance_type,
         "columns": train.names,
+        "weighting": model.weighting_,
         "bic": model.bic(train.values, **train.given),
         "aic": model.aic(train.values, **train.given),
         "converged": model.converged_,
@@ -69,7 +72,9 @@ def _finite(values: Any) -> Any:
 
 def _likelihood(model: LikelihoodEstimator, rows: Rows) -> dict[str, Any]:
     mean = model.score(rows.values, sample_weight=rows.weights, **rows.seen())
+    scorer, source = model._scoring(Block(rows=rows.values, weights=rows.weights))
     weight = len(rows.values) if rows.weights is None else float(rows.weights.sum())
+    weight *= float(scorer.counted(source, model.weighting)[1].rows_per_weight[0])
     return {
         "n_samples": len(rows.values),
         "log_likelihood": mean * weight,
@@ -95,6 +100,8 @@ def summary_of(
         "Log-likelihood": likelihood(report),
         "BIC": f"{report['bic']:.3f}",
     }
+    if weighting := report["weighting"]:
+        facts["Weights"] = f"taken as {_WEIGHTINGS[weighting]} (see --weighting)"
     if classes := report.get("classes"):
         facts["Known classes"] = listed([f"{name!r} is {k}" for name, k in classes.items()])
     if test := report.get("test"):

@@ -15,7 +15,7 @@ from .._estimators.base import MixtureEstimator
 from .._estimators.classifier import MixtureClassifier
 from .._files import replacing
 from .reading import Rows
-from .reading.cells import TEXT, is_number
+from .reading.table import TEXT, is_number
 
 ROWS_AT_ONCE = 50_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

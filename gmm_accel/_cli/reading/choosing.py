@@ -1,19 +1,27 @@
-"""Choosing a table's features and the columns to set aside."""
+"""Choosing a table's features and the columns to set aside, and checking their cells."""
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.block import spans
 from ..messages import counted, listed, note
-from .cells import ABOVE, BELOW, is_numeric
-from .checking import features_of, not_negative
-from .table import Table
-from .totals import without_totals
+from .summaries import check_last_rows, without_totals
+from .table import ABOVE, BELOW, NOT_DETECTED, Dialect, Table, is_censored, is_number, is_numeric
 
 _INDEX_NAME = re.compile(r"Unnamed: 0|__index_level_\d+__")  # as pandas writes them
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
+_BLOCK_ELEMENTS = 2**22
+_CODES = [9, 77, 88, 97, 98, 99, 888, 997, 998, 999, 9998, 9999, 99999, 999999, 99.9, 999.9, 9999.9]
+# Several numbers, as in 1.5;2 or LIBSVM's 1:0.5, or one with a unit or a bracket. No time of day.
+_HOLDS_NUMBERS = re.compile(
+    r"(?!\d\d?:[0-5]\d(:.*|\s?[ap]m)?$)[\[(]?-?\d+([.,]\d+([^\d\s]{1,5}$)?)?(e-?\d+)?"
+    r"([\s;,|:±(]+-?[\d.]+(e-?\d+)?)*([\])]|\s[^\d\s]{1,5})?",
+    re.IGNORECASE,
+)
 
 
 class Wanted(NamedTuple):
@@ -52,54 +60,56 @@ class Rows(NamedTuple):
         return {"sample_weight": self.weights, "labels": self.labels, **self.seen()}
 
 
-def choose(table: Table, wanted: Wanted, censored: bool) -> Rows:
+def choose(table: Table, wanted: Wanted, dialect: Dialect) -> Rows:
     is_vector = len(table.values) == 1 and not (table.names or wanted.columns)
     if is_vector and wanted.fitted_width in (None, 1) and not np.isinf(table.values).any():
         table = Table(table.values.T)  # MATLAB makes a row of a vector
     weights = _weight_column(table, wanted)
-    texts = [_found(table, name) for name in wanted.texts]
-    errors = [_found(table, name) for name in wanted.errors]
-    known = [_found(table, wanted.known)] if wanted.known else []
+    texts = [table.column(name) for name in wanted.texts]
+    errors = [table.column(name) for name in wanted.errors]
+    known = [table.column(wanted.known)] if wanted.known else []
     features = _features(table, wanted, weights + errors, texts + known)
     if errors and len(errors) != len(features):
         titles = listed([table.title(column) for column in features])
         raise ValueError(f"--errors must name one column for each of {titles}, in that order.")
-    rows = without_totals(table)
+    rows: Any = without_totals(table) if table.written else slice(None)
+    if table.written and dialect.skip_last is None:
+        check_last_rows(table, rows)
     names = table.names and [table.names[column] for column in features]
-    values = features_of(table, rows, features, wanted.allow_missing, bool(wanted.fitted_width))
+    advice = f"{'Fit with' if wanted.fitted_width else 'Pass'} --missing to treat it as unobserved."
+    values = _checked(table, rows, features, advice, -np.inf, wanted.allow_missing)
+    for column in features if table.written and not dialect.no_codes else []:
+        _check_no_code(table.values[rows, column], table.title(column))
+    labels = [np.where(np.isnan(table.values[:, at]), "", table.texts(at))[rows] for at in known]
+    not_negative = partial(_checked, table, rows, advice="It must be 0 or more.", least=0)
     return Rows(
         values,
         names if names and all(names) else None,
-        not_negative(table, rows, weights)[:, 0] if weights else None,
+        not_negative(weights)[:, 0] if weights else None,
         {table.name(column): table.texts(column)[rows] for column in texts},
-        not_negative(table, rows, errors) ** 2 if errors else None,
-        _limits(values, [table.texts(column)[rows] for column in features]) if censored else None,
-        table.texts(known[0])[rows] if known else None,
+        not_negative(errors) ** 2.0 if errors else None,
+        _limits(table, rows, features, values) if dialect.censored else None,
+        labels[0] if known else None,
     )
 
 
-def _found(table: Table, name: str, advice: str = "", *, by_number: bool = True) -> int:
-    if (column := table.find(name, by_number=by_number)) is None:
-        titles = listed([table.title(column) for column in range(table.values.shape[1])])
-        raise ValueError(f"It has no column {name!r}, only {titles}.{advice}")
-    return column
-
-
 def _weight_column(table: Table, wanted: Wanted) -> list[int]:
-    if wanted.weights and wanted.fitted_width and table.find(wanted.weights) is None:
+    try:
+        return [table.column(wanted.weights)] if wanted.weights else []
+    except ValueError:
+        if not wanted.fitted_width:
+            raise
         note(f"It has no column {wanted.weights!r}, so its rows are not weighted.")
         return []
-    return [] if wanted.weights is None else [_found(table, wanted.weights)]
 
 
 def _features(table: Table, wanted: Wanted, numbers: list[int], texts: list[int]) -> list[int]:
     if wanted.fitted_names and table.names:
         advice = " The model needs it. Rename a column, or choose others with predict --columns."
-        return [_found(table, name, advice, by_number=False) for name in wanted.fitted_names]
-    aside = numbers + [_found(table, name) for name in wanted.exclude]
+        return [table.column(name, advice, by_number=False) for name in wanted.fitted_names]
+    aside = numbers + [table.column(name) for name in wanted.exclude]
     if wanted.columns is not None:
-        features = [_found(table, name) for name in wanted.columns]
-        features = [column for column in features if column not in aside]
+        features = [column for column in map(table.column, wanted.columns) if column not in aside]
     else:
         features = _numeric_columns(table, aside + texts)
     if not features:
@@ -138,8 +148,14 @@ def _why_not(table: Table, column: int) -> str | None:
         return "empty" if name or 0 < column < table.values.shape[1] - 1 else ""
     if name is not None and (_INDEX_NAME.fullmatch(name) or not (column or name)):
         return "a row index"
-    is_text = np.isinf(values).any() and not is_numeric(table.texts(column).tolist())
-    return "text" if is_text else None
+    if not np.isinf(values).any() or is_numeric(cells := table.texts(column).tolist()):
+        return None
+    if len(found := list(filter(_HOLDS_NUMBERS.fullmatch, cells))) > np.isinf(values).sum() / 2:
+        raise ValueError(
+            f"Column {table.title(column)} has numbers in cells such as {found[0]!r}. Write one "
+            "number in each, with one separator throughout, or leave it out with --exclude."
+        )
+    return "text"
 
 
 def _is_like_an_id(table: Table, column: int) -> bool:
@@ -152,9 +168,54 @@ def _is_like_an_id(table: Table, column: int) -> bool:
     return bool(never_repeats or counts_up or _ID_NAME.search(table.name(column)))
 
 
-def _limits(values: np.ndarray, columns: list[np.ndarray]) -> tuple[np.ndarray, ...]:
-    signs = np.column_stack([cells.astype("U1") for cells in columns])
+def _limits(table: Table, rows: Any, columns: list[int], values: Any) -> tuple[np.ndarray, ...]:
+    signs = np.column_stack([table.texts(column)[rows].astype("U1") for column in columns])
     return tuple(
         np.where(np.isin(signs, list(own)) & ~np.isnan(values), values, none)
         for own, none in ((BELOW, -np.inf), (ABOVE, np.inf))
     )
+
+
+def _checked(
+    table: Table, rows: Any, columns: list[int], advice: str, least: float, allow_nan: bool = False
+) -> np.ndarray:
+    """The values of these columns, unless a cell has no number, or one under the least."""
+    is_whole = columns == list(range(table.values.shape[1]))  # a memory map then stays on disk
+    values = table.values[rows] if is_whole else table.values[:, columns][rows]
+    for span in spans(len(values), max(1, _BLOCK_ELEMENTS // len(columns))):
+        is_bad = np.isinf(values[span]) if allow_nan else ~np.isfinite(values[span])
+        for row, place in np.argwhere(is_bad | (values[span] < least)):
+            row, column = np.arange(len(table.values))[rows][span][row], columns[place]
+            fault = _fault(table.values[row, column], table.texts(column)[row], advice)
+            raise ValueError(f"{table.row(row)}, column {table.title(column)}, {fault}")
+    return values
+
+
+def _check_no_code(values: np.ndarray, title: str) -> None:
+    """Refuse a usual code for no answer that is far from the other values, or alone under 0."""
+    is_code = np.isin(abs(values), _CODES)
+    if len(others := values[~is_code & ~np.isnan(values)]) < 10 or not np.ptp(others):
+        return
+    for code, count in zip(*np.unique_counts(values[is_code]), strict=True):
+        gap = max(others.min() - code, code - others.max())
+        if gap * min(count, 8) > 2 * np.ptp(others) or code < 0 <= others.min():
+            raise ValueError(
+                f"Column {title} holds {code:g}, far from its other values. If that means no "
+                f"value, pass --missing --na={title}={code:g}. If it is one, pass --no-codes."
+            )
+
+
+def _fault(value: float, cell: str, advice: str) -> str:
+    if not np.isinf(value):
+        return f"has no value. {advice}" if np.isnan(value) else f"holds {value:g}. {advice}"
+    if cell.lower().lstrip("+-") in ("inf", "infinity"):
+        return "is infinite. Correct it, or remove the row."
+    if NOT_DETECTED.fullmatch(cell):
+        advice = "If it lies under a detection limit, write that, as in <0.5, and pass --censored."
+    elif is_censored(cell):
+        advice = "If true values lie beyond such limits, pass --censored. If not, use --exclude."
+    elif is_number(cell):
+        advice = "Name the decimal mark, as in --decimal ','. Remove other separators and units."
+    else:
+        advice = f"Correct it, or --exclude the column. If it means no value, pass --na={cell!r}."
+    return f"holds {cell!r}, which is not a number. {advice}"

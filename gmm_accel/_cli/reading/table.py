@@ -1,13 +1,28 @@
-"""What every reader is told, and what it returns."""
+"""What every reader is told, what a cell may hold, and the table that a reader returns."""
 
-from argparse import Namespace
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from .cells import TEXT, numbers
+from ..messages import listed
+
+TEXT = np.dtypes.StringDType()
+BELOW, ABOVE = "<≤", ">≥"  # the signs of a censored value
+SIGNS = BELOW + ABOVE + "= "
+NOT_DETECTED = re.compile(r"n\.?d\.?|(non|not)[- ]?detect(ed)?|[<b]? ?(lo[dq]|m?dl|lq)|trace", re.I)
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
+# With fewer numbers than this share, a column is text in which some codes happen to be digits.
+_NUMERIC_FRACTION = 0.1
+_NUMBER = re.compile(
+    r"\(?[-+−]?[$€£]?\s?-?"  # sign and currency
+    r"((\d{1,3}([,.'’\s]\d{3})+|\d+)(\.|[.,]\d+)?|[.,]\d+|inf(inity)?)"  # perhaps in groups
+    r"(e[-+−]?\d+|d[-+]\d+)?\s?[-%$€£]?\)?",
+    re.IGNORECASE,
+)
+_IN_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(_\d{3})+(\.\d*)?")
 
 
 class Dialect(NamedTuple):
@@ -16,16 +31,66 @@ class Dialect(NamedTuple):
     sep: str | None = None
     decimal: str | None = None
     skip: int = 0
+    skip_last: int | None = None
     header: bool | None = None
     encoding: str = "utf-8"
     variable: str | None = None
     transpose: bool = False
-    na: Sequence[str] = ()
+    na: Sequence[str] = ()  # each is CODE, or COLUMN=CODE
+    no_codes: bool = False
     censored: bool = False
 
     @staticmethod
-    def of(arguments: Namespace) -> "Dialect":
+    def of(arguments: object) -> "Dialect":
         return Dialect(*[getattr(arguments, name) for name in Dialect._fields])
+
+    @property
+    def codes(self) -> list[str]:
+        return [each.rpartition("=")[2] for each in self.na]
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is meant as a number, whatever its decimal mark, groups of digits or unit."""
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def is_censored(cell: str) -> bool:
+    return cell.startswith(tuple(BELOW + ABOVE)) and is_number(cell.lstrip(SIGNS))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
+
+
+def is_numeric(cells: Iterable[str]) -> bool:
+    """Whether a column is meant to hold numbers, whatever its worst cells are."""
+    present = [cell for cell in cells if not (is_missing(cell) or NOT_DETECTED.fullmatch(cell))]
+    count = sum(is_number(cell) or is_censored(cell) for cell in present)
+    return any(map(is_number, present)) and count >= _NUMERIC_FRACTION * len(present)
+
+
+def _numbers(cells: np.ndarray, codes: Sequence[str], dialect: Dialect) -> np.ndarray:
+    """A column's values: NaN where they are missing, and infinity where they are no numbers."""
+    if cells.dtype.kind not in "iuf":
+        texts = ["" if text in codes else text for text in cells.astype(TEXT).tolist()]
+        if dialect.censored:
+            texts = [text.lstrip(SIGNS) if is_censored(text) else text for text in texts]
+        # Where the decimal mark is known, the other one separates thousands, as float()'s _ does.
+        marks = {",": (",.", "._"), ".": (",", "_"), None: ("", "")}[dialect.decimal]
+        changes = str.maketrans(marks[0] + "_−", marks[1] + "x-")
+        if set(map(chr, changes)) & set("".join(texts)):
+            texts = [text.translate(changes) for text in texts]
+        cells = np.fromiter(map(_number, texts), float)
+    for code in filter(np.isfinite, [_number(code.replace(",", ".")) for code in codes]):
+        cells = np.where(cells == code, np.nan, cells)  # so that -99 stands for -99.00 too
+    return cells
+
+
+def _number(text: str) -> float:
+    try:
+        return np.inf if "_" in text and not _IN_THOUSANDS.fullmatch(text) else float(text)
+    except ValueError:
+        return np.nan if is_missing(text) else np.inf
 
 
 @dataclass(frozen=True)
@@ -38,10 +103,15 @@ class Table:
 
     @staticmethod
     def of(names: list[str] | None, columns: Sequence[np.ndarray], dialect: Dialect) -> "Table":
+        columns = [cells[: -(dialect.skip_last or 0) or None] for cells in columns]
         if not len(columns[0]):
             raise ValueError("It has no rows of data.")
-        each = [numbers(cells, dialect.decimal, dialect.na, dialect.censored) for cells in columns]
-        return Table(np.stack(each, axis=1, dtype=float), names, columns)
+        table = Table(np.empty((len(columns[0]), len(columns))), names, columns)
+        named = [each.rpartition("=") for each in dialect.na]
+        for at, cells in enumerate(columns):
+            codes = [code for name, _, code in named if not name or table.column(name) == at]
+            table.values[:, at] = _numbers(cells, codes, dialect)
+        return table
 
     def name(self, column: int) -> str:
         return (self.names and self.names[column]) or f"column_{column + 1}"
@@ -56,7 +126,7 @@ class Table:
     def row(self, row: int) -> str:
         return f"Row {row + 1}" + " below the header" * bool(self.names)
 
-    def find(self, name: str, *, by_number: bool = True) -> int | None:
+    def column(self, name: str, advice: str = "", *, by_number: bool = True) -> int:
         """The column of exactly this name; or else of nearly this name; or else of this number."""
 
         def loosely(text: str) -> str:
@@ -72,5 +142,7 @@ class Table:
                 )
             if found:
                 return found[0]
-        in_range = by_number and name.isdecimal() and 1 <= int(name) <= self.values.shape[1]
-        return int(name) - 1 if in_range else None
+        if by_number and name.isdecimal() and 1 <= int(name) <= self.values.shape[1]:
+            return int(name) - 1
+        titles = listed([self.title(column) for column in range(self.values.shape[1])])
+        raise ValueError(f"It has no column {name!r}, only {titles}.{advice}")

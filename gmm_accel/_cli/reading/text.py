@@ -1,18 +1,19 @@
-"""Splitting a text file into rows of cells."""
+"""The table in a text file or a spreadsheet: its cells, its title, its header and its data."""
 
 import csv
 import gzip
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain, filterfalse, islice
+from itertools import chain, dropwhile, filterfalse, islice, zip_longest
 from pathlib import Path
+from statistics import mode
+from typing import NamedTuple
 
-from ..messages import note
-from .cells import is_censored, is_number
-from .grid import HEAD, tabulate
-from .header import Row
-from .table import Dialect, Table
+import numpy as np
+
+from ..messages import counted, note
+from .table import SIGNS, TEXT, Dialect, Table, is_censored, is_missing, is_number, is_numeric
 
 # "# text" is a comment, and so is "#text" without a digit. "#N/A" and "#12" are cells.
 _COMMENT = re.compile(r"\s*#([ #]|(?!N/A|[A-Z]+[!?])\D*$)")
@@ -21,6 +22,19 @@ _RULE = re.compile(r"[-=+|:,;\s]*(---|===)[-=+|:,;\s]*$")
 _FOOTER = r"\(\d+ rows?( affected)?\)$|\d+ rows? (in set|selected)|Time: [\d.]+ ms"
 _NO_CELLS = re.compile(rf"\s*$|{_COMMENT.pattern}|{_RULE.pattern}|{_FOOTER}")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_HEAD = 1000  # the rows that decide the layout, and that are held as Python objects at one time
+_DECIMAL = re.compile(r"[-+−]?\d*([.,])\d+([eE][-+−]?\d+)?")
+_AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # its mark may separate thousands
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[/%°µμ^²³:].*|[kcmun]?(m|g|s|l|mol|pc|hz|pa|jy|w|v|j)|[kchd-]+|"
+    r"(min(ute)?|sec(ond)?|hour|day|month|year|yr|deg(ree)?|count|unit)s?|mag|mas|arcsec|pp[mb]|",
+    re.IGNORECASE,
+)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 def read_text(path: Path, dialect: Dialect) -> Table:
@@ -42,16 +56,13 @@ def _table(lines: list[str], dialect: Dialect) -> Table:
     if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
         lines[0], dialect = "", dialect._replace(sep=dialect.sep or hint[1])
     _drop_preamble(lines)
-    if not (head := list(islice(filterfalse(_NO_CELLS.match, lines), HEAD))):
+    if not (head := list(islice(filterfalse(_NO_CELLS.match, lines), _HEAD))):
         raise ValueError("It has no rows of data.")
     sep, first = dialect.sep or _separator(head, dialect.decimal), lines.index(head[0])
     if dialect.header is not False:
         _uncomment_header(lines, first, sep)
     _drop_units(lines, first, sep)
-    if sep == " " and _has_empty_cells(head):
-        sep, lines = "\t", [line.replace(" ", "\t") for line in lines]
-    rows = _rows(lines, sep, dialect.skip)
-    return tabulate(rows, dialect._replace(sep=sep), quoted=head[-1].startswith('"'))
+    return tabulate(_rows(lines, sep, dialect.skip), dialect._replace(sep=sep), head[-1][0] == '"')
 
 
 def _has_number(line: str) -> bool:
@@ -109,11 +120,6 @@ def _separator(lines: list[str], decimal: str | None) -> str:
     return max("\t;|, " if commas_part else "\t;| ", key=digits)
 
 
-def _has_empty_cells(lines: list[str]) -> bool:
-    """Whether single spaces part the cells, so that two of them hold an empty one."""
-    return len({line.count(" ") for line in lines}) == 1 < len({len(own.split()) for own in lines})
-
-
 def _uncomment_header(head: list[str], first: int, sep: str) -> None:
     """NumPy writes the names as a comment just above the numbers."""
     comment, cells = head[max(first - 1, 0)].strip(), _split(head[first], sep)
@@ -123,3 +129,167 @@ def _uncomment_header(head: list[str], first: int, sep: str) -> None:
             if len(names) == len(cells) and not any(map(is_number, names)):
                 head[first - 1] = sep.join(f'"{name}"' for name in names) + "\n"
                 return
+
+
+def tabulate(rows: Iterable[Row], dialect: Dialect, quoted: bool = False) -> Table:
+    """The table in a file's rows. `quoted` says that they begin with a cell in quotes."""
+    filled = (row for row in rows if any(row.cells))
+    header, body = _Header(list(islice(filled, _HEAD)), dialect, quoted).split()
+    if not body:
+        raise ValueError("It has no rows of data.")
+    width = len(header.cells) if header else mode(len(row.cells) for row in body)
+    even = _evened(chain(body, filled), width, header, is_spaced=dialect.sep == " ")
+    blocks = [np.array(block, TEXT) for block in iter(lambda: list(islice(even, _HEAD)), [])]
+    dialect = dialect._replace(decimal=dialect.decimal or _decimal_mark(body, dialect))
+    return Table.of(header and header.cells, list(np.concatenate(blocks).T), dialect)
+
+
+def _evened(
+    rows: Iterable[Row], width: int, header: Row | None, *, is_spaced: bool
+) -> Iterator[list[str]]:
+    """Rows of `width` cells. Between spaces there is no telling which cell a short row lacks."""
+    skipped = last = 0
+    for place, (line, cells) in enumerate(rows):
+        if any(cells[width:]) or (is_spaced and len(cells) < width):
+            advice = "Write NA in an empty cell." if len(cells) < width else "Correct it."
+            if header and not place:
+                advice += f" If line {header.line} is a title, pass --skip {header.line}."
+            usual = "the header has" if header else "most lines have"
+            found = counted(len(cells), "cell")
+            raise ValueError(f"Line {line} has {found}, and {usual} {width}. {advice}")
+        skipped, last = skipped + (place and line - last - 1), line
+        yield cells if len(cells) == width else (cells + [""] * width)[:width]
+    if skipped:
+        note(f"Found no new row in {counted(skipped, 'line')} among the data.")
+
+
+def _decimal_mark(rows: list[Row], dialect: Dialect) -> str | None:
+    """A comma only if some number needs it and none needs a point. None is a point, unconfirmed."""
+    codes = dialect.codes
+    table = [["" if cell in codes else cell.lstrip(SIGNS) for cell in row.cells] for row in rows]
+    certain = filterfalse(_AMBIGUOUS.fullmatch, chain(*table))
+    if (marks := {found[1] for found in map(_DECIMAL.fullmatch, certain) if found}) == {","}:
+        note("Read commas as decimal marks.")
+        return ","
+    for cells in zip_longest(*table, fillvalue=""):
+        pointed = [cell for cell in cells if "." in cell]
+        # Beside 950, or with a separator that suits decimal commas, 1.200 may mean 1200.
+        is_in_doubt = not marks and dialect.sep in (";", "\t")
+        is_in_doubt |= any(len(cell) == 3 and cell.isdecimal() for cell in cells)
+        if pointed and is_in_doubt and all(map(_AMBIGUOUS.fullmatch, pointed)):
+            raise ValueError(
+                f"The point in {pointed[0]!r} may separate thousands. If it does, pass "
+                "--decimal ','. If it is a decimal point, pass --decimal '.'."
+            )
+    return None
+
+
+class _Header:
+    """Judges a file's first rows by the columns of those well below any title."""
+
+    def __init__(self, head: list[Row], dialect: Dialect, quoted: bool) -> None:
+        lower = [row.cells for row in head[len(head) // 2 :][:100]]
+        columns = list(zip_longest(*lower, fillvalue=""))
+        self.head, self.dialect, self.quoted = head, dialect, quoted
+        known = [[cell for cell in cells if cell not in dialect.codes] for cells in columns]
+        self.numeric = [place for place, cells in enumerate(known) if is_numeric(cells)]
+        if not self.numeric:
+            raise ValueError("It has no rows of numbers. Check --sep and --encoding.")
+        used = max(place for place, cells in enumerate(columns) if any(cells)) + 1
+        self.width = min(mode(map(len, lower)), used)
+
+    def split(self) -> tuple[Row | None, list[Row]]:
+        """The header and the data."""
+        titles, header, body = self._parts()
+        if titles:
+            note(f"Skipped the title {' '.join(titles[0].cells).strip()!r}.")
+        if not header and self.dialect.header is None:
+            self._check_is_data(body[0])
+            note("Found no header, so the first row is data. If it is not, pass --header.")
+        return header, body
+
+    def _parts(self) -> tuple[list[Row], Row | None, list[Row]]:
+        head, stated = self.head, self.dialect.header
+        start = next((place for place, row in enumerate(head) if self._is_data(row)), 0)
+        if start and stated is not False and self._has_row_names(head[start - 1], head[start:]):
+            line, cells = head[start - 1]
+            return head[: start - 1], Row(line, ["", *cells]), head[start:]
+        named = [place for place in range(start) if self._is_names(head[place], head[place + 1])]
+        if named and stated is not False:
+            last = named[-1]
+            first = last - (last - 1 in named and self._has_units(head[last - 1], head[last]))
+            return head[:first], head[first], head[last + 1 :]
+        rest = [*dropwhile(self._is_title, head[:start]), *head[start:]]
+        titles = head[: len(head) - len(rest)]
+        return (titles, rest[0], rest[1:]) if stated else (titles, None, rest)
+
+    def _has_units(self, row: Row, below: Row) -> bool:
+        """Of two rows of text, whether the upper holds the names. If not, it is a title."""
+        if (row.line + 1, len(row.cells)) != (below.line, len(below.cells)):
+            return False
+        if not (self.dialect.header or all(map(_UNIT.fullmatch, self._above_numbers(below)))):
+            raise ValueError(
+                f"Lines {row.line} and {below.line} both have text above the numbers. If the names "
+                f"are in line {below.line}, pass --skip {row.line}. If that holds their units, "
+                "pass --header."
+            )
+        note(f"Skipped line {below.line}, as the units of the names above it.")
+        return True
+
+    def _above_numbers(self, row: Row) -> list[str]:
+        cells = [row.cells[place] for place in self.numeric if place < len(row.cells)]
+        if row is self.head[0] and not self.dialect.censored:  # names such as <18 and >65
+            cells = [f"'{cell}" if is_censored(cell) else cell for cell in cells]
+        return ["NA" if cell in self.dialect.codes else cell for cell in cells]
+
+    def _is_data(self, row: Row) -> bool:
+        cells = [cell for cell in self._above_numbers(row) if not is_missing(cell)]
+        return 2 * len(cells) > len(self.numeric) and not any(map(_is_text, cells))
+
+    def _is_title(self, row: Row) -> bool:
+        """Text with nothing beside it, or with too few or too many words."""
+        is_alone = self.width > 1 and not any(row.cells[1:])
+        misfits = self.dialect.sep == " " and len(row.cells) != self.width
+        return _is_text(row.cells[0]) and (is_alone or misfits)
+
+    def _is_names(self, row: Row, below: Row) -> bool:
+        cells = self._above_numbers(row)
+        stands_apart = len(row.cells) < self.width and below.line > row.line + 1
+        is_textual = any(map(_is_text, cells)) and not any(map(is_number, cells))
+        return is_textual and not stands_apart and not self._is_title(row)
+
+    def _has_row_names(self, row: Row, data: list[Row]) -> bool:
+        """R writes each row's name before it, and nothing above those names."""
+        if len(row.cells) != self.width - 1 or not any(map(_is_text, row.cells)):
+            return False
+        if data[0].line > row.line + 1 or any(map(is_number, row.cells)):
+            return False
+        firsts = [cells[0] for _, cells in data]
+        may_be_one = self.dialect.sep == "," and self.width == 2  # as 1,5 may be
+        counts = (_counts_up(firsts, 0) or _counts_up(firsts, 1)) and not may_be_one
+        if self.quoted or counts or self.dialect.header or not is_numeric(firsts):
+            return True
+        if all(map(str.isdecimal, firsts)):
+            commas = " If its commas are decimal marks, pass --decimal ','." * may_be_one
+            raise ValueError(
+                f"Line {row.line} has one cell fewer than the rows. If it is a title, pass --skip "
+                f"{row.line}. If the rows begin with their names, pass --header.{commas}"
+            )
+        return False
+
+    def _check_is_data(self, row: Row) -> None:
+        cells = [cell for cell in self._above_numbers(row) if cell in row.cells and cell]
+        if any(map(_is_text, cells)) or _counts_up(cells, 0):  # pandas names columns 0, 1, 2
+            cell = next(filter(_is_text, cells), cells[0])
+            raise ValueError(
+                f"Line {row.line}, column {row.cells.index(cell) + 1}, holds {cell!r} in a row "
+                "that could be data or column names. Pass --header or --no-header."
+            )
+
+
+def _counts_up(cells: list[str], first: int) -> bool:
+    return len(cells) > 1 and cells == list(map(str, range(first, first + len(cells))))
+
+
+def _is_text(cell: str) -> bool:
+    return not (is_missing(cell) or is_number(cell) or is_censored(cell))
