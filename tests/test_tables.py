@@ -55,6 +55,8 @@ FORMS = {
         lines("12:3{0},0{0}.02.2024,2024-01-0{0} 10:00,{1},{2}", "t,d,s,a,b\n"),
         {},
     ),
+    "text with numbers": (lines('{0} Jan,"(1.5, {0}]",{1},{2},mean', "d,bin,a,b,c\n"), {}),
+    "stamps": (lines("2024-01-01 10:00:0{0}.5,2024-01-01T10:00:01.5Z,{1},{2}", "s,t,a,b\n"), {}),
     "categories like statistics": (lines("{1},{2},Average,N", "a,b,grade,side\n"), {}),
     "names that begin with #": (lines("#{0},{1},{2}", "id,a,b\n"), {}),
     "spaces and decimal commas": (EUROPEAN.replace(";", " "), {}),
@@ -154,6 +156,9 @@ FAULTS = {
     "two separators": (lines("{1},{1};{2}"), "numbers in cells such as"),
     "LIBSVM": (lines("{0} 1:{1} 2:{2}"), "numbers in cells such as '1:1.5'"),
     "LIBSVM of whole numbers": (lines("7 1:{0} 2:{0}"), "numbers in cells such as '1:1'"),
+    "LIBSVM like times": (lines("7 1:2{0} 2:3{0}"), "numbers in cells such as '1:21'"),
+    "names and values": (lines("7 a={1} b={2}"), "numbers in cells such as 'a=1.5'"),
+    "whole numbers with units": (lines("{1},{0}kg", "a,b\n"), "Column 'b' has numbers"),
     "units in the cells": (lines("{1},{2} kg", "a,b\n"), "Column 'b' has numbers.*'20.25 kg'"),
     "errors in the cells": (lines("{1},{2} ± 0.1", "a,b\n"), "Column 'b' has numbers"),
     "lists": (lines("[{1}, {2}, {2}]"), "numbers in cells"),
@@ -195,6 +200,7 @@ ADVICE = {
         ("a;b\n1.234;1\n2.340;2\n", [[1234, 1], [2340, 2]]),
         ("a\tb\n1.234\t1\n2.340\t2\n", [[1234, 1], [2340, 2]]),
         ("a b\n1.234 1\n950 2\n", [[1234, 1], [950, 2]]),
+        ("a;b\n" + "950;1\n" * 1500 + "1.234;2\n", [[950, 1]] * 1500 + [[1234, 2]]),
         ("a;b\n1.234.567;1\n950;2\n", [[1234567, 1], [950, 2]]),
         ("a;b\n1.234,5;1\n2.340;2\n", [[1234.5, 1], [2340, 2]]),
     ],
@@ -204,10 +210,17 @@ ADVICE = {
         for label in ("Mean", "average:", "Std. Dev.", "SD", "N", "median", "Max")
     ]
     + [(written(LONG) + "{:.3f},{:.3f}\n".format(*LONG.mean(axis=0)), LONG)],
-    "--skip-last 3": [
-        (lines("{0}x,{1},{2}", "id,a,b\n") + "Mean,2.7,16.9\nSD,4.7,17.8\nSkew,0,1\n", ROWS)
+    "--skip-last 2": [
+        (lines("{0}x,{1},{2}", "id,a,b\n") + "SD,4.7,17.8\nN,4,4\n", ROWS),
+        (written([*LONG, LONG.std(axis=0, ddof=1), LONG.mean(axis=0)]), LONG),
+        (written([*LONG, [20, 20], LONG.mean(axis=0)]), LONG),
     ],
-    "--no-codes": [(written([*LONG, [1, 9999]]), [*LONG, [1, 9999]])],
+    "--decimal ',' --sep ,": [("a,b\n1.234,5\n950,2\n", [[1234, 5], [950, 2]])],
+    "--skip-last 3": [
+        (lines("{0}x,{1},{2}", "id,a,b\n") + "count,4,4\nmean,2.7,16.9\nstd,4.7,17.8\n", ROWS),
+        (lines("{0}x,{1},{2}", "id,a,b\n") + "Mean,2.7,16.9\nSD,4.7,17.8\nSkew,0,1\n", ROWS),
+    ],
+    "--na='b'=none": [(written([*LONG, [1, 9999]]), [*LONG, [1, 9999]])],
     "--missing --na='b'=99": [
         (
             written([*LONG, [99, 99]] * np.array([30, 1])).replace("2970", "99"),
@@ -284,8 +297,13 @@ def test_codes_for_missing_values_hold_in_any_format(reading, tmp_path):
 
 @pytest.mark.parametrize(
     ("values", "code"),
-    [(np.arange(60) % 5 + 1, code) for code in (-99, -9, 99, 9999, -999.9)]
-    + [(np.arange(60) * 3000, -99), (np.arange(60) + 18, 999), (np.arange(60) % 2, 99)],
+    [(np.arange(60) % 5 + 1, code) for code in (-99, -9, -7, 99, 9999, -999.9, 9999999, -32768)]
+    + [
+        (np.arange(60) * 3000, -99),
+        (np.arange(60) + 18, 999),
+        (np.arange(60) % 2, 99),
+        (np.arange(60) * 80, 9999),
+    ],
 )
 def test_a_code_for_no_answer_is_refused(values, code, reading):
     with pytest.raises(ValueError, match=f"Column 'b' holds {code}.*--na='b'={code}"):

@@ -15,8 +15,6 @@ from .choosing import Rows, Wanted, choose
 from .table import Dialect, Table
 from .text import Row, read_text, tabulate
 
-__all__ = ["Dialect", "Rows", "Wanted", "read"]
-
 _NUMBERS = ("double", "single", "logical", "int", "uint")  # MATLAB's classes
 _HDF5_VERSION = 2
 
@@ -42,7 +40,7 @@ def read_xlsx(path: Path, dialect: Dialect) -> Table:
         note(f"Read the first of the sheets {titles}. Choose another with --sheet.")
 
     def text(value: object) -> str:
-        mark = dialect.decimal or "." if isinstance(value, float) else "."
+        mark = (dialect.decimal or ".") if isinstance(value, float) else "."
         return "" if value is None else str(value).strip().replace(".", mark)
 
     rows = [Row(line, list(map(text, row))) for line, row in enumerate(sheets[name].values, 1)]

@@ -1,4 +1,4 @@
-"""Choosing a table's features and the columns to set aside, and checking their cells."""
+"""Choosing the columns and the rows of a table that are data, and checking their cells."""
 
 import re
 from collections.abc import Sequence
@@ -9,19 +9,34 @@ import numpy as np
 
 from ..._core.block import spans
 from ..messages import counted, listed, note
-from .summaries import check_last_rows, without_totals
 from .table import ABOVE, BELOW, NOT_DETECTED, Dialect, Table, is_censored, is_number, is_numeric
 
 _INDEX_NAME = re.compile(r"Unnamed: 0|__index_level_\d+__")  # as pandas writes them
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 _BLOCK_ELEMENTS = 2**22
-_CODES = [9, 77, 88, 97, 98, 99, 888, 997, 998, 999, 9998, 9999, 99999, 999999, 99.9, 999.9, 9999.9]
-# Several numbers, as in 1.5;2 or LIBSVM's 1:0.5, or one with a unit or a bracket. No time of day.
+# What surveys and instruments write for no answer. Each but the first two may have either sign.
+_CODES = [-7, -8, 9, 77, 88, 97, 98, 99, 99.9, 99.99, 777, 888, 999.25, 999.9, 999.99, 7777, 8888]
+_CODES += [
+    9999.9,
+    32767,
+    32768,
+    65535,
+    *(10**power - at for power in range(3, 10) for at in range(1, 5)),
+]
 _HOLDS_NUMBERS = re.compile(
-    r"(?!\d\d?:[0-5]\d(:.*|\s?[ap]m)?$)[\[(]?-?\d+([.,]\d+([^\d\s]{1,5}$)?)?(e-?\d+)?"
-    r"([\s;,|:±(]+-?[\d.]+(e-?\d+)?)*([\])]|\s[^\d\s]{1,5})?",
+    r"(?!\(.*\]$|(\d\d|\S* \d+|\d+:\d\d):[0-5]\d|\S*T\d\d:)"  # no interval or time of day, but
+    r"(.*(?<![\w.])\d+[.,]\d+(?![.\d])"  # a decimal number,
+    r"|(\w+[=:]|\d+[;|])-?\d|\d+ ?[kcmµ]?[gmsl]$)"  # or a whole one after a name or with a unit
+)
+_TOTAL = re.compile(r"\b(sub)?totals?\b|\bsum\b|summe\b", re.IGNORECASE)
+_STATISTIC = re.compile(
+    r"((grand )?mean|average|avg|mittelwert|median|(standard|std?)[. ]*(dev|err)\w*|variance|"
+    r"(?P<short>n|count|s\.?d|std|s\.?e\.?m?|var|min(imum)?|max(imum)?|\d\d%))[.:]?",
     re.IGNORECASE,
 )
+_ROUNDING, _EXACT = 0.02, 1e-3  # the tolerance of a total with a label, and without one
+_FEWEST_VALUES = 8  # that a row without a label must summarise, lest it be chance
+_LAST_ROWS, _ALIKE = 10, 0.003  # the second is in standard deviations, for a row without a label
 
 
 class Wanted(NamedTuple):
@@ -72,14 +87,15 @@ def choose(table: Table, wanted: Wanted, dialect: Dialect) -> Rows:
     if errors and len(errors) != len(features):
         titles = listed([table.title(column) for column in features])
         raise ValueError(f"--errors must name one column for each of {titles}, in that order.")
-    rows: Any = without_totals(table) if table.written else slice(None)
-    if table.written and dialect.skip_last is None:
-        check_last_rows(table, rows)
+    rows: Any = _without_totals(table) if table.written else slice(None)
+    if table.written and dialect.skip_last != 0:
+        _check_last_rows(table, rows, dialect.skip_last or 0)
     names = table.names and [table.names[column] for column in features]
     advice = f"{'Fit with' if wanted.fitted_width else 'Pass'} --missing to treat it as unobserved."
     values = _checked(table, rows, features, advice, -np.inf, wanted.allow_missing)
-    for column in features if table.written and not dialect.no_codes else []:
-        _check_no_code(table.values[rows, column], table.title(column))
+    for column in features + weights + errors if table.written else []:
+        if "none" not in table.codes(column, dialect):
+            _check_no_code(table.values[rows, column], table.title(column))
     labels = [np.where(np.isnan(table.values[:, at]), "", table.texts(at))[rows] for at in known]
     not_negative = partial(_checked, table, rows, advice="It must be 0 or more.", least=0)
     return Rows(
@@ -150,10 +166,10 @@ def _why_not(table: Table, column: int) -> str | None:
         return "a row index"
     if not np.isinf(values).any() or is_numeric(cells := table.texts(column).tolist()):
         return None
-    if len(found := list(filter(_HOLDS_NUMBERS.fullmatch, cells))) > np.isinf(values).sum() / 2:
+    if len(found := list(filter(_HOLDS_NUMBERS.match, cells))) > np.isinf(values).sum() / 4:
         raise ValueError(
             f"Column {table.title(column)} has numbers in cells such as {found[0]!r}. Write one "
-            "number in each, with one separator throughout, or leave it out with --exclude."
+            "bare number in each. If it is text, leave it out with --exclude."
         )
     return "text"
 
@@ -193,15 +209,17 @@ def _checked(
 
 def _check_no_code(values: np.ndarray, title: str) -> None:
     """Refuse a usual code for no answer that is far from the other values, or alone under 0."""
-    is_code = np.isin(abs(values), _CODES)
-    if len(others := values[~is_code & ~np.isnan(values)]) < 10 or not np.ptp(others):
+    is_code = np.isin(values, _CODES) | np.isin(-values, _CODES[2:])
+    if len(others := values[~is_code & ~np.isnan(values)]) < 10:
         return
     for code, count in zip(*np.unique_counts(values[is_code]), strict=True):
         gap = max(others.min() - code, code - others.max())
-        if gap * min(count, 8) > 2 * np.ptp(others) or code < 0 <= others.min():
+        # A gap is less likely to be chance if the value repeats, or has many digits.
+        is_far = gap * min(count, 8) > np.ptp(others) * (2 if -10 < code < 100 else 0.5)
+        if is_far or code < 0 <= others.min():
             raise ValueError(
-                f"Column {title} holds {code:g}, far from its other values. If that means no "
-                f"value, pass --missing --na={title}={code:g}. If it is one, pass --no-codes."
+                f"Column {title} holds {code:.9g}, far from its other values. If that means no "
+                f"value, pass --missing --na={title}={code:.9g}. If not, pass --na={title}=none."
             )
 
 
@@ -219,3 +237,73 @@ def _fault(value: float, cell: str, advice: str) -> str:
     else:
         advice = f"Correct it, or --exclude the column. If it means no value, pass --na={cell!r}."
     return f"holds {cell!r}, which is not a number. {advice}"
+
+
+def _without_totals(table: Table) -> np.ndarray:
+    """The indices of the other rows."""
+    labels = np.full(len(table.values), "", object)
+    for cells in _with_text(table):
+        found = set(filter(_TOTAL.search, set(cells)))
+        labels = np.where([cell in found for cell in cells], np.array(cells, object), labels)
+    values, rows = np.nan_to_num(table.values, posinf=0, neginf=0), np.flatnonzero(labels)
+    own, values[rows] = values[rows], 0
+    # A label that most of its rows do not bear out is a category, such as "total eclipse".
+    names, groups, sizes = np.unique(labels[rows], return_inverse=True, return_counts=True)
+    is_total = 2 * np.bincount(groups, _are_sums(own, values, rows), len(names)) > sizes
+    for row in rows[(~is_total & (sizes == 1))[groups]][:1]:
+        note(f"{table.row(row)} is labelled {labels[row]!r}, but is no total. Used it as data.")
+    if totals := sorted([*_ends_that_sum(values), *rows[is_total[groups]]]):
+        more = f", and {len(totals) - 1} more such" * (len(totals) > 1)
+        note(f"{_named(table, totals[0])} is the total of other rows. Left it out{more}.")
+    return np.delete(np.arange(len(values)), totals)
+
+
+def _check_last_rows(table: Table, rows: np.ndarray, skipped: int) -> None:
+    """Refuse those that have a statistic's label, or the mean, SD or count of the rows above."""
+    columns, first = _with_text(table), len(rows)
+    values = np.ma.masked_invalid(table.values[rows][:, np.isfinite(table.values[rows[-1]])])
+    for at in range(len(rows))[: -_LAST_ROWS - 1 : -1]:
+        if at >= max(_FEWEST_VALUES, len(rows) - 4) and (above := values[:at]).shape[1] > 1:
+            statistics = np.ma.stack([above.mean(0), above.std(0, ddof=1), above.count(0)])
+            is_alike = (abs(statistics - values[at]) < _ALIKE * statistics[1]).filled(False)
+            first = at if is_alike.all(axis=1).any() else first
+        for cells in columns:
+            # A short label counts only just above other such rows. One that repeats is a category.
+            label = _STATISTIC.fullmatch(cells[rows[at]])
+            if label and (at + 1 >= first or not label["short"]):
+                most = max(len(cells) / 4, 1) if label[0].lower() == "mean" else 1
+                first = at if cells.count(label[0]) <= most else first
+    for row in rows[first:][:1]:
+        raise ValueError(
+            f"{_named(table, row)} seems to be a statistic of other rows, such as Mean, SD or N. "
+            f"Pass --skip-last {skipped + len(table.values) - row} to end above it, or 0 to use it."
+        )
+
+
+def _with_text(table: Table) -> list[list[str]]:
+    return [table.texts(at).tolist() for at, own in enumerate(table.values.T) if np.inf in own]
+
+
+def _named(table: Table, row: int) -> str:
+    return f"{table.row(row)} ({next(filter(None, (str(own[row]) for own in table.written)))!r})"
+
+
+def _are_sums(own: np.ndarray, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Whether half of each row's values sum its group above or below, all above, or all others."""
+    running = values.cumsum(axis=0)
+    above, whole = running[rows], running[-1:]
+    groups = np.diff(above, axis=0, prepend=0, append=whole)
+    sums = np.stack(np.broadcast_arrays(groups[:-1], groups[1:], above, whole))
+    matches = (np.isclose(sums, own, _ROUNDING, 0) & (own != 0)).sum(axis=2).max(axis=0)
+    return (matches > 0) & (2 * matches >= np.count_nonzero(own, axis=1))
+
+
+def _ends_that_sum(values: np.ndarray) -> list[int]:
+    """The first or the last row, if half of its values sum the others and exceed them all."""
+    for row, others in ((len(values) - 1, values[:-1]), (0, values[1:])):
+        own, largest = values[row], abs(others).max(axis=0, initial=0)
+        matches = np.isclose(others.sum(axis=0), own, _EXACT, 0) & (abs(own) > largest)
+        is_enough = np.count_nonzero(others[:, matches]) >= _FEWEST_VALUES
+        if is_enough and 2 * matches.sum() >= np.count_nonzero(own):
+            return [row]
+    return []

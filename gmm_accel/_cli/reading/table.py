@@ -12,7 +12,9 @@ from ..messages import listed
 TEXT = np.dtypes.StringDType()
 BELOW, ABOVE = "<≤", ">≥"  # the signs of a censored value
 SIGNS = BELOW + ABOVE + "= "
-NOT_DETECTED = re.compile(r"n\.?d\.?|(non|not)[- ]?detect(ed)?|[<b]? ?(lo[dq]|m?dl|lq)|trace", re.I)
+NOT_DETECTED = re.compile(
+    r"n[./]?d\.?|(non|not)[- ]?detect(ed)?|[<b]? ?(lo[dq]|m?dl|lq)|trace", re.I
+)
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
 # With fewer numbers than this share, a column is text in which some codes happen to be digits.
 _NUMERIC_FRACTION = 0.1
@@ -37,16 +39,11 @@ class Dialect(NamedTuple):
     variable: str | None = None
     transpose: bool = False
     na: Sequence[str] = ()  # each is CODE, or COLUMN=CODE
-    no_codes: bool = False
     censored: bool = False
 
     @staticmethod
     def of(arguments: object) -> "Dialect":
         return Dialect(*[getattr(arguments, name) for name in Dialect._fields])
-
-    @property
-    def codes(self) -> list[str]:
-        return [each.rpartition("=")[2] for each in self.na]
 
 
 def is_number(cell: str) -> bool:
@@ -107,11 +104,13 @@ class Table:
         if not len(columns[0]):
             raise ValueError("It has no rows of data.")
         table = Table(np.empty((len(columns[0]), len(columns))), names, columns)
-        named = [each.rpartition("=") for each in dialect.na]
         for at, cells in enumerate(columns):
-            codes = [code for name, _, code in named if not name or table.column(name) == at]
-            table.values[:, at] = _numbers(cells, codes, dialect)
+            table.values[:, at] = _numbers(cells, table.codes(at, dialect), dialect)
         return table
+
+    def codes(self, column: int, dialect: Dialect) -> list[str]:
+        named = [each.rpartition("=") for each in dialect.na]
+        return [code for name, _, code in named if not name or self.column(name) == column]
 
     def name(self, column: int) -> str:
         return (self.names and self.names[column]) or f"column_{column + 1}"

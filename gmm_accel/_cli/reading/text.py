@@ -25,6 +25,7 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _HEAD = 1000  # the rows that decide the layout, and that are held as Python objects at one time
 _DECIMAL = re.compile(r"[-+−]?\d*([.,])\d+([eE][-+−]?\d+)?")
 _AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # its mark may separate thousands
+_HUNDREDS = re.compile(r"[-+−]?\d{3}")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.*[/%°µμ^²³:].*|[kcmun]?(m|g|s|l|mol|pc|hz|pa|jy|w|v|j)|[kchd-]+|"
     r"(min(ute)?|sec(ond)?|hour|day|month|year|yr|deg(ree)?|count|unit)s?|mag|mas|arcsec|pp[mb]|",
@@ -140,8 +141,9 @@ def tabulate(rows: Iterable[Row], dialect: Dialect, quoted: bool = False) -> Tab
     width = len(header.cells) if header else mode(len(row.cells) for row in body)
     even = _evened(chain(body, filled), width, header, is_spaced=dialect.sep == " ")
     blocks = [np.array(block, TEXT) for block in iter(lambda: list(islice(even, _HEAD)), [])]
-    dialect = dialect._replace(decimal=dialect.decimal or _decimal_mark(body, dialect))
-    return Table.of(header and header.cells, list(np.concatenate(blocks).T), dialect)
+    table = np.concatenate(blocks)
+    dialect = dialect._replace(decimal=dialect.decimal or _decimal_mark(table, dialect))
+    return Table.of(header and header.cells, list(table.T), dialect)
 
 
 def _evened(
@@ -163,23 +165,22 @@ def _evened(
         note(f"Found no new row in {counted(skipped, 'line')} among the data.")
 
 
-def _decimal_mark(rows: list[Row], dialect: Dialect) -> str | None:
+def _decimal_mark(table: np.ndarray, dialect: Dialect) -> str | None:
     """A comma only if some number needs it and none needs a point. None is a point, unconfirmed."""
-    codes = dialect.codes
-    table = [["" if cell in codes else cell.lstrip(SIGNS) for cell in row.cells] for row in rows]
-    certain = filterfalse(_AMBIGUOUS.fullmatch, chain(*table))
+    head = [cell.lstrip(SIGNS) for cell in table[:_HEAD].ravel() if cell not in dialect.na]
+    certain = filterfalse(_AMBIGUOUS.fullmatch, head)
     if (marks := {found[1] for found in map(_DECIMAL.fullmatch, certain) if found}) == {","}:
         note("Read commas as decimal marks.")
         return ","
-    for cells in zip_longest(*table, fillvalue=""):
-        pointed = [cell for cell in cells if "." in cell]
-        # Beside 950, or with a separator that suits decimal commas, 1.200 may mean 1200.
-        is_in_doubt = not marks and dialect.sep in (";", "\t")
-        is_in_doubt |= any(len(cell) == 3 and cell.isdecimal() for cell in cells)
-        if pointed and is_in_doubt and all(map(_AMBIGUOUS.fullmatch, pointed)):
+    # Beside 950, or with a separator that suits decimal commas, 1.200 may mean 1200.
+    suits = dialect.sep == ";" or (dialect.sep == "\t" and any(map(str.isdecimal, head)))
+    for cells in table.T:
+        pointed = cells[np.strings.find(cells, ".") >= 0]
+        is_ambiguous = len(pointed) and all(map(_AMBIGUOUS.fullmatch, pointed))
+        if is_ambiguous and ((suits and not marks) or any(map(_HUNDREDS.fullmatch, cells))):
             raise ValueError(
-                f"The point in {pointed[0]!r} may separate thousands. If it does, pass "
-                "--decimal ','. If it is a decimal point, pass --decimal '.'."
+                f"The point in {pointed[0]!r} may separate thousands. If it does, pass --decimal "
+                f"','{' --sep ,' * (dialect.sep == ',')}. If it is decimal, pass --decimal '.'."
             )
     return None
 
@@ -191,7 +192,7 @@ class _Header:
         lower = [row.cells for row in head[len(head) // 2 :][:100]]
         columns = list(zip_longest(*lower, fillvalue=""))
         self.head, self.dialect, self.quoted = head, dialect, quoted
-        known = [[cell for cell in cells if cell not in dialect.codes] for cells in columns]
+        known = [[cell for cell in cells if cell not in dialect.na] for cells in columns]
         self.numeric = [place for place, cells in enumerate(known) if is_numeric(cells)]
         if not self.numeric:
             raise ValueError("It has no rows of numbers. Check --sep and --encoding.")
@@ -240,7 +241,7 @@ class _Header:
         cells = [row.cells[place] for place in self.numeric if place < len(row.cells)]
         if row is self.head[0] and not self.dialect.censored:  # names such as <18 and >65
             cells = [f"'{cell}" if is_censored(cell) else cell for cell in cells]
-        return ["NA" if cell in self.dialect.codes else cell for cell in cells]
+        return ["NA" if cell in self.dialect.na else cell for cell in cells]
 
     def _is_data(self, row: Row) -> bool:
         cells = [cell for cell in self._above_numbers(row) if not is_missing(cell)]
