@@ -10,10 +10,16 @@ pd, pl, pa = (pytest.importorskip(name) for name in ("pandas", "polars", "pyarro
 
 X = blobs(n=90)[0]
 COLUMNS = dict(zip("abc", X.T.copy(), strict=True))
+
+
+def backed_by_arrow(columns):
+    return pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype)
+
+
 each_library = pytest.mark.parametrize(
     "frame",
-    [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table],
-    ids=["pandas", "polars", "lazy polars", "Arrow"],
+    [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table, pa.record_batch, backed_by_arrow],
+    ids=["pandas", "polars", "lazy polars", "Arrow", "Arrow batch", "pandas on Arrow"],
 )
 
 

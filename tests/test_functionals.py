@@ -312,9 +312,9 @@ def test_the_mode_of_many_components_takes_little_memory():
 
 
 @pytest.mark.parametrize("gap", [100, 1e4, 1e9])
-@pytest.mark.parametrize("level", [0.5, 0.3, 0.9])
+@pytest.mark.parametrize("level", [0.5, 0.3, 0.9, 1e-4, 0.9999])
 def test_a_quantile_between_separate_groups_balances_their_tails(xp, gap, level):
-    mixture = line([level, 1 - level], [0, gap], [1, 3])
+    mixture = line([level, round(1 - level, 9)], [0, gap], [1, 3])
 
     def excess(x):
         upper, lower = stats.norm.logsf(x), stats.norm.logcdf(x, gap, 3)
@@ -329,6 +329,13 @@ def test_a_median_between_separate_groups_has_its_gradient():
     means = torch.tensor([[0.0], [400.0]], dtype=torch.float64, requires_grad=True)
     ga.Mixture([0.5, 0.5], means, [1.0, 9.0], "spherical").quantile(0.5).backward()
     np.testing.assert_allclose(means.grad, [[0.75], [0.25]], atol=1e-3)
+
+    def median(logits):
+        return ga.Mixture(logits.softmax(0), [[0.0], [3.0]], [1.0, 1.0], "spherical").quantile(0.5)
+
+    assert torch.autograd.gradcheck(median, torch.zeros(2, dtype=torch.float64, requires_grad=True))
+    narrow = ga.Mixture(*map(torch.tensor, ([0.3, 0.7], [[0.0], [100.0]], [1.0, 1.0])), "spherical")
+    assert narrow.quantile(0.3).item() == pytest.approx(50, abs=0.1)
 
 
 @pytest.mark.parametrize("far", [1e3, 1e6, 1e9])

@@ -1,5 +1,6 @@
 """Data frames and series of any library that narwhals knows, such as pandas, polars and Arrow."""
 
+import sys
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -23,10 +24,12 @@ def is_series(value: Any) -> bool:
 
 def heading(table: Any) -> Any:
     """A data frame of the table's own library that has its columns, but need not have its rows."""
+    if nw.dependencies.is_pandas_like_dataframe(table):
+        return table
     found = _wrapped(table)
     if isinstance(found, nw.LazyFrame):
-        return found.head(0).collect().to_native()
-    return found.to_frame().to_native() if isinstance(found, nw.Series) else table
+        found = found.head(0).collect()
+    return (found.to_frame() if isinstance(found, nw.Series) else found).to_native()
 
 
 def frame_values(table: Any, name: str, *, are_rows: bool) -> np.ndarray | None:
@@ -38,16 +41,19 @@ def frame_values(table: Any, name: str, *, are_rows: bool) -> np.ndarray | None:
         return None
     frame = found.to_frame() if isinstance(found, nw.Series) else found
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
-    if all(dtype.is_float() or dtype.is_integer() for dtype in frame.schema.values()):
-        values = frame.to_numpy()
-    else:
-        titles = [f"Column {own!r} of {name}" for own in column_names(table) or []] or [name]
-        columns = zip(frame.iter_columns(), titles, strict=True)
-        values = np.column_stack([_numbers(column, title, are_rows) for column, title in columns])
+    titles = [f"Column {own!r} of {name}" for own in column_names(table) or []] or [name]
+    for (key, dtype), title in zip(frame.schema.items(), titles, strict=True):
+        if not (dtype.is_numeric() or dtype.is_boolean()):
+            _check_kind(frame.get_column(key), title, are_rows)
+    try:
+        values = np.asarray(frame.to_native())
+        values = values if values.dtype.kind in "biufc" else values.astype(float)
+    except (TypeError, ValueError):  # some nulls are no floats, and an error must name its column
+        values = np.column_stack(list(map(_numbers, frame.iter_columns(), titles)))
     return values[:, 0] if isinstance(found, nw.Series) else values
 
 
-def _numbers(column: Any, title: str, are_rows: bool) -> np.ndarray:
+def _check_kind(column: Any, title: str, are_rows: bool) -> None:
     is_categorical = column.dtype in (nw.Categorical, nw.Enum)
     if are_rows and is_categorical and not nw.is_ordered_categorical(column):
         raise ValueError(
@@ -55,21 +61,22 @@ def _numbers(column: Any, title: str, are_rows: bool) -> np.ndarray:
             "Drop it, or convert it to numbers if the categories are amounts."
         )
     if column.dtype.is_temporal() or column.dtype.is_nested():
-        raise TypeError(
-            f"{title} must hold numbers; its dtype is {column.dtype}. Drop or convert it."
-        )
-    values, is_null = column.to_numpy(), column.is_null().to_numpy()
-    if values.dtype.kind in "biufc":
-        return values
+        raise TypeError(f"{title} must hold numbers; its dtype is {column.dtype}. Convert it.")
+
+
+def _numbers(column: Any, title: str) -> np.ndarray:
+    values, is_null = column.to_numpy().astype(object), column.is_null().to_numpy()
     try:
-        return np.where(is_null, np.nan, values.astype(object)).astype(float)
+        return np.where(is_null, np.nan, values).astype(float)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{title} must hold numbers: {error}. Drop or convert it.") from error
 
 
 def _wrapped(value: Any) -> Any:
-    if value is None or backend_of(value):
+    if value is None or backend_of(value) or nw.dependencies.is_pandas_like_index(value):
         return None
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.RecordBatch):
+        value = arrow.table(value)
     if nw.dependencies.is_pandas_like_dataframe(value):
         value = value.set_axis(range(value.shape[1]), axis=1)
     found = nw.from_native(value, allow_series=True, pass_through=True)

@@ -381,8 +381,8 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     def _check_source(self, source: Source) -> None:
         """Refuse rows that the fitted model is not for."""
         table = source.first_table
-        table = heading(table) if column_names(table) else table
-        if column_names(table) or (hasattr(self, "feature_names_in_") and backend_of(table)):
+        table = heading(table) if (names := column_names(table)) else table
+        if names or (hasattr(self, "feature_names_in_") and backend_of(table)):
             validate_data(self, table, reset=False, skip_check_array=True, ensure_2d=False)
 
     def _check_settings(self) -> None:

@@ -69,7 +69,8 @@ class Functionals(Scoring):
         if levels.ndim > 1 or not levels.size or not np.all((levels >= 0) & (levels <= 1)):
             raise ValueError(f"q must be a level from 0 to 1, or a list of them; got {q!r}.")
         with self._place.active():
-            found = quantiles.quantiles(self._marginals(self._place), np.atleast_1d(levels))
+            marginals = self._marginals(self._place)
+            found = quantiles.quantiles(marginals, np.atleast_1d(levels), self._dtype)
             return self._as_given(found if levels.ndim else found[:, 0, :])
 
     def mode(self) -> Array:

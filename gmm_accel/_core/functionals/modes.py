@@ -31,7 +31,7 @@ def highest_mode(components: Components) -> Array:
     given = components, components.form.precisions(components.factors)
     starts = [_highest(components, transposed(components.means), _MOST_STARTS)]
     if components.means.shape[1] > 1:
-        starts.append(_highest(components, _between_pairs(*given), _MOST_STARTS))
+        starts.append(_highest(components, _between_pairs(*given), starts[0].shape[-1]))
     modes = [
         converged(_cycle, _nudged(*given, points), given, _MOST_CYCLES)
         for points in _in_pieces(components, records.concatenate(starts, axis=2))

@@ -16,7 +16,7 @@ from .convergence import converged
 
 _NUMBERS = 2**22  # in one temporary
 _MOST_STEPS = 200
-_ROUNDINGS = 64  # a level this close to a sum of weights is taken to equal it
+_ROUNDINGS = 4  # a level this close to a sum of weights is taken to equal it
 
 
 def cdf(marginals: Marginals, rows: Array) -> Array:
@@ -28,8 +28,8 @@ def cdf(marginals: Marginals, rows: Array) -> Array:
     return xp.matrix_transpose(xp.clip(records.concatenate(masses, axis=2), max=1.0))
 
 
-def quantiles(marginals: Marginals, levels: np.ndarray) -> Array:
-    """(B, Q, D), for levels (Q,) in [0, 1].
+def quantiles(marginals: Marginals, levels: np.ndarray, dtype: str) -> Array:
+    """(B, Q, D), for levels (Q,) in [0, 1], of weights that were stored in this dtype.
 
     Near one a distribution function has few digits left. So an upper quantile is found as a lower
     one of the mirrored mixture.
@@ -38,10 +38,21 @@ def quantiles(marginals: Marginals, levels: np.ndarray) -> Array:
     total = xp.sum(marginals.weights, axis=1, keepdims=True)
     marginals = marginals.replace(weights=marginals.weights / total)
     mirrored, found = marginals.replace(centres=-marginals.centres), []
-    for sign, own, tails in (1, marginals, levels[~is_upper]), (-1, mirrored, 1 - levels[is_upper]):
-        found += [sign * _lower(own, tails[span]) for span in _spans(own, len(tails)) if len(tails)]
+    tails, eps = np.minimum(levels, 1 - levels), float(np.finfo(dtype).eps)
+    margins = _ROUNDINGS * (eps * tails + np.finfo(float).eps * levels)
+    for sign, own, chosen in (1, marginals, ~is_upper), (-1, mirrored, is_upper):
+        pairs = np.stack([tails, margins])[:, chosen]
+        pieces = _spans(own, pairs.shape[1]) if chosen.any() else []
+        found += [sign * _lower(own, *pairs[:, span]) for span in pieces]
     order = np.argsort(np.argsort(is_upper, kind="stable"))
     return xp.matrix_transpose(records.pick(records.concatenate(found, axis=2), order, axis=2))
+
+
+class _Levels(Record):
+    """Both are (1, 1, Q)."""
+
+    tails: Array
+    margins: Array  # what rounding may have put between each and a sum of weights
 
 
 class _Bracket(Record):
@@ -53,39 +64,40 @@ class _Bracket(Record):
     last_step: Array
 
 
-def _lower(marginals: Marginals, levels: np.ndarray) -> Array:
+def _lower(marginals: Marginals, levels: np.ndarray, margins: np.ndarray) -> Array:
     """Quantiles (B, D, Q) at levels of up to a half."""
     place, fixed = Place.of(marginals.weights), marginals.map(detached)
     xp, tails = place.xp, place.put(np.where(levels > 0, levels, 0.5)[None, None], place.wide)
-    found = converged(_step, _first_bracket(fixed, tails), (fixed, tails), _MOST_STEPS).guess
+    wanted = _Levels(tails=tails, margins=place.put(margins[None, None], place.wide))
+    found = converged(_step, _first_bracket(fixed, wanted), (fixed, wanted), _MOST_STEPS).guess
     if is_recorded(*records.arrays(marginals)):  # the gradient of an implicit function
-        gained, owed, slopes = _balance(marginals, tails, found)
+        gained, owed, slopes = _balance(marginals, wanted, found)
         slope = at_least(detached(sum(slopes)), float(np.finfo(place.wide).tiny))
         found = found - ((gained - owed) - detached(gained - owed)) / slope
     return xp.where(place.put(levels > 0), found, -math.inf)
 
 
-def _first_bracket(marginals: Marginals, tails: Array) -> _Bracket:
+def _first_bracket(marginals: Marginals, wanted: _Levels) -> _Bracket:
     """The mixture's mass is at least any one component's part, and at most K times the largest."""
-    xp, weights = namespace(tails), marginals.weights[..., None, None]
+    xp, weights = namespace(wanted.tails), marginals.weights[..., None, None]
 
     def of_each(levels: Array) -> Array:
         z = marginals.standard.quantile(xp.where(levels < 1, levels, 0.5))
         values = marginals.centres[..., None] + marginals.scales[..., None] * z
         return xp.where(levels < 1, values, math.inf)
 
-    tails = tails[:, None, ...]
+    tails, margins = wanted.tails[:, None, ...], wanted.margins[:, None, ...]
     low = xp.min(of_each(tails / (weights.shape[1] * weights)), axis=1)
     highest = xp.max(xp.where(weights > 0, of_each(tails + 0 * weights), -math.inf), axis=1)
-    high = xp.minimum(xp.min(of_each(tails / weights), axis=1), highest)
+    high = xp.minimum(xp.min(of_each((tails + 2 * margins) / weights), axis=1), highest)
     return _Bracket(low=low, high=high, guess=(low + high) / 2, last_step=high - low)
 
 
-def _step(bracket: _Bracket, given: tuple[Marginals, Array]) -> tuple[_Bracket, Array]:
+def _step(bracket: _Bracket, given: tuple[Marginals, _Levels]) -> tuple[_Bracket, Array]:
     """Newton's method on the log-ratio of a `_balance`, or bisection where that strays."""
-    (marginals, tails), guess = given, bracket.guess
+    (marginals, levels), guess = given, bracket.guess
     xp, eps = namespace(guess), float(np.finfo(dtype_of(guess)).eps)
-    gained, owed, (rising, falling) = _balance(marginals, tails, guess)
+    gained, owed, (rising, falling) = _balance(marginals, levels, guess)
     excess = xp.log(gained / owed)
     low = xp.where(excess < 0, guess, bracket.low)
     high = xp.where(excess < 0, bracket.high, guess)
@@ -93,14 +105,14 @@ def _step(bracket: _Bracket, given: tuple[Marginals, Array]) -> tuple[_Bracket, 
     is_sound = (low <= newton) & (newton <= high) & (abs(newton - guess) < bracket.last_step / 2)
     better = xp.where(is_sound, newton, (low + high) / 2)
     step = abs(better - guess)
-    goes_on = (abs(excess) > 8 * eps * (1 - xp.log(tails))) & (step > eps * abs(guess))
+    goes_on = (abs(excess) > 8 * eps * (1 - xp.log(levels.tails))) & (step > eps * abs(guess))
     narrowed = _Bracket(low=low, high=high, guess=better, last_step=step)
     narrowed = records.apply(lambda new, old: xp.where(goes_on, new, old), narrowed, bracket)
     return narrowed, ~xp.any(goes_on, axis=(1, 2))
 
 
 def _balance(
-    marginals: Marginals, tails: Array, values: Array
+    marginals: Marginals, levels: _Levels, values: Array
 ) -> tuple[Array, Array, tuple[Array, Array]]:
     """Two positive sums (B, D, Q) that differ by the mass under the values minus the level.
 
@@ -111,25 +123,28 @@ def _balance(
     that keeps them from underflowing.
     """
     xp, weights = namespace(values), marginals.weights[..., None, None]
-    z, eps = _standardised(marginals, values), float(np.finfo(dtype_of(values)).eps)
+    z, most = _standardised(marginals, values), math.log(FARTHEST[dtype_of(values)])
     is_passed = z > 0
     passed = xp.sum(xp.where(is_passed, weights, 0.0), axis=1)
-    surplus = xp.where(abs(passed - tails) > _ROUNDINGS * eps * passed, passed - tails, 0.0)
+    surplus = passed - levels.tails
+    is_tie = (abs(surplus) <= levels.margins) & (passed > 0)
+    surplus = xp.where(is_tie, surplus - detached(surplus), surplus)  # it keeps its gradient
 
     logs = marginals.standard.log_cdf(xp.where(is_passed, -z, z))
     largest = xp.max(logs + log_weights(weights), axis=1)
     shift = detached(xp.maximum(largest, log_weights(abs(surplus))))
-    surplus = surplus * xp.exp(xp.where(surplus == 0, 0.0, -shift))
+    surplus = surplus * xp.exp(xp.where(is_tie, xp.clip(-shift, max=most), -shift))
 
     def on_each_side(log_values: Array) -> tuple[Array, Array]:
-        exponents = xp.clip(log_values - shift[:, None, ...], max=math.log(FARTHEST[dtype_of(z)]))
+        exponents = xp.clip(log_values - shift[:, None, ...], max=most)
         terms = weights * xp.exp(exponents)
         under, over = xp.where(is_passed, 0.0, terms), xp.where(is_passed, terms, 0.0)
         return xp.sum(under, axis=1), xp.sum(over, axis=1)
 
     lower, upper = on_each_side(logs)
     slopes = on_each_side(marginals.standard.log_density(z) - xp.log(marginals.scales)[..., None])
-    return lower + at_least(surplus, 0.0), upper + at_least(-surplus, 0.0), slopes
+    above = xp.where(surplus > 0, surplus, 0.0)
+    return lower + above, upper + (above - surplus), slopes
 
 
 def _standardised(marginals: Marginals, values: Array) -> Array:
