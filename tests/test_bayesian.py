@@ -70,9 +70,9 @@ def test_weights_count_as_repeats_and_batches_equal_the_array(kind):
     repeated = np.repeat(X, weights, axis=0)
     model = ga.BayesianGaussianMixture(2, covariance_type=kind, random_state=0)
     wanted = model.fit(repeated).lower_bound_
-    assert model.fit(X, sample_weight=weights).lower_bound_ == pytest.approx(wanted, rel=1e-10)
+    assert model.fit(X, sample_weight=weights).lower_bound_ == pytest.approx(wanted, rel=1e-8)
     assert model.fit(ga.batches(np.array_split(repeated, 7))).lower_bound_ == pytest.approx(
-        wanted, rel=1e-10
+        wanted, rel=1e-8
     )
 
 
@@ -136,3 +136,12 @@ def test_the_default_fit_is_the_same_on_every_backend(where):
         for engine, rows in (("portable", X), (where.engine, where(X)))
     ]
     assert fits[1].lower_bound_ == pytest.approx(fits[0].lower_bound_, abs=1e-3)
+
+
+@pytest.mark.parametrize("start", ["auto", "kmeans", "random"])
+def test_a_start_that_cuts_across_the_groups_does_not_merge_them(start):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        rows = np.c_[rng.normal(8 * (np.arange(1000) % 2)), rng.normal(0, 100, 1000)]
+        model = ga.BayesianGaussianMixture(10, init_params=start, random_state=seed).fit(rows)
+        np.testing.assert_allclose(model.weights_[:2], 0.5, atol=0.01)

@@ -292,3 +292,11 @@ def test_rows_without_values_change_no_criterion_and_no_entropy(weighted, prior)
         ]
 
     np.testing.assert_allclose(figures(padded), figures(rows), rtol=1e-4, atol=1e-3)
+
+
+def test_a_table_without_values_changes_no_model_and_has_no_criterion():
+    model = ga.GaussianMixture(2, missing="marginalize", random_state=0).fit(blobs(n=60)[0])
+    empty, before = np.full((500, 3), np.nan), model.summary()
+    assert model.partial_fit(empty).summary() == before
+    with pytest.raises(ValueError, match="X has no values"):
+        model.bic(empty)

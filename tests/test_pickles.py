@@ -63,9 +63,10 @@ def test_an_old_estimator_goes_on_fitting_and_saves(name, tmp_path):
     model = pickle.loads(OLD[name][0])
     fresh = type(model)(2, covariance_type=model.covariance_type, random_state=0)
     if isinstance(model, ga.BayesianGaussianMixture):  # it keeps what was the default then
-        fresh.set_params(reg_covar=1e-6, tol=1e-3, max_iter=100)
+        fresh.set_params(reg_covar=1e-6, tol=1e-3, max_iter=100, init_params="kmeans")
     assert model.get_params() == fresh.get_params()
     assert "2" in model.summary()
+    assert model.weighting_ is None
     model.save(tmp_path / "model")
     assert error(scores_of(ga.load(tmp_path / "model")), OLD[name][1]) < 1e-12
     if hasattr(model, "partial_fit"):

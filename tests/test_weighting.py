@@ -155,3 +155,19 @@ def test_the_command_says_what_it_took_the_weights_for(tmp_path, capsys):
 def test_an_unknown_weighting_is_named():
     with pytest.raises(ValueError, match="weighting must be one of"):
         ga.GaussianMixture(weighting="survey").fit(X)
+
+
+def test_floats_too_large_for_a_fraction_are_not_taken_for_counts():
+    for weights in (1e9 * SURVEY).astype("float32"), 1e18 * SURVEY:
+        assert ga.GaussianMixture().fit(X, sample_weight=weights).weighting_ == "sampling"
+
+
+def test_intervals_under_skewed_weights_cover_the_mean():
+    def covers(seed):
+        rng = np.random.default_rng(seed)
+        rows, weights = rng.normal(size=(150, 1)), rng.lognormal(0, 1.5, 150)
+        model = ga.GaussianMixture().fit(rows, sample_weight=weights)
+        result = ga.bootstrap(model, rows, sample_weight=weights, n_resamples=399, random_state=0)
+        return np.prod(result.intervals()["means"]) < 0
+
+    assert 0.93 <= np.mean([covers(seed) for seed in range(300)]) < 0.995

@@ -36,7 +36,7 @@ class BayesianGaussianMixture(BayesianSettings, MixtureEstimator):
 
     Parameters
     ----------
-    n_components, covariance_type, n_init, init_params
+    n_components, covariance_type, n_init
         As in scikit-learn, with its defaults. The types "tied_diag" and "tied_spherical" work too.
     tol : float or "auto"
         "auto" merges the components that share a group, and runs accelerated to convergence. A
@@ -49,7 +49,9 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
     reg_covar : float, array (D,) or "auto"
         A number is added to every variance. "auto" adds scikit-learn's 1e-6, or less to a column of
         a small scale, and keeps each covariance above the columns' resolutions.
-    backend, device, engine, accelerate, n_jobs, weighting
+    accelerate : bool
+        Whether to extrapolate between passes also under a numeric `tol`.
+    init_params, backend, device, engine, n_jobs, weighting
         As for `GaussianMixture`.
 
     Attributes

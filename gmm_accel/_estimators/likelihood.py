@@ -26,7 +26,6 @@ from .._fitting.searching.search import Search
 from .._fitting.searching.shrinking import best_shrunk
 from .._sources import as_given, as_source
 from .._sources.base import Source
-from .._sources.data_summary import WEIGHTINGS
 from .._sources.limits import are_common
 from . import combinations, diagnosis
 from .base import MixtureEstimator
@@ -379,7 +378,6 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         return self.lower_bound_ / self._counted_share * self._sample_size
 
     def _criterion(self, name: str, given: Block) -> float:
-        check_choice("weighting", self.weighting, WEIGHTINGS)
         scorer, source = self._scoring(given)
         source, summary = scorer.counted(source, self.weighting)
         check_counts(summary)

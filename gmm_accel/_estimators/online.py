@@ -72,6 +72,8 @@ def update(model: LikelihoodEstimator, source: Source, step: float | None) -> No
         settings = copy(model).set_params(weighting="sampling")  # even if this batch's are whole
     with settings._fitting_context(source, online=True) as whole:
         mixture = model._resumable(whole)
+        if whole.summary.has_no_values:
+            return
         floor = getattr(model, "_floor", None)
         floor = floor_from_variances(mixture._parameters(HOST)) if floor is None else floor
         problem = reduced_for_update(mixture, whole)

@@ -81,7 +81,8 @@ def migrated(model: Any, stored: dict[str, Any]) -> dict[str, Any]:
     Settings that are newer than it take their defaults. The native engine was once named "numba".
     """
     names = [name for name in ("engine", "engine_") if stored.get(name) == "numba"]
-    return default_settings(model) | stored | dict.fromkeys(names, "native")
+    fitted = {"weighting_": None} if "converged_" in stored else {}
+    return default_settings(model) | fitted | stored | dict.fromkeys(names, "native")
 
 
 def default_settings(model: Any) -> dict[str, Any]:

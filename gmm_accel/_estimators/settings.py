@@ -44,7 +44,6 @@ class Settings:
 @_arguments
 class BayesianSettings(Settings):
     n_init: int | str = 1
-    init_params: str = "kmeans"
     accelerate: bool = False
     warm_start: bool = False
     weight_concentration_prior_type: str = "dirichlet_process"

@@ -106,7 +106,10 @@ class Scorer:
     def counted(self, source: Source, weighting: str) -> tuple[Source, DataSummary]:
         """The rows that count towards a criterion or an entropy, and their sample size."""
         with source.layout.place.active():
-            return without_empty_rows(source, self.reader(source, weighting)[0])
+            source, summary = without_empty_rows(source, self.reader(source, weighting)[0])
+        if summary.has_no_values:
+            raise ValueError("X has no values, only NaN.")
+        return source, summary
 
     def reader(self, source: Source, weighting: str = "auto") -> tuple[DataSummary, Reader]:
         """The count of the checked rows, and a pass that suits them."""

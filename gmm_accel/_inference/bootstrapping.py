@@ -1,5 +1,6 @@
 """`bootstrap`: standard errors and intervals, from refits on resamples."""
 
+import math
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.special import ndtr, stdtrit
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, dtype_of
@@ -48,6 +50,8 @@ class Bootstrap:
         Refits in which a component had too few rows to determine its covariance, and those that
         reached `max_iter`. They are kept.
     feature_names : list of str or None
+    degrees_of_freedom : float
+        Those of the intervals' widening, which is none where this is infinite.
     """
 
     mixture: Mixture
@@ -57,6 +61,7 @@ class Bootstrap:
     n_collapsed: int
     n_unconverged: int
     feature_names: list[str] | None = None
+    degrees_of_freedom: float = math.inf
 
     @cached_property
     def standard_errors(self) -> dict[str, Array]:
@@ -65,6 +70,9 @@ class Bootstrap:
 
     def intervals(self, level: float = 0.95) -> dict[str, Array]:
         """Percentile intervals.
+
+        Under uneven sampling weights, a few heavy rows decide the spread of the refits, which is
+        then uncertain itself. The intervals are widened for that, as Student's t widens a normal's.
 
         Parameters
         ----------
@@ -75,8 +83,7 @@ class Bootstrap:
         dict
             As `standard_errors`, with a leading axis for the lower and the upper end.
         """
-        check_level(level)
-        return self._of_each_part(partial(np.quantile, q=[(1 - level) / 2, (1 + level) / 2]))
+        return self._of_each_part(partial(np.quantile, q=self._percentiles(level)))
 
     def summary(self, level: float = 0.95) -> str:
         """A table of each weight, mean and variance, with its standard error and its interval.
@@ -89,11 +96,17 @@ class Bootstrap:
         -------
         str
         """
-        check_level(level)
-        return bootstrap_summary(self, level)
+        return bootstrap_summary(self, level, self._percentiles(level))
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _percentiles(self, level: float) -> np.ndarray:
+        """The levels, among the refits, of an interval's two ends."""
+        check_level(level)
+        ends = np.array([(1 - level) / 2, (1 + level) / 2])
+        freedom = self.degrees_of_freedom
+        return ends if math.isinf(freedom) else ndtr(stdtrit(freedom, ends))
 
     def _of_each_part(self, statistic: Any) -> dict[str, Array]:
         found, like = {}, self.mixture.means
@@ -187,7 +200,8 @@ def bootstrap(
         mixture = as_mixture(problem, parameters, batch_shape=parameters.weights.shape[:1])
     names = list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
     failed, collapsed, unconverged = refits.counts.tolist()
-    return Bootstrap(mixture, model.mixture_, kind, failed, collapsed, unconverged, names)
+    freedom = math.inf if kind == "parametric" else resampler.degrees_of_freedom
+    return Bootstrap(mixture, model.mixture_, kind, failed, collapsed, unconverged, names, freedom)
 
 
 def check_level(level: float) -> None:
@@ -203,8 +217,8 @@ def _check_same_rows(model: LikelihoodEstimator, search: Search, start: Paramete
     problem, tol = search.problem, 0 if isinstance(model.tol, str) else model.tol
     objective = problem.as_reported(search.objective_of(start))[0]
     is_same = abs(objective - model.lower_bound_) < _SAME_OBJECTIVE + 2 * tol
-    size = problem.summary.size[0]
-    if not (is_same and np.isclose(model._sample_size or size, size)):
+    sizes = problem.summary.size[0], problem.summary.weight[0]  # an old model has the second
+    if not (is_same and np.isclose(model._sample_size or sizes[0], sizes).any()):
         warn(
             "The model is not a fit of these rows, so the results are not about it. Give bootstrap "
             "the same X, sample_weight, labels, error_covariance and censoring as fit.",

@@ -43,8 +43,8 @@ from .resampling import Resampler, in_memory
 _OF_ONE_SIZE = ("weights_init", "means_init", "precisions_init", "fixed")
 _STARTS = 3  # from seeds: one for each scaling of the columns
 # Splits find the best fit of K + 1 far more often than as many seeds do. Each component gets one.
-# There are up to the first number while a pass of them all takes under the second in multiply-adds.
-_MOST_SPLITS, _SPLITS_WORK = 12, 2**21
+_MOST_SPLITS = 12
+_SPLITS_WORK = 2**21  # multiply-adds in one pass of all the splits; larger tables get fewer
 _ANY_WORK = 2**62  # the number of starts must not depend on how many data sets are in a batch
 _LAST_GAIN = 5e-3  # in total log-likelihood, of the pass that ends a fit
 

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 _KINDS = {"rows": "resampled rows", "weights": "random weights", "parametric": "simulated rows"}
 
 
-def bootstrap_summary(result: "Bootstrap", level: float) -> str:
+def bootstrap_summary(result: "Bootstrap", level: float, percentiles: np.ndarray) -> str:
     (estimates,), refits = _figures(result.estimate), _figures(result.mixture)
     errors = refits.std(axis=0, ddof=1)
-    lower, upper = np.quantile(refits, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    lower, upper = np.quantile(refits, percentiles, axis=0)
     columns = result.feature_names or [f"column {j + 1}" for j in range(result.estimate.n_features)]
     spread = "deviation" if result.estimate._family.density == "normal" else "scale"
     names = ["weight", *(f"{part} of {name}" for part in ("mean", spread) for name in columns)]

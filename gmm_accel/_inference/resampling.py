@@ -1,5 +1,6 @@
 """New data sets like a fit's own: resampled, reweighted, or simulated from a mixture."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -86,6 +87,14 @@ class Resampler:
             span.stop - span.start
             for span in spans(total, max(1, numbers // (each * members_each)))
         )
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """Satterthwaite's, of a variance that resampled rows give under uneven sampling weights."""
+        if not self.problem.data.uneven:
+            return math.inf
+        squares = (self._weights / self._weights.max()) ** 2
+        return float(squares.sum() ** 2 / (squares**2).sum())
 
     @cached_property
     def _block(self) -> Block:

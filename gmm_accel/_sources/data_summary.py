@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays.place import Array, Place, cast, dtype_of, namespace, to_numpy, widened
+from .._arrays.validation import check_choice
 from .._core.block import UNKNOWN, Block
 from .._core.forms import DENSE, form_of
 from .._core.observations.missing import without_hidden_errors
@@ -36,6 +37,11 @@ class DataSummary(NamedTuple):
     def rows_per_weight(self) -> np.ndarray:
         """The factor (G,) that turns a weighted sum into a total over `size` rows."""
         return self.size / self.weight
+
+    @property
+    def has_no_values(self) -> bool:
+        """Whether every row with weight is empty, in any data set."""
+        return bool(np.any(self.n_empty == self.positive))
 
     @property
     def most_rows(self) -> np.ndarray:
@@ -78,6 +84,7 @@ def summarise_data(
     weighting: str = "auto",
 ) -> DataSummary:  # fmt: skip
     """Count the rows and their weight, or raise for the first value that cannot be used."""
+    check_choice("weighting", weighting, WEIGHTINGS)
     dtype = source.layout.dtype
     largest = _LARGEST[dtype] if fitting else float(np.finfo(dtype).max)
     reports, n_rows = [], 0
@@ -122,7 +129,7 @@ def without_empty_rows(source: Source, summary: DataSummary) -> tuple[Source, Da
 
     Those say nothing about the model, so they must not add to the sample size or the entropy.
     """
-    if not summary.n_empty.any() or (summary.n_empty == summary.positive).any():
+    if not summary.n_empty.any() or summary.has_no_values:
         return source, summary
     source = changed(source, _weightless_where_empty)
     again = summarise_data(
@@ -169,7 +176,10 @@ def _inspect(
         weights = widened(weights)
         positive = to_numpy(xp.count_nonzero(weights, axis=1))
         weight, heaviest, squares, fractions = to_numpy(_weight_figures(weights))
-        are_whole = not fractions.any()
+        # Floats that are too large to hold a fraction are whole whatever they mean.
+        given = dtype_of(block.weights)
+        limit = 1 / np.finfo(given).eps if given in _LARGEST else np.inf
+        are_whole = not fractions.any() and bool(np.all(weight <= limit * np.maximum(positive, 1)))
         if not (np.isfinite(weight).all() and float(xp.min(weights)) >= 0):
             index = _first(~(xp.isfinite(weights) & (weights >= 0)))
             advice = "Weights must be finite, and not negative."

@@ -104,6 +104,7 @@ class Search(Runner):
 
     @property
     def _removes_surplus(self) -> bool:
+        """A numeric `tol` asks for scikit-learn's plain iteration."""
         is_possible = self.max_iter > self.problem.tuning.settling_passes
         return self._is_variational and isinstance(self.tol, str) and is_possible
 

@@ -5,11 +5,14 @@ surplus would take thousands of passes to fade. Merging gets there at once. One 
 bound until the group's other components have joined too. So each round tries a series of fits with
 fewer and fewer components, and keeps the one with the highest bound.
 
-Separate groups are never merged, although on few rows the bound may favour that. The usual prior
-expects each component to be as wide as all the rows together.
+Components that lie apart are never merged, although on few rows the bound may favour that: the
+usual prior expects each to be as wide as all the rows together. A poor start may cut across the
+groups, and its merged components then cover several. So splits are tried when no merge gains.
 """
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -21,7 +24,9 @@ from ..._core.statistics import Estimates
 from ..iterating.state import Run, State
 from ..iterating.step import Step
 from ..iterating.stopping import SmallChange
+from .candidates import Candidates
 from .merges import merged, neighbours
+from .moves import Measured
 from .runner import Runner
 from .short_runs import batch_size
 
@@ -30,34 +35,55 @@ _FADED = 0.5  # rows
 _LEAST_GAIN = 0.5  # in the lower bound; with less, a fit is the same as the one that it came from
 # In standard deviations between two means. Neighbouring slices of one group are at most 3.5 apart.
 _SEPARATE = 4.5
-_STEPS = 4  # one step of a series merges at most one in so many components, or else one pair
+_STEPS = 4  # of n components, one step of a series merges at most n / 4 pairs
 
 
 def without_surplus(runner: Runner, run: Run) -> Run:
-    """A run from the best fit that merges lead to, with its heaviest components first."""
-    problem, run = runner.problem, runner.begun(run)
-    least = _LEAST_GAIN / float(problem.summary.size[0])
+    """A run from the best fit that merges and splits lead to. Heavy components come first."""
+    run = runner.begun(run)
     while not run.failed[0]:
-        series, runs = _series(runner, run.parameters), list[Run]()
-        while some := list(islice(series, batch_size(problem))):
-            tried = _settled(runner, records.concatenate(some), least)
-            # The first has no merge. It is kept beside the best so far.
-            runs = [runs[0] if runs else tried.take(np.arange(1)), *runs[1:], tried]
-            runs[1:] = [runner.best(Run.join(runs[1:]))[0]]
-        unmerged, run = runs
-        if not run.objective[0] > unmerged.objective[0] + least:
-            return runner.begun(unmerged)
+        unchanged, run = _after_merges(runner, run.parameters)
+        if not _gains(runner, run, unchanged):
+            run = _after_splits(runner, unchanged)
+        if not _gains(runner, run, unchanged):
+            return runner.begun(unchanged)
     return run
 
 
-def _settled(runner: Runner, groups: Estimates, least: float) -> Run:
-    """A few passes from each member's groups."""
+def _gains(runner: Runner, run: Run, other: Run) -> bool:
+    gain = (run.objective[0] - other.objective[0]) * runner.problem.summary.size[0]
+    return bool(gain > _LEAST_GAIN and not run.failed[0])
+
+
+def _after_merges(runner: Runner, parameters: Parameters) -> tuple[Run, Run]:
+    """The run without merges, and the best of the series. Both have had a few more passes."""
+    series, runs = _series(runner, parameters), []
+    while some := list(islice(series, batch_size(runner.problem))):
+        groups = records.transfer(records.concatenate(some), runner.problem.parameter_place)
+        starts, failed, _ = runner.rule.repair(groups, None)
+        tried = _settled(runner, Run.begin(starts, failed=failed))
+        runs.append((tried.take(np.arange(1)), runner.best(tried)[0]))
+    return runs[0][0], runner.best(Run.join([best for _, best in runs]))[0]
+
+
+def _after_splits(runner: Runner, run: Run) -> Run:
+    """The run after the moves of split and merge that should repay a component's parameters."""
     problem = runner.problem
-    parameters, failed, _ = runner.rule.repair(
-        records.transfer(groups, problem.parameter_place), None
-    )
-    state, passes = State(Run.begin(parameters, failed=failed)), problem.tuning.settling_passes
-    return runner.iterate(state, problem.data, passes, _STAGE, SmallChange(least / 10))
+    if run.failed[0] or problem.n_components == 1:
+        return run
+    cost = problem.n_parameters / problem.n_components * math.log(problem.summary.size[0]) / 2
+    candidates = Candidates(problem, runner.rule, run.parameters)
+    if not (moves := candidates.best(cost, Measured())):
+        return run
+    moved = candidates.applied(moves)
+    order = np.argsort(-HOST.put(moved.parameters.weights), axis=1, kind="stable")
+    return _settled(runner, replace(moved, parameters=moved.parameters.of_components(order)))
+
+
+def _settled(runner: Runner, run: Run) -> Run:
+    problem = runner.problem
+    stop = SmallChange(_LEAST_GAIN / 10 / float(problem.summary.size[0]))
+    return runner.iterate(State(run), problem.data, problem.tuning.settling_passes, _STAGE, stop)
 
 
 def _series(runner: Runner, parameters: Parameters) -> Iterator[Estimates]:
