@@ -5,13 +5,14 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_index
 
 from .place import backend_of
 
 
 def column_names(table: Any) -> list[Any] | None:
     """A data frame's column names, or the name of a series that has one."""
-    if nw.dependencies.is_pandas_like_dataframe(table):  # narwhals refuses names that repeat
+    if is_pandas_like_dataframe(table):  # narwhals refuses names that repeat
         return list(table.columns)
     if isinstance(found := _wrapped(table), nw.Series):
         return None if found.name in (None, "") else [found.name]
@@ -24,7 +25,7 @@ def is_series(value: Any) -> bool:
 
 def heading(table: Any) -> Any:
     """A data frame of the table's own library that has its columns, but need not have its rows."""
-    if nw.dependencies.is_pandas_like_dataframe(table):
+    if is_pandas_like_dataframe(table):
         return table
     found = _wrapped(table)
     if isinstance(found, nw.LazyFrame):
@@ -43,7 +44,7 @@ def frame_values(table: Any, name: str, *, are_rows: bool) -> np.ndarray | None:
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     titles = [f"Column {own!r} of {name}" for own in column_names(table) or []] or [name]
     for (key, dtype), title in zip(frame.schema.items(), titles, strict=True):
-        if not (dtype.is_numeric() or dtype.is_boolean()):
+        if not (dtype.is_numeric() or dtype == nw.Boolean):
             _check_kind(frame.get_column(key), title, are_rows)
     try:
         values = np.asarray(frame.to_native())
@@ -73,11 +74,11 @@ def _numbers(column: Any, title: str) -> np.ndarray:
 
 
 def _wrapped(value: Any) -> Any:
-    if value is None or backend_of(value) or nw.dependencies.is_pandas_like_index(value):
+    if value is None or backend_of(value) or is_pandas_like_index(value):
         return None
     if (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.RecordBatch):
         value = arrow.table(value)
-    if nw.dependencies.is_pandas_like_dataframe(value):
+    if is_pandas_like_dataframe(value):
         value = value.set_axis(range(value.shape[1]), axis=1)
     found = nw.from_native(value, allow_series=True, pass_through=True)
     return found if isinstance(found, nw.DataFrame | nw.LazyFrame | nw.Series) else None

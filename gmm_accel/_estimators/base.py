@@ -344,16 +344,14 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     def _scorer(self, *, inexact: bool = False, assigns: bool = False) -> Scorer:
         """It is kept, with the passes that it has prepared, while all that it is made of stays.
 
-        Rows are `inexact` if they may have errors, or missing or censored values. It
+        Rows are `inexact` if they may have errors, or missing or censored values. A scorer
         `assigns` if it is to give labels or responsibilities.
         """
         reading = self._read()
         reading = reading.for_inexact_rows if inexact or self._marginalize else reading
         settings = self._target, self.engine, self.n_jobs, self._marginalize
-        scorer, components = (
-            reading.scorer,
-            self._assigning(reading) if assigns else reading.components,
-        )
+        scorer = reading.scorer
+        components = self._assigning(reading) if assigns else reading.components
         if not (scorer and scorer.components is components and scorer.settings == settings):
             assert reading.mixture
             scorer = reading.mixture._scorer(type(self).__name__, *settings, components=components)
@@ -384,6 +382,13 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         table = heading(table) if (names := column_names(table)) else table
         if names or (hasattr(self, "feature_names_in_") and backend_of(table)):
             validate_data(self, table, reset=False, skip_check_array=True, ensure_2d=False)
+        # An older scikit-learn cannot read the names of every library's frames.
+        fitted = list(getattr(self, "feature_names_in_", []))
+        if fitted and names and isinstance(names[0], str) and names != fitted:
+            raise ValueError(
+                f"X has the columns {names}, but the model was fitted to {fitted}. "
+                "Give it the same ones, in the same order."
+            )
 
     def _check_settings(self) -> None:
         check_number("n_components", self.n_components, 1, whole=True)

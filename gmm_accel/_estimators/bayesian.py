@@ -39,8 +39,8 @@ class BayesianGaussianMixture(BayesianSettings, MixtureEstimator):
     n_components, covariance_type, n_init
         As in scikit-learn, with its defaults. The types "tied_diag" and "tied_spherical" work too.
     tol : float or "auto"
-        "auto" merges the components that share a group, and runs accelerated to convergence. A
-        number gives scikit-learn's iteration, until the lower bound changes by less than it.
+        "auto" merges and splits components while that gains, and runs accelerated to convergence.
+        A number gives scikit-learn's iteration, until the lower bound changes by less than it.
     max_iter : int
         The most passes of the last run.
     weight_concentration_prior_type, weight_concentration_prior, mean_precision_prior, mean_prior, \

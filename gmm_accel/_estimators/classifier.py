@@ -29,6 +29,10 @@ from .saving import migrated, save
 from .settings import ClassifierSettings
 from .student import StudentMixture
 
+_OF_THE_DENSITY = (
+    "converged_", "n_iter_", "n_features_in_", "feature_names_in_", "shrinkage_", "weighting_"
+)  # fmt: skip
+
 
 class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     """A scikit-learn classifier with a mixture for each class.
@@ -240,14 +244,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     def _adopt(self, classes: np.ndarray, density: LikelihoodEstimator, counts: Any = None) -> Self:
         """Without counts, the classes share out the components equally."""
         self.__dict__.pop("feature_names_in_", None)
-        for name in (
-            "converged_",
-            "n_iter_",
-            "n_features_in_",
-            "feature_names_in_",
-            "shrinkage_",
-            "weighting_",
-        ):
+        for name in _OF_THE_DENSITY:
             if hasattr(density, name):
                 setattr(self, name, getattr(density, name))
         equal = [density.weights_.shape[0] // len(classes)] * len(classes)
