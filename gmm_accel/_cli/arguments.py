@@ -157,7 +157,7 @@ def _reading_flags(command: ArgumentParser) -> None:
         help="the columns of standard errors, one for each column that is used")  # fmt: skip
     add("--na", action="append", default=[], metavar="CODE",
         help="a code for a missing value, as in --na=-99, or for one column --na=age=999; "
-        "it may be repeated, and none says that such values are real")  # fmt: skip
+        "it may be repeated. With --na=age=none, values such as 999 are data")  # fmt: skip
     add("--censored", action="store_true", help="cells such as <4.2 and >100 are censored values")
     add("--sep", type=values.separator, help="the separator: a character, tab or space")
     add("--decimal", choices=(".", ","), metavar="MARK",

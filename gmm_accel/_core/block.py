@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Self, TypeVar
 
-from .._arrays.place import Array, namespace
+from .._arrays.place import Array, namespace, widened
 from .._arrays.records import Memo, Record
 
 T = TypeVar("T")
@@ -45,6 +45,12 @@ class Block(Record):
 
     def span(self, rows: slice) -> "Block":
         return self.map(lambda field: field[:, rows, ...])
+
+
+def weights_of(block: Block) -> Array:
+    """The rows' weights (G, N), in the widest dtype."""
+    ones = block.weights is None
+    return widened(namespace(block.rows).ones_like(block.rows[..., 0]) if ones else block.weights)
 
 
 def spans(n_rows: int, step: int) -> Iterator[slice]:

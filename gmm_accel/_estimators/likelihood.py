@@ -379,9 +379,8 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
 
     def _criterion(self, name: str, given: Block) -> float:
         scorer, source = self._scoring(given)
-        source, summary = scorer.counted(source, self.weighting)
+        total, summary = scorer.counted_total(source, self.weighting, hard=name == "icl")
         check_counts(summary)
-        total = scorer.total(source, hard=name == "icl")[0] * float(summary.rows_per_weight[0])
         return criterion(name, total, self._n_parameters(), float(summary.size[0]))
 
 

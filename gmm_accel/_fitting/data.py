@@ -71,9 +71,9 @@ class Reader:
 
 @dataclass(frozen=True)
 class Uneven:
-    """Sampling weights that differ, under which a component's weight does not tell its rows.
+    """Unequal sampling weights, under which a component's weight does not give its sample size.
 
-    It may have one heavy row or many light ones. So it counts Kish's size of its own rows,
+    It may have one heavy row or many light ones. So its size is Kish's, of its own rows:
     (Σ w r)² / Σ w² r, where r is its responsibility.
     """
 
@@ -124,7 +124,10 @@ class Data:
         return total.estimates(around), total.log_likelihood
 
     def may_have_under(self, n_rows: int, weights: Array) -> bool:
-        """Whether, under uneven weights, a component of these weights (B, K) may have fewer."""
+        """Whether uneven weights may leave a component a sample size under `n_rows`.
+
+        `weights` (B, K) are the mixing weights. The bound needs no pass over the rows.
+        """
         return bool(self.uneven and not to_numpy(weights).min() >= n_rows * self.uneven.heaviest)
 
     def sizes(self, components: Components, request: Request, estimates: Estimates) -> Array:

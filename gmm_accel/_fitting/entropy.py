@@ -8,12 +8,11 @@ from operator import itemgetter
 import numpy as np
 
 from .._arrays.place import HOST, namespace, widened
-from .._core.block import Block, spans
+from .._core.block import Block, spans, weights_of
 from .._core.families import Family
 from .._core.parameters import Parameters
 from .._engines.selection import choose_engine
 from .data import Data, Reader
-from .sample import weights_of
 
 _RESPONSIBILITIES_AT_ONCE = 2**22
 

@@ -11,7 +11,7 @@ import numpy as np
 from .._arrays.backends import total_memory
 from .._arrays.place import HOST, Array, Place, to_numpy
 from .._arrays.random import RandomState, generator
-from .._core.block import Block
+from .._core.block import Block, weights_of
 from .._core.families import Family
 from .._core.forms import DENSE
 from .._core.parameters import Parameters
@@ -29,7 +29,7 @@ from .redundant_columns import Relations, find_relations
 from .resolution import resolutions
 from .rules.floor import Floor
 from .rules.rule import Rule
-from .sample import Sample, weights_of
+from .sample import Sample
 from .tuning import TUNING, Tuning
 
 # Up to this many numbers in the covariances, NumPy updates them in no more time than it takes to

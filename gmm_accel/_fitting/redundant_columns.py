@@ -11,13 +11,13 @@ import numpy as np
 
 from .._arrays.linalg import matmul, transposed
 from .._arrays.place import HOST, Array, Place, namespace, widened
-from .._core.block import Block
+from .._core.block import Block, weights_of
 from .._core.forms import DENSE
 from .._core.redundancy import CommonTerm, Redundancy
 from .._sources.array import ArraySource
 from .._sources.base import Source
 from .resolution import FAR_OUT, median_among, vary
-from .sample import Sample, count_distinct, weights_of
+from .sample import Sample, count_distinct
 from .unknown_values import without_vague_values
 
 _FIRST_ROWS, _FIRST_ROWS_PER_COLUMN = 256, 16  # of a first look, which is all that most tables need

@@ -8,7 +8,7 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, namespace, to_numpy, widened
 from .._arrays.random import stream
-from .._core.block import Block
+from .._core.block import Block, weights_of
 from .._engines.selection import Choice
 from .._sources.array import ArraySource
 from .._sources.base import Source
@@ -105,12 +105,6 @@ class Sample:
         observation = observation_of(source, self.marginalize)
         data = Data(source, self.engine, _weight(self.block), observation)
         return replace(data, sampled_rows=self.block.n_rows) if self.fraction < 1 else data
-
-
-def weights_of(block: Block) -> Array:
-    """The rows' weights (G, N), in the widest dtype."""
-    ones = block.weights is None
-    return widened(namespace(block.rows).ones_like(block.rows[..., 0]) if ones else block.weights)
 
 
 def count_distinct(rows: Array) -> Array:

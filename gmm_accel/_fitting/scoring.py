@@ -90,26 +90,26 @@ class Scorer:
     def _published(self, results: Array, wanted: Wanted) -> Array:
         return self.components.public_labels(results) if wanted == "labels" else results
 
-    def total(self, source: Source, *, hard: bool = False) -> tuple[float, DataSummary]:
+    def total(self, source: Source) -> tuple[float, DataSummary]:
         """One mixture's weighted sum of log-likelihoods, and the count of the rows."""
         with source.layout.place.active():
             summary, reader = self.reader(source)
-            if hard or source.layout.labelled:
-                data = Data.of(source, summary, reader.engine)
-                data = replace(data, observation=reader.observation)
-                request = replace(reader.request, hard=hard)
-                total = data.unit * to_numpy(data.estimates(reader.components, request)[1])
-            else:
-                total = source.total(partial(_log_likelihood, reader))
-        return float(total[0]), summary
+            return _total(source, summary, reader, hard=False), summary
+
+    def counted_total(
+        self, source: Source, weighting: str, *, hard: bool
+    ) -> tuple[float, DataSummary]:
+        """The log-likelihood for a criterion: of the `counted` rows, at their sample size."""
+        with source.layout.place.active():
+            summary, reader = self.reader(source, weighting)
+            source, summary = _counted(source, summary)
+            total = _total(source, summary, reader, hard=hard)
+        return total * float(summary.rows_per_weight[0]), summary
 
     def counted(self, source: Source, weighting: str) -> tuple[Source, DataSummary]:
         """The rows that count towards a criterion or an entropy, and their sample size."""
         with source.layout.place.active():
-            source, summary = without_empty_rows(source, self.reader(source, weighting)[0])
-        if summary.has_no_values:
-            raise ValueError("X has no values, only NaN.")
-        return source, summary
+            return _counted(source, self.reader(source, weighting)[0])
 
     def reader(self, source: Source, weighting: str = "auto") -> tuple[DataSummary, Reader]:
         """The count of the checked rows, and a pass that suits them."""
@@ -139,6 +139,20 @@ class Scorer:
     def relative(self) -> "Scorer":
         """One whose scores may lack a term that is the same for all components."""
         return self
+
+
+def _counted(source: Source, summary: DataSummary) -> tuple[Source, DataSummary]:
+    if summary.has_no_values:
+        raise ValueError("X has no values, only NaN.")
+    return without_empty_rows(source, summary)
+
+
+def _total(source: Source, summary: DataSummary, reader: Reader, *, hard: bool) -> float:
+    if not (hard or source.layout.labelled):
+        return float(source.total(partial(_log_likelihood, reader))[0])
+    data = replace(Data.of(source, summary, reader.engine), observation=reader.observation)
+    request = replace(reader.request, hard=hard)
+    return float((data.unit * to_numpy(data.estimates(reader.components, request)[1]))[0])
 
 
 def _log_likelihood(reader: Reader, block: Block) -> np.ndarray:

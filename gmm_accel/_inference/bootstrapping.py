@@ -51,7 +51,8 @@ class Bootstrap:
         reached `max_iter`. They are kept.
     feature_names : list of str or None
     degrees_of_freedom : float
-        Those of the intervals' widening, which is none where this is infinite.
+        Of the Student's t that widens the intervals under unequal sampling weights. Otherwise
+        it is infinite, and they are plain percentiles.
     """
 
     mixture: Mixture

@@ -9,9 +9,9 @@ from scipy.special import entr
 
 from .._arrays.place import HOST, Array, Place, dtype_of, namespace
 from .._arrays.validation import check_number
+from .._core.block import weights_of
 from .._estimators.base import MixtureEstimator
 from .._estimators.summary import aligned
-from .._fitting.sample import weights_of
 from .._sources import as_given
 from .resampling import in_memory
 

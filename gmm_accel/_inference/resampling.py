@@ -11,13 +11,12 @@ import numpy as np
 from .._arrays import records
 from .._arrays.linalg import at_least, eigh
 from .._arrays.place import HOST, Array
-from .._core.block import UNKNOWN, Block, spans
+from .._core.block import UNKNOWN, Block, spans, weights_of
 from .._core.forms import form_of
 from .._core.observations.missing import without_hidden_errors
 from .._core.parameters import Parameters
 from .._fitting.data import Data, Uneven
 from .._fitting.problem import Problem
-from .._fitting.sample import weights_of
 from .._sources.array import ArraySource
 from .._sources.base import Source
 from .._sources.limits import censored_at, limits_for

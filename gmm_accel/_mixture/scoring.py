@@ -20,13 +20,12 @@ from .._arrays.place import (
 )
 from .._arrays.validation import as_array, check_number, check_shape, working_dtype
 from .._core import heads
-from .._core.block import Block
+from .._core.block import Block, weights_of
 from .._core.components import Components
 from .._core.engine import Wanted
 from .._core.expectation import FARTHEST
 from .._core.observations.exact import score_rows
 from .._engines.recorded import score_recorded
-from .._fitting.sample import weights_of
 from .._sources.array import ArraySource
 from .._sources.data_summary import summarise_data
 from .stored import Stored

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._arrays.place import Array, Place, cast, dtype_of, namespace, to_numpy, widened
 from .._arrays.validation import check_choice
-from .._core.block import UNKNOWN, Block
+from .._core.block import UNKNOWN, Block, weights_of
 from .._core.forms import DENSE, form_of
 from .._core.observations.missing import without_hidden_errors
 from .base import Source
@@ -140,9 +140,8 @@ def without_empty_rows(source: Source, summary: DataSummary) -> tuple[Source, Da
 
 
 def _weightless_where_empty(block: Block) -> Block:
-    xp = namespace(block.rows)
-    weights = widened(xp.ones_like(block.rows[..., 0]) if block.weights is None else block.weights)
-    return block.replace(weights=xp.where(_is_empty(block), 0.0, Place.of(block.rows).put(weights)))
+    weights = Place.of(block.rows).put(weights_of(block))
+    return block.replace(weights=namespace(block.rows).where(_is_empty(block), 0.0, weights))
 
 
 def _is_empty(block: Block) -> Array:

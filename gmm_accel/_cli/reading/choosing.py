@@ -16,13 +16,8 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 _BLOCK_ELEMENTS = 2**22
 # What surveys and instruments write for no answer. Each but the first two may have either sign.
 _CODES = [-7, -8, 9, 77, 88, 97, 98, 99, 99.9, 99.99, 777, 888, 999.25, 999.9, 999.99, 7777, 8888]
-_CODES += [
-    9999.9,
-    32767,
-    32768,
-    65535,
-    *(10**power - at for power in range(3, 10) for at in range(1, 5)),
-]
+_CODES += [9999.9, 32767, 32768, 65535]
+_CODES += [10**power - at for power in range(3, 10) for at in range(1, 5)]
 _HOLDS_NUMBERS = re.compile(
     r"(?!\(.*\]$|(\d\d|\S* \d+|\d+:\d\d):[0-5]\d|\S*T\d\d:)"  # no interval or time of day, but
     r"(.*(?<![\w.])\d+[.,]\d+(?![.\d])"  # a decimal number,
@@ -36,7 +31,8 @@ _STATISTIC = re.compile(
 )
 _ROUNDING, _EXACT = 0.02, 1e-3  # the tolerance of a total with a label, and without one
 _FEWEST_VALUES = 8  # that a row without a label must summarise, lest it be chance
-_LAST_ROWS, _ALIKE = 10, 0.003  # the second is in standard deviations, for a row without a label
+_LAST_ROWS, _LAST_BY_VALUE = 10, 4  # searched for a statistic's label, and for its values
+_ALIKE = 0.003  # how near to a statistic those values must be, in standard deviations
 
 
 class Wanted(NamedTuple):
@@ -263,7 +259,8 @@ def _check_last_rows(table: Table, rows: np.ndarray, skipped: int) -> None:
     columns, first = _with_text(table), len(rows)
     values = np.ma.masked_invalid(table.values[rows][:, np.isfinite(table.values[rows[-1]])])
     for at in range(len(rows))[: -_LAST_ROWS - 1 : -1]:
-        if at >= max(_FEWEST_VALUES, len(rows) - 4) and (above := values[:at]).shape[1] > 1:
+        above = values[:at]
+        if at >= max(_FEWEST_VALUES, len(rows) - _LAST_BY_VALUE) and above.shape[1] > 1:
             statistics = np.ma.stack([above.mean(0), above.std(0, ddof=1), above.count(0)])
             is_alike = (abs(statistics - values[at]) < _ALIKE * statistics[1]).filled(False)
             first = at if is_alike.all(axis=1).any() else first
@@ -273,7 +270,8 @@ def _check_last_rows(table: Table, rows: np.ndarray, skipped: int) -> None:
             if label and (at + 1 >= first or not label["short"]):
                 most = max(len(cells) / 4, 1) if label[0].lower() == "mean" else 1
                 first = at if cells.count(label[0]) <= most else first
-    for row in rows[first:][:1]:
+    if first < len(rows):
+        row = rows[first]
         raise ValueError(
             f"{_named(table, row)} seems to be a statistic of other rows, such as Mean, SD or N. "
             f"Pass --skip-last {skipped + len(table.values) - row} to end above it, or 0 to use it."

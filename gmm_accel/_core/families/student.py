@@ -143,9 +143,8 @@ class StandardStudent(Standard):
     def cdf(self, z: Array) -> Array:
         """The second term is zero. It gives torch the first two derivatives."""
         at = detached(z)
-        return self._on_host(stdtr, at) + (z - at) * namespace(z).exp(
-            self.log_density((z + at) / 2)
-        )
+        density = namespace(z).exp(self.log_density((z + at) / 2))
+        return self._on_host(stdtr, at) + (z - at) * density
 
     def log_cdf(self, z: Array) -> Array:
         """Where the mass underflows, the first term of its asymptotic series stands in."""

@@ -25,7 +25,7 @@ def boundaries(components: Components) -> np.ndarray:
 
     starts, owners = np.full((len(means), 1), -np.inf), constants.argmax(axis=1, keepdims=True)
     for k in range(means.shape[1]):
-        ends = np.c_[starts[:, 1:], np.full(len(starts), np.inf)]
+        ends = _ends(starts)
         holders = np.take_along_axis(normals, owners[None], axis=2)
         first, second, wins_outside = _crossings(holders, normals[..., k : k + 1])
         has_weight = np.isfinite(constants[:, k : k + 1])
@@ -54,16 +54,19 @@ def _crossings(holders: np.ndarray, rival: np.ndarray) -> tuple[np.ndarray, np.n
     return roots.min(axis=0), roots.max(axis=0), (a < 0) | ((a == 0) & (b == 0) & (c < 0))
 
 
+def _ends(starts: np.ndarray) -> np.ndarray:
+    return np.c_[starts[:, 1:], np.full(len(starts), np.inf)]
+
+
 def _joined(starts: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, ...]:
     """The intervals without the empty ones, and with neighbours of one owner as one."""
     starts, owners = starts.reshape(len(starts), -1), owners.reshape(len(starts), -1)
-    ends = np.c_[starts[:, 1:], np.full(len(starts), np.inf)]
-    starts, owners = _kept(starts < ends, starts, owners)
+    starts, owners = _kept(starts < _ends(starts), starts, owners)
     return _kept((np.diff(owners, prepend=-1) != 0) & (starts < np.inf), starts, owners)
 
 
 def _kept(flags: np.ndarray, starts: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The flagged intervals. Those that pad a member's start at infinity."""
+    """The flagged intervals. A member with fewer is padded with ones that start at infinity."""
     order = np.argsort(~flags, axis=1, kind="stable")[:, : flags.sum(axis=1).max()]
     starts = np.where(flags, starts, np.inf)
     return np.take_along_axis(starts, order, axis=1), np.take_along_axis(owners, order, axis=1)

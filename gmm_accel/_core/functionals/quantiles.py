@@ -16,7 +16,7 @@ from .convergence import converged
 
 _NUMBERS = 2**22  # in one temporary
 _MOST_STEPS = 200
-_ROUNDINGS = 4  # a level this close to a sum of weights is taken to equal it
+_ROUNDINGS = 4  # a level within this many rounding errors of a sum of weights equals it
 
 
 def cdf(marginals: Marginals, rows: Array) -> Array:

@@ -7,11 +7,11 @@ the usual `Step` then takes.
 import numpy as np
 
 from ..._arrays.place import HOST
+from ..._core.block import weights_of
 from ..._core.observations.exact import EXACT
 from ..._engines.native import Native, fits
 from ..._engines.native.interface import Status
 from ..._sources.array import ArraySource
-from ..sample import weights_of
 from .solvers import FIRST_MAX_STEP
 from .state import Run, State, Watch
 from .step import Step

@@ -13,12 +13,11 @@ import numpy as np
 from ..._arrays import records
 from ..._arrays.place import Array, cast, namespace, to_numpy, widened
 from ..._arrays.random import stream
-from ..._core.block import NO_CANDIDATE, Block
+from ..._core.block import NO_CANDIDATE, Block, weights_of
 from ..._core.engine import Top
 from ..._core.observations.exact import EXACT
 from ..._core.parameters import Parameters
 from ..._sources.array import ArraySource
-from ..sample import weights_of
 from .asynchronous import asynchronous
 from .solvers import Solver, Squarem
 from .sparse_costs import times_quicker

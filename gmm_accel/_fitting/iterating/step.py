@@ -91,7 +91,10 @@ class Step:
 
     @property
     def counts_own_rows(self) -> bool:
-        """Whether components borrow by Kish's size of their own rows. One batch cannot tell it."""
+        """Whether components borrow by Kish's size of their own rows.
+
+        They do not in `partial_fit`, since that size needs all the rows and it sees one batch.
+        """
         return bool(self.data.uneven) and self.rule.n_rows is not None and not self.rule.blend
 
     @property

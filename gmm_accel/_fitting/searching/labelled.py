@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from ..._arrays.place import HOST, Array, Place
+from ..._core.block import weights_of
 from ..problem import Problem
-from ..sample import weights_of
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,11 @@ import numpy as np
 from ..._arrays.linalg import sums_by_key
 from ..._arrays.place import HOST, Array, Place
 from ..._arrays.records import pick
-from ..._core.block import Block
+from ..._core.block import Block, weights_of
 from ..._core.engine import Top
 from ..._core.parameters import Parameters
 from ..data import Reader
 from ..iterating.state import Run
-from ..sample import weights_of
 from .moves import Move
 from .runner import Runner
 

@@ -6,11 +6,10 @@ from ..._arrays.linalg import at_least, matmul, transposed
 from ..._arrays.place import Array, Place, namespace, widened
 from ..._arrays.random import stream
 from ..._arrays.records import pick, repeated
-from ..._core.block import Block
+from ..._core.block import Block, weights_of
 from ..._core.forms import DENSE, DIAGONAL
 from ..resolution import vary
 from ..rules.floor import relative_floor
-from ..sample import weights_of
 
 _REFERENCES, _MOST_DISTANCES = 256, 2**22
 

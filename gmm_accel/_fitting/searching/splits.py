@@ -13,9 +13,8 @@ from ..._arrays import records
 from ..._arrays.linalg import at_least, invert_upper, matmul, softmax, transposed
 from ..._arrays.place import HOST, Array, Place, cast, dtype_of, namespace
 from ..._arrays.records import Record
-from ..._core.block import Block
+from ..._core.block import Block, weights_of
 from ..._core.forms import form_of
-from ..sample import weights_of
 from .subspace import THINNEST, gain_of_own_shapes, least_kurtosis, principal
 
 _POWER_STEPS, _K_MEANS_STEPS, _EM_STEPS = 5, 4, 3

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._arrays import records
 from ..._arrays.place import Array, Place, cast, namespace
-from ..._core.block import Block
+from ..._core.block import Block, weights_of
 from ..._core.families import Family
 from ..._core.families.gaussian import GaussianComponents
 from ..._core.forms import DENSE
@@ -20,7 +20,7 @@ from ..iterating.state import Run
 from ..problem import Problem
 from ..rules.floor import borrowing
 from ..rules.rule import Rule
-from ..sample import Sample, weights_of
+from ..sample import Sample
 from .k_means import fewer_means, k_means, k_means_of_at_least
 from .scalings import without_outliers
 from .seeder import Seeder

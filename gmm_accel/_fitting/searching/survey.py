@@ -13,12 +13,11 @@ import numpy as np
 from ..._arrays import records
 from ..._arrays.place import HOST, Array, Place, namespace, to_numpy, widened
 from ..._arrays.records import Record
-from ..._core.block import Block
+from ..._core.block import Block, weights_of
 from ..._core.parameters import Parameters
 from ..._sources.array import ArraySource
 from ..data import Reader
 from ..problem import Problem
-from ..sample import weights_of
 from ..unknown_values import beyond_limits, without_vague_values
 
 _MOST_WORST, _WORST_NUMBERS, _OWN_NUMBERS = 2**14, 2**20, 2**23

@@ -77,9 +77,8 @@ class Sweep:
         fewer = self.latest.get(problem.family.kind)
         if fewer and fewer.weights.shape[1] == k - 1:
             directions = tuning.sweep_directions if problem.n_features > 1 else 1
-            groups.append(
-                _splits(fewer, min(affordable, tuning.sweep_splits, directions * (k - 1)))
-            )
+            n_splits = min(affordable, tuning.sweep_splits, directions * (k - 1))
+            groups.append(_splits(fewer, n_splits))
         starts = [_from_groups(runner, records.concatenate(groups))] if groups else []
         # With one column, the types hardly differ.
         if len(others) < min(tuning.seeded_types, problem.n_features):
