@@ -2,7 +2,7 @@
 
     python -m benchmarks.calibration
 
-It prints the two tables of docs/inference.md, in about ten minutes on one core.
+It prints the two tables of docs/inference.md, in about six minutes on one core.
 """
 
 import warnings
