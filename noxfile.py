@@ -67,7 +67,9 @@ def kernels(session: nox.Session) -> None:
         session.install("-q", "--no-compile", "--upgrade", triton)
         session.run("python", "-m", "tests.compile_kernels", *(session.posargs or CARDS))
     environment = TEST_ENVIRONMENT | {"GMM_ACCEL_ALL_KERNELS": "1"}
-    session.run("pytest", "-n", "auto", "tests/test_engines.py", "-k", "triton", env=environment)
+    session.run(
+        "pytest", "-n", "auto", "tests/engines/test_engines.py", "-k", "triton", env=environment
+    )
 
 
 @nox.session
@@ -89,7 +91,12 @@ def sanitizers(session: nox.Session, layout: str) -> None:
         "LD_PRELOAD": " ".join(runtimes),
         "ASAN_OPTIONS": "detect_leaks=0",  # Python frees little at exit
     }
-    contracts = ["tests/test_engines.py", "tests/test_native_iterations.py", "-k", "native"]
+    contracts = [
+        "tests/engines/test_engines.py",
+        "tests/engines/test_native_iterations.py",
+        "-k",
+        "native",
+    ]
     session.run("pytest", "-n", "auto", "--capture=sys", *contracts, env=environment)
 
 

@@ -81,7 +81,7 @@ def test_huge(case: Case, workload: Workload) -> None:
 def test_small(case: Case, graphs: str, monkeypatch: pytest.MonkeyPatch) -> None:
     """The host's share of an iteration. It takes many passes to outweigh a graph's capture."""
     # Not at the top, since --compare imports this module beside releases that have no graphs.
-    from gmm_accel._fitting.iterating.graphs import SWITCH, graphs_are_on
+    from gmm_accel._em.asynchronous import SWITCH, graphs_are_on
 
     monkeypatch.setenv(SWITCH, str(int(graphs == "on")))
     case.record(workload=f"{SMALL}, CUDA graphs {graphs}")

@@ -64,7 +64,7 @@ def test_sparse_fit(case: Case, name: str, monkeypatch: pytest.MonkeyPatch) -> N
     train, held = real.split(make())
     sparse, exact = (ga.GaussianMixture(k, covariance_type=kind, random_state=0) for _ in range(2))
     ours = case.benchmark(partial(sparse.fit, train), np.inf)
-    monkeypatch.setattr("gmm_accel._fitting.iterating.sparse._MOST_BYTES", 0)  # for the candidates
+    monkeypatch.setattr("gmm_accel._em.sparse._MOST_BYTES", 0)  # for the candidates
     theirs = once(partial(exact.fit, train))
     note = f"{sparse.score(held):.2f} a held-out row against {exact.score(held):.2f}"
     what = f"Sparse passes in a default fit of {name}"

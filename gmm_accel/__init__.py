@@ -1,7 +1,8 @@
 """Gaussian mixtures fitted by EM, on NumPy, CuPy or PyTorch."""
 
 from ._arrays.backends import available_backends
-from ._em_step import em_step
+from ._data.batches import batches
+from ._estimators import migrations  # noqa: F401
 from ._estimators.batch import BatchFit, fit_batch
 from ._estimators.bayesian import BayesianGaussianMixture
 from ._estimators.classic import GaussianMixtureModel
@@ -18,7 +19,7 @@ from ._inference.likelihood_ratio import LikelihoodRatioTest, likelihood_ratio_t
 from ._inference.merging import Merging, merge_components
 from ._mixture import Mixture, Statistics
 from ._mixture.comparing import kl_divergence, wasserstein_distance
-from ._sources.batches import batches
+from ._mixture.em_step import em_step
 
 __version__ = "0.1.0"
 

@@ -4,7 +4,7 @@ Each draws on `ax`, or on the current axes, and returns them; the overview and t
 return their figure.
 """
 
-from ._extras import require
+from ._arrays.backends import require
 
 require("matplotlib", "plot", "gmm_accel.plot")
 

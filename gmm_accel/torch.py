@@ -11,23 +11,21 @@ from torch import Tensor, distributions, nn
 from ._arrays.place import Place, dtype_of, is_recorded
 from ._arrays.random import RandomState, seed_for
 from ._arrays.validation import check_number, check_width, working_dtype
-from ._core.block import Block
-from ._core.components import Components
-from ._core.covariance import LOW_RANK, covariance_type_named
-from ._core.engine import Wanted
-from ._core.families import family_of
-from ._core.forms import DENSE
+from ._data.dataset import as_source
+from ._data.sharded import sharded
+from ._data.sources import ArraySource, Deferred
+from ._em.scoring import Scorer
 from ._engines.recorded import score_recorded
 from ._estimators.gaussian import GaussianMixture
 from ._estimators.online import check_step, online_step
 from ._estimators.watching import Progress
-from ._fitting.scoring import Scorer
-from ._layer import FreeParameters, at_least_float32
 from ._mixture import Mixture
-from ._sources import as_source
-from ._sources.array import ArraySource
-from ._sources.base import Deferred
-from ._sources.sharded import sharded
+from ._model.block import Block
+from ._model.components import Components, Wanted
+from ._model.covariance import LOW_RANK, covariance_type_named
+from ._model.families import family_of
+from ._model.forms import DENSE
+from ._torch.parameters import FreeParameters, at_least_float32
 
 __all__ = ["GaussianMixtureLayer", "sharded"]
 

@@ -21,12 +21,12 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from gmm_accel._arrays.place import Place
-from gmm_accel._core.block import Block
-from gmm_accel._core.families.gaussian import GaussianComponents
-from gmm_accel._core.families.student import StudentComponents
-from gmm_accel._core.families.uniform import UniformComponent
-from gmm_accel._core.statistics import Request
 from gmm_accel._engines.triton import Triton
+from gmm_accel._model.block import Block
+from gmm_accel._model.families.background import UniformComponent
+from gmm_accel._model.families.gaussian import GaussianComponents
+from gmm_accel._model.families.student import StudentComponents
+from gmm_accel._model.statistics import Request
 
 # The shared memory that one program may have, in kB.
 SHARED = {"sm_80": 163, "sm_89": 99, "sm_90": 227, "sm_100": 227, "sm_120": 99}

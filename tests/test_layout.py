@@ -9,9 +9,9 @@ import gmm_accel as ga
 
 PACKAGE = Path(ga.__file__).parent
 LAYERS = [
-    "__main__", "_cli", "__init__", "plot", "_plots", "torch", "_layer", "_inference",
-    "_estimators", "_em_step", "_mixture", "_fitting", "_sources", "_engines", "_core", "_arrays",
-    "_format", "_files", "_extras",
+    "__main__", "_cli", "__init__", "plot", "_plots", "torch", "_torch", "_inference",
+    "_estimators", "_mixture", "_fit", "_search", "_em", "_engines", "_data", "_model", "_arrays",
+    "_format", "_files",
 ]  # fmt: skip
 
 
@@ -35,5 +35,5 @@ def test_the_reference_shares_no_code():
 
 
 def test_fitting_names_no_familys_own_fields():
-    for path in (PACKAGE / "_fitting").rglob("*.py"):
+    for path in [*(PACKAGE / "_em").rglob("*.py"), *(PACKAGE / "_search").rglob("*.py")]:
         assert not re.findall("dof|loadings|projections|background", path.read_text("utf-8")), path

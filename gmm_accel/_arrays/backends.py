@@ -1,8 +1,12 @@
-"""The backend selector: what can run here, and where the user asked for it to run."""
+"""The backend selector: what can run here, and where the user asked for it to run.
+
+Importing the libraries that come with an extra.
+"""
 
 import os
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -150,3 +154,14 @@ def capability(place: Place) -> int:
         return int(place.device.compute_capability)
     major, minor = import_module("torch").cuda.get_device_capability(place.device)
     return 10 * major + minor
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """The module, or a one-line error that says what to install for `purpose`."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"{purpose} needs {module.partition('.')[0]}, which is not installed: "
+            f"pip install 'gmm-accel[{extra}]'."
+        ) from error

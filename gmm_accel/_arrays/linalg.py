@@ -1,15 +1,20 @@
-"""Linear algebra that behaves alike on every backend."""
+"""Linear algebra that behaves alike on every backend.
+
+Special functions, which the array API standard leaves out.
+"""
 
 import math
 import sys
+from importlib import import_module
 from typing import Any
 
 import numpy as np
+import scipy.special
 from scipy.linalg import get_lapack_funcs
 
 from . import cupy_only
 from .backends import quick_dtype
-from .place import Array, Place, backend_of, cast, dtype_of, namespace
+from .place import Array, Place, backend_of, cast, dtype_of, namespace, to_numpy
 
 _LARGE = 48  # past this many columns, a call to LAPACK for each matrix beats NumPy's batched ones
 _IN_PLACE = {"potrf": "overwrite_a", "trtri": "overwrite_c"}
@@ -204,3 +209,26 @@ def from_spectrum(values: Array, vectors: Array) -> Array:
     """The inverse of `eigh`."""
     matrices = (vectors * values[..., None, :]) @ transposed(vectors)
     return (matrices + transposed(matrices)) / 2
+
+
+def normal_cdf(z: Array) -> Array:
+    """Through erfc, since torch's own loses its digits in the lower tail."""
+    return _special("erfc", z * -math.sqrt(0.5)) / 2
+
+
+def log_normal_cdf(z: Array) -> Array:
+    return _special("log_ndtr", z)
+
+
+def normal_quantile(levels: Array) -> Array:
+    return _special("ndtri", levels)
+
+
+def _special(name: str, values: Array) -> Array:
+    """The backend's own function of this name, or else SciPy's."""
+    place = Place.of(values)
+    if place.backend == "torch":
+        return getattr(sys.modules["torch"].special, name)(values)
+    if place.backend == "cupy":
+        return getattr(import_module("cupyx.scipy.special"), name)(values)
+    return place.put(getattr(scipy.special, name)(to_numpy(values)), dtype_of(values))

@@ -6,10 +6,10 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from .. import __version__
-from .._core.covariance import PLAIN_TYPES
+from .._data.summary import WEIGHTINGS
 from .._engines.selection import ENGINE_NAMES
 from .._estimators.criteria import CRITERIA
-from .._sources.data_summary import WEIGHTINGS
+from .._model.covariance import PLAIN_TYPES
 from . import demo, describe, fit, info, predict, sample, values
 from .messages import tell
 

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._arrays.backends import choose_place
+from .._arrays.backends import choose_place, require
 from .._estimators.gaussian import GaussianMixture
-from .._extras import require
 from . import pictures
 from .writing import check_outputs
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._arrays.backends import require
 from .._estimators.base import MixtureEstimator
 from .._estimators.selection import Selection
-from .._extras import require
 from .._files import replacing
-from .reading import Rows
+from .reading.choosing import Rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

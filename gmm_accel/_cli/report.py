@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core.block import Block
 from .._estimators.likelihood import LikelihoodEstimator
 from .._estimators.selection import Selection
 from .._inference.bootstrapping import Bootstrap
+from .._model.block import Block
 from .messages import counted, listed, numbered
-from .reading import Rows
+from .reading.choosing import Rows
 
 _MOST_SHOWN_COLUMNS = 8
 _WEIGHTINGS = {"counts": "counts of repeats", "sampling": "sampling weights"}

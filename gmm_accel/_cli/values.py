@@ -4,7 +4,7 @@ import csv
 import re
 from argparse import ArgumentTypeError
 
-from .._core.covariance import COVARIANCE_TYPES, MCLUST_TYPES, PLAIN_TYPES
+from .._model.covariance import COVARIANCE_TYPES, MCLUST_TYPES, PLAIN_TYPES
 
 _ALL_TYPES = [*PLAIN_TYPES, *[name for name in MCLUST_TYPES if not COVARIANCE_TYPES[name].linear]]
 

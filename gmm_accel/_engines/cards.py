@@ -1,8 +1,14 @@
-"""What keeps the Triton kernels from a device, found without compiling anything."""
+"""What keeps the Triton kernels from a device, found without compiling anything.
+
+Telling whoever waits for a fit that kernels are being compiled.
+"""
 
 import os
 import shutil
 import sysconfig
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -52,3 +58,25 @@ def missing_tools() -> str | None:
 @cache
 def _installed() -> bool:
     return bool(find_spec("torch") and find_spec("triton"))
+
+
+_listener: ContextVar[Callable[[], None] | None] = ContextVar("listener", default=None)
+_launched: set[Hashable] = set()
+
+
+@contextmanager
+def on_first_compile(listener: Callable[[], None] | None) -> Iterator[None]:
+    """A context in which the listener is called once, before the first new kernel is compiled."""
+    token = _listener.set(listener or _listener.get())
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def before_launch(variant: Hashable) -> None:
+    if variant not in _launched:
+        _launched.add(variant)
+        if listener := _listener.get():
+            _listener.set(None)
+            listener()

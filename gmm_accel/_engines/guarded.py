@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from .._arrays.backends import device_name
 from .._arrays.place import Array, Place
-from .._core.block import Block
-from .._core.components import Components
-from .._core.engine import Engine, Pass, Wanted
-from .._core.statistics import Request, Statistics
+from .._model.block import Block
+from .._model.components import Components, Engine, Pass, Wanted
+from .._model.statistics import Request, Statistics
 
 if TYPE_CHECKING:
     from .triton import Triton, TritonPass

@@ -9,16 +9,14 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, wants_gradient, widened
-from .._core.block import Block, spans
-from .._core.components import Components, Density
-from .._core.engine import Wanted
-from .._core.expectation import FITTING_CUT, as_columns
-from .._core.families.gaussian import GaussianComponents
-from .._core.forms import Form
-from .._core.observations.exact import e_step, score_rows
-from .._core.observations.noisy import NoisyGaussians
-from .._core.products import as_products
-from .._core.statistics import Request, Statistics
+from .._model.block import Block, spans
+from .._model.components import FITTING_CUT, Components, Evaluator, Wanted, as_columns
+from .._model.families.gaussian import GaussianComponents
+from .._model.forms import Form
+from .._model.observations.exact import e_step, score_rows
+from .._model.observations.noisy import NoisyGaussians
+from .._model.products import as_products
+from .._model.statistics import Request, Statistics
 from .threads import Result, in_order, serial_blas
 
 # Numbers in one temporary: enough to fill a GPU, or few enough to stay in a CPU's cache.
@@ -46,7 +44,7 @@ class _Pass:
     ) -> None:
         self.components, self.request, self.place, self.n_jobs = components, request, place, n_jobs
         self.dtype, noisy = dtype_of(components.means), request.observation == "noisy"
-        self.density: Density = (
+        self.density: Evaluator = (
             NoisyGaussians.of(components)
             if noisy
             else as_products(components, request, components.widest_dtype(place)) or components
@@ -120,7 +118,7 @@ def given_responsibilities(
     return reduce(records.add, map(part, spans(rows.shape[1], step)))
 
 
-def _rows_at_once(density: Density, place: Place) -> int:
+def _rows_at_once(density: Evaluator, place: Place) -> int:
     numbers = _GPU_NUMBERS if place.is_gpu else _CPU_NUMBERS
     per_row = density.constants.shape[0] * density.numbers_per_row
     return max(density.fewest_rows_at_once, numbers // per_row)

@@ -14,15 +14,13 @@ import numpy as np
 from .._arrays import records
 from .._arrays.linalg import matmul, rounds_products
 from .._arrays.place import Array, Place, cast, dtype_of, is_compiling, is_transformed
-from .._core.block import Block
-from .._core.components import Components
-from .._core.engine import Wanted
-from .._core.expectation import FARTHEST, FITTING_CUT
-from .._core.families.gaussian import GaussianComponents
-from .._core.families.low_rank import LowRankComponents
-from .._core.forms import DENSE
-from .._core.observations.exact import results_from, score_rows
-from .._core.statistics import SAFE_SHIFT
+from .._model.block import Block
+from .._model.components import FARTHEST, FITTING_CUT, Components, Wanted
+from .._model.families.gaussian import GaussianComponents
+from .._model.families.low_rank import LowRankComponents
+from .._model.forms import DENSE
+from .._model.observations.exact import results_from, score_rows
+from .._model.statistics import SAFE_SHIFT
 
 # Differences of rows from means. So few are quicker to take than products are to prepare,
 # or an eighth as many with a backward pass.

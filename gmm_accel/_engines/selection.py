@@ -5,9 +5,8 @@ from functools import cache
 
 from .._arrays.place import Place
 from .._arrays.validation import check_choice
-from .._core.components import Components
-from .._core.engine import Engine, Pass
-from .._core.statistics import Request
+from .._model.components import Components, Engine, Pass
+from .._model.statistics import Request
 from . import cards
 from .guarded import Guarded, failure
 from .native import Native

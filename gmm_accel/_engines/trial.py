@@ -13,14 +13,13 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, dtype_of
-from .._core.block import UNKNOWN, Block
-from .._core.components import Components
-from .._core.engine import Pass, Top, Wanted
-from .._core.families.gaussian import gaussians
-from .._core.families.student import StudentComponents
-from .._core.families.uniform import UniformComponent
-from .._core.forms import DENSE
-from .._core.statistics import Request
+from .._model.block import UNKNOWN, Block
+from .._model.components import Components, Pass, Top, Wanted
+from .._model.families.background import UniformComponent
+from .._model.families.gaussian import gaussians
+from .._model.families.student import StudentComponents
+from .._model.forms import DENSE
+from .._model.statistics import Request
 from .portable import Portable
 from .triton import Triton, TritonPass
 from .triton.tiles import LONG, MANY_COMPONENTS, NARROW, SHORT, WIDEST_HELD

@@ -16,13 +16,19 @@ import numpy as np
 
 from .._arrays.place import Array, Place, detached, dtype_of, namespace, widened
 from .._arrays.validation import as_array, check_shape, working_dtype
-from .._core.checks import check_finite, check_shapes, check_weights, checked_factors, upper_factors
-from .._core.components import Components
-from .._core.covariance import LOW_RANK
-from .._core.families import Family
-from .._core.parameters import Parameters
-from .._fitting.scoring import Scorer
+from .._em.scoring import Scorer
 from .._mixture import Mixture
+from .._model.components import Components
+from .._model.covariance import LOW_RANK
+from .._model.families import Family
+from .._model.parameters import (
+    Parameters,
+    check_finite,
+    check_shapes,
+    check_weights,
+    checked_factors,
+    upper_factors,
+)
 from .boundary import with_attribute
 
 _FACTORS, _PRECISIONS = "precisions_cholesky_", "precisions_"

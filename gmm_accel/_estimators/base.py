@@ -11,28 +11,27 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from .._arrays.frames import column_names, heading
 from .._arrays.place import Array, backend_of
 from .._arrays.random import RandomState
-from .._arrays.validation import check_choice, check_number, check_width
-from .._core.block import Block
-from .._core.components import Components
-from .._core.covariance import CovarianceType, check_columns, covariance_type_named
-from .._core.engine import Wanted
-from .._core.families import Family, Gaussian
-from .._core.parameters import Parameters
+from .._arrays.validation import check_choice, check_number, check_width, column_names, heading
+from .._data.dataset import as_source
+from .._data.sources import Layout, Source, Target
+from .._data.summary import WEIGHTINGS
+from .._em.fixed import NOTHING_FIXED, Fixed
+from .._em.rule import Rule
+from .._em.scoring import Scorer
+from .._em.state import Run
 from .._engines.selection import ENGINE_NAMES
-from .._fitting.iterating.state import Run
-from .._fitting.problem import Problem
-from .._fitting.rules.fixed import NOTHING_FIXED, Fixed
-from .._fitting.rules.rule import Rule
-from .._fitting.scoring import Scorer
-from .._fitting.searching.search import Search
-from .._fitting.searching.starts import INIT_METHODS
 from .._mixture import Mixture
-from .._sources import as_source
-from .._sources.base import Layout, Source, Target
-from .._sources.data_summary import WEIGHTINGS
+from .._model.block import Block
+from .._model.components import Components, Wanted
+from .._model.covariance import CovarianceType, check_columns, covariance_type_named
+from .._model.families import Family
+from .._model.families.gaussian import Gaussian
+from .._model.parameters import Parameters
+from .._search.problem import Problem
+from .._search.search import Search
+from .._search.starts import INIT_METHODS
 from . import attributes
 from .boundary import as_attribute, as_start, reduced, set_aside
 from .interchange import report_overrides, to_sklearn

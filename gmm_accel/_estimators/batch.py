@@ -10,13 +10,13 @@ from sklearn.exceptions import ConvergenceWarning
 from .._arrays import records
 from .._arrays.place import Array, to_numpy
 from .._arrays.validation import as_array
-from .._core.block import Block
-from .._fitting.iterating.state import Run
-from .._fitting.iterating.step import Step
-from .._fitting.problem import Problem
-from .._fitting.searching.search import Search
+from .._data.sources import ArraySource
+from .._em.state import Run
+from .._em.step import Step
 from .._mixture import Mixture
-from .._sources.array import ArraySource
+from .._model.block import Block
+from .._search.problem import Problem
+from .._search.search import Search
 from .boundary import Batch
 from .diagnosis import listed, report_collapsed, report_settings, warn
 from .likelihood import LikelihoodEstimator

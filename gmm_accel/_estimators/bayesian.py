@@ -8,16 +8,16 @@ import numpy as np
 
 from .._arrays.place import HOST, Array, Place
 from .._arrays.validation import check_choice
-from .._core.block import Block
-from .._core.components import Components
-from .._core.covariance import LOW_RANK
-from .._core.families.gaussian import gaussians
-from .._core.parameters import Parameters
-from .._fitting.iterating.state import Run
-from .._fitting.problem import Problem
-from .._fitting.rules.rule import Rule
-from .._fitting.rules.variational import WEIGHT_PRIORS, Posterior, Variational
-from .._sources import as_source
+from .._data.dataset import as_source
+from .._em.rule import Rule
+from .._em.state import Run
+from .._em.variational import WEIGHT_PRIORS, Posterior, Variational
+from .._model.block import Block
+from .._model.components import Components
+from .._model.covariance import LOW_RANK
+from .._model.families.gaussian import gaussians
+from .._model.parameters import Parameters
+from .._search.problem import Problem
 from . import diagnosis
 from .attributes import Reading
 from .base import MixtureEstimator, published

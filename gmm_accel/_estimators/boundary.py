@@ -7,16 +7,15 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import HOST, Array, detached
 from .._arrays.validation import as_array
-from .._core.block import Block
-from .._core.checks import check_factorised
-from .._core.forms import DENSE
-from .._core.parameters import Parameters
-from .._core.redundancy import Redundancy
-from .._fitting.problem import Problem
-from .._fitting.redundant_columns import find_constants, mean_squared_residuals, obeyed
+from .._data.redundant_columns import find_constants, mean_squared_residuals, obeyed
+from .._data.sources import ArraySource
 from .._mixture import Mixture
 from .._mixture.redundant import redundancy_of, with_redundancy
-from .._sources.array import ArraySource
+from .._model.block import Block
+from .._model.forms import DENSE
+from .._model.parameters import Parameters, check_factorised
+from .._model.redundancy import Redundancy
+from .._search.problem import Problem
 from .diagnosis import warn
 from .given import ridge_of_each_column
 

@@ -7,17 +7,17 @@ from functools import partial
 from typing import Any
 
 from .._arrays.place import Array, namespace, to_numpy
-from .._core.covariance import LOW_RANK
-from .._core.families import Family
-from .._core.forms import DENSE
-from .._core.parameters import Parameters
-from .._fitting.entropy import relative_entropy
-from .._fitting.iterating.state import Run
-from .._fitting.problem import Problem
-from .._fitting.searching.search import Search, in_order
-from .._fitting.searching.short_runs import count_starts
-from .._fitting.searching.sweep import Sweep
-from .._sources.base import Source
+from .._data.sources import Source
+from .._em.scoring import relative_entropy
+from .._em.state import Run
+from .._model.covariance import LOW_RANK
+from .._model.families import Family
+from .._model.forms import DENSE
+from .._model.parameters import Parameters
+from .._search.problem import Problem
+from .._search.search import Search, in_order
+from .._search.short_runs import count_starts
+from .._search.sweep import Sweep
 from .criteria import CRITERIA, criterion
 from .likelihood import LikelihoodEstimator
 

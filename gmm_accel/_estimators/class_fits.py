@@ -11,16 +11,16 @@ from sklearn import clone
 
 from .._arrays import records
 from .._arrays.place import to_numpy
-from .._core.observations.by_class import ByClass, together
-from .._core.parameters import Parameters
-from .._fitting.iterating.state import Run
-from .._fitting.iterating.step import Step
-from .._fitting.problem import Problem
-from .._fitting.rules.floor import enough_rows
-from .._fitting.searching.search import Search
-from .._fitting.searching.shrinking import best_shrunk
-from .._sources.changed import of_columns
-from .._sources.data_summary import summarise_data
+from .._data.sources import of_columns
+from .._data.summary import summarise_data
+from .._em.floor import enough_rows
+from .._em.state import Run
+from .._em.step import Step
+from .._model.observations.by_class import ByClass, together
+from .._model.parameters import Parameters
+from .._search.problem import Problem
+from .._search.search import Search
+from .._search.shrinking import best_shrunk
 from . import diagnosis
 from .base import parameter_attributes, weight_attributes
 from .boundary import reduced

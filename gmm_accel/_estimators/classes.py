@@ -8,8 +8,8 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import HOST, Place
-from .._core.block import Block
-from .._sources.array import ArraySource
+from .._data.sources import ArraySource
+from .._model.block import Block
 
 
 @dataclass(frozen=True)

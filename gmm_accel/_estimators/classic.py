@@ -12,27 +12,23 @@ from .._arrays.linalg import transposed
 from .._arrays.place import HOST, Array, Place, backend_of, detached, is_recorded, widened
 from .._arrays.random import generator
 from .._arrays.validation import as_array, check_number, check_shape
-from .._core.block import Block
-from .._core.checks import check_finite
-from .._core.covariance import covariance_type_named
-from .._core.families import Gaussian
-from .._core.forms import DENSE
-from .._core.parameters import PARTS, Parameters
-from .._core.statistics import Estimates
+from .._data.dataset import as_source
+from .._data.sources import ArraySource, Layout, Source
+from .._data.summary import summarise_data
+from .._em.loop import iterate
+from .._em.rule import EMPTY, Rule
+from .._em.scoring import Scorer
+from .._em.state import Run, SmallChange, State
+from .._em.step import Step
 from .._engines.portable import given_responsibilities
-from .._fitting.iterating.loop import iterate
-from .._fitting.iterating.state import Run, State
-from .._fitting.iterating.step import Step
-from .._fitting.iterating.stopping import SmallChange
-from .._fitting.problem import Problem
-from .._fitting.rules.restarts import EMPTY
-from .._fitting.rules.rule import Rule
-from .._fitting.scoring import Scorer
 from .._mixture import Mixture
-from .._sources import as_source
-from .._sources.array import ArraySource
-from .._sources.base import Layout, Source
-from .._sources.data_summary import summarise_data
+from .._model.block import Block
+from .._model.covariance import covariance_type_named
+from .._model.families.gaussian import Gaussian
+from .._model.forms import DENSE
+from .._model.parameters import PARTS, Parameters, check_finite
+from .._model.statistics import Estimates
+from .._search.problem import Problem
 from . import diagnosis
 
 _FULL = Gaussian(covariance_type_named("full"))

@@ -14,13 +14,12 @@ from .._arrays import records
 from .._arrays.linalg import log_softmax, log_sum_exp
 from .._arrays.place import Array, Place, backend_of, namespace, to_numpy
 from .._arrays.validation import check_number
-from .._core.block import Block
-from .._core.observations.by_class import apart, slots_of
+from .._data.dataset import as_source
+from .._data.sources import ArraySource, Source
+from .._data.summary import summarise_data
 from .._mixture import Mixture
-from .._sources import as_source
-from .._sources.array import ArraySource
-from .._sources.base import Source
-from .._sources.data_summary import summarise_data
+from .._model.block import Block
+from .._model.observations.by_class import apart, slots_of
 from .class_fits import AUTO, fit_classes
 from .classes import Classes
 from .gaussian import GaussianMixture

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 
-from .._sources.data_summary import DataSummary
+from .._data.summary import DataSummary
 
 # What each charges for a parameter, by the number of rows.
 _PENALTIES: dict[str, Callable[[float], float]] = {

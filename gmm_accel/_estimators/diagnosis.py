@@ -13,12 +13,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays.place import to_numpy
-from .._core.families.student import FEWEST_DOF, StudentParameters
-from .._core.parameters import Parameters
-from .._fitting.iterating.state import Run
-from .._fitting.problem import Problem
-from .._fitting.rules.rule import Rule
-from .._fitting.sample import count_distinct
+from .._data.sample import count_distinct
+from .._em.rule import Rule
+from .._em.state import Run
+from .._model.families.student import FEWEST_DOF, StudentParameters
+from .._model.parameters import Parameters
+from .._search.problem import Problem
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _NEARLY_ALL = 0.95  # of the rows, in a background

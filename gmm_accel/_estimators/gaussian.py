@@ -6,10 +6,11 @@ import numpy as np
 
 from .._arrays.place import Array
 from .._arrays.validation import check_number
-from .._core.block import Block
-from .._core.covariance import LOW_RANK
-from .._core.families import Gaussian, LowRank
-from .._sources import as_source
+from .._data.dataset import as_source
+from .._model.block import Block
+from .._model.covariance import LOW_RANK
+from .._model.families.gaussian import Gaussian
+from .._model.families.low_rank import LowRank
 from . import attributes
 from .likelihood import LikelihoodEstimator
 from .online import check_step, first_batch_model, update

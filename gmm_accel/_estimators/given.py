@@ -7,10 +7,9 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import Array, detached, to_numpy
 from .._arrays.validation import as_array, check_number, check_shape
-from .._core.checks import check_finite, check_weights, checked_factors
-from .._core.parameters import Parameters
-from .._fitting.problem import Problem
-from .._fitting.searching.labelled import Labelled
+from .._model.parameters import Parameters, check_finite, check_weights, checked_factors
+from .._search.problem import Problem
+from .._search.seeder import Labelled
 
 
 def given_start(problem: Problem, weights: Any, means: Any, precisions: Any) -> Parameters:

@@ -8,8 +8,8 @@ import sklearn.mixture
 from sklearn.exceptions import NotFittedError
 
 from .._arrays.place import backend_of, to_numpy
-from .._core.covariance import LOW_RANK, CovarianceType, covariance_type_named
-from .._core.forms import DENSE
+from .._model.covariance import LOW_RANK, CovarianceType, covariance_type_named
+from .._model.forms import DENSE
 from .diagnosis import warn
 
 _HISTORY = ("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "feature_names_in_")

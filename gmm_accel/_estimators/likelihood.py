@@ -9,28 +9,28 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import records
-from .._arrays.frames import column_names
 from .._arrays.place import Array, to_numpy
-from .._arrays.validation import check_choice, check_number
-from .._core.block import Block
-from .._core.covariance import LOW_RANK
-from .._core.families import Family, Gaussian, Uniform, WithBackground
-from .._core.parameters import Parameters
-from .._fitting.entropy import relative_entropy
-from .._fitting.iterating.state import Run
-from .._fitting.overview import bounding_box
-from .._fitting.problem import Problem
-from .._fitting.rules.fixed import Fixed
-from .._fitting.rules.rule import Rule
-from .._fitting.searching.search import Search
-from .._fitting.searching.shrinking import best_shrunk
-from .._sources import as_given, as_source
-from .._sources.base import Source
-from .._sources.limits import are_common
+from .._arrays.validation import check_choice, check_number, column_names
+from .._data.dataset import as_given, as_source
+from .._data.sources import Source
+from .._data.validation import are_common
+from .._em.fixed import Fixed, fixed_parts
+from .._em.rule import Rule
+from .._em.scoring import relative_entropy
+from .._em.state import Run
+from .._model.block import Block
+from .._model.covariance import LOW_RANK
+from .._model.families import Family
+from .._model.families.background import Uniform, WithBackground
+from .._model.families.gaussian import Gaussian
+from .._model.parameters import Parameters
+from .._search.overview import bounding_box
+from .._search.problem import Problem
+from .._search.search import Search
+from .._search.shrinking import best_shrunk
 from . import combinations, diagnosis
 from .base import MixtureEstimator
 from .criteria import check_counts, criterion
-from .fixed import fixed_parts
 from .given import check_ridge, given_ridge, given_start
 from .priors import Prior, conjugate
 from .settings import LikelihoodSettings
@@ -389,5 +389,5 @@ def _sampled_entropy(problem: Problem, run: Run) -> float | None:
     if not run.converged[0]:
         return None
     return relative_entropy(
-        problem.sample.thinned(_ENTROPY_ROWS).data, problem.family, run.parameters
+        problem.data_of(problem.sample.thinned(_ENTROPY_ROWS)), problem.family, run.parameters
     )

@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from .._arrays.backends import choose_place
 from .._arrays.place import HOST, Place, dtype_of
 from .._arrays.validation import as_array, check_number, check_shape, working_dtype
-from .._core.checks import check_finite
 from .._format import check_sum, read
 from .._mixture import Mixture
 from .._mixture import saving as mixtures
+from .._model.parameters import check_finite
 from . import attributes
 from .base import MixtureEstimator
 from .bayesian import BayesianGaussianMixture

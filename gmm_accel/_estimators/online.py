@@ -9,17 +9,16 @@ import numpy as np
 
 from .._arrays.place import HOST, to_numpy
 from .._arrays.validation import check_number
-from .._core.covariance import LOW_RANK
-from .._core.parameters import Parameters, overall_moments
-from .._fitting.iterating.state import Run
-from .._fitting.iterating.step import Step
-from .._fitting.problem import Problem
-from .._fitting.resolution import lowered
-from .._fitting.rules.floor import Floor, floor_from_variances
-from .._fitting.rules.online import Blend, first_shrinkage, least_weight, step_size
-from .._fitting.rules.rule import Rule
-from .._fitting.searching.births import reborn
-from .._sources.base import Source
+from .._data.resolution import lowered
+from .._data.sources import Source
+from .._em.floor import Floor, floor_from_variances
+from .._em.rule import Blend, Rule, first_shrinkage, least_weight, step_size
+from .._em.state import Run
+from .._em.step import Step
+from .._model.covariance import LOW_RANK
+from .._model.parameters import Parameters, overall_moments
+from .._search.problem import Problem
+from .._search.survey import reborn
 from . import attributes, combinations, diagnosis
 from .boundary import as_start, reduced_for_update, set_aside
 from .given import given_ridge

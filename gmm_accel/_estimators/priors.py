@@ -5,11 +5,11 @@ from typing import Any
 
 from .._arrays.place import Array, detached
 from .._arrays.validation import as_array, check_number, check_shape
-from .._core.checks import check_finite, checked_factors
-from .._core.forms import DIAGONAL
-from .._fitting.overview import overall_moments
-from .._fitting.problem import Problem
-from .._fitting.rules.prior import Beliefs, Conjugate
+from .._em.prior import Beliefs, Conjugate
+from .._model.forms import DIAGONAL
+from .._model.parameters import check_finite, checked_factors
+from .._search.overview import overall_moments
+from .._search.problem import Problem
 from .given import for_kept
 
 

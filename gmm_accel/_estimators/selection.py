@@ -10,11 +10,11 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays.validation import check_choice
-from .._core.covariance import LOW_RANK, MCLUST_TYPES, check_columns
-from .._core.forms import DENSE
-from .._fitting.problem import Problem
-from .._sources import as_given, as_source
-from .._sources.data_summary import summarise_data
+from .._data.dataset import as_given, as_source
+from .._data.summary import summarise_data
+from .._model.covariance import LOW_RANK, MCLUST_TYPES, check_columns
+from .._model.forms import DENSE
+from .._search.problem import Problem
 from .boundary import reduced
 from .cells import fit_cells
 from .criteria import CRITERIA, check_counts

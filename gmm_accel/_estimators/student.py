@@ -6,7 +6,7 @@ import numpy as np
 
 from .._arrays.place import HOST, Array
 from .._arrays.validation import as_array
-from .._core.families import Student
+from .._model.families.student import Student
 from . import combinations
 from .gaussian import GaussianMixture
 from .likelihood import LikelihoodEstimator

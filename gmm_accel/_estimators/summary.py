@@ -8,9 +8,9 @@ import numpy as np
 
 from .._arrays.place import HOST
 from .._arrays.validation import check_number
-from .._core.block import spans
-from .._core.families.student import StudentParameters
-from .._core.parameters import Parameters
+from .._model.block import spans
+from .._model.families.student import StudentParameters
+from .._model.parameters import Parameters
 from .criteria import criterion
 
 _COLUMNS_ACROSS = 6

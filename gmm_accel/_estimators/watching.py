@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.parameters import Parameters
-from .._engines.compiling import on_first_compile
-from .._fitting.iterating.state import Run, State
-from .._fitting.problem import Problem
-from .._fitting.searching.runner import Observer
+from .._data.sources import Source
+from .._em.state import Run, State
+from .._engines.cards import on_first_compile
 from .._mixture import Mixture
-from .._sources.base import Source
+from .._model.parameters import Parameters
+from .._search.problem import Problem
+from .._search.runner import Observer
 from .attributes import copied
 from .boundary import as_mixture
 

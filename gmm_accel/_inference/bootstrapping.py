@@ -1,4 +1,7 @@
-"""`bootstrap`: standard errors and intervals, from refits on resamples."""
+"""`bootstrap`: standard errors and intervals, from refits on resamples.
+
+A bootstrap as a text.
+"""
 
 import math
 from collections.abc import Iterator
@@ -15,21 +18,20 @@ from .._arrays import records
 from .._arrays.place import HOST, Array, Place, dtype_of
 from .._arrays.random import RandomState, stream
 from .._arrays.validation import check_choice, check_number
-from .._core.covariance import LOW_RANK
-from .._core.forms import DENSE
-from .._core.parameters import PARTS, Parameters
+from .._data.dataset import as_given
+from .._em.state import Run, State
 from .._estimators.boundary import as_mixture
 from .._estimators.diagnosis import warn
 from .._estimators.likelihood import LikelihoodEstimator
-from .._fitting.iterating.state import Run, State
-from .._fitting.searching.search import Search
+from .._estimators.summary import aligned, alike
 from .._mixture import Mixture
-from .._sources import as_given
-from .refits import Refits, usable_refits
-from .report import bootstrap_summary
-from .resampling import Resampler, in_memory
+from .._model.covariance import LOW_RANK
+from .._model.forms import DENSE
+from .._model.parameters import PARTS, Parameters
+from .._search.search import Search
+from .resampling import Refits, Resampler, in_memory, usable_refits
 
-_KINDS = ("rows", "parametric", "weights")
+_KINDS = {"rows": "resampled rows", "parametric": "simulated rows", "weights": "random weights"}
 _SAME_OBJECTIVE = 2e-3  # for each row; a fit's last update may gain half as much
 
 
@@ -253,3 +255,30 @@ def matched(refits: Parameters, model: Parameters) -> Parameters:
         costs.append(own.weights * (squares / 2 - np.log(max(weight, 1e-300))))
     orders = [linear_sum_assignment(each)[1] for each in np.stack(costs, axis=1)]
     return refits.of_components(Place.of(refits.means).put(np.array(orders)))
+
+
+def bootstrap_summary(result: "Bootstrap", level: float, percentiles: np.ndarray) -> str:
+    (estimates,), refits = _figures(result.estimate), _figures(result.mixture)
+    errors = refits.std(axis=0, ddof=1)
+    lower, upper = np.quantile(refits, percentiles, axis=0)
+    columns = result.feature_names or [f"column {j + 1}" for j in range(result.estimate.n_features)]
+    spread = "deviation" if result.estimate._family.density == "normal" else "scale"
+    names = ["weight", *(f"{part} of {name}" for part in ("mean", spread) for name in columns)]
+    ends = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]
+    table = [["component", "", "estimate", "standard error", *ends]]
+    for at in np.ndindex(estimates.shape):
+        figures = alike([estimates[at], errors[at], lower[at], upper[at]], errors[at], digits=2)
+        table.append([str(at[0]) * (at[1] == 0), names[at[1]], *figures])
+    title = f"Bootstrap of {len(refits)} refits on {_KINDS[result.kind]}."
+    counts = (
+        f"{result.n_failed} failed, and were replaced. {result.n_collapsed} collapsed, and "
+        f"{result.n_unconverged} did not converge."
+    )
+    return "\n".join([title, counts, "", *aligned(table)])
+
+
+def _figures(mixture: Mixture) -> np.ndarray:
+    """Each component's weight, means and standard deviations (B, K, 1 + 2 D)."""
+    parameters = mixture._in_full()._parameters(HOST)
+    deviations = np.broadcast_to(np.sqrt(parameters.variances), parameters.means.shape)
+    return np.concatenate([parameters.weights[..., None], parameters.means, deviations], axis=-1)

@@ -20,25 +20,23 @@ from .._arrays import records
 from .._arrays.place import to_numpy
 from .._arrays.random import stream
 from .._arrays.validation import check_number
-from .._core.covariance import LOW_RANK
-from .._core.forms import DENSE
-from .._core.parameters import Parameters
+from .._data.dataset import as_given, as_source
+from .._data.sources import Source
+from .._em.state import Run, SmallChange, State
+from .._em.step import Step
 from .._estimators.criteria import check_counts
 from .._estimators.diagnosis import check_survived, warn
 from .._estimators.likelihood import LikelihoodEstimator
 from .._estimators.student import estimator_for
 from .._estimators.summary import aligned
-from .._fitting.iterating.state import Run, State
-from .._fitting.iterating.step import Step
-from .._fitting.iterating.stopping import SmallChange
-from .._fitting.problem import Problem
-from .._fitting.searching.search import Search
-from .._fitting.searching.sweep import Sweep
-from .._sources import as_given, as_source
-from .._sources.base import Source
+from .._model.covariance import LOW_RANK
+from .._model.forms import DENSE
+from .._model.parameters import Parameters
+from .._search.problem import Problem
+from .._search.search import Search
+from .._search.sweep import Sweep
 from .bootstrapping import check_level
-from .refits import Refits, usable_refits
-from .resampling import Resampler, in_memory
+from .resampling import Refits, Resampler, in_memory, usable_refits
 
 _OF_ONE_SIZE = ("weights_init", "means_init", "precisions_init", "fixed")
 _STARTS = 3  # from seeds: one for each scaling of the columns

@@ -9,10 +9,10 @@ from scipy.special import entr
 
 from .._arrays.place import HOST, Array, Place, dtype_of, namespace
 from .._arrays.validation import check_number
-from .._core.block import weights_of
+from .._data.dataset import as_given
 from .._estimators.base import MixtureEstimator
 from .._estimators.summary import aligned
-from .._sources import as_given
+from .._model.block import weights_of
 from .resampling import in_memory
 
 _NO_ROWS = 0.5  # a component with fewer is empty, as a Bayesian fit's surplus ones are

@@ -1,25 +1,31 @@
-"""New data sets like a fit's own: resampled, reweighted, or simulated from a mixture."""
+"""New data sets like a fit's own: resampled, reweighted, or simulated from a mixture.
+
+Fitting resamples in batches until enough fits can be used, and counting those that cannot.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays import records
 from .._arrays.linalg import at_least, eigh
 from .._arrays.place import HOST, Array
-from .._core.block import UNKNOWN, Block, spans, weights_of
-from .._core.forms import form_of
-from .._core.observations.missing import without_hidden_errors
-from .._core.parameters import Parameters
-from .._fitting.data import Data, Uneven
-from .._fitting.problem import Problem
-from .._sources.array import ArraySource
-from .._sources.base import Source
-from .._sources.limits import censored_at, limits_for
+from .._data.sources import ArraySource, Source
+from .._data.validation import censored_at, limits_for
+from .._em.passes import Data, Uneven
+from .._em.state import Run
+from .._estimators.diagnosis import warn
+from .._model.block import UNKNOWN, Block, spans, weights_of
+from .._model.forms import form_of
+from .._model.observations.missing import without_hidden_errors
+from .._model.parameters import Parameters
+from .._search.problem import Problem
+from .._search.runner import Runner
 
 # In the rows and the matrices of the data sets that are fitted together.
 _CPU_NUMBERS, _GPU_NUMBERS = 2**20, 2**25
@@ -182,3 +188,63 @@ class Resampler:
         errors = HOST.put(errors, "float64")
         values, vectors = eigh(form_of(errors, design.rows).dense(errors))
         return vectors * np.sqrt(at_least(values, 0.0))[..., None, :]
+
+
+_MOST_TRIES = 5  # resamples for each one that is wanted
+_NOTABLE = 0.05  # of the refits
+
+
+@dataclass(frozen=True)
+class Refits:
+    results: Any  # of those that can be used, as a batch
+    counts: np.ndarray  # (3,): of those that failed; and of the others, collapsed or unconverged
+    n_usable: int
+
+    @staticmethod
+    def of(results: Any, runner: Runner, run: Run, data: Data) -> "Refits":
+        usable = ~(run.failed | run.restarted.any(axis=1))
+        collapsed = runner.collapsed(run.parameters, data).any(axis=1)
+        counts = np.sum([~usable, usable & collapsed, usable & ~run.converged], axis=1)
+        return Refits(records.take(results, np.flatnonzero(usable)), counts, int(usable.sum()))
+
+
+def usable_refits(
+    refit: Callable[[int], Refits], batches: Callable[[int], Iterator[int]], wanted: int,
+    description: str, verbose: bool | None,
+) -> Refits:  # fmt: skip
+    """A refit that cannot be used is replaced by one of a new resample, as in mclust."""
+    from tqdm.auto import tqdm
+
+    parts: list[Refits] = []
+    found = tried = 0
+    hidden = None if verbose is None else not verbose
+    with tqdm(
+        desc=description, total=wanted, unit=" refits", disable=hidden, leave=bool(verbose)
+    ) as bar:
+        while found < wanted:
+            if tried >= _MOST_TRIES * wanted:
+                raise ValueError(
+                    f"{tried - found} of {tried} refits failed, so the model has too "
+                    "few rows for its size. Try prior=Prior(), a simpler type or fewer components."
+                )
+            for count in batches(wanted - found):
+                parts.append(refit(count))
+                found, tried = found + parts[-1].n_usable, tried + count
+                bar.update(parts[-1].n_usable)
+    counts = np.sum([part.counts for part in parts], axis=0)
+    _report(counts, wanted)
+    return Refits(records.concatenate([part.results for part in parts]), counts, found)
+
+
+def _report(counts: np.ndarray, kept: int) -> None:
+    failed, _, unconverged = counts
+    if failed > _NOTABLE * kept:
+        warn(
+            f"Of {kept + failed} refits, {failed} failed. Others replaced them, which can "
+            "understate the uncertainty. Try prior=Prior(), a simpler covariance_type or fewer "
+            "components."
+        )
+    if unconverged > _NOTABLE * kept:
+        warn(
+            f"{unconverged} of {kept} refits did not converge. Raise max_iter.", ConvergenceWarning
+        )

@@ -9,12 +9,17 @@ from .._arrays import records
 from .._arrays.linalg import log_softmax
 from .._arrays.place import HOST, Array, Place, detached, dtype_of, is_transformed, widened
 from .._arrays.validation import as_array, check_shape, working_dtype
-from .._core.checks import check_finite, check_shapes, check_weights, checked_factors
-from .._core.covariance import LOW_RANK, CovarianceType, covariance_type_named
-from .._core.families.low_rank import LowRankParameters
-from .._core.forms import DENSE
-from .._core.parameters import Parameters
-from .._sources.array import ArraySource
+from .._data.sources import ArraySource
+from .._model.covariance import LOW_RANK, CovarianceType, covariance_type_named
+from .._model.families.low_rank import LowRankParameters
+from .._model.forms import DENSE
+from .._model.parameters import (
+    Parameters,
+    check_finite,
+    check_shapes,
+    check_weights,
+    checked_factors,
+)
 from .distribution import Distribution
 from .functionals import Functionals
 from .saving import save_mixture

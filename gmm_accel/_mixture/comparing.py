@@ -1,13 +1,18 @@
-"""Divergences and distances between two mixtures."""
+"""Divergences and distances between two mixtures.
+
+Closed forms between normals, and optimal transport between the components of two mixtures.
+"""
 
 import math
 
 import numpy as np
+from scipy import sparse
 
-from .._arrays.place import HOST, Array, cast
+from .._arrays.linalg import transposed
+from .._arrays.place import HOST, Array, Place, cast, detached, namespace
 from .._arrays.random import RandomState
-from .._core.functionals.distances import kl_between_normals, least_cost, wasserstein_costs
-from .._core.parameters import Parameters
+from .._model.forms import DENSE, DIAGONAL, Form
+from .._model.parameters import Parameters
 from . import Mixture
 
 
@@ -119,3 +124,98 @@ def _plain(mixture: Mixture) -> Parameters:
 
 def _published(values: Array, p: Mixture, q: Mixture, shape: tuple[int, ...]) -> Array:
     return p._place.xp.reshape(cast(values, max(p._dtype, q._dtype)), shape)  # the wider dtype
+
+
+# The solver's tolerances are absolute, so it is given costs in units of the plan's own. If it finds
+# a plan that costs under this fraction of the unit, it runs again. It sees no cost above the cap.
+_FAR_CHEAPER, _CAP = 1e-3, 1e9
+_TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+
+
+def kl_between_normals(p: Parameters, q: Parameters) -> Array:
+    """(B,), of mixtures that have one component each."""
+    xp, form, own, other = namespace(p.means), *_in_one_form(p, q)
+    whiten = form.transpose(other)
+    ratios = form.multiply(whiten, form.roots(own))
+    shift = form.apply(whiten, (p.means - q.means)[..., None])[..., 0]
+    squares = form.total(ratios * ratios) + xp.sum(shift * shift, axis=-1) - p.means.shape[-1]
+    return (squares / 2 + form.log_determinant(own) - form.log_determinant(other))[:, 0]
+
+
+def wasserstein_costs(p: Parameters, q: Parameters) -> Array:
+    """The squared 2-Wasserstein distances (B, K, L) between the components of p and those of q."""
+    xp, form, own, other = namespace(p.means), *_in_one_form(p, q)
+    own, other, costs = form.roots(own), form.roots(other), []
+    for k in range(p.means.shape[1]):
+        if k < own.shape[1]:  # a shared covariance has the same distances for all
+            bures = _squared_bures(form, own[:, k : k + 1, ...], other)
+        costs.append(xp.sum((p.means[:, k : k + 1, :] - q.means) ** 2, axis=-1) + bures)
+    return xp.stack(costs, axis=1)
+
+
+def least_cost(costs: Array, supply: Array, demand: Array) -> Array:
+    """Of moving weights (B, K) to weights (B, L), at these costs (B, K, L) for a unit of each."""
+    place, batch = Place.of(costs), costs.shape[0]
+    xp, parts = place.xp, [supply, demand]
+    parts = [
+        xp.broadcast_to(w / xp.sum(w, axis=1, keepdims=True), (batch, w.shape[1])) for w in parts
+    ]
+    weights = xp.concat(parts, axis=1)
+    on_host = [HOST.put(part, "float64") for part in (costs, weights)]
+    plans, prices = (
+        place.put(np.stack(part), place.wide)
+        for part in zip(*map(_transport, *on_host), strict=True)
+    )
+    # The second term is zero. It carries the gradient in the weights, which is the dual solution.
+    return xp.sum(plans * costs, axis=(1, 2)) + xp.sum(
+        prices * (weights - detached(weights)), axis=1
+    )
+
+
+def _transport(costs: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cheapest plan (K, L), and the dual variables (K + L,)."""
+    unit = float(np.median(costs) or costs.max() or 1.0)
+    plan, prices = _solved(costs / unit, weights)
+    while 0 < (total := float(np.sum(plan * costs))) < _FAR_CHEAPER * unit:
+        finer = _solved(np.minimum(costs / total, _CAP), weights)
+        if not np.sum(finer[0] * costs) < total:
+            break
+        unit, (plan, prices) = total, finer
+    return plan, unit * prices
+
+
+def _solved(costs: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `_transport`, to within the solver's tolerances."""
+    from scipy.optimize import linprog  # slow to import, and seldom needed
+
+    n_from, n_to = costs.shape
+    sent = sparse.kron(sparse.eye(n_from), np.ones((1, n_to)))
+    received = sparse.kron(np.ones((1, n_from)), sparse.eye(n_to))
+    # The last constraint follows from the others, and rounding could make it contradict them.
+    sums = sparse.vstack([sent, received], format="csr")[:-1]
+    found = linprog(costs.ravel(), A_eq=sums, b_eq=weights[:-1], options=_TOLERANCES)
+    if not found.success:
+        raise ValueError(f"No transport between these mixtures was found: {found.message}")
+    # A flow that is only the rounding of the weights would count for much over a long distance.
+    is_flow = found.x > len(weights) * np.finfo(float).eps * weights.max()
+    return (found.x * is_flow).reshape(costs.shape), np.append(found.eqlin.marginals, 0.0)
+
+
+def _squared_bures(form: Form, own: Array, other: Array) -> Array:
+    """Between covariances with these roots: the least ‖own − other U‖² over rotations U.
+
+    The usual formula subtracts traces, which cancel between similar covariances. At the best
+    rotation the gradient in it is zero, so none needs to pass through the decomposition.
+    """
+    xp = namespace(own)
+    if form is DIAGONAL:
+        return xp.sum((own - other) ** 2, axis=-1)
+    left, _, right = xp.linalg.svd(detached(transposed(other) @ own))
+    return form.total((own - other @ (left @ right)) ** 2)
+
+
+def _in_one_form(p: Parameters, q: Parameters) -> tuple[Form, Array, Array]:
+    """The form, and both mixtures' precision factors in it."""
+    if p.form is q.form:
+        return p.form, p.factors, q.factors
+    return DENSE, p.form.dense(p.factors), q.form.dense(q.factors)

@@ -20,12 +20,12 @@ from .._arrays.place import (
 )
 from .._arrays.random import RandomState, generator, seed_for
 from .._arrays.validation import as_array, check_number, check_shape
-from .._core import heads
-from .._core.checks import check_finite
-from .._core.conditioning import conditioned
-from .._core.covariance import unconstrained
-from .._core.forms import DENSE
-from .._core.sampling import draw_normal, sample_in_tiles
+from .._model.conditioning import conditioned
+from .._model.covariance import unconstrained
+from .._model.forms import DENSE
+from .._model.parameters import check_finite
+from .._model.sampling import draw_normal, sample_in_tiles
+from . import heads
 from .stored import Stored
 
 if TYPE_CHECKING:

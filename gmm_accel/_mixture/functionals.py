@@ -9,11 +9,11 @@ from .._arrays import records
 from .._arrays.place import HOST, Array, Place, cast, detached
 from .._arrays.random import RandomState, seed_for, stream
 from .._arrays.validation import as_array, check_number
-from .._core.functionals import quantiles
-from .._core.functionals.boundaries import boundaries
-from .._core.functionals.integration import Strata, mass_below, weighted_points
-from .._core.functionals.modes import highest_mode
-from .._core.standard import Marginals
+from .._model.sampling import Marginals
+from . import quantiles
+from .integration import Strata, mass_below, weighted_points
+from .modes import highest_mode
+from .quantiles import boundaries
 from .scoring import Scoring
 
 # By default: for one mixture, for a whole batch, and at least for each of its members.

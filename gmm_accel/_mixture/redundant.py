@@ -5,7 +5,7 @@ mixture, and only takes those columns out of what goes in and puts them back int
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,21 +13,19 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, dtype_of, widened
 from .._arrays.random import RandomState, seed_for, stream
-from .._core.block import Block
-from .._core.components import Components
-from .._core.covariance import CovarianceType, covariance_type_named
-from .._core.engine import Wanted
-from .._core.forms import DENSE
-from .._core.functionals.integration import Strata
-from .._core.observations.exact import Observation
-from .._core.observations.redundant import WithRedundant, with_common, without_redundant
-from .._core.parameters import Parameters
-from .._core.redundancy import CommonTerm, Redundancy
-from .._fitting.redundant_columns import obeyed
-from .._fitting.scoring import Scorer
-from .._sources.array import ArraySource
-from .._sources.base import Source
+from .._data.redundant_columns import obeyed
+from .._data.sources import ArraySource
+from .._em.scoring import Scorer
+from .._model.block import Block
+from .._model.components import Components, Wanted
+from .._model.covariance import CovarianceType, covariance_type_named
+from .._model.density import Density
+from .._model.forms import DENSE
+from .._model.observations.redundant import with_common, without_redundant
+from .._model.parameters import Parameters
+from .._model.redundancy import CommonTerm, Redundancy
 from . import EMStep, Mixture
+from .integration import Strata
 
 _HUGE = 1e12  # times a column's largest variance
 
@@ -57,17 +55,26 @@ def restore(mixture: Any, state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Scorer(Scorer):
-    redundancy: Redundancy  # the components are standard normals in its columns
-    is_relative: bool = False  # whether scores leave out the common term, which could swamp them
+def density_of(mixture: Mixture) -> Density:
+    return Density(
+        mixture._kind,
+        mixture._stored,
+        mixture._batch_shape,
+        mixture._exact_log_weights,
+        mixture._roots,
+        redundancy_of(mixture),
+    )
 
-    def observation(self, source: Source) -> Observation:
-        within = super().observation(source)
-        return WithRedundant(within, self.redundancy, source.common_error, self.is_relative)
 
-    def relative(self) -> Scorer:
-        return replace(self, is_relative=True)
+def mixture_of(density: Density) -> Mixture:
+    plain = Mixture._trusted(
+        density.kind,
+        density.stored,
+        batch_shape=density.batch_shape,
+        logs=density.logs,
+        roots=density.roots,
+    )
+    return with_redundancy(plain, density.redundancy)
 
 
 class Embedded(Mixture):
@@ -161,7 +168,7 @@ class Embedded(Mixture):
         return self._standard()._for_scoring()
 
     def _scorer(self, *arguments: Any, **named: Any) -> Scorer:
-        return _Scorer(**vars(super()._scorer(*arguments, **named)), redundancy=self._redundancy)
+        return replace(super()._scorer(*arguments, **named), redundancy=self._redundancy)
 
     def _placed(self, components: Components, place: Place) -> Components:
         return without_redundant(super()._placed(components, place), self._redundancy)

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._arrays.place import to_numpy
 from .._arrays.validation import check_shape
-from .._core.checks import check_finite, check_weights
 from .._format import write
+from .._model.parameters import check_finite, check_weights
 from .stored import Stored
 
 CLASS = "Mixture"

@@ -19,15 +19,13 @@ from .._arrays.place import (
     widened,
 )
 from .._arrays.validation import as_array, check_number, check_shape, working_dtype
-from .._core import heads
-from .._core.block import Block, weights_of
-from .._core.components import Components
-from .._core.engine import Wanted
-from .._core.expectation import FARTHEST
-from .._core.observations.exact import score_rows
+from .._data.sources import ArraySource
+from .._data.summary import summarise_data
 from .._engines.recorded import score_recorded
-from .._sources.array import ArraySource
-from .._sources.data_summary import summarise_data
+from .._model.block import Block, weights_of
+from .._model.components import FARTHEST, Components, Wanted
+from .._model.observations.exact import score_rows
+from . import heads
 from .stored import Stored
 
 

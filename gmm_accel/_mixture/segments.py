@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._arrays.place import Array, Place
 from .._arrays.validation import check_choice, check_number
-from .._core import adaptation
-from .._core.components import Components
-from .._core.covariance import LOW_RANK, unconstrained
-from .._core.forms import DENSE
-from .._core.parameters import PARTS
-from .._core.statistics import Statistics as Sums
-from .._fitting.scoring import Scorer
-from .._fitting.segments import statistics_of
+from .._em.scoring import Scorer
+from .._model.components import Components
+from .._model.covariance import LOW_RANK, unconstrained
+from .._model.forms import DENSE
+from .._model.parameters import PARTS
+from .._model.statistics import Statistics as Sums
+from . import adaptation
+from .segment_sums import statistics_of
 from .stored import Stored
 
 if TYPE_CHECKING:

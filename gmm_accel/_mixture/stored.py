@@ -21,14 +21,13 @@ from .._arrays.place import (
     widened,
 )
 from .._arrays.validation import as_array, as_rows, check_shape, check_width, working_dtype
-from .._core.block import Block
-from .._core.checks import check_factorised
-from .._core.components import Components
-from .._core.covariance import LOW_RANK, CovarianceType, covariance_type_named
-from .._core.families import Family, family_of, parameters_from
-from .._core.parameters import Parameters, log_weights
-from .._fitting.scoring import Scorer
-from .._sources.array import ArraySource
+from .._data.sources import ArraySource
+from .._em.scoring import Scorer
+from .._model.block import Block
+from .._model.components import Components
+from .._model.covariance import LOW_RANK, CovarianceType, covariance_type_named
+from .._model.families import Family, family_of, parameters_from
+from .._model.parameters import Parameters, check_factorised, log_weights
 
 if TYPE_CHECKING:
     from . import Mixture

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.frames import column_names
 from .._arrays.place import HOST, Array, detached
 from .._arrays.random import stream
 from .._arrays.records import pick
+from .._arrays.validation import column_names
 
 _MOST_ROWS = 30_000
 _LEAST_OF_A_GROUP = 100

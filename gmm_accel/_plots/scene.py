@@ -9,16 +9,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._arrays.place import HOST, detached, namespace, to_numpy
 from .._arrays.validation import as_rows, check_width, one_for_each_row
-from .._core.block import Block
-from .._core.families import Family, family_of
-from .._core.families.student import StudentParameters
-from .._core.parameters import Parameters
+from .._data.dataset import as_source
 from .._estimators.base import MixtureEstimator
 from .._estimators.classic import GaussianMixtureModel
 from .._estimators.classifier import MixtureClassifier
 from .._inference.merging import Merging
 from .._mixture import Mixture
-from .._sources import as_source
+from .._model.block import Block
+from .._model.families import Family, family_of
+from .._model.families.student import StudentParameters
+from .._model.parameters import Parameters
 from .groups import Groups, groups_of
 from .rows import column_titles, fetched, shown_groups
 

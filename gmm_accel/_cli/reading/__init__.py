@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from ..._extras import require
+from ..._arrays.backends import require
 from ..messages import about, listed, note
 from .choosing import Rows, Wanted, choose
 from .table import Dialect, Table

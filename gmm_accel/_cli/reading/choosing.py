@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.block import spans
+from ..._model.block import spans
 from ..messages import counted, listed, note
 from .table import ABOVE, BELOW, NOT_DETECTED, Dialect, Table, is_censored, is_number, is_numeric
 

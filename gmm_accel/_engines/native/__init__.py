@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from ..._arrays.place import Place
-from ..._core.components import Components
-from ..._core.engine import Pass
-from ..._core.families.gaussian import GaussianComponents
-from ..._core.families.student import MarginalStudent, StudentComponents
-from ..._core.statistics import Request
+from ..._model.components import Components, Pass
+from ..._model.families.gaussian import GaussianComponents
+from ..._model.families.student import MarginalStudent, StudentComponents
+from ..._model.statistics import Request
 from .exact import ExactPass
 from .sparse import SparsePass
 

@@ -6,13 +6,12 @@ import numpy as np
 
 from ..._arrays import records
 from ..._arrays.place import HOST, dtype_of
-from ..._core.components import Components
-from ..._core.expectation import FARTHEST
-from ..._core.families.student import StudentComponents, StudentStatistics
-from ..._core.forms import DENSE
-from ..._core.observations.noisy import NoisyGaussians
-from ..._core.products import Products, TiedProducts, as_products
-from ..._core.statistics import Request, Statistics
+from ..._model.components import FARTHEST, Components
+from ..._model.families.student import StudentComponents, StudentStatistics
+from ..._model.forms import DENSE
+from ..._model.observations.noisy import NoisyGaussians
+from ..._model.products import Products, TiedProducts, as_products
+from ..._model.statistics import Request, Statistics
 from . import interface
 from .interface import Scheme, checked, laid_out
 from .tasks import pair_work

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._arrays.place import HOST, Array
-from ..._core.block import Block
+from ..._model.block import Block
 from . import interface
 from .interface import checked
 

@@ -4,11 +4,9 @@ import numpy as np
 
 from ..._arrays import records
 from ..._arrays.place import Array, Place, dtype_of
-from ..._core.block import Block
-from ..._core.components import Components
-from ..._core.engine import Top, Wanted
-from ..._core.expectation import FITTING_CUT, SCORING_CUT
-from ..._core.statistics import Request, Statistics
+from ..._model.block import Block
+from ..._model.components import FITTING_CUT, SCORING_CUT, Components, Top, Wanted
+from ..._model.statistics import Request, Statistics
 from ..threads import in_order
 from . import interface
 from .arrangement import Arrangement, Sums

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.block import Block
-from ..._core.covariance import COVARIANCE_TYPES, CovarianceType
-from ..._core.expectation import FARTHEST, FITTING_CUT
-from ..._core.forms import DENSE
-from ..._core.parameters import Parameters
-from ..._core.statistics import SAFE_SHIFT
+from ..._model.block import Block
+from ..._model.components import FARTHEST, FITTING_CUT
+from ..._model.covariance import COVARIANCE_TYPES, CovarianceType
+from ..._model.forms import DENSE
+from ..._model.parameters import Parameters
+from ..._model.statistics import SAFE_SHIFT
 from ..threads import in_order
 from . import interface
 from .arrangement import products_pay

@@ -2,13 +2,11 @@
 
 from ..._arrays import records
 from ..._arrays.place import Array, Place, dtype_of
-from ..._core.block import Block
-from ..._core.components import Components
-from ..._core.engine import Top, Wanted
-from ..._core.expectation import FITTING_CUT, SCORING_CUT
-from ..._core.families.gaussian import GaussianComponents
-from ..._core.families.student import StudentComponents
-from ..._core.statistics import Precision, Request, Statistics
+from ..._model.block import Block
+from ..._model.components import FITTING_CUT, SCORING_CUT, Components, Top, Wanted
+from ..._model.families.gaussian import GaussianComponents
+from ..._model.families.student import StudentComponents
+from ..._model.statistics import Precision, Request, Statistics
 from .device import Scratch, current
 from .methods import choose_method
 from .methods.dense import Dense

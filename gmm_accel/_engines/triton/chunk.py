@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..._arrays.place import dtype_of
-from ..._core.block import NO_CANDIDATE, Block
-from ..._core.expectation import FARTHEST
+from ..._model.block import NO_CANDIDATE, Block
+from ..._model.components import FARTHEST
 from . import tiles
 from .device import Scratch, launch
 from .kernels import staging

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..._arrays import cupy_only, records
 from ..._arrays.place import HOST, Place, dtype_of
 from ..._arrays.records import Tree
-from ..compiling import before_launch
+from ..cards import before_launch
 from .tiles import H100, Tile, round_up
 
 _ALIGNMENT = 16  # bytes

@@ -8,9 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..._core.block import Block
-from ..._core.families.student import StudentStatistics
-from ..._core.statistics import Statistics
+from ..._model.block import Block
+from ..._model.families.student import StudentStatistics
+from ..._model.statistics import Statistics
 from . import tiles
 from .chunk import Chunk, Pairs
 from .device import Scratch, launch

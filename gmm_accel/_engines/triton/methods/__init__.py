@@ -2,10 +2,10 @@
 
 from ...._arrays.backends import quick_dtype
 from ...._arrays.place import Place
-from ...._core.components import Components
-from ...._core.forms import DENSE
-from ...._core.products import as_products
-from ...._core.statistics import Request
+from ...._model.components import Components
+from ...._model.forms import DENSE
+from ...._model.products import as_products
+from ...._model.statistics import Request
 from ..tiles import NARROW
 from .base import Method
 from .dense import Dense

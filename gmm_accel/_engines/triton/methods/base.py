@@ -8,11 +8,10 @@ from torch import Tensor
 from ...._arrays import records
 from ...._arrays.place import HOST, Array, Place, dtype_of, namespace
 from ...._arrays.records import Tree
-from ...._core.components import Components
-from ...._core.expectation import FARTHEST
-from ...._core.families.student import StudentComponents
-from ...._core.forms import DENSE
-from ...._core.statistics import Request, Statistics
+from ...._model.components import FARTHEST, Components
+from ...._model.families.student import StudentComponents
+from ...._model.forms import DENSE
+from ...._model.statistics import Request, Statistics
 from ..chunk import Chunk, Staging
 from ..device import on_device, torch_place
 from ..tiles import Tiles, n_stripes

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...._arrays.place import Array, dtype_of, namespace
 from ...._arrays.records import Record
-from ...._core.statistics import Statistics
+from ...._model.statistics import Statistics
 from .. import device, tiles
 from ..chunk import Chunk, Pairs, Screening
 from ..device import launch

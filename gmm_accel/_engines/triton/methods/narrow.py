@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from ...._arrays.place import Place, dtype_of
-from ...._core.block import Block
-from ...._core.components import Components
-from ...._core.statistics import Request, Statistics
+from ...._model.block import Block
+from ...._model.components import Components
+from ...._model.statistics import Request, Statistics
 from .. import tiles
 from ..chunk import Chunk, Staging, strided
 from ..device import launch

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from ...._arrays.linalg import matmul
 from ...._arrays.place import Array, Place, dtype_of, namespace
-from ...._core.components import Components
-from ...._core.products import Products, TiedProducts
-from ...._core.statistics import Request, Statistics
+from ...._model.components import Components
+from ...._model.products import Products, TiedProducts
+from ...._model.statistics import Request, Statistics
 from .. import device, tiles
 from ..chunk import Chunk, Staging
 from ..device import launch, on_device

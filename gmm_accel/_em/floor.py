@@ -1,0 +1,148 @@
+"""The two bounds that keep a mixture's likelihood finite.
+
+No covariance falls under the *floor* of the columns' resolutions, so repeated values gain nothing.
+A component with too few rows *borrows* from the pooled covariance, so a handful of rows gains
+little. A covariance that needs neither is the plain maximum-likelihood one.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._arrays import records
+from .._arrays.linalg import at_least, eigh, from_spectrum
+from .._arrays.place import Array, namespace, to_numpy
+from .._model.covariance import CovarianceType
+from .._model.forms import DENSE, Form
+from .._model.parameters import Parameters
+
+_TRIES, _GROWTH = 8, 16  # enough to outgrow any rounding that leaves a covariance indefinite
+_LEAST_ROUNDING = 2e-15  # in float64, the factorisation's own rounding matters too
+_ADMITTED = 0.99  # of the floor, for a covariance that was extrapolated along it
+_ROWS_FOR_A_SIZE = 8  # with so many, a component borrows the pooled shape but not the size
+_FEWEST_TO_SPARE = 6  # rows beyond those that determine a covariance
+_WIDE, _MOST_MULTIPLE = 100, 4  # r such rows become r² / 100 where that is more, up to 4 r
+
+
+@dataclass(frozen=True)
+class Floor:
+    """A diagonal matrix F. A covariance Σ is above it if Σ − F is positive semi-definite."""
+
+    absolute: Array  # (G, 1, D): the columns' resolutions
+    relative: float  # a fraction of the component's own variance
+
+    @staticmethod
+    def of(absolute: Array, dtype: str, kind: CovarianceType) -> "Floor":
+        relative = relative_floor(dtype, absolute.shape[-1])
+        return Floor(kind.average_columns(absolute), relative if kind.form is DENSE else 0.0)
+
+    def select(self, members: np.ndarray) -> "Floor":
+        if self.absolute.shape[0] == 1:
+            return self
+        return replace(self, absolute=records.for_members(self.absolute, members))
+
+    def under(self, form: Form, covariances: Array) -> Array:
+        """The diagonals (B, K or 1, D) of the floors under these covariances."""
+        if form is not DENSE:
+            return self.absolute
+        return namespace(covariances).maximum(
+            self.absolute, self.relative * abs(form.diagonal(covariances))
+        )
+
+    def may_dip(self, parameters: Parameters) -> Array:
+        """Covariances (B, K or 1) that may not be above the floor, by a test that is nearly free.
+
+        The trace of F Σ⁻¹ bounds the ratio of floor to variance in any direction.
+        """
+        form = parameters.form
+        ratios = form.precision_diagonal(parameters.factors) * self.under(
+            form, parameters.covariances
+        )
+        return namespace(ratios).sum(ratios, axis=-1) > 1
+
+    def refuses(self, parameters: Parameters) -> Array:
+        """Covariances (B, K or 1) that are clearly not above the floor. It waits for no device."""
+        form, covariances = parameters.form, parameters.covariances
+        if isinstance(covariances, np.ndarray) and not (flags := self.may_dip(parameters)).any():
+            return flags
+        floor = form.from_diagonal(_ADMITTED * self.under(form, covariances))
+        return form.cholesky(covariances - floor)[1]
+
+    def lifted(self, form: Form, covariances: Array) -> Array:
+        """The most likely covariances above the floor, for rows that have these.
+
+        In coordinates where the floor is the identity, each eigenvalue under one becomes one. For
+        dense covariances this waits for a device.
+        """
+        xp, floor = namespace(covariances), self.under(form, covariances)
+        if form is not DENSE:
+            return xp.maximum(covariances, floor)
+        dips = to_numpy(DENSE.cholesky(covariances - DENSE.from_diagonal(floor))[1]).ravel()
+        if not dips.any():
+            return covariances
+        flat, floor = (xp.reshape(a, (dips.size, *a.shape[2:])) for a in (covariances, floor))
+        raised = _raised(*records.take((flat, floor), np.flatnonzero(dips)))
+        raised = records.pick(raised, np.maximum(np.cumsum(dips) - 1, 0))
+        return xp.reshape(records.where(dips, raised, flat), covariances.shape)
+
+
+def relative_floor(dtype: str, n_features: int) -> float:
+    """The fraction of a dense covariance's variances under which its rounding would rule."""
+    return max(8, 4 * math.sqrt(n_features)) * max(float(np.finfo(dtype).eps), _LEAST_ROUNDING)
+
+
+def _raised(covariances: Array, floor: Array) -> Array:
+    """For matrices (M, D, D) that dip under their floors (M, D).
+
+    The eigenvalues λ of Σ over F may span more digits than a float has. So it decomposes F over
+    Σ + F, whose eigenvalues 1 / (1 + λ) are largest where λ is smallest.
+    """
+    xp = namespace(covariances)
+    for _ in range(_TRIES):
+        factors, failed = DENSE.factorise(covariances + DENSE.from_diagonal(floor))
+        if not xp.any(failed):
+            break
+        floor = records.where(failed, _GROWTH * floor, floor)
+    roots = xp.sqrt(floor)
+    values, vectors = eigh(DENSE.precisions(roots[..., None] * factors))
+    return covariances + from_spectrum(2 - 1 / at_least(values, 0.5), roots[..., None] * vectors)
+
+
+def enough_rows(fewest: int) -> int:
+    """The rows with which a component borrows nothing, given the fewest that determine it.
+
+    With barely that many, the search finds some that lie nearly in a plane by chance. What a
+    covariance's sampling error costs on new rows grows with D², so a very wide one needs more.
+    """
+    when_wide = min(fewest * fewest // _WIDE, _MOST_MULTIPLE * fewest)
+    return max(2 * fewest, fewest + _FEWEST_TO_SPARE, when_wide)
+
+
+def borrowing(form: Form, covariances: Array, counts: Array, enough: int) -> Array:
+    """Covariances (B, K or 1, ...) in which the pooled one stands in for the rows that they lack.
+
+    A few rows show a component's size, so past those it borrows only the shape, and a tight group
+    stays tight. If all the components' rows (B, K) together are too few for a dense pooled
+    covariance, that borrows from its own diagonal in turn.
+    """
+    if isinstance(counts, np.ndarray) and counts.min() >= max(enough, covariances.shape[-1] + 1):
+        return covariances
+    xp, is_shared = namespace(counts), covariances.shape[1] == 1
+    weights = counts / at_least(xp.sum(counts, axis=1, keepdims=True), 1e-300)
+    pooled = covariances if is_shared else form.average(covariances, weights)
+    if form is DENSE:
+        freedom = xp.sum(at_least(counts - 1, 0.0), axis=1, keepdims=True)
+        lacking = at_least(1 - freedom / covariances.shape[-1], 0.0)
+        pooled = records.interpolated(pooled, DENSE.from_diagonal(DENSE.diagonal(pooled)), lacking)
+    if is_shared:
+        return pooled
+    ratios = form.diagonal(covariances) / at_least(form.diagonal(pooled), 1e-300)
+    least = xp.clip(2 * (1 - counts / _ROWS_FOR_A_SIZE), 0.0, 1.0)
+    pooled = pooled * form.broadcast(xp.maximum(xp.mean(ratios, axis=-1), least))
+    return records.interpolated(covariances, pooled, at_least(1 - counts / enough, 0.0))
+
+
+def floor_from_variances(parameters: Parameters) -> np.ndarray:
+    """A floor (D,) for a mixture whose rows are not known: a thousandth of its least deviations."""
+    return 1e-6 * to_numpy(parameters.form.diagonal(parameters.covariances))[0].min(axis=0)

@@ -1,1 +1,0 @@
-"""A rule is a whole M step: the family's, with any prior, floor or online averaging."""

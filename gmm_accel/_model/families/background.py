@@ -1,0 +1,261 @@
+"""A uniform background (Banfield and Raftery, 1993), for rows that belong to no group.
+
+It is one more component beside those of any other family, and gives every row the same score.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..._arrays import records
+from ..._arrays.linalg import at_least, transposed
+from ..._arrays.place import HOST, Array, Place, cast, dtype_of, namespace
+from ..._arrays.records import Record
+from ..block import UNKNOWN, Block
+from ..components import Components
+from ..forms import DENSE, form_of
+from ..parameters import Parameters, log_weights
+from ..sampling import Marginals, Standard
+from ..statistics import Estimates
+from .gaussian import Gaussian
+
+_FIRST_WEIGHT, _EXTREME_WEIGHT = 0.05, 1e-3
+_MOST_WEIGHT = 1 - 1e-6  # with all of it, no row would be left to estimate the components from
+_ROUNDING = 1e-3  # of a log-density that was kept in float32
+
+
+class Uniform(Record):
+    weight: Array  # (B,); with the other weights, it sums to one
+    log_density: Array  # (B,)
+    bounds: Array  # (B, 2, D): the corners of its box, which samples and marginals use
+
+    @staticmethod
+    def start(bounds: np.ndarray, log_density: float | None) -> "Uniform":
+        """A first one on each box. Unless a log-density is given, it integrates to one there."""
+        own = -_log_sides(bounds).sum(axis=1)
+        own = own if log_density is None else np.full(len(own), float(log_density))
+        return Uniform(weight=np.full(len(own), _FIRST_WEIGHT), log_density=own, bounds=bounds)
+
+    def on_box(self, bounds: Array) -> "Uniform":
+        """With the same integral over another box."""
+        xp = namespace(bounds)
+        change = xp.sum(_log_sides(self.bounds), axis=1) - xp.sum(_log_sides(bounds), axis=1)
+        return self.replace(log_density=self.log_density + change, bounds=bounds)
+
+    def holds(self, rows: Array) -> np.ndarray:
+        """Which rows (B, N) lie in the box, as far as float32 can tell. A flat side holds any."""
+        bounds, rows = HOST.put(self.bounds, "float64"), HOST.put(rows, "float64")
+        low, high = bounds[:, :1], bounds[:, 1:]
+        margin = np.finfo("float32").eps * abs(bounds).max(axis=1, keepdims=True)
+        return np.all(((low - margin <= rows) & (rows <= high + margin)) | (low == high), axis=-1)
+
+    def points(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Random rows (B, N, D) in the box, and their equal masses (B, N)."""
+        place, low, high = Place.of(self.bounds), self.bounds[:, :1, :], self.bounds[:, 1:, :]
+        with place.active():
+            rows = low + (high - low) * place.put(rng.random((count, low.shape[-1])), place.wide)
+            return rows, self.weight[:, None] * place.put(np.full(count, 1 / count), place.wide)
+
+
+class _StandardWithUniform(Standard):
+    """The last component is uniform from −1 to 1."""
+
+    others: Standard
+
+    def cdf(self, z: Array) -> Array:
+        own = namespace(z).clip((z[:, -1:, ...] + 1) / 2, 0.0, 1.0)
+        return records.concatenate([self.others.cdf(z[:, :-1, ...]), own], axis=1)
+
+    def log_cdf(self, z: Array) -> Array:
+        own = log_weights(namespace(z).clip((z[:, -1:, ...] + 1) / 2, max=1.0))
+        return records.concatenate([self.others.log_cdf(z[:, :-1, ...]), own], axis=1)
+
+    def log_density(self, z: Array) -> Array:
+        own = log_weights(cast(abs(z[:, -1:, ...]) < 1, dtype_of(z)) / 2)
+        return records.concatenate([self.others.log_density(z[:, :-1, ...]), own], axis=1)
+
+    def quantile(self, levels: Array) -> Array:
+        own = 2 * levels[:, -1:, ...] - 1
+        return records.concatenate([self.others.quantile(levels[:, :-1, ...]), own], axis=1)
+
+
+class UniformComponent(Record):
+    score: Array  # (B,)
+    bounds: Array  # (B, 2, D)
+
+    @property
+    def mean(self) -> Array:
+        return (self.bounds[:, 0, :] + self.bounds[:, 1, :]) / 2
+
+    def appended_to(self, scores: Array, block: Block) -> Array:
+        """Scores (B, K + 1, rows), with its own as the last."""
+        xp = namespace(scores)
+        own = xp.astype(self.score[:, None, None], scores.dtype)
+        if block.errors is not None:
+            variances = form_of(block.errors, block.rows).diagonal(block.errors)
+            own = own - self.widening(transposed(cast(variances, dtype_of(own))))[..., None, :]
+        return xp.concat([scores, xp.broadcast_to(own, scores[..., :1, :].shape)], axis=-2)
+
+    @property
+    def sharpness(self) -> Array:
+        """One over the error variance (B, D) at which a normal is as wide as each side."""
+        return 2 * math.pi * namespace(self.bounds).exp(-2 * _log_sides(self.bounds))
+
+    def widening(self, variances: Array) -> Array:
+        """What errors of these variances (..., D, rows) take from its score (B, rows).
+
+        An error that is wider than a side of the box spreads the density over its own width. A
+        value with a huge error then favours the background no more than any other component.
+        """
+        xp = namespace(variances)
+        ratios = cast(self.sharpness, dtype_of(variances))[..., None] * variances
+        return xp.sum(xp.log(at_least(ratios, 1.0)), axis=-2) / 2
+
+    def marginal(self, observed: Array) -> "UniformComponent":
+        hidden = _log_sides(self.bounds) * (1 - observed[:, 0, :])
+        return self.replace(score=self.score + namespace(hidden).sum(hidden, axis=-1))
+
+
+@dataclass(frozen=True)
+class WithBackground:
+    """A family beside a background. Whatever the background does not change is that family's."""
+
+    inner: Gaussian
+    start: Uniform | None = None  # each data set's
+
+    is_robust = True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "inner"), name)
+
+    def select(self, members: np.ndarray) -> "WithBackground":
+        return replace(self, start=records.for_members(self.start, members))
+
+    def components(self, parameters: Any, log_priors: Array = None) -> Components:
+        uniform = parameters.background
+        score = log_weights(uniform.weight) + uniform.log_density
+        own = UniformComponent(score=score, bounds=uniform.bounds)
+        return self.inner.components(parameters, log_priors).replace(background=own)
+
+    def resumed(self, parameters: Any) -> Parameters:
+        """With the box and the density of `start`.
+
+        Under a new density, a weight near 0 or 1 starts afresh, since EM would leave it too slowly.
+        """
+        assert self.start
+        old, uniform = parameters.background, self.start
+        if old is not None:
+            is_new = abs(old.log_density - uniform.log_density) > _ROUNDING
+            is_extreme = old.weight * (1 - old.weight) < _EXTREME_WEIGHT
+            weight = records.where(is_new & is_extreme, uniform.weight, old.weight)
+            uniform = uniform.replace(weight=weight)
+        return _beside(self.inner.resumed(parameters), uniform)
+
+    def m_step(self, estimates: Estimates, previous: Any) -> Parameters:
+        own = self.inner.m_step(estimates, previous)
+        if previous is None:
+            assert self.start
+            return _beside(own, records.repeated(self.start, own.weights.shape[0]))
+        if estimates.background is None:
+            return _beside(own, previous.background)
+        weight = namespace(own.means).clip(estimates.background, 0.0, _MOST_WEIGHT)
+        return _beside(own, previous.background.replace(weight=weight))
+
+    def as_estimates(self, parameters: Any) -> Estimates:
+        weight, own = parameters.background.weight, self.inner.as_estimates(parameters)
+        total = namespace(weight).sum(own.weights, axis=1, keepdims=True)
+        return own.replace(weights=own.weights / total, background=weight)
+
+    def to_free(self, parameters: Any) -> Parameters:
+        uniform = parameters.background
+        logit = namespace(uniform.weight).log((uniform.weight + 1e-300) / (1 - uniform.weight))
+        return self.inner.to_free(parameters).replace(background=uniform.replace(weight=logit))
+
+    def from_free(self, free: Any, near: Any) -> Parameters:
+        weight = 1 / (1 + namespace(free.means).exp(-free.background.weight))
+        return _beside(self.inner.from_free(free, near), near.background.replace(weight=weight))
+
+    def blend(self, old: Estimates, new: Estimates, step: Array) -> Estimates:
+        weight = (1 - step) * old.background + step * new.background
+        among_the_rest = (step * (1 - new.background) / (1 - weight))[:, None]
+        return self.inner.blend(old, new, among_the_rest).replace(background=weight)
+
+    def marginal(self, parameters: Any, columns: Array) -> Parameters:
+        xp, uniform = namespace(parameters.means), parameters.background
+        uniform = uniform.on_box(xp.take(uniform.bounds, columns, axis=2))
+        return self.inner.marginal(parameters, columns).replace(background=uniform)
+
+    def marginals(self, parameters: Any) -> Marginals:
+        """A side of no length is as wide as the first component."""
+        own, bounds = self.inner.marginals(parameters), parameters.background.bounds
+        half = (bounds[:, 1:, :] - bounds[:, :1, :]) / 2
+        half = namespace(half).where(half > 0, half, own.scales[:, :1, :])
+        weights, centres = self.centres(parameters)
+        scales = records.concatenate([own.scales, half], axis=1)
+        standard = _StandardWithUniform(others=own.standard)
+        return Marginals(weights=weights, centres=centres, scales=scales, standard=standard)
+
+    def centres(self, parameters: Any) -> tuple[Array, Array]:
+        uniform = parameters.background
+        middle = namespace(uniform.bounds).mean(uniform.bounds, axis=1, keepdims=True)
+        own = uniform.weight[:, None], middle
+        return records.concatenate([self.inner.centres(parameters), own], axis=1)
+
+    def within(self, parameters: Any) -> Array:
+        uniform = parameters.background
+        sides = uniform.bounds[:, 1, :] - uniform.bounds[:, 0, :]
+        own = DENSE.from_diagonal(uniform.weight[:, None] * sides * sides / 12)
+        return self.inner.within(parameters) + own
+
+    def sample(self, parameters: Any, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        (rows, labels), uniform = self.inner.sample(parameters, n_rows, rng), parameters.background
+        place, low, high = Place.of(rows), uniform.bounds[:, :1, :], uniform.bounds[:, 1:, :]
+        own = place.put(rng.random(labels.shape) < HOST.put(uniform.weight)[:, None])
+        anywhere = low + (high - low) * place.put(rng.random(rows.shape), dtype_of(rows))
+        return records.where(own, anywhere, rows), place.xp.where(own, UNKNOWN, labels)
+
+    def to_arrays(self, parameters: Any) -> dict[str, Array]:
+        uniform = parameters.background
+        return self.inner.to_arrays(parameters) | {
+            "background_weight_": uniform.weight,
+            "background_log_density_": uniform.log_density,
+            "background_bounds_": uniform.bounds,
+        }
+
+    def extra_shapes(self, n_components: int, n_features: int) -> dict[str, tuple[int, ...]]:
+        return self.inner.extra_shapes(n_components, n_features) | {
+            "background_weight_": (),
+            "background_log_density_": (),
+            "background_bounds_": (2, n_features),
+        }
+
+    def from_arrays(self, parameters: Parameters, arrays: Mapping[str, Array]) -> Parameters:
+        weight, log_density = arrays["background_weight_"], arrays["background_log_density_"]
+        if not 0 <= float(weight[0]) < 1:
+            raise ValueError(f"background_weight_ must lie in [0, 1); got {float(weight[0])}.")
+        uniform = Uniform(
+            weight=weight, log_density=log_density, bounds=arrays["background_bounds_"]
+        )
+        return _beside(self.inner.from_arrays(parameters, arrays), uniform)
+
+    def parameter_counts(self, n_components: int, n_features: int) -> dict[str, int]:
+        """Its weight and its volume count as one each, as in mclust."""
+        counts = self.inner.parameter_counts(n_components, n_features)
+        return counts | {"weights": counts["weights"] + 1, "volume": 1}
+
+    def n_parameters(self, n_components: int, n_features: int) -> int:
+        return sum(self.parameter_counts(n_components, n_features).values())
+
+
+def _beside(own: Parameters, uniform: Uniform) -> Parameters:
+    """Parameters whose weights sum to one, made to share that with a background."""
+    return own.replace(background=uniform).with_weights(own.weights)
+
+
+def _log_sides(bounds: Array) -> Array:
+    """The logs (B, D) of a box's sides. A side of no length counts as one."""
+    xp, sides = namespace(bounds), bounds[:, 1, :] - bounds[:, 0, :]
+    return xp.log(xp.where(sides > 0, sides, 1.0))

@@ -1,0 +1,246 @@
+"""The moves of split and merge, and what is known of those that were tried.
+
+A move merges two components, which frees one. That is used to split a third component, or is
+inserted among rows that none fits (a birth).
+
+Candidate moves for split and merge, each with its estimated change in log-likelihood.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.special import entr
+
+from .._arrays import records
+from .._arrays.linalg import at_least
+from .._arrays.place import HOST, Array, namespace, to_numpy
+from .._em.rule import Rule
+from .._em.state import Run
+from .._model.families.gaussian import LEAST_LEFT
+from .._model.forms import DENSE
+from .._model.parameters import Parameters
+from .._model.statistics import Estimates
+from .merges import merge_losses, merged, neighbours
+from .problem import Problem
+from .seeder import Labelled
+from .splits import Splits, best_splits
+from .starts import with_borrowed
+from .survey import Births, Survey, best_births
+
+
+@dataclass(frozen=True)
+class Move:
+    pair: tuple[int, int]  # merged into the first
+    use: int  # the component to split, or K + the number of a birth
+    donor: int  # the component that gives up rows to the freed one
+
+    def components(self, n_components: int) -> list[int]:
+        """Those that it changes."""
+        return [*self.pair, self.use] if self.use < n_components else [*self.pair]
+
+
+@dataclass
+class Measured:
+    """What the parts of earlier moves lost and gained. These take the place of the estimates."""
+
+    losses: dict[tuple[int, int], float] = field(default_factory=dict)  # by pair
+    gains: dict[int, float] = field(default_factory=dict)  # by use
+
+    def record(self, moves: list[Move], losses: np.ndarray, gains: np.ndarray) -> None:
+        for move, loss, gain in zip(moves, losses, gains, strict=True):
+            self.losses[move.pair], self.gains[move.use] = loss, gain
+
+    def forget(self, is_changed: np.ndarray) -> None:
+        """All that is known of some components (K,), and of births, whose numbers will change."""
+        unchanged = set(np.flatnonzero(~is_changed).tolist())
+        self.losses = {pair: x for pair, x in self.losses.items() if unchanged.issuperset(pair)}
+        self.gains = {use: x for use, x in self.gains.items() if use in unchanged}
+
+
+@dataclass
+class Candidates:
+    """The moves that are possible from one member's parameters."""
+
+    problem: Problem
+    rule: Rule
+    parameters: Parameters
+
+    def best(self, least_gain: float, measured: Measured) -> list[Move]:
+        """Moves that share no component, best first."""
+        if not (self._merges and self._survey.components.size):  # every row may be an outlier
+            return []
+        losses = self._merges | {p: x for p, x in measured.losses.items() if p in self._merges}
+        gains = dict(enumerate(self._gains.tolist())) | measured.gains
+        free, found = sorted(losses, key=losses.__getitem__), []
+        donors = np.concatenate([np.arange(self.problem.n_components), self._births.donors])
+        taken: set[int] = set()
+        for use in sorted(gains, key=gains.__getitem__, reverse=True):
+            pair = next((pair for pair in free if use not in pair), None)
+            if use in taken or pair is None:
+                continue
+            if gains[use] - max(losses[pair], 0) > least_gain:
+                found.append(Move(pair, use, int(donors[use])))
+                taken |= {use, *pair}
+                free = [other for other in free if taken.isdisjoint(other)]
+        return found
+
+    def applied(self, moves: list[Move]) -> Run:
+        """A run from the parameters after these moves."""
+        family, k = self.rule.family, self.problem.n_components
+        pairs, uses = (
+            np.array([move.pair for move in moves]),
+            np.array([move.use for move in moves]),
+        )
+        (kept, freed), splits = pairs.T, uses < k
+        # Each component of the result is an old one, a merged one, a half, or a birth.
+        pool = [self._own, merged(family, self._own, pairs)]
+        pool += self._halves(uses[splits]) if splits.any() else []
+        pool += [self._born(uses[~splits] - k)]
+        slots = np.concatenate([kept, uses[splits], freed[splits], freed[~splits]])
+        origins, parents = np.arange(k), np.arange(k)
+        origins[slots] = k + np.arange(len(slots))
+        # Whatever else a family's components have comes from the heavier parent.
+        heavier = pairs[np.arange(len(pairs)), self._counts[pairs].argmax(axis=1)]
+        parents[kept], parents[freed] = heavier, np.where(splits, uses, heavier)
+
+        previous = self.parameters.of_components(parents[None, :])
+        estimates = family.as_estimates(previous)
+        if family.inherits_covariances:
+            pool = [part.replace(covariances=None) for part in pool]
+        new = records.concatenate(pool, axis=1).of_components(origins[None, :])
+        estimates = estimates.replace(
+            weights=new.weights / namespace(new.weights).sum(new.weights),
+            means=new.means,
+            covariances=estimates.covariances if family.inherits_covariances else new.covariances,
+        )
+        parameters, failed, _ = self.rule.repair(estimates, previous)
+        return Run.begin(parameters, failed=failed)
+
+    @cached_property
+    def _merges(self) -> dict[tuple[int, int], float]:
+        """The estimated loss of each pair of neighbours. One with labelled rows comes first."""
+        points = self._whitened(HOST.put(self.parameters.means)[0])
+        pairs = neighbours(points - points.mean(axis=0), self.problem.tuning.neighbours)
+        if self._labelled:
+            pairs = np.where(
+                np.isin(pairs[:, 1:], self._labelled.components), pairs[:, ::-1], pairs
+            )
+            pairs = pairs[~np.isin(pairs[:, 1], self._labelled.components)]
+        if not len(pairs):
+            return {}
+        losses = merge_losses(self._own, points, pairs, self._counts, self.rule.family)
+        return dict(zip(map(tuple, pairs.tolist()), losses.tolist(), strict=True))
+
+    @cached_property
+    def _gains(self) -> np.ndarray:
+        """The estimated gain of each use."""
+        birth_gains = self._n_rows * self._births.gains - self._overfit
+        return np.nan_to_num(np.concatenate([self._split_gains(), birth_gains]), nan=-np.inf)
+
+    @cached_property
+    def _labelled(self) -> Labelled | None:
+        return Labelled.of(self.problem)
+
+    @property
+    def _n_rows(self) -> float:
+        return float(self.problem.summary.most_rows[0])
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        return self._n_rows * to_numpy(self.parameters.weights)[0]
+
+    @property
+    def _overfit(self) -> float:
+        """What a new mean gains on any rows, by chance."""
+        return self.problem.n_features / 2
+
+    @property
+    def _fewest(self) -> int:
+        return self.rule.family.fewest_rows(self.problem.n_features)
+
+    @cached_property
+    def _own(self) -> Estimates:
+        """The components as sample moments. Undersized ones borrow, unless the rule saw to that."""
+        own = self.rule.family.as_estimates(self.parameters).moments()
+        return own if self.rule.floor else with_borrowed(own, self.problem.n_rows, self.rule.family)
+
+    @cached_property
+    def _typical(self) -> tuple[Array, Array]:
+        """A usual covariance (1, 1, D[, D]) and its factor. Wide components count for less."""
+        own, xp = self._own, namespace(self._own.means)
+        logs = xp.mean(xp.log(at_least(own.form.diagonal(own.covariances), 1e-300)), axis=-1)
+        weights = own.weights * xp.exp(xp.min(logs) - logs)
+        covariance = own.replace(weights=weights / xp.sum(weights)).average_covariance()
+        return covariance, own.form.factorise(covariance)[0]
+
+    def _whitened(self, vectors: np.ndarray) -> np.ndarray:
+        factor = HOST.put(self._typical[1])[0, 0]
+        return vectors @ factor if factor.ndim == 2 else vectors * factor
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey.of(self.problem, self.parameters)
+
+    @cached_property
+    def _splits(self) -> Splits:
+        block, labels = self._survey.own, self._survey.components
+        means, factor = self.parameters.means[0, ...], self._typical[1]
+        least = 2 * max(self._fewest, 2) / np.maximum(self._counts, 1e-9)
+        if self.problem.n_features > self.problem.tuning.wide:
+            factor = self._own.form.diagonal(self._typical[0]) ** -0.5
+        own_shapes = self._own.form is DENSE and not self._own.is_pooled
+        return best_splits(block, labels, means, factor[0, 0, ...], least, own_shapes)
+
+    def _split_gains(self) -> np.ndarray:
+        splits, gains = self._splits, self._splits.gains
+        if self._own.form is not DENSE and not self._own.is_pooled:
+            gains = np.where(np.isfinite(gains), np.fmax(gains, self._gains_by_column()), gains)
+        # What few rows gain by chance would be multiplied by all the rows that they stand for.
+        unseen = np.maximum(1 - splits.n_rows / np.maximum(self._counts, 1), 0)
+        by_chance = self._overfit + self.problem.tuning.split_margin * unseen
+        gains = gains - by_chance / np.maximum(splits.n_rows, 1)
+        gains = gains - self.rule.family.idle_split_gain(self.parameters)
+        return np.maximum(self._counts, 1e-9) * gains
+
+    def _gains_by_column(self) -> np.ndarray:
+        """A split narrows a diagonal component in every column in which its halves differ.
+
+        Merges are estimated in that way. Among many columns, the gain along one line alone could
+        never outweigh a merge's loss.
+        """
+        fractions, variances = self._splits.fractions, HOST.put(self._own.covariances)[0]
+        between = (fractions * (1 - fractions))[:, None] * self._splits.differences**2
+        left = np.maximum(1 - between / variances, LEAST_LEFT)
+        return -np.log(left).sum(axis=1) / 2 - entr(fractions) - entr(1 - fractions)
+
+    def _halves(self, parents: np.ndarray) -> list[Estimates]:
+        """The first keeps the parent's place, so it is the one nearer to any labelled rows."""
+        split, put = self.rule.family.split, self.problem.parameter_place.put
+        splits = records.take(self._splits, parents)
+        if self._labelled:
+            means = HOST.put(self.parameters.means)[0]
+            offsets = np.zeros_like(means)
+            offsets[self._labelled.components] = (
+                self._labelled.means - means[self._labelled.components]
+            )
+            along = self._whitened(offsets[parents]) * self._whitened(splits.differences)
+            splits = splits.swapped(along.sum(axis=1) > 0)
+        splits = splits.map(lambda part: put(part[None, ...]))
+        whole = self._own.of_components(parents[None, :])
+        whole = whole.replace(means=whole.means + splits.shifts)
+        first = split(whole, -splits.differences, 1 - splits.fractions)
+        return [first, split(whole, splits.differences, splits.fractions)]
+
+    @cached_property
+    def _births(self) -> Births:
+        variances = HOST.put(self._own.form.diagonal(self._typical[0]))[0, 0]
+        most, is_robust = self.problem.n_components // 2, self.rule.family.is_robust
+        return best_births(self._survey.worst, variances, most, is_robust)
+
+    def _born(self, chosen: np.ndarray) -> Estimates:
+        place, usual = self.problem.parameter_place, self._typical[0]
+        weights = place.put(self._births.weights[None, chosen])
+        means = place.put(self._births.means[None, chosen])
+        covariances = place.xp.broadcast_to(usual, (1, len(chosen), *usual.shape[2:]))
+        return Estimates(weights=weights, means=means, covariances=covariances)

@@ -1,0 +1,164 @@
+"""Escaping a local optimum by split and merge (Ueda et al., 2000), with many moves at once.
+
+With many groups, more starts do not help, since each start misses some of them. A miss shows as one
+component on two groups, as two components on one, or as rows that no component fits.
+
+A round makes all the moves that are estimated to gain, and runs a few passes of EM. It then
+measures what each move gained on its own rows, and undoes those that lost.
+
+Measuring what each of several simultaneous moves has gained, on the rows that it concerns.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from .._arrays.linalg import sums_by_key
+from .._arrays.place import HOST, Array, Place
+from .._arrays.records import pick
+from .._em.passes import Reader
+from .._em.sparse import short_round
+from .._em.state import Run, SmallChange, State
+from .._em.step import Step
+from .._model.block import Block, weights_of
+from .._model.components import Top
+from .._model.parameters import Parameters
+from .moves import Candidates, Measured, Move
+from .runner import Runner
+
+_STAGE = "Split and merge"
+
+
+def split_and_merge(runner: Runner, run: Run) -> Run:
+    """One member's run after the moves that gain."""
+    problem, tuning = runner.problem, runner.problem.tuning
+    # While EM still gains much, no move could outdo one more pass.
+    passes = tuning.settling_passes * (2 if runner.rule.family.starts_slowly else 1)
+    run = _after_passes(runner, run, passes)
+    moved = _rounds(runner, run)
+    if moved is run:
+        return moved
+    # A start that missed groups may have missed others, which show only once EM has settled.
+    passes, stop = min(tuning.short_passes, runner.max_iter), SmallChange(runner.short_tol)
+    run = runner.iterate(State(moved), problem.data, passes, _STAGE, stop)
+    return _rounds(runner, runner.resumed(run))
+
+
+def _after_passes(runner: Runner, run: Run, passes: int) -> Run:
+    """The run after a few passes on all the rows. Sparse ones are left out of its trace."""
+    data = runner.problem.data
+    may_be_sparse = runner.accelerate and not (run.passes[0] or run.failed[0])
+    if may_be_sparse and (sparse := short_round(Step(data, runner.rule), run.parameters, passes)):
+        return runner.begun(sparse)
+    return runner.iterate(State(run), data, passes, _STAGE)
+
+
+def _rounds(runner: Runner, run: Run) -> Run:
+    if run.failed[0]:
+        return run
+    problem, tuning = runner.problem, runner.problem.tuning
+    least = _least_gain(runner)
+    candidates, measured, failures = Candidates(problem, runner.rule, run.parameters), Measured(), 0
+    for _ in range(tuning.most_rounds):
+        if failures > tuning.second_chances or not (moves := candidates.best(least, measured)):
+            break
+        if better := _tried(runner, run, candidates, moves, measured):
+            run, failures = better, 0
+            candidates = Candidates(problem, runner.rule, run.parameters)
+        else:
+            failures += 1
+    return run
+
+
+def _tried(
+    runner: Runner, run: Run, candidates: Candidates, moves: list[Move], measured: Measured
+) -> Run | None:
+    """The run with those of the moves that gain, or None if none does. It updates `measured`."""
+    problem, k = runner.problem, runner.problem.n_components
+    moved = runner.begun(candidates.applied(moves))
+    trial = _after_passes(runner, moved, problem.tuning.settling_passes)
+    if trial.failed[0]:
+        measured.gains[moves[0].use] = -np.inf
+        return None
+    losses, gains, elsewhere = outcomes(runner, run, trial.parameters, moves)
+    measured.record(moves, losses, gains)
+    is_kept = gains - losses > _least_gain(runner)
+    if not is_kept.any() or (gains - losses)[is_kept].sum() + elsewhere < 0:
+        return None
+
+    is_changed, is_undone = np.zeros((2, k), bool)
+    for move, keep in zip(moves, is_kept, strict=True):
+        (is_changed if keep else is_undone)[move.components(k)] = True
+    measured.forget(is_changed)
+    if not is_undone.any():
+        return trial
+    mixed = trial.parameters.with_components(is_undone, run.parameters)
+    return runner.begun(Run.begin(runner.rule.within_constraints(mixed, trial.parameters)[0]))
+
+
+def _least_gain(runner: Runner) -> float:
+    n_rows = float(runner.problem.summary.most_rows[0])
+    return max(runner.problem.tuning.least_gain, runner.negligible * n_rows)
+
+
+def outcomes(
+    runner: Runner, before: Run, after: Parameters, moves: list[Move]
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The log-likelihood that each merge lost, that each use gained, and that the other rows did.
+
+    EM would have gained something without the moves too, and that is not credited to them.
+    """
+    changes, rows = _changes(runner, before.parameters, after, moves)
+    last_gain = np.diff(before.trace[0, 1 : before.passes[0] + 1])[-1:].sum()
+    without_moves = max(changes[-1] / rows[-1] if rows[-1] else last_gain, 0)
+    of_merges, gains = (changes - without_moves * rows)[:-1].reshape(2, -1)
+    return -of_merges, gains, float(changes[-1])
+
+
+def _changes(
+    runner: Runner, before: Parameters, after: Parameters, moves: list[Move]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The change in log-likelihood on each part of the rows, and the parts' sizes.
+
+    The parts are each move's merge, then each move's split or birth, and last all the other rows.
+    """
+    problem, count = runner.problem, len(moves)
+    k, (kept, freed) = problem.n_components, np.array([move.pair for move in moves]).T
+    uses, merges = np.array([move.use for move in moves]), np.arange(count)
+    # By a row's best component before, and after. A score past the K is in no move.
+    parts = np.full((2, k + 1), 2 * count)
+    # Most of a birth's gain may lie with its donor, which no longer has to reach the far rows.
+    # The best move of those that share a donor is written last, and so gets the credit.
+    donors = np.array([move.donor for move in moves])[::-1]
+    parts[:, donors[donors < k]] = count + merges[::-1][donors < k]
+    parts[0, kept] = parts[0, freed] = parts[1, kept] = merges
+    parts[1, freed] = count + merges
+    parts[:, uses[uses < k]] = count + merges[uses < k]
+    is_born = np.isin(np.arange(k + 1), freed[uses >= k])
+
+    dtype, data = problem.source.layout.dtype, problem.data
+    readers = [
+        data.reader(runner.rule.components(each).rounded(dtype), runner.rule.request)
+        for each in (before, after)
+    ]
+    changes, rows = data.source.total(partial(_changes_in, readers, parts, is_born))
+    scale = problem.summary.most_rows[0] / data.weight[0]
+    return scale * changes, scale * rows
+
+
+def _changes_in(
+    readers: list[Reader], parts: np.ndarray, is_born: np.ndarray, block: Block
+) -> np.ndarray:
+    others, place = int(parts[0, -1]), Place.of(block.rows).for_bookkeeping
+    if not block.n_rows:
+        return np.zeros((2, others + 1))
+    xp, weights = place.xp, place.put(weights_of(block), place.wide)[0, :]
+    old, new = (reader.score(block, 1).map(place.put) for reader in readers)
+
+    def looked_up(table: np.ndarray, top: Top) -> Array:
+        return pick(place.put(table), top.indices[0, :, 0])
+
+    was, now = looked_up(parts[0], old), looked_up(parts[1], new)
+    part = xp.where((was == others) | looked_up(is_born, new), now, was)
+    change = xp.where(weights > 0, weights * (new.log_density - old.log_density)[0, :], 0.0)
+    return HOST.put(sums_by_key(xp.stack([change, weights]), part, others + 1), "float64")

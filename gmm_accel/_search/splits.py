@@ -1,0 +1,221 @@
+"""The log-likelihood that splitting each component would gain, on some of its own rows.
+
+The rows are stacked by component, so all components are cut at once. Each is cut in three ways:
+across its principal axis, between its farthest row and the rest, and across its direction of least
+kurtosis.
+
+A component's rows in their principal subspace, where two groups can be told apart cheaply.
+
+The rows (K, m, D) are centred, and their weights (K, 1, m) sum to one for each component.
+"""
+
+import math
+
+import numpy as np
+
+from .._arrays import records
+from .._arrays.linalg import at_least, eigh, identity, invert_upper, matmul, softmax, transposed
+from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace
+from .._arrays.records import Record
+from .._model.block import Block, weights_of
+from .._model.forms import DENSE, form_of
+
+_POWER_STEPS, _K_MEANS_STEPS, _EM_STEPS = 5, 4, 3
+_MOST_NUMBERS = 2**23  # in the rows of the components that are cut together
+_FEWEST_SEEN = 2.5  # drawn rows in a half
+
+
+class Splits(Record):
+    """For each component, on the host."""
+
+    gains: np.ndarray  # (K,) for each of its rows
+    fractions: np.ndarray  # (K,) of its rows that the second half takes
+    shifts: np.ndarray  # (K, D) of the mean of its drawn rows, from its own
+    differences: np.ndarray  # (K, D) from the first half's mean to the second's
+    n_rows: np.ndarray  # (K,) that this rests on
+
+    def swapped(self, chosen: np.ndarray) -> "Splits":
+        """With the two halves of some (K,) in the other order."""
+        return self.replace(
+            fractions=np.where(chosen, 1 - self.fractions, self.fractions),
+            differences=np.where(chosen[:, None], -self.differences, self.differences),
+        )
+
+
+def best_splits(
+    block: Block,
+    labels: np.ndarray,
+    means: Array,
+    metric: Array,
+    least: np.ndarray,
+    own_shapes: bool,
+) -> Splits:
+    """Cuts that leave each half at least the part `least` (K,), and gain minus infinity if none.
+
+    `metric` (D[, D]) is a precision factor that whitens a typical component. With `own_shapes`,
+    the halves may gain by having covariances of their own.
+    """
+    (indices, real), (count, width) = _stacked(labels, means.shape[0]), means.shape
+    groups = np.array_split(np.arange(count), min(count, 1 + indices.size * width // _MOST_NUMBERS))
+    splits = records.concatenate(
+        [
+            _cut(block, indices[k], real[k], records.pick(means, k), metric, least[k], own_shapes)
+            for k in groups
+        ]
+    )
+    metric = HOST.put(metric, "float64")
+    white = np.stack([splits.shifts, splits.differences])
+    shifts, differences = white @ invert_upper(metric) if metric.ndim == 2 else white / metric
+    return splits.replace(shifts=shifts, differences=differences)
+
+
+def _cut(
+    block: Block, indices: np.ndarray, real: np.ndarray, means: Array, metric: Array,
+    least: np.ndarray, own_shapes: bool,
+) -> Splits:  # fmt: skip
+    place, dtype = Place.of(block.rows), dtype_of(block.rows)
+    xp = place.xp
+    rows = xp.reshape(records.pick(block.rows[0, ...], indices.ravel()), (*indices.shape, -1))
+    rows, metric = rows - place.put(means, dtype)[:, None, :], place.put(metric, dtype)
+    rows = matmul(rows, metric) if form_of(metric, means[0, :]).axes == 2 else rows * metric
+    weights = xp.reshape(records.pick(weights_of(block)[0, :], indices.ravel()), indices.shape)
+    weights = cast(weights, dtype) * place.put(real, dtype)
+    weights = (weights / at_least(xp.sum(weights, axis=1, keepdims=True), 1e-30))[:, None, :]
+    centre = matmul(weights, rows)
+    rows = rows - centre  # (K, m, D)
+    columns = transposed(rows)
+
+    distances = xp.sum(rows * rows, axis=-1) * place.put(real, dtype)
+    farthest = records.gather(rows, xp.argmax(distances, axis=1, keepdims=True))
+    axis = matmul(weights * distances[:, None, :], rows) + farthest / indices.shape[1]
+    for _ in range(_POWER_STEPS):
+        axis = _unit(matmul(matmul(_unit(axis), columns) * weights, rows))
+    along = matmul(xp.concat([axis, farthest], axis=1), columns)  # (K, 2 ways, m)
+    cuts = xp.concat([xp.zeros_like(axis), farthest * farthest / 2], axis=1)
+    side = xp.astype(along > xp.sum(cuts, axis=-1, keepdims=True), rows.dtype)
+    for _ in range(_K_MEANS_STEPS):
+        part, difference = _halves(side, weights, rows)
+        along = matmul(difference, columns)
+        side = xp.astype(
+            along > (0.5 - part) * xp.sum(difference * difference, axis=-1, keepdims=True),
+            rows.dtype,
+        )
+
+    white = principal(rows, weights)
+    flattest = least_kurtosis(white, weights)
+    along = xp.concat([along, flattest], axis=1)
+    side = xp.concat([side, xp.astype(flattest > 0, rows.dtype)], axis=1)
+    gains, side = _on_a_line(along, side, weights)
+    if own_shapes:
+        n_rows = place.put(real.sum(axis=1, keepdims=True), dtype)
+        gains = xp.maximum(gains, gain_of_own_shapes(white, side, weights, n_rows))
+    part, difference = _halves(side, weights, rows)
+    least = np.maximum(least, _FEWEST_SEEN / np.maximum(real.sum(axis=1), 1))
+    valid = xp.minimum(part, 1 - part)[..., 0] > place.put(np.minimum(least, 1), dtype)[:, None]
+    gains = xp.where(valid & xp.isfinite(gains), gains, -math.inf)
+    best = xp.argmax(gains, axis=1, keepdims=True)
+    gains, part, difference = (
+        HOST.put(records.gather(a, best), "float64") for a in (gains, part, difference)
+    )
+    return Splits(
+        gains=gains[:, 0],
+        fractions=part[:, 0, 0],
+        shifts=HOST.put(centre, "float64")[:, 0],
+        differences=difference[:, 0],
+        n_rows=real.sum(axis=1),
+    )
+
+
+def _stacked(labels: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray]:
+    """Indices (K, m) of each component's rows, and which are real."""
+    counts = np.bincount(labels, minlength=n_components + 1)[:n_components]
+    length, order = max(1, counts.max()), np.argsort(labels, kind="stable")
+    places = (np.cumsum(counts) - counts)[:, None] + np.arange(length)
+    return order[np.minimum(places, len(order) - 1)], np.arange(length) < counts[:, None]
+
+
+def _halves(side: Array, weights: Array, rows: Array) -> tuple[Array, Array]:
+    """The second half's part (K, ways, 1), and the difference (K, ways, D) to it from the first."""
+    part = namespace(side).sum(side * weights, axis=-1, keepdims=True)
+    return part, matmul(side * weights, rows) / at_least(part * (1 - part), 1e-9)
+
+
+def _on_a_line(along: Array, side: Array, weights: Array) -> tuple[Array, Array]:
+    """EM for two normals on centred values: the gain (K, ways) over one, and the new sides.
+
+    In one column even a few rows cannot overfit, and the gain is the same for every family.
+    """
+    xp = namespace(along)
+
+    def mean(values: Array, by: Array) -> Array:
+        return xp.sum(values * by, axis=-1, keepdims=True)
+
+    along = along / xp.sqrt(at_least(mean(along * along, weights), 1e-30))
+    for _ in range(_EM_STEPS):
+        each = xp.stack([1 - side, side]) * weights
+        parts = at_least(xp.sum(each, axis=-1, keepdims=True), 1e-30)
+        squares = (along - mean(along, each) / parts) ** 2
+        variances = at_least(mean(squares, each) / parts, THINNEST)
+        scores = xp.log(parts) - (xp.log(variances) + squares / variances) / 2
+        responsibilities, log_density = softmax(scores, axis=0)
+        side = responsibilities[1, ...]
+    gains = mean(log_density, weights)[..., 0] + 0.5
+    return xp.where(xp.any(along != 0, axis=-1), gains, 0.0), side
+
+
+def _unit(vectors: Array) -> Array:
+    xp = namespace(vectors)
+    return vectors / at_least(xp.max(abs(vectors), axis=-1, keepdims=True), 1e-30)
+
+
+_MOST_DIRECTIONS = 16  # a few hundred rows can give two covariances of this size
+_RIDGE = 1e-5  # of the mean variance; whitening does not enlarge a direction thinner than this
+THINNEST = 1e-3  # of the whole's variance: a half gains nothing by being thinner
+
+
+def principal(rows: Array, weights: Array) -> Array:
+    """Centred rows (K, m, D), whitened. Of many columns, only a principal subspace is kept."""
+    weights = transposed(weights)
+    if rows.shape[-1] <= _MOST_DIRECTIONS:
+        return _whitened(rows, weights)
+    white = matmul(rows, transposed(rows[:, :_MOST_DIRECTIONS, :]))
+    # One step of subspace iteration, from the span of a few rows.
+    white = matmul(rows, matmul(transposed(rows), _whitened(white, weights) * weights))
+    return _whitened(white, weights)
+
+
+def gain_of_own_shapes(white: Array, side: Array, weights: Array, n_rows: Array) -> Array:
+    """The gain (K, ways) if each half has a covariance of its own, less what chance would give."""
+    xp, width = namespace(white), white.shape[-1]
+    each = xp.stack([1 - side, side]) * weights  # (2, K, ways, m)
+    parts = at_least(xp.sum(each, axis=-1), 1e-9)
+    weighted = transposed(white)[:, None, ...] * (each / parts[..., None])[..., None, :]
+    means = xp.sum(weighted, axis=-1)
+    covariances = matmul(weighted, white[:, None, ...]) - DENSE.outer(means, means)
+    absent = identity(covariances) - matmul(transposed(white) * weights, white)[:, None, ...]
+    lower, _ = DENSE.cholesky(covariances + absent + THINNEST * identity(covariances))
+    gains = xp.sum(parts * (xp.log(parts) - DENSE.log_determinant(lower)), axis=0)
+    has_enough = xp.min(parts, axis=0) * n_rows > 2 * width + 2
+    return xp.where(has_enough, gains - width * (width + 3) / (2 * n_rows), 0.0)
+
+
+def least_kurtosis(white: Array, weights: Array) -> Array:
+    """Whitened rows (K, m, D) along their direction (K, 1, m) of least kurtosis.
+
+    Two groups of like size have less than a normal, however wide they are in other directions
+    (Peña, Prieto and Viladomat, 2010).
+    """
+    xp, weights = namespace(white), transposed(weights)
+    weighted = transposed(white * weights)
+    fourth = matmul(weighted, white * xp.sum(white * white, axis=-1, keepdims=True))
+    # Directions in which the rows do not vary have no fourth moment either, and must not win.
+    absent = identity(fourth) - matmul(weighted, white)
+    _, directions = eigh(fourth + 10 * _MOST_DIRECTIONS * absent)
+    return transposed(matmul(white, directions[..., :1]))
+
+
+def _whitened(rows: Array, weights: Array) -> Array:
+    xp, covariances = namespace(rows), matmul(transposed(rows * weights), rows)
+    ridge = _RIDGE * at_least(xp.mean(DENSE.diagonal(covariances), axis=-1), 1e-30)
+    factors, _ = DENSE.factorise(covariances + DENSE.broadcast(ridge) * identity(covariances))
+    return matmul(rows, factors)

@@ -1,0 +1,1 @@
+"""What the torch layer is made of."""
