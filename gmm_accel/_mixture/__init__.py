@@ -25,7 +25,7 @@ from .functionals import Functionals
 from .saving import save_mixture
 from .segments import Segments, Statistics
 
-__all__ = ["Mixture", "Statistics"]
+__all__ = ["Mixture", "Statistics", "density_of", "mixture_of"]
 
 # From rows and a mixture, it gives the next mixture and this one's mean log-likelihood.
 EMStep: TypeAlias = Callable[[ArraySource, "Mixture"], tuple["Mixture", Array]]
@@ -179,3 +179,6 @@ def _as_stored(
     if loadings is not None:
         stored = LowRankParameters.extending(stored, loadings=parts[3])
     return kind, stored, shape
+
+
+from .redundant import density_of, mixture_of  # noqa: E402
