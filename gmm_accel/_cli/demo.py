@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .. import GaussianMixture
 from .._arrays.backends import choose_place, require
-from .._estimators.gaussian import GaussianMixture
 from . import pictures
 from .writing import check_outputs
 

@@ -8,17 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from .. import Bootstrap, GaussianMixture, Selection, StudentMixture, bootstrap, select_model
 from .._arrays.backends import choose_place
-from .._estimators.gaussian import GaussianMixture
-from .._estimators.likelihood import LikelihoodEstimator
-from .._estimators.selection import Selection, select_model
-from .._estimators.student import StudentMixture
-from .._inference.bootstrapping import Bootstrap, bootstrap
 from . import pictures
 from .known import known_labels
 from .messages import counted, note
 from .reading import Dialect, Rows, Wanted, read
-from .report import bootstrap_report, covariances_of, report_of, summary_of
+from .report import Fitted, bootstrap_report, covariances_of, report_of, summary_of
 from .writing import check_outputs, write_labels
 
 
@@ -87,7 +83,7 @@ def _read(arguments: Namespace) -> tuple[Rows, Rows | None]:
     return train, read(arguments.test, dialect, wanted)
 
 
-def _fit(arguments: Namespace, train: Rows) -> tuple[LikelihoodEstimator, Selection | None]:
+def _fit(arguments: Namespace, train: Rows) -> tuple[Fitted, Selection | None]:
     settings = {
         "random_state": arguments.seed,
         "max_iter": arguments.max_iter,
@@ -113,7 +109,7 @@ def _fit(arguments: Namespace, train: Rows) -> tuple[LikelihoodEstimator, Select
     return selection.best, selection
 
 
-def _bootstrap(arguments: Namespace, model: LikelihoodEstimator, train: Rows) -> Bootstrap:
+def _bootstrap(arguments: Namespace, model: Fitted, train: Rows) -> Bootstrap:
     result = bootstrap(
         model, train.values, n_resamples=arguments.bootstrap, random_state=arguments.seed,
         **train.given,
@@ -125,7 +121,7 @@ def _covariance_types(arguments: Namespace) -> list[str]:
     return arguments.covariance_type or ["low_rank" if arguments.rank else "full"]
 
 
-def _named(model: LikelihoodEstimator, names: list[str] | None) -> LikelihoodEstimator:
+def _named(model: Fitted, names: list[str] | None) -> Fitted:
     """The model as if it had been fitted quietly to a data frame."""
     model = copy(model).set_params(verbose=0)
     if names:

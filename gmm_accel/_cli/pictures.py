@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .. import Selection
 from .._arrays.backends import require
-from .._estimators.base import MixtureEstimator
-from .._estimators.selection import Selection
 from .._files import replacing
 from .reading.choosing import Rows
+from .saved import Estimator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,7 +38,7 @@ def write_picture(path: Path, figure: "Figure") -> None:
 
 
 def fit_figure(
-    model: MixtureEstimator, selection: Selection | None, train: Rows, test: Rows | None
+    model: Estimator, selection: Selection | None, train: Rows, test: Rows | None
 ) -> "Figure":
     """The overview of each data set, above the mixture, its convergence and the choice of K."""
     from .. import plot
@@ -62,7 +62,7 @@ def fit_figure(
     return figure
 
 
-def _view(model: MixtureEstimator, rows: Rows, names: list[str] | None) -> "Scene":
+def _view(model: Estimator, rows: Rows, names: list[str] | None) -> "Scene":
     """The rows in their own one or two columns, or else in the plane that separates best."""
     from .._plots.projection import projected
     from .._plots.scene import scene_of
@@ -72,7 +72,7 @@ def _view(model: MixtureEstimator, rows: Rows, names: list[str] | None) -> "Scen
 
 
 def _overview(
-    panels: np.ndarray, model: MixtureEstimator, rows: Rows, view: "Scene", *, is_train: bool
+    panels: np.ndarray, model: Estimator, rows: Rows, view: "Scene", *, is_train: bool
 ) -> None:
     from .. import plot
     from .._plots.style import label_axes

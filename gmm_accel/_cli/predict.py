@@ -17,7 +17,7 @@ def run(arguments: Namespace) -> None:
     wanted = Wanted(
         arguments.columns,
         arguments.exclude,
-        allow_missing=model._marginalize,
+        allow_missing=getattr(model, "missing", None) == "marginalize",
         fitted_names=None if arguments.columns else names,
         fitted_width=model.mixture_.n_features,
         texts=arguments.keep,

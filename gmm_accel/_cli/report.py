@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._estimators.likelihood import LikelihoodEstimator
-from .._estimators.selection import Selection
-from .._inference.bootstrapping import Bootstrap
-from .._model.block import Block
+from .. import Bootstrap, GaussianMixture, Selection, StudentMixture
 from .messages import counted, listed, numbered
 from .reading.choosing import Rows
+
+Fitted = GaussianMixture | StudentMixture
 
 _MOST_SHOWN_COLUMNS = 8
 _WEIGHTINGS = {"counts": "counts of repeats", "sampling": "sampling weights"}
@@ -17,7 +16,7 @@ _EXTRAS = "dof", "scales", "loadings", "residual_variances", "background_weight"
 
 
 def report_of(
-    model: LikelihoodEstimator, selection: Selection | None, train: Rows, test: Rows | None
+    model: Fitted, selection: Selection | None, train: Rows, test: Rows | None
 ) -> dict[str, Any]:
     report = {
         **_likelihood(model, train),
@@ -49,7 +48,7 @@ def report_of(
     }
 
 
-def covariances_of(model: LikelihoodEstimator) -> Any:
+def covariances_of(model: Fitted) -> Any:
     """In scikit-learn's shape. A low-rank model's are too large, and its loadings give them."""
     return None if hasattr(model, "loadings_") else _finite(model.covariances_)
 
@@ -70,16 +69,33 @@ def _finite(values: Any) -> Any:
     return np.where(np.isfinite(values), np.asarray(values, object), np.array(None)).tolist()
 
 
-def _likelihood(model: LikelihoodEstimator, rows: Rows) -> dict[str, Any]:
+def _likelihood(model: Fitted, rows: Rows) -> dict[str, Any]:
     mean = model.score(rows.values, sample_weight=rows.weights, **rows.seen())
-    scorer, source = model._scoring(Block(rows=rows.values, weights=rows.weights))
-    weight = len(rows.values) if rows.weights is None else float(rows.weights.sum())
-    weight *= float(scorer.counted(source, model.weighting)[1].rows_per_weight[0])
+    if model.missing == "marginalize":
+        is_empty = np.isnan(rows.values).all(axis=1)
+        if is_empty[slice(None) if rows.weights is None else rows.weights > 0].all():
+            raise ValueError("X has no values, only NaN.")
     return {
         "n_samples": len(rows.values),
-        "log_likelihood": mean * weight,
+        "log_likelihood": mean * _total_weight(rows, model.weighting),
         "mean_log_likelihood": mean,
     }
+
+
+def _total_weight(rows: Rows, weighting: str) -> float:
+    """Sampling weights are first scaled to sum to Kish's sample size, as they are for BIC."""
+    if rows.weights is None:
+        return len(rows.values)
+    weights = rows.weights.astype(float)
+    if weighting == "auto":  # floats that are too large to hold a fraction are not taken as counts
+        largest = 1 / np.finfo(rows.weights.dtype).eps if rows.weights.dtype.kind == "f" else np.inf
+        are_counts = not (weights % 1).any() and weights[weights > 0].mean() <= largest
+        weighting = "counts" if are_counts else "sampling"
+    if weighting == "counts":
+        return float(weights.sum())
+    weights /= weights.max()  # so that their squares cannot overflow
+    counted = weights[~np.isnan(rows.values).all(axis=1)]
+    return float(weights.sum() * counted.sum() / (counted @ counted))
 
 
 def summary_of(

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .._estimators.base import MixtureEstimator
-from .._estimators.classifier import MixtureClassifier
+from .. import MixtureClassifier
 from .._files import replacing
 from .reading import Rows
 from .reading.table import TEXT, is_number
+from .saved import Estimator
 
 ROWS_AT_ONCE = 50_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -78,7 +78,7 @@ def _lines(rows: Iterable[Iterable[object]]) -> bytes:
 
 def write_labels(
     path: Path | None,
-    model: MixtureEstimator,
+    model: Estimator,
     rows: Rows,
     classifier: MixtureClassifier | None = None,
 ) -> None:

@@ -6,10 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from .. import BayesianGaussianMixture, GaussianMixtureModel, Selection
 from .._arrays.validation import check_choice
-from .._estimators.bayesian import BayesianGaussianMixture
-from .._estimators.classic import GaussianMixtureModel
-from .._estimators.selection import CRITERIA, Selection
+from .._estimators.criteria import CRITERIA
 from . import style
 
 _FEWEST_CONTENDERS = 4

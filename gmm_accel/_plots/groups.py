@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .. import Merging, MixtureClassifier
 from .._arrays.place import backend_of, detached, to_numpy
-from .._estimators.classifier import MixtureClassifier
-from .._inference.merging import Merging
 
 _MOST_CLASSES = 100
 _LONGEST_AT_A_CENTRE = 3  # characters; longer names stand in the legend alone

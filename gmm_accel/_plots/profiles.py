@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.axes import Axes
 
+from .. import Bootstrap
 from .._arrays.place import HOST
-from .._inference.bootstrapping import Bootstrap, check_level
+from .._inference.bootstrapping import check_level
 from . import style
 from .scene import Model, scene_of
 

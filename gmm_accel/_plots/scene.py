@@ -1,20 +1,28 @@
 """What a picture of a mixture shows: its components, and some rows with their labels."""
 
 import numbers
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from .._arrays.place import HOST, detached, namespace, to_numpy
-from .._arrays.validation import as_rows, check_width, one_for_each_row
+from .. import (
+    BayesianGaussianMixture,
+    GaussianMixture,
+    GaussianMixtureModel,
+    Merging,
+    Mixture,
+    MixtureClassifier,
+    StudentMixture,
+)
+from .._arrays.place import HOST, Array, detached, namespace, to_numpy
+from .._arrays.validation import as_rows, check_width, column_names, one_for_each_row
 from .._data.dataset import as_source
-from .._estimators.base import MixtureEstimator
-from .._estimators.classic import GaussianMixtureModel
-from .._estimators.classifier import MixtureClassifier
-from .._inference.merging import Merging
-from .._mixture import Mixture
+from .._em.scoring import Scorer
+from .._mixture import density_of
 from .._model.block import Block
 from .._model.families import Family, family_of
 from .._model.families.student import StudentParameters
@@ -22,7 +30,8 @@ from .._model.parameters import Parameters
 from .groups import Groups, groups_of
 from .rows import column_titles, fetched, shown_groups
 
-Model = MixtureEstimator | GaussianMixtureModel | Mixture | MixtureClassifier | Merging
+Estimator = GaussianMixture | StudentMixture | BayesianGaussianMixture
+Model = Estimator | GaussianMixtureModel | Mixture | MixtureClassifier | Merging
 
 
 @dataclass(frozen=True)
@@ -90,48 +99,50 @@ def scene_of(
     model: Model, X: Any = None, sample_weight: Any = None, error_covariance: Any = None,
     censoring: Any = None, color_by: Any = None,
 ) -> Scene:  # fmt: skip
-    density: Any = model.model if isinstance(model, Merging) else model
-    if isinstance(model, MixtureClassifier):
-        check_is_fitted(model)
-        density = model.density_
-    mixture = _mixture_of(density)
-    full = mixture.to("numpy")._in_full()
-    parameters, width = full._parameters(HOST), mixture.n_features
-    names = list(getattr(density, "feature_names_in_", column_titles(X, width)))
+    inner = _inner_model(model)
+    mixture = _mixture_of(inner)
+    density, width = density_of(mixture.to("numpy")).in_full(), mixture.n_features
     if X is None:
         if color_by is not None:
             raise ValueError("color_by gives each row's class, so it needs the rows X too.")
-        none = np.empty(0, int)
-        groups = groups_of(model, mixture.n_components, none, None)
-        return Scene(
-            full._family, parameters, names, np.empty((0, width)), none, none, groups, none
-        )
-    rows = detached(as_rows(X))
-    check_width(rows.shape[1], width, "the mixture")
-    if isinstance(density, MixtureEstimator) and hasattr(X, "columns"):
-        density._check_source(as_source(Block(rows=X)))
-    components = (density if isinstance(density, MixtureEstimator) else mixture)._components()
-    has_missing = bool(namespace(rows).any(rows != rows))
-    scorer = mixture._scorer("the mixture", components=components, marginalize=has_missing)
-    given = as_source(Block(rows=rows, errors=error_covariance, limits=censoring))
-    labels = to_numpy(scorer.each_row(given, "labels"))
+        rows, labels = np.empty((0, width)), np.empty(0, int)
+    else:
+        rows = detached(as_rows(X))
+        check_width(rows.shape[1], width, "the mixture")
+        _check_names(inner, X)
+        labels = to_numpy(_labels(inner, mixture, rows, error_covariance, censoring))
     groups = groups_of(model, mixture.n_components, labels, color_by)
     shown, row_weights = shown_groups(groups.of_rows)
-    if sample_weight is not None:
+    if X is not None and sample_weight is not None:
         weights = one_for_each_row(sample_weight, rows.shape[:1], "sample_weight")
         row_weights = row_weights * fetched(weights, shown)
-    groups = replace(groups, of_rows=groups.of_rows[shown])
     return Scene(
-        full._family, parameters, names, fetched(rows, shown), shown, labels[shown], groups,
-        row_weights,
-    )  # fmt: skip
+        family=density.family,
+        parameters=density.parameters(HOST),
+        names=list(getattr(inner, "feature_names_in_", column_titles(X, width))),
+        rows=fetched(rows, shown),
+        shown=shown,
+        labels=labels[shown],
+        groups=replace(groups, of_rows=groups.of_rows[shown]),
+        row_weights=row_weights,
+    )
+
+
+def _inner_model(model: Model) -> Any:
+    """The estimator or mixture that has the components."""
+    if isinstance(model, MixtureClassifier):
+        check_is_fitted(model)
+        return model.density_
+    return model.model if isinstance(model, Merging) else model
 
 
 def _mixture_of(model: Any) -> Mixture:
-    if isinstance(model, MixtureEstimator):
+    if isinstance(model, Estimator):
         return model.mixture_
     if isinstance(model, GaussianMixtureModel):
-        return model._fitted()
+        if (final := model.final_parameters) is None:
+            raise NotFittedError("This GaussianMixtureModel is not fitted yet. Call fit first.")
+        return Mixture(final["mixing_coeffs"], final["mean_vectors"], final["cov_matrices"])
     if not isinstance(model, Mixture):
         raise TypeError(
             f"model must be a fitted estimator or a Mixture; got {type(model).__name__}."
@@ -139,3 +150,26 @@ def _mixture_of(model: Any) -> Mixture:
     if model.means.ndim == 3:
         raise ValueError("This is a batch of mixtures. Plot one of them, such as mixture[0].")
     return model
+
+
+def _check_names(model: Any, X: Any) -> None:
+    fitted, names = list(getattr(model, "feature_names_in_", [])), column_names(X)
+    if fitted and names and isinstance(names[0], str) and names != fitted:
+        raise ValueError(
+            f"X has the columns {names}, but the model was fitted to {fitted}. "
+            "Give it the same ones, in the same order."
+        )
+
+
+def _labels(model: Any, mixture: Mixture, rows: Array, errors: Any, limits: Any) -> Array:
+    """Each row's component. Missing values are allowed here, whatever the model's settings."""
+    has_missing = bool(namespace(rows).any(rows != rows))
+    if isinstance(model, Estimator) and not has_missing:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            return model.predict(rows, error_covariance=errors, censoring=limits)
+    density = density_of(mixture)
+    scorer = Scorer(
+        density.components(), "the mixture", marginalize=has_missing, redundancy=density.redundancy
+    )
+    return scorer.each_row(as_source(Block(rows=rows, errors=errors, limits=limits)), "labels")
