@@ -84,11 +84,11 @@ class CovarianceType:
 
 # Some M steps have no closed form. Each inner round improves on the last, and the next EM step
 # continues from there, so a few are enough. A start has no previous value, and needs more.
-_ROUNDS, _FIRST_ROUNDS = 2, 20
-_ROTATIONS, _FIRST_ROTATIONS = 1, 10
+INNER_ROUNDS, _FIRST_ROUNDS = 2, 20
+INNER_ROTATIONS, _FIRST_ROTATIONS = 1, 10
 # Rotations of several pairs of axes may overshoot together, so these fractions of the angles are
 # tried. The first leaves the axes as they are, so the likelihood cannot fall.
-_FRACTIONS = (0.0, 1.0, 0.4, 0.1)
+ANGLE_FRACTIONS = (0.0, 1.0, 0.4, 0.1)
 
 
 class EqualVolume(CovarianceType):
@@ -115,7 +115,7 @@ class Proportional(CovarianceType):
     def constrain(self, covariances: Array, weights: Array, previous: Array = None) -> Array:
         xp, form = namespace(weights), self.form
         sizes = xp.mean(form.diagonal(covariances if previous is None else previous), axis=-1)
-        for _ in range(_FIRST_ROUNDS if previous is None else _ROUNDS):
+        for _ in range(_FIRST_ROUNDS if previous is None else INNER_ROUNDS):
             common = form.average(covariances, weights / at_least(sizes, 1e-300))
             precision = form.precisions(form.factorise(common)[0])
             sizes = form.total(precision * covariances) / covariances.shape[-1]
@@ -162,7 +162,7 @@ class Aligned(CovarianceType):
     def constrain(self, covariances: Array, weights: Array, previous: Array = None) -> Array:
         _, axes = eigh(DENSE.average(covariances if previous is None else previous, weights))
         rotated = transposed(axes) @ covariances @ axes
-        for _ in range(_FIRST_ROTATIONS if previous is None else _ROTATIONS):
+        for _ in range(_FIRST_ROTATIONS if previous is None else INNER_ROTATIONS):
             rotation = self._best_rotation(rotated, weights)
             axes, rotated = axes @ rotation, transposed(rotation) @ rotated @ rotation
         return from_spectrum(self.along_axes.constrain(DENSE.diagonal(rotated), weights), axes)
@@ -178,7 +178,7 @@ class Aligned(CovarianceType):
         )
         angles = xp.atan2(2 * slope, abs(curvature)) / 2
         halves = xp.where(xp.isfinite(angles), angles, 0.0) / 2
-        halves = halves * place.put(_FRACTIONS, place.wide)[:, None, None]  # (B, parts, D, D)
+        halves = halves * place.put(ANGLE_FRACTIONS, place.wide)[:, None, None]  # (B, parts, D, D)
         # The Cayley transform makes exact rotations of the antisymmetric angles.
         rotations = xp.linalg.solve(identity(halves) - halves, identity(halves) + halves)
         after = xp.sum(

@@ -21,7 +21,7 @@ from ..sampling import Marginals, Standard, Tiles, draw_normal, sample_in_tiles
 from ..statistics import Estimates, Request
 
 LEAST_LEFT = 0.02  # of a component's variance in any direction, after a split
-_MEASURED_COLUMNS = 32  # a step's length need only be about right, so large matrices are thinned
+MEASURED_COLUMNS = 32  # a step's length need only be about right, so large matrices are thinned
 
 
 class GaussianComponents(Components):
@@ -142,7 +142,7 @@ class Gaussian:
             shift = change.means @ at.factors[:, 0, ...]
         else:
             shift = form.apply(whiten, change.means[..., None])[..., 0]
-        stride = max(1, at.means.shape[-1] // _MEASURED_COLUMNS) if form is DENSE else 1
+        stride = max(1, at.means.shape[-1] // MEASURED_COLUMNS) if form is DENSE else 1
         stretch = form.multiply(whiten[..., ::stride, :], change.covariances)
         stretch = form.multiply(stretch, at.factors)
         lengths = change.weights * change.weights + xp.sum(shift * shift, axis=-1)
