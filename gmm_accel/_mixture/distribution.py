@@ -1,7 +1,6 @@
 """The methods of `Mixture` that treat it as a distribution: samples, moments and marginals."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,9 +21,7 @@ from .._arrays.random import RandomState, generator, seed_for
 from .._arrays.validation import as_array, check_number, check_shape
 from .._model.conditioning import conditioned
 from .._model.covariance import unconstrained
-from .._model.forms import DENSE
 from .._model.parameters import check_finite
-from .._model.sampling import draw_normal, sample_in_tiles
 from . import heads
 from .stored import Stored
 
@@ -195,10 +192,7 @@ class Distribution(Stored):
     def _drawn(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Rows (B, n, D) and their labels."""
         stored = self._stored.replace(factors=self._stored_factors)
-        if self._roots is None:
-            return self._family.sample(stored, n, rng)
-        # Inverting the factors again would lose digits.
-        return sample_in_tiles(stored, n, rng, partial(draw_normal, DENSE, self._stored_roots))
+        return self._family.sample(stored, n, rng, self._stored_roots)
 
     def _centred(self) -> tuple[Array, Array, Array]:
         """The overall mean (B, D), then the components' weights and their offsets from it."""

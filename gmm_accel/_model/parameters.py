@@ -1,22 +1,19 @@
-"""The parameters that every family has. A family that has more extends the record.
+"""The parameters that every family has, and checks of those that users give.
 
-Checks of parameters that users supply.
+A family that has more parameters extends the record.
 """
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._arrays.place import Array, Place, detached, namespace, to_numpy
+from .._arrays.place import Array, Place, detached, namespace, to_numpy, widened
 from .._arrays.records import Record, apply, gather, where
 from .._arrays.validation import check_shape
 from .covariance import CovarianceType
 from .forms import DENSE, Form, form_of
-
-if TYPE_CHECKING:
-    from .families.background import Uniform
 
 LOG_TWO_PI = math.log(2 * math.pi)
 PARTS = ("weights", "means", "covariances")  # as users name them in `fixed=`
@@ -28,7 +25,7 @@ class PerComponent(Record):
     weights: Array  # (B, K)
     means: Array  # (B, K, D)
     covariances: Array = None  # (B, K or 1, D[, D])
-    background: Any = None  # not one of the K components
+    background: Any = None  # not one of the K components; see families/background.py
 
     def of_components(self, indices: Array) -> Self:
         """The record with the components that indices (B, M) name."""
@@ -40,7 +37,6 @@ class PerComponent(Record):
 
 class Parameters(PerComponent):
     factors: Array = None  # of the precisions, shaped as the covariances
-    background: "Uniform | None" = None
 
     # The fields that make up each of the PARTS.
     FIELDS: ClassVar[dict[str, tuple[str, ...]]] = {
@@ -63,6 +59,10 @@ class Parameters(PerComponent):
         """The covariances (B, K or 1, D, D), however they are stored."""
         return self.form.dense(self.covariances)
 
+    def as_dense(self) -> "Parameters":
+        """With `matrices` as the covariances, in the widest dtype, and without factors."""
+        return self.replace(covariances=self.form.dense(widened(self.covariances)), factors=None)
+
     def with_directions(self, mapped: Callable[[Array], Array]) -> Self:
         """With a linear map of vectors (B, M, D) applied to any that a family adds."""
         return self
@@ -83,7 +83,7 @@ class Parameters(PerComponent):
         return both.replace(background=self.background).with_weights(both.weights / total)
 
     def with_weights(self, weights: Array) -> Self:
-        """The parameters with weights that sum to one, scaled to leave any background its own."""
+        """The parameters with weights that sum to one, scaled to make room for a background."""
         if self.background:
             weights = weights * (1 - self.background.weight[:, None])
         return self.replace(weights=weights)

@@ -8,7 +8,7 @@ row's log-density.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -19,11 +19,9 @@ from .._arrays.records import Record
 from .._arrays.validation import check_shape
 from .block import Block
 from .components import FARTHEST
+from .families import Family
 from .forms import DENSE, Form, form_of
 from .parameters import LOG_TWO_PI, Parameters, check_finite
-
-if TYPE_CHECKING:
-    from .families import Family
 
 
 class Redundancy(Record):
@@ -68,14 +66,14 @@ class Redundancy(Record):
         )
 
     def beside(self, other: Self | None) -> Self:
-        """These constants, and the other's combinations."""
+        """These constant columns together with the other's combinations."""
         if not (other := other and other.only(~self.is_redundant)):
             return self
         variances, offsets = self.variances + other.variances, self.offsets + other.offsets
         return other.replace(variances=variances, offsets=offsets)
 
     def check(self, n_members: int, n_features: int) -> None:
-        """For one that was read from a file. A single member may stand for all."""
+        """Check one that was read from a file. A single member may serve the whole batch."""
         count = 1 if len(self.variances) == 1 else n_members
         for name, part in vars(self).items():
             if part is not None:
@@ -83,7 +81,7 @@ class Redundancy(Record):
                 check_finite(part, name)
 
     def within(self, columns: np.ndarray) -> Self | None:
-        """For a table of these columns, those that still follow from the others."""
+        """The relations that still hold in a table of only these columns."""
         part = self.replace(variances=self.variances[:, columns], offsets=self.offsets[:, columns])
         follows = ~np.all(part.is_redundant, axis=1, keepdims=True) & part.is_redundant
         if self.slopes is not None:
@@ -98,14 +96,14 @@ class Redundancy(Record):
 
     # Filling in the redundant columns. Whatever a full-width array held there is ignored.
 
-    def embedded(self, family: "Family", parameters: Parameters) -> Parameters:
+    def embedded(self, family: Family, parameters: Parameters) -> Parameters:
         """Parameters of the kept columns alone, as those of all the columns."""
         padded = family.marginal(parameters, Place.of(parameters.means).put(self.places))
         padded = padded.replace(factors=records.columns_of(parameters.factors, self.places))
         return self.in_own_type(family, padded)
 
-    def in_own_type(self, family: "Family", parameters: Parameters) -> Parameters:
-        """Parameters. A type with one variance for all columns shows that of the kept ones."""
+    def in_own_type(self, family: Family, parameters: Parameters) -> Parameters:
+        """As `filled`, but a type with one variance for all columns keeps that variance."""
         filled = self.filled(parameters)
         return filled.with_parts(["covariances"], parameters) if family.kind.isotropic else filled
 

@@ -1,9 +1,8 @@
-"""A component's distribution once its mean is taken away and it is whitened.
+"""A component's standardised distribution, and drawing rows from a mixture.
 
-Drawing rows from a mixture, on its own device and with no loop over components.
-
-Each component fills whole tiles of equal size, so that one batched product transforms the noise of
-all of them. A row is a mean plus transformed noise, so gradients reach the parameters without bias.
+Rows are drawn on the mixture's own device, with no loop over components. Each component fills whole
+tiles of equal size, so that one batched product transforms the noise of all of them. A row is a
+mean plus transformed noise, so gradients reach the parameters without bias.
 """
 
 from collections.abc import Callable
@@ -18,6 +17,8 @@ from .._arrays.random import normal
 from .._arrays.records import Record, pick
 from .forms import Form
 from .parameters import LOG_TWO_PI, Parameters
+
+_TILES_PER_COMPONENT = 4  # on average; the last tile of each is partly wasted
 
 
 class Standard(Record):
@@ -52,9 +53,6 @@ class Marginals(Record):
     standard: Standard
 
 
-_TILES_PER_COMPONENT = 4  # on average; the last tile of each is partly wasted
-
-
 @dataclass(frozen=True)
 class Tiles:
     """What a family draws its rows with."""
@@ -73,20 +71,16 @@ class Tiles:
             return merged
         return pick(merged, self.owners if field.shape[1] > 1 else self.owners // self.n_components)
 
-    def normal(self, height: int) -> Array:
-        """Standard normal noise (tiles, height, size)."""
-        return normal(self.rng, (self.owners.size, height, self.size), self.place, self.dtype)
-
-
-def draw_normal(form: Form, roots: Array, tiles: Tiles) -> Array:
-    """Normal differences (tiles, D, size), from the lower roots of their covariances."""
-    return form.apply(tiles.owned(roots), tiles.normal(roots.shape[-1]))
+    def normal(self, form: Form, roots: Array) -> Array:
+        """Standard normal noise times each tile's own matrix of the roots: (tiles, D, size)."""
+        shape = self.owners.size, roots.shape[-1], self.size
+        return form.apply(self.owned(roots), normal(self.rng, shape, self.place, self.dtype))
 
 
 def sample_in_tiles(
     parameters: Parameters, n_rows: int, rng: np.random.Generator, draw: Callable[[Tiles], Array]
 ) -> tuple[Array, Array]:
-    """Rows (B, N, D) and their labels (B, N), in mixed order.
+    """Rows (B, N, D) and their labels (B, N), in random order.
 
     `draw` gives the rows' differences (tiles, D, size) from their means.
     """

@@ -1,22 +1,35 @@
-"""A family is a kind of component density. Its file holds all that is particular to it.
+"""The families: kinds of component density. Each file holds all that is particular to one.
 
 That is its parameters, its density and statistics, its M step, its marginals and samples, and how
-its components split and merge. Every family extends `Gaussian`, whose methods describe each part.
+its components split and merge. `Family` describes each part, and this module lists the families.
 """
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..covariance import CovarianceType
 from ..parameters import Parameters
 from .background import Uniform, WithBackground
 from .gaussian import Gaussian
 from .low_rank import LowRank
+from .protocol import Family, Naming
 from .student import Student
 
-Family: TypeAlias = Gaussian | WithBackground
+__all__ = ["Family", "Naming"]
 
-FAMILIES: list[type[Gaussian]] = [Gaussian, Student, LowRank]
+# Each names the class of its parameters as `record`. Its classmethod `of(kind, parameters)` gives
+# the family with the settings that such parameters imply.
+FAMILIES: list[type[Gaussian | Student | LowRank]] = [Gaussian, Student, LowRank]
+
+# The fitted attributes that can each hold the covariances, and all that any family publishes.
+spread_names = ("precisions_cholesky_", *(own.spread_name for own in FAMILIES), "precisions_")
+attribute_names = (
+    "weights_",
+    "means_",
+    *spread_names,
+    *(name for own in FAMILIES for name in own.extra_names),
+    *WithBackground.extra_names,
+)
 
 
 def family_of(kind: CovarianceType, parameters: Parameters) -> Family:
@@ -26,8 +39,14 @@ def family_of(kind: CovarianceType, parameters: Parameters) -> Family:
     return WithBackground(own) if parameters.background else own
 
 
+def fields_of(parameters: Parameters) -> dict[str, Any]:
+    """The arrays by name, with a background's in a mapping of their own."""
+    uniform = parameters.background
+    return vars(parameters) | {"background": uniform and dict(vars(uniform))}
+
+
 def parameters_from(fields: Mapping[str, Any]) -> Parameters:
-    """The parameters of whichever family has these fields. A background's come as a mapping."""
+    """The inverse of `fields_of`: the parameters of whichever family has these fields."""
     own = {name: value for name, value in fields.items() if value is not None}
     if "background" in own:
         own["background"] = Uniform(**own["background"])

@@ -20,11 +20,18 @@ from ..forms import DENSE, form_of
 from ..parameters import Parameters, log_weights
 from ..sampling import Marginals, Standard
 from ..statistics import Estimates
-from .gaussian import Gaussian
+from .protocol import Family, Naming
 
-_FIRST_WEIGHT, _EXTREME_WEIGHT = 0.05, 1e-3
+_FIRST_WEIGHT = 0.05  # outliers are usually few
+_EXTREME_WEIGHT = 1e-3  # EM is slow to move a weight that is this near to 0 or 1
 _MOST_WEIGHT = 1 - 1e-6  # with all of it, no row would be left to estimate the components from
 _ROUNDING = 1e-3  # of a log-density that was kept in float32
+_NEARLY_ALL = 0.95  # a larger weight suggests that the log-density was given wrongly
+_ADVICE = (
+    "A number given as background is its log-density, which must lie under that of the rows that "
+    "belong to groups."
+)
+_FIELDS = {f"background_{name}_": name for name in ("weight", "log_density", "bounds")}
 
 
 class Uniform(Record):
@@ -34,7 +41,7 @@ class Uniform(Record):
 
     @staticmethod
     def start(bounds: np.ndarray, log_density: float | None) -> "Uniform":
-        """A first one on each box. Unless a log-density is given, it integrates to one there."""
+        """The start for each box. Unless a log-density is given, it integrates to one there."""
         own = -_log_sides(bounds).sum(axis=1)
         own = own if log_density is None else np.full(len(own), float(log_density))
         return Uniform(weight=np.full(len(own), _FIRST_WEIGHT), log_density=own, bounds=bounds)
@@ -46,7 +53,7 @@ class Uniform(Record):
         return self.replace(log_density=self.log_density + change, bounds=bounds)
 
     def holds(self, rows: Array) -> np.ndarray:
-        """Which rows (B, N) lie in the box, as far as float32 can tell. A flat side holds any."""
+        """Which rows (B, N) lie in the box, to float32's accuracy. Flat sides are ignored."""
         bounds, rows = HOST.put(self.bounds, "float64"), HOST.put(rows, "float64")
         low, high = bounds[:, :1], bounds[:, 1:]
         margin = np.finfo("float32").eps * abs(bounds).max(axis=1, keepdims=True)
@@ -105,7 +112,7 @@ class UniformComponent(Record):
         return 2 * math.pi * namespace(self.bounds).exp(-2 * _log_sides(self.bounds))
 
     def widening(self, variances: Array) -> Array:
-        """What errors of these variances (..., D, rows) take from its score (B, rows).
+        """How much errors of these variances (..., D, rows) lower its score (B, rows).
 
         An error that is wider than a side of the box spreads the density over its own width. A
         value with a huge error then favours the background no more than any other component.
@@ -119,17 +126,45 @@ class UniformComponent(Record):
         return self.replace(score=self.score + namespace(hidden).sum(hidden, axis=-1))
 
 
+def _of_inner(name: str) -> Any:
+    """A member of `Family` that a background does not change."""
+    return property(lambda self: getattr(self.inner, name))
+
+
 @dataclass(frozen=True)
 class WithBackground:
-    """A family beside a background. Whatever the background does not change is that family's."""
+    """A `Family` that adds a background to another."""
 
-    inner: Gaussian
+    inner: Family
     start: Uniform | None = None  # each data set's
 
     is_robust = True
+    extra_names = tuple(_FIELDS)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "inner"), name)
+    kind = _of_inner("kind")
+    form = _of_inner("form")
+    density = _of_inner("density")
+    spread_name = _of_inner("spread_name")
+    stores_precisions = _of_inner("stores_precisions")
+    starts_slowly = _of_inner("starts_slowly")
+    waits = _of_inner("waits")
+    is_ordered = _of_inner("is_ordered")
+    proper = _of_inner("proper")
+    unweighted = _of_inner("unweighted")
+    for_distances = _of_inner("for_distances")
+    request = _of_inner("request")
+    squared_lengths = _of_inner("squared_lengths")
+    split = _of_inner("split")
+    merge = _of_inner("merge")
+    inherits_covariances = _of_inner("inherits_covariances")
+    idle_split_gain = _of_inner("idle_split_gain")
+    standard = _of_inner("standard")
+    along = _of_inner("along")
+    covariances = _of_inner("covariances")
+    draw = _of_inner("draw")
+    summary_columns = _of_inner("summary_columns")
+    fewest_rows = _of_inner("fewest_rows")
+    matrix_size = _of_inner("matrix_size")
 
     def select(self, members: np.ndarray) -> "WithBackground":
         return replace(self, start=records.for_members(self.start, members))
@@ -143,7 +178,7 @@ class WithBackground:
     def resumed(self, parameters: Any) -> Parameters:
         """With the box and the density of `start`.
 
-        Under a new density, a weight near 0 or 1 starts afresh, since EM would leave it too slowly.
+        If the density has changed, a weight near 0 or 1 is reset.
         """
         assert self.start
         old, uniform = parameters.background, self.start
@@ -210,36 +245,43 @@ class WithBackground:
         own = DENSE.from_diagonal(uniform.weight[:, None] * sides * sides / 12)
         return self.inner.within(parameters) + own
 
-    def sample(self, parameters: Any, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        (rows, labels), uniform = self.inner.sample(parameters, n_rows, rng), parameters.background
+    def sample(
+        self, parameters: Any, n_rows: int, rng: np.random.Generator, roots: Array = None
+    ) -> tuple[Array, Array]:
+        rows, labels = self.inner.sample(parameters, n_rows, rng, roots)
+        uniform = parameters.background
         place, low, high = Place.of(rows), uniform.bounds[:, :1, :], uniform.bounds[:, 1:, :]
         own = place.put(rng.random(labels.shape) < HOST.put(uniform.weight)[:, None])
         anywhere = low + (high - low) * place.put(rng.random(rows.shape), dtype_of(rows))
         return records.where(own, anywhere, rows), place.xp.where(own, UNKNOWN, labels)
 
     def to_arrays(self, parameters: Any) -> dict[str, Array]:
-        uniform = parameters.background
-        return self.inner.to_arrays(parameters) | {
-            "background_weight_": uniform.weight,
-            "background_log_density_": uniform.log_density,
-            "background_bounds_": uniform.bounds,
-        }
+        own = {name: getattr(parameters.background, field) for name, field in _FIELDS.items()}
+        return self.inner.to_arrays(parameters) | own
 
     def extra_shapes(self, n_components: int, n_features: int) -> dict[str, tuple[int, ...]]:
-        return self.inner.extra_shapes(n_components, n_features) | {
-            "background_weight_": (),
-            "background_log_density_": (),
-            "background_bounds_": (2, n_features),
-        }
+        own = dict(zip(_FIELDS, [(), (), (2, n_features)], strict=True))
+        return self.inner.extra_shapes(n_components, n_features) | own
 
     def from_arrays(self, parameters: Parameters, arrays: Mapping[str, Array]) -> Parameters:
-        weight, log_density = arrays["background_weight_"], arrays["background_log_density_"]
-        if not 0 <= float(weight[0]) < 1:
-            raise ValueError(f"background_weight_ must lie in [0, 1); got {float(weight[0])}.")
-        uniform = Uniform(
-            weight=weight, log_density=log_density, bounds=arrays["background_bounds_"]
-        )
+        uniform = Uniform(**{field: arrays[name] for name, field in _FIELDS.items()})
+        if not 0 <= (weight := float(uniform.weight[0])) < 1:
+            raise ValueError(f"background_weight_ must lie in [0, 1); got {weight}.")
         return _beside(self.inner.from_arrays(parameters, arrays), uniform)
+
+    def cautions(self, parameters: Any, named: Naming) -> list[str]:
+        weight = HOST.put(parameters.background.weight).max()
+        own = [f"The background takes {weight:.0%} of the rows. {_ADVICE}"]
+        return (own if weight > _NEARLY_ALL else []) + self.inner.cautions(parameters, named)
+
+    def cause_of_failure(self, parameters: Any) -> str | None:
+        if parameters.background.weight[0] < _NEARLY_ALL:
+            return self.inner.cause_of_failure(parameters)
+        return f"The background takes every row. {_ADVICE}"
+
+    def summary_rows(self, parameters: Any) -> dict[str, float]:
+        own = {"background": float(parameters.background.weight[0])}
+        return self.inner.summary_rows(parameters) | own
 
     def parameter_counts(self, n_components: int, n_features: int) -> dict[str, int]:
         """Its weight and its volume count as one each, as in mclust."""
@@ -251,7 +293,7 @@ class WithBackground:
 
 
 def _beside(own: Parameters, uniform: Uniform) -> Parameters:
-    """Parameters whose weights sum to one, made to share that with a background."""
+    """The parameters with a background. Their weights, which sum to one, make room for its own."""
     return own.replace(background=uniform).with_weights(own.weights)
 
 

@@ -1,27 +1,21 @@
-"""Normal components. Every other family extends this one, so its methods are the interface."""
+"""Normal components."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import numpy as np
-
-from ..._arrays.linalg import at_least, matmul, softmax, transposed
-from ..._arrays.place import Array, namespace, widened
-from ..._arrays.records import interpolated
+from ..._arrays.place import Array, namespace
 from ..block import Block
 from ..components import Components, differences, scores_from
 from ..conditioning import Regression, regress_on_columns
 from ..covariance import CovarianceType
-from ..forms import DENSE, DIAGONAL, Form, form_of
+from ..forms import DENSE, form_of
 from ..parameters import LOG_TWO_PI, Parameters, log_weights
 from ..products import DiagonalProducts, MaskedProducts, Products, TiedProducts
-from ..sampling import Marginals, Standard, Tiles, draw_normal, sample_in_tiles
-from ..statistics import Estimates, Request
-
-LEAST_LEFT = 0.02  # of a component's variance in any direction, after a split
-MEASURED_COLUMNS = 32  # a step's length need only be about right, so large matrices are thinned
+from ..sampling import Standard, Tiles
+from ..statistics import Request
+from .protocol import LEAST_LEFT as LEAST_LEFT
+from .protocol import MEASURED_COLUMNS as MEASURED_COLUMNS
+from .protocol import Family
 
 
 class GaussianComponents(Components):
@@ -51,253 +45,27 @@ def gaussians(log_priors: Array, means: Array, factors: Array) -> GaussianCompon
 
 
 @dataclass(frozen=True)
-class Gaussian:
+class Gaussian(Family):
     kind: CovarianceType
 
-    record: ClassVar[type[Parameters]] = Parameters
-    density: ClassVar[str] = "normal"
-    spread_name: ClassVar[str] = "covariances_"  # the attribute for `Parameters.covariances`
-    is_robust: ClassVar[bool] = False  # it expects outliers, which its starts must then avoid
-    starts_slowly: ClassVar[bool] = False  # its first passes gain much, whatever the partition
+    record = Parameters
+    density = "normal"
 
     @classmethod
     def of(cls, kind: CovarianceType, parameters: Any) -> Self:
-        """The family with the settings that these parameters imply."""
         return cls(kind)
 
-    @property
-    def form(self) -> Form:
-        return self.kind.form
-
-    @property
-    def waits(self) -> bool:
-        """Whether an iteration reads values on the host, and so waits for a device."""
-        return not self.kind.linear  # decompositions check their results there
-
-    @property
-    def is_ordered(self) -> bool:
-        """Whether the settings tell the components apart, so that they cannot trade places."""
-        return False
-
-    def select(self, members: np.ndarray) -> Self:
-        """The family for these members of a batch."""
-        return self
-
-    # The E step and the M step.
-
     def components(self, parameters: Any, log_priors: Array = None) -> Components:
-        """What an engine scores rows by. `log_priors` stand in for the logs of the weights."""
         log_priors = log_weights(parameters.weights) if log_priors is None else log_priors
         return gaussians(log_priors, parameters.means, parameters.factors)
 
-    def unweighted(self, parameters: Any) -> Components:
-        """Components whose scores are their own log-densities."""
-        return self.components(
-            parameters, namespace(parameters.means).zeros_like(parameters.weights)
-        )
-
     def for_distances(self, parameters: Any) -> Components:
-        """Components whose scores are minus half the squared Mahalanobis distances."""
-        zeros = namespace(parameters.means).zeros_like(parameters.weights)
-        return GaussianComponents(
-            means=parameters.means, factors=parameters.factors, constants=zeros
-        )
-
-    def request(self) -> Request:
-        """What the M step needs of a pass."""
-        return Request(pooled=self.kind.shared and self.kind.form is DENSE)
-
-    def m_step(self, estimates: Estimates, previous: Any) -> Parameters:
-        """The most likely parameters, without factors. For a start, `previous` is None."""
-        before = previous and previous.covariances
-        covariances = self.kind.constrain(estimates.covariances, estimates.weights, before)
-        return Parameters(weights=estimates.weights, means=estimates.means, covariances=covariances)
-
-    def resumed(self, parameters: Any) -> Parameters:
-        """An earlier fit as a start, with whatever this family's settings now prescribe."""
-        ones = namespace(parameters.means).ones_like(parameters.weights[:, 0])
-        return parameters.replace(background=None).with_total_weight(ones)
-
-    def as_estimates(self, parameters: Any) -> Estimates:
-        """What a pass would estimate on rows that follow these parameters exactly."""
-        weights, means = parameters.weights, parameters.means
-        return Estimates(weights=weights, means=means, covariances=parameters.covariances)
-
-    # Coordinates for extrapolation.
-
-    def to_free(self, parameters: Any) -> Parameters:
-        """The parameters in coordinates that have no bounds, apart from the covariances."""
-        logits = namespace(parameters.means).log(at_least(parameters.weights, 1e-300))
-        return parameters.replace(weights=logits, factors=None)
-
-    def from_free(self, free: Any, near: Any) -> Parameters:
-        """The inverse of `to_free`. The covariances may be singular, or break the constraint."""
-        return free.replace(weights=softmax(free.weights, axis=1)[0])
-
-    def squared_lengths(self, change: Any, at: Any) -> Array:
-        """Of each component's change (B, K) in the Fisher metric, which ignores columns' units."""
-        xp, form = namespace(at.means), at.form
-        whiten = form.transpose(at.factors)
-        if at.factors.shape[1] == 1 and form is DENSE:
-            shift = change.means @ at.factors[:, 0, ...]
-        else:
-            shift = form.apply(whiten, change.means[..., None])[..., 0]
-        stride = max(1, at.means.shape[-1] // MEASURED_COLUMNS) if form is DENSE else 1
-        stretch = form.multiply(whiten[..., ::stride, :], change.covariances)
-        stretch = form.multiply(stretch, at.factors)
-        lengths = change.weights * change.weights + xp.sum(shift * shift, axis=-1)
-        return lengths + stride * form.total(stretch * stretch) / 2
-
-    # Splitting and merging.
-
-    def split(self, whole: Estimates, difference: Array, fraction: Array) -> Estimates:
-        """One of two parts of each component, which have equal covariances and its moments.
-
-        It has this `fraction` (B, K) of the rows, and its mean lies `difference` (B, K, D) from the
-        other part's. With a fraction of one, a component stays as it is.
-        """
-        xp, form, between = namespace(whole.means), whole.form, fraction * (1 - fraction)
-        if form is DENSE:
-            whiten = form.transpose(form.factorise(whole.covariances)[0])
-            squared = xp.sum(form.apply(whiten, difference[..., None]) ** 2, axis=(-2, -1))
-            between = xp.minimum(between, (1 - LEAST_LEFT) / at_least(squared, 1e-300))
-        part = whole.replace(weights=whole.weights * fraction)
-        within = part.spread_by(difference, -between)
-        if form is DIAGONAL:
-            within = xp.maximum(within, LEAST_LEFT * whole.covariances)
-        means = whole.means + (1 - fraction)[..., None] * difference
-        return part.replace(means=means, covariances=within)
-
-    def merge(self, left: Estimates, right: Estimates) -> Estimates:
-        """The estimates of the rows of each left component and its right one together."""
-        xp, weights = namespace(left.means), left.weights + right.weights
-        fraction = right.weights / xp.where(weights > 0, weights, 1.0)
-        difference, of_spread = right.means - left.means, fraction
-        if right.is_pooled:
-            of_spread = xp.sum(right.weights, axis=1, keepdims=True)
-            of_spread = of_spread / xp.sum(weights, axis=1, keepdims=True)
-        within = Estimates(
-            weights=weights,
-            means=left.means + fraction[..., None] * difference,
-            covariances=interpolated(left.covariances, right.covariances, of_spread),
-        )
-        covariances = within.spread_by(difference, fraction * (1 - fraction))
-        return within.replace(covariances=covariances)
-
-    def blend(self, old: Estimates, new: Estimates, step: Array) -> Estimates:
-        """The estimates of rows of which a fraction `step` are the new ones."""
-        old = old.replace(weights=(1 - step) * old.weights)
-        return self.merge(old, new.replace(weights=step * new.weights))
-
-    @property
-    def inherits_covariances(self) -> bool:
-        """Whether a split or merged component takes its parent's covariance, not its own rows'."""
-        return self.kind.shared
-
-    def idle_split_gain(self, parameters: Any) -> np.ndarray | float:
-        """What two normals gain over one, per row, on rows that a component (K,) already fits."""
-        return 0.0
-
-    # The distribution.
-
-    def marginal(self, parameters: Any, columns: Array) -> Parameters:
-        """The parameters of these columns alone, without factors."""
-        xp, covariances = namespace(parameters.means), parameters.covariances
-        for axis in range(-parameters.form.axes, 0):
-            covariances = xp.take(covariances, columns, axis=axis)
-        means = xp.take(parameters.means, columns, axis=2)
-        return parameters.replace(means=means, covariances=covariances, factors=None)
+        means, factors = parameters.means, parameters.factors
+        zeros = namespace(means).zeros_like(parameters.weights)
+        return GaussianComponents(means=means, factors=factors, constants=zeros)
 
     def standard(self, parameters: Any) -> Standard:
         return Standard()
 
-    def marginals(self, parameters: Any) -> Marginals:
-        """Each column's own mixture."""
-        xp, means = namespace(parameters.means), parameters.means
-        scales = xp.broadcast_to(xp.sqrt(parameters.variances), means.shape)
-        standard = self.standard(parameters)
-        return Marginals(
-            weights=parameters.weights, centres=means, scales=scales, standard=standard
-        )
-
-    def along(self, parameters: Any, directions: Array) -> Parameters:
-        """The parameters of ``rows @ directions``, without factors or a background."""
-        if parameters.form is DENSE:
-            covariances = transposed(directions) @ parameters.covariances @ directions
-        else:
-            covariances = (
-                transposed(directions) * parameters.covariances[..., None, :]
-            ) @ directions
-        means = parameters.means @ directions
-        return parameters.replace(
-            means=means, covariances=covariances, factors=None, background=None
-        )
-
-    def covariances(self, parameters: Any) -> Array:
-        """The components' covariances, as a batch in the shape that users see."""
-        return self.kind.squeeze(parameters.covariances)
-
-    def centres(self, parameters: Any) -> tuple[Array, Array]:
-        """The weights and the means of all that makes up the mixture."""
-        return parameters.weights, parameters.means
-
-    def within(self, parameters: Any) -> Array:
-        """The sum (B, D, D) of the components' covariances, each times its weight."""
-        xp, weights, each = namespace(parameters.means), parameters.weights, parameters.covariances
-        if each.shape[1] == 1:
-            weights = xp.sum(weights, axis=1, keepdims=True)
-        # As a product, it does not copy covariances that the members of a batch share.
-        total = matmul(weights[:, None, :], xp.reshape(each, (*each.shape[:2], -1)))
-        return self.form.dense(xp.reshape(total, (-1, *each.shape[2:])))
-
-    def sample(self, parameters: Any, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Rows (B, N, D) and their labels (B, N), in mixed order."""
-        return sample_in_tiles(parameters, n_rows, rng, partial(self.draw, parameters))
-
-    def draw(self, parameters: Any, tiles: Tiles) -> Array:
-        """Random differences (tiles, D, size) from the means."""
-        return draw_normal(self.form, self.form.roots(widened(parameters.factors)), tiles)
-
-    # The estimators' attributes.
-
-    def to_arrays(self, parameters: Any) -> dict[str, Array]:
-        """A batch of each fitted attribute, in the shape that users see."""
-        squeeze, factors = self.kind.squeeze, parameters.factors
-        return {
-            "weights_": parameters.weights,
-            "means_": parameters.means,
-            "precisions_cholesky_": squeeze(factors),
-            self.spread_name: squeeze(parameters.covariances),
-            "precisions_": squeeze(self.form.precisions(factors)),
-        }
-
-    def extra_shapes(self, n_components: int, n_features: int) -> dict[str, tuple[int, ...]]:
-        """The attributes that this family needs beside weights, means and covariances."""
-        return {}
-
-    def from_arrays(self, parameters: Parameters, arrays: Mapping[str, Array]) -> Parameters:
-        """The parameters with those of `extra_shapes` added, from a finite batch of each."""
-        return parameters
-
-    # Sizes.
-
-    def parameter_counts(self, n_components: int, n_features: int) -> dict[str, int]:
-        """The free parameters in each part of the mixture."""
-        return {
-            "weights": n_components - 1,
-            "means": n_components * n_features,
-            "covariances": self.kind.n_parameters(n_components, n_features),
-        }
-
-    def n_parameters(self, n_components: int, n_features: int) -> int:
-        return sum(self.parameter_counts(n_components, n_features).values())
-
-    def fewest_rows(self, n_features: int) -> int:
-        """The rows that one component needs for its parameters to be determined."""
-        return self.kind.fewest_rows(n_features)
-
-    def matrix_size(self, n_components: int, n_features: int) -> int:
-        """Numbers in the statistics of one member, which is about a pass's work for each row."""
-        if self.request().pooled:
-            return n_features * (n_features + n_components)
-        return n_components * n_features**self.form.axes
+    def draw(self, parameters: Any, roots: Array, tiles: Tiles) -> Array:
+        return tiles.normal(self.form, roots)

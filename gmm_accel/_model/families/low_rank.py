@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 from ..._arrays import records
 from ..._arrays.linalg import at_least, identity, matmul, transposed
-from ..._arrays.place import Array, Place, cast, dtype_of, namespace
+from ..._arrays.place import Array, Place, cast, dtype_of, namespace, widened
 from ..._arrays.random import stream
 from ..._arrays.records import interpolated
 from ..block import Block
@@ -21,16 +21,19 @@ from ..covariance import CovarianceType
 from ..forms import DENSE
 from ..parameters import Parameters
 from ..products import DiagonalProducts, Products, offsets_of
-from ..sampling import Tiles
+from ..sampling import Standard, Tiles
 from ..statistics import NO_ROWS, Estimates, Precision, Request, Statistics
 from .gaussian import Gaussian
+from .protocol import Family
 
 # A residual variance stops shrinking at this fraction of its column's variance given the others.
-# The likelihood then has less than half as much a row still to gain.
+# Shrinking it further would raise the mean log-likelihood by less than half of the fraction.
 _SMALLEST_RESIDUAL = 1e-4
-_ROUNDED_RESIDUAL = 1e-7  # of its column's whole variance, from which it is found by subtraction
+# Nor does it fall under this fraction of the column's variance, where its computation cancels.
+_ROUNDED_RESIDUAL = 1e-7
 _LONGEST_STEP = 2.0  # the most that it is multiplied or divided by, beyond EM's own step
-_PATIENCE = 100  # times the usual limit on the separation; float64 scores then err by about 1e-8
+# Products are used up to this many times the usual separation, where float64 errs by about 1e-8.
+_FURTHER = 100
 
 
 class LowRankParameters(Parameters):
@@ -45,6 +48,10 @@ class LowRankParameters(Parameters):
     @property
     def matrices(self) -> Array:
         return super().matrices + self.loadings @ transposed(self.loadings)
+
+    def as_dense(self) -> Parameters:
+        own = Parameters(weights=self.weights, means=self.means, background=self.background)
+        return own.replace(covariances=self.map(widened).matrices)
 
     def with_directions(self, mapped: Callable[[Array], Array]) -> Self:
         xp, (batch, k, d, rank) = namespace(self.means), self.loadings.shape
@@ -203,11 +210,11 @@ class LowRankProducts(DiagonalProducts):
     def precision(
         cls, separation: float, components: Components, request: Request, widest: str
     ) -> Precision:
-        """Centring is several times slower, so it waits until products have lost more digits."""
+        """Centring is several times slower, so products may lose more digits before it is used."""
         found = super().precision(separation, components, request, widest)
         if found != "centred":
             return found
-        if super().precision(separation / _PATIENCE, components, request, widest) == "centred":
+        if super().precision(separation / _FURTHER, components, request, widest) == "centred":
             return found
         return "float64" if widest == "float64" else "float32"
 
@@ -222,7 +229,7 @@ class LowRankProducts(DiagonalProducts):
 
     @property
     def fewest_rows_at_once(self) -> int:
-        """Each piece has sums as large as the loadings, which few rows cannot repay."""
+        """Each piece has sums as large as the loadings, so small pieces would be slow."""
         affordable = 2**21 // (self.constants.shape[0] * self.numbers_per_row)
         return max(super().fewest_rows_at_once, min(affordable, 2048))
 
@@ -251,11 +258,15 @@ class LowRankProducts(DiagonalProducts):
 
 
 @dataclass(frozen=True)
-class LowRank(Gaussian):
+class LowRank(Family):
+    kind: CovarianceType
     rank: int
 
     record = LowRankParameters
+    density = "normal"
     spread_name = "residual_variances_"
+    extra_names = ("loadings_",)
+    stores_precisions = False
     starts_slowly = True  # the first loadings are short
 
     @classmethod
@@ -263,7 +274,7 @@ class LowRank(Gaussian):
         return cls(kind, parameters.loadings.shape[-1])
 
     def components(self, parameters: Any, log_priors: Array = None) -> Components:
-        diagonal = super().components(parameters, log_priors)
+        diagonal = Gaussian(self.kind).components(parameters, log_priors)
         projections, factors = _projections(parameters)
         return LowRankComponents.extending(
             diagonal,
@@ -307,7 +318,7 @@ class LowRank(Gaussian):
         )
 
     def from_free(self, free: Any, near: Any) -> Parameters:
-        """A residual variance on its way to zero stops short, and does not void the whole step."""
+        """Residual variances are bounded, so that one near zero does not invalidate the step."""
         least = near.covariances / _LONGEST_STEP**2
         residuals = namespace(least).maximum(free.covariances, least)
         return super().from_free(free, near).replace(covariances=residuals)
@@ -329,7 +340,7 @@ class LowRank(Gaussian):
 
     @property
     def inherits_covariances(self) -> bool:
-        """The columns' variances say nothing of the loadings."""
+        """The columns' variances do not determine the loadings."""
         return True
 
     def marginal(self, parameters: Any, columns: Array) -> Parameters:
@@ -353,9 +364,11 @@ class LowRank(Gaussian):
         shared = matmul(side_by_side(weighted), transposed(side_by_side(loadings)))
         return super().within(parameters) + shared
 
-    def draw(self, parameters: Any, tiles: Tiles) -> Array:
-        residuals = super().draw(parameters, tiles)
-        return residuals + tiles.owned(parameters.loadings) @ tiles.normal(self.rank)
+    def standard(self, parameters: Any) -> Standard:
+        return Standard()
+
+    def draw(self, parameters: Any, roots: Array, tiles: Tiles) -> Array:
+        return tiles.normal(self.form, roots) + tiles.normal(DENSE, parameters.loadings)
 
     def to_arrays(self, parameters: Any) -> dict[str, Array]:
         return {

@@ -25,12 +25,13 @@ from ..parameters import Parameters
 from ..sampling import Standard, Tiles
 from ..statistics import NO_ROWS, Estimates, Request, Statistics
 from .gaussian import Gaussian
+from .protocol import Family, Naming
 
-# Estimates stay within these. Under the first a component could shrink onto one row however many
-# it has, and past the second no table of rows tells it from a normal.
+# Bounds on an estimated ν. Under the first, a component could shrink onto one row however many
+# it has. Over the second, no sample can tell it from a normal.
 FEWEST_DOF, MOST_DOF = 1.0, 500.0
 FIRST_DOF = 4.0  # heavy enough that outliers hardly move the first steps
-_FINITE_VARIANCE = 2.2  # a sample has one, however heavy its tails
+_FINITE_VARIANCE = 2.2  # the least ν assumed for a sample, whose own variance is always finite
 
 
 class StudentParameters(Parameters):
@@ -48,7 +49,7 @@ class StudentEstimates(Estimates):
 
 
 class StudentStatistics(Statistics):
-    """The counts and the moments weigh each row by u as well. These two sums do not."""
+    """The inherited counts and moments weigh each row by u as well. These two sums do not."""
 
     plain_counts: Array  # (B, K)
     logs: Array  # (B, K): of log(1 + δ / ν)
@@ -145,7 +146,7 @@ class StandardStudent(Standard):
         return self._on_host(stdtr, at) + (z - at) * density
 
     def log_cdf(self, z: Array) -> Array:
-        """Where the mass underflows, the first term of its asymptotic series stands in."""
+        """Where the mass underflows, the first term of its asymptotic series is used."""
         xp, dof, mass = namespace(z), self.dof[..., None, None], self.cdf(z)
         is_far = mass < float(np.finfo(dtype_of(z)).tiny)
         far = xp.where(is_far, -z, 1.0)
@@ -171,13 +172,15 @@ class StandardStudent(Standard):
 
 
 @dataclass(frozen=True)
-class Student(Gaussian):
+class Student(Family):
+    kind: CovarianceType
     estimated: bool = True  # whether the M step updates the degrees of freedom
     first_dof: tuple[float, ...] = (FIRST_DOF,)  # one for all components, or one for each
 
     record = StudentParameters
     density = "Student"
     spread_name = "scales_"
+    extra_names = ("dof_",)
     is_robust = True
 
     @classmethod
@@ -193,10 +196,14 @@ class Student(Gaussian):
         return len(set(self.first_dof)) > 1
 
     def components(self, parameters: Any, log_priors: Array = None) -> Components:
-        normal, place = super().components(parameters, log_priors), Place.of(parameters.means)
-        change = _log_normaliser(HOST.put(parameters.dof, "float64"), parameters.means.shape[-1])
+        normal = Gaussian(self.kind).components(parameters, log_priors)
+        place, width = Place.of(parameters.means), parameters.means.shape[-1]
+        change = _log_normaliser(HOST.put(parameters.dof, "float64"), width)
         constants = normal.constants + place.put(change, place.wide)
         return StudentComponents.extending(normal, constants=constants, dof=parameters.dof)
+
+    def for_distances(self, parameters: Any) -> Components:
+        return Gaussian(self.kind).for_distances(parameters)
 
     def request(self) -> Request:
         return Request()
@@ -236,7 +243,7 @@ class Student(Gaussian):
         return StandardStudent(dof=parameters.dof)
 
     def covariances(self, parameters: Any) -> Array:
-        """Students that share a scale still each have their own."""
+        """Components that share a scale matrix still differ in these, by their ν."""
         each = _as_covariances(parameters.covariances, parameters)
         return each[..., 0] if self.kind.isotropic else each
 
@@ -244,8 +251,8 @@ class Student(Gaussian):
         each = _as_covariances(parameters.covariances, parameters)
         return super().within(parameters.replace(covariances=each))
 
-    def draw(self, parameters: Any, tiles: Tiles) -> Array:
-        normal = super().draw(parameters, tiles)
+    def draw(self, parameters: Any, roots: Array, tiles: Tiles) -> Array:
+        normal = tiles.normal(self.form, roots)
         dof = HOST.put(parameters.dof, "float64").ravel()[tiles.owners, None, None]
         u = tiles.rng.chisquare(dof, (tiles.owners.size, 1, tiles.size)) / dof
         return normal * tiles.place.put(u**-0.5, tiles.dtype)
@@ -260,6 +267,18 @@ class Student(Gaussian):
         if not namespace(arrays["dof_"]).all(arrays["dof_"] > 0):
             raise ValueError("dof_ must be positive.")
         return StudentParameters.extending(parameters, dof=arrays["dof_"])
+
+    def cautions(self, parameters: Any, named: Naming) -> list[str]:
+        is_bound = HOST.put(parameters.dof) < 1.001 * FEWEST_DOF
+        if not (self.estimated and is_bound.any()):
+            return []
+        return [
+            f"The degrees of freedom ended on their lower bound, {FEWEST_DOF:g}, in "
+            f"{named(is_bound)}. If the tails there are heavier still, give dof a smaller number."
+        ]
+
+    def summary_columns(self, parameters: Any) -> dict[str, Array]:
+        return {"dof": parameters.dof[0, :]}
 
     def parameter_counts(self, n_components: int, n_features: int) -> dict[str, int]:
         counts = super().parameter_counts(n_components, n_features)
