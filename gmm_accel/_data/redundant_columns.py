@@ -1,6 +1,6 @@
-"""Finding the redundant columns. The sample suggests them, and all the rows decide.
+"""Finding the redundant columns. Candidates come from the sample, and are checked on all the rows.
 
-A relation between columns is exact in a row if it misses by no more than the rounding of its terms.
+A relation between columns is exact in a row if its residual is within the rounding of its terms.
 It may have a few exceptions, such as mistyped totals, which then score as anomalies.
 """
 
@@ -9,41 +9,46 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.linalg import matmul, transposed
+from .._arrays.linalg import invert_upper, matmul, transposed
 from .._arrays.place import HOST, Array, Place, namespace, widened
 from .._model.block import Block, weights_of
-from .._model.forms import DENSE
 from .._model.redundancy import CommonTerm, Redundancy
 from .resolution import FAR_OUT, median_among, vary
 from .sample import Sample, count_distinct
 from .sources import ArraySource, Source
 from .unknown_values import without_vague_values
 
-_FIRST_ROWS, _FIRST_ROWS_PER_COLUMN = 256, 16  # of a first look, which is all that most tables need
-# Of a relation's terms: what a sum may round away, in units of the dtype's precision; and what a
-# regression in float64 may.
+# A first look uses only so many rows. They are enough to show that most tables have no relation.
+_FIRST_ROWS, _FIRST_ROWS_PER_COLUMN = 256, 16
+# The relative rounding of a relation's terms: that of a sum, in units of the dtype's precision,
+# and that of a regression in float64.
 _SUM_ROUNDING, _SLOPE_ROUNDING = 2, 1e-14
 
-# Exceptions show as residuals of which most are under this fraction of their root mean square.
-_CONCENTRATED = 0.25
-_OUTLYING, _TRIMMINGS = 5, 6
-# A redundant column may have this fraction of exceptions; or in a small table, a few.
+# A residual whose deviation is over this fraction of its terms is far above any rounding, and a
+# covariance matrix gives it to enough digits.
+_FAR_FROM_EXACT = 1e-4
+# A relation with exceptions has residuals whose median size is far under their root mean square.
+_CONCENTRATED = 0.25  # for normal residuals the ratio is 0.67
+_OUTLYING = 5  # rows with residuals of over this many times the usual size are left out
+_TRIMMINGS = 6  # the most rounds of leaving rows out
+# A redundant column may have this fraction of exceptions, or in a small table three, but no more
+# than one in 30 rows.
 _EXCEPTIONS, _FEW_EXCEPTIONS, _ROWS_PER_EXCEPTION = 0.01, 3, 30
 
-# A combination's least deviation, as a fraction of its terms'. Its variance must also outweigh the
-# rounding of their covariances, which is so many times the dtype's.
+# A combination's least deviation, as a fraction of its terms' deviation. Its variance must also
+# exceed the rounding of their covariances, which is this many times the dtype's precision.
 _OF_ITS_TERMS, _COVARIANCE_ROUNDING = 1e-4, 32
 
 
 class Relations(NamedTuple):
-    exact: Redundancy | None  # with the variances that their rounding and exceptions call for
-    # (G, D), for the last column of a relation that has more exceptions or lacks parts. That column
-    # is kept, and its residual is like a column that is mostly zero.
+    exact: Redundancy | None  # its variances allow for rounding and for the exceptions
+    # (G, D): least variances for columns that obey a relation too rarely to be redundant, or whose
+    # parts are sometimes missing. Their residuals are mostly zero, so they need an atom's floor.
     resolutions: np.ndarray
 
 
 def find_constants(source: Source, sample: Sample, variances: np.ndarray) -> Redundancy | None:
-    """With these variances (G, D). A data set in which no column varies keeps them all."""
+    """The constant columns, with these variances (G, D). If all are constant, all are kept."""
     rows = sample.thinned().known_values
     if vary(abs(rows[:, -1] - rows[:, 0]), source.layout.dtype).all():
         return None
@@ -60,12 +65,14 @@ def find_relations(source: Source, sample: Sample) -> Relations:
     rows, dtype = sample.thinned().known_values, source.layout.dtype
     rounding, none = _rounding(dtype), Relations(None, np.zeros(rows.shape[::2]))
     stride = -(-rows.shape[1] // max(_FIRST_ROWS, _FIRST_ROWS_PER_COLUMN * rows.shape[2]))
+    if _rule_out_relations(rows[:, ::stride]):
+        return none
     found = _trimmed_regression(rows[:, ::stride], rounding)
     if stride > 1 and found.is_exact.any():
         found = _trimmed_regression(rows, rounding)
     if not found.is_exact.any():
         return none
-    # Any D rows lie in a hyperplane, so it takes more for one to mean something.
+    # Any D rows lie in a hyperplane, so a relation needs more distinct rows than that.
     has_enough = count_distinct(found.centred) > np.count_nonzero(found.deviations, axis=1) + 1
     slopes = _slopes(found) * has_enough[:, None, None]
     offsets = found.means - (found.means[:, None, :] @ slopes)[:, 0, :]
@@ -87,25 +94,25 @@ def find_relations(source: Source, sample: Sample) -> Relations:
 
 
 def obeyed(redundancy: Redundancy, source: Source, error_limits: Array = None) -> Redundancy | None:
-    """The part that holds in these rows. A combination may miss by its own deviation."""
+    """The part that holds in these rows. A combination may be off by its own deviation."""
     misses = _misses(redundancy, source, error_limits, slack=1.0)
     is_constant = ~vary(np.sqrt(misses.squares / misses.weight), source.layout.dtype)
     return redundancy.only(np.where(redundancy.is_combination, misses.are_few, is_constant))
 
 
 def mean_squared_residuals(redundancy: Redundancy, sample: Sample) -> np.ndarray:
-    """(1, D), and zero in the kept columns."""
+    """Of the redundant columns in the sample (1, D), and zero for the kept columns."""
     misses = _misses(redundancy, ArraySource(sample.filled), None, slack=0.0)
     return np.nan_to_num(misses.squares / misses.weight)
 
 
 class _Misses(NamedTuple):
-    """Sums (G, D) over the rows, by their weights."""
+    """How far rows are from obeying each relation, as weighted sums (G, D)."""
 
     weight: np.ndarray
     exceptions: np.ndarray
     squares: np.ndarray  # infinite if a total is present where one of its parts is missing
-    n_rows: np.ndarray  # with weight
+    n_rows: np.ndarray  # a plain count of the rows with weight
 
     @property
     def are_few(self) -> np.ndarray:
@@ -115,10 +122,10 @@ class _Misses(NamedTuple):
 
 
 def _misses(redundancy: Redundancy, source: Source, error_limits: Array, slack: float) -> _Misses:
-    """An exception misses by more than rounding, and `slack` times the column's deviation."""
+    """A row is an exception if it is off by more than rounding plus `slack` deviations."""
     of_block = partial(_misses_in, redundancy, _rounding(source.layout.dtype), slack, error_limits)
     sums = HOST.put(source.total(of_block), "float64")
-    if len(redundancy.offsets) == 1:  # it stands for all the data sets
+    if len(redundancy.offsets) == 1:  # all the data sets share this redundancy
         sums = sums.sum(axis=1, keepdims=True)
     in_full = np.zeros((4, *redundancy.offsets.shape))
     in_full[..., redundancy.is_redundant.any(axis=0)] = sums
@@ -146,21 +153,44 @@ def _rounding(dtype: str) -> float:
     return max(_SUM_ROUNDING * float(np.finfo(dtype).eps), _SLOPE_ROUNDING)
 
 
+def _rule_out_relations(rows: np.ndarray) -> bool:
+    """Whether it is clear, at less cost, that `_trimmed_regression` would find and trim nothing.
+
+    That is so if no column's residuals are either small or concentrated. NaN makes it unclear.
+    """
+    n_rows = rows.shape[1]
+    centred = rows - rows.sum(axis=1, keepdims=True) / n_rows
+    try:
+        whitening = invert_upper(np.linalg.cholesky(centred.mT @ centred / n_rows).mT)
+    except np.linalg.LinAlgError:
+        return False
+    terms = abs(rows).max(axis=1, keepdims=True) @ abs(whitening)
+    if not terms.max() * _FAR_FROM_EXACT < 1:
+        return False
+    residuals = whitening.mT @ centred.mT  # (G, D, N)
+    residuals.sort()
+    # The median distance from the median is at least half the shortest range of half the values.
+    half = (n_rows + 1) // 2
+    shortest = (residuals[..., half - 1 :] - residuals[..., : n_rows - half + 1]).min()
+    return bool(shortest / 2 > 1.1 * _CONCENTRATED)  # the margin covers the lost digits
+
+
 class _Regression(NamedTuple):
-    """Of each column on the earlier ones."""
+    """The regression of each column on the earlier ones."""
 
     means: np.ndarray  # (G, D)
-    centred: np.ndarray  # (G, N, D), over √N, and zero in the rows that were left out
+    centred: np.ndarray  # (G, N, D), divided by √N, and zero in the rows that were left out
     deviations: np.ndarray  # (G, D), which are zero for constant columns
     roundings: np.ndarray  # (G, D): how far each column's values may be from the true ones
-    whitening: np.ndarray  # (G, D, D): column j gives the j-th residual, with the variance one
-    is_exact: np.ndarray  # (G, D): whether that residual is no more than its terms' rounding
+    whitening: np.ndarray  # (G, D, D): column j gives the j-th residual, scaled to variance one
+    is_exact: np.ndarray  # (G, D): whether that residual is within its terms' rounding
 
 
 def _regression(rows: np.ndarray, counted: np.ndarray, rounding: float) -> _Regression:
-    """On the `counted` (G, N, 1) rows. By QR, since covariances would lose half the digits."""
+    """On the `counted` (G, N, 1) rows. It uses QR, since covariances would lose half the digits."""
     count = np.maximum(counted.sum(axis=1), 1)
-    origin = np.nan_to_num(rows[np.arange(len(rows)), counted[..., 0].argmax(axis=1)])
+    origin = rows[np.arange(len(rows)), counted[..., 0].argmax(axis=1)]  # the first counted row
+    origin[np.isnan(origin)] = 0
     offsets = np.where(counted, rows - origin[:, None, :], 0.0)
     shift = offsets.sum(axis=1) / count
     means = origin + shift
@@ -168,19 +198,19 @@ def _regression(rows: np.ndarray, counted: np.ndarray, rounding: float) -> _Regr
     deviations = np.sqrt(np.einsum("gnd,gnd->gd", centred, centred))
     roundings = np.where(deviations > 0, rounding * np.hypot(means, deviations), 1.0)
     whitening = _whitening(centred, roundings)
-    is_exact = np.sum((roundings[..., None] * whitening) ** 2, axis=1) > 0.5
+    is_exact = ((roundings[..., None] * whitening) ** 2).sum(axis=1) > 0.5
     is_exact &= deviations > 4 * roundings
     return _Regression(means, centred, deviations, roundings, whitening, is_exact)
 
 
 def _whitening(centred: np.ndarray, roundings: np.ndarray) -> np.ndarray:
     """Each column's rounding counts as noise in it, so that exact relations are not singular."""
-    stacked = np.concatenate([centred, DENSE.from_diagonal(roundings)], axis=1)
-    return DENSE.invert(np.linalg.qr(stacked, mode="r"))
+    noise = roundings[..., None] * np.eye(roundings.shape[1])
+    return invert_upper(np.linalg.qr(np.concatenate([centred, noise], axis=1), mode="r"))
 
 
 def _trimmed_regression(rows: np.ndarray, rounding: float) -> _Regression:
-    """On the complete rows, less those that look like exceptions to a relation."""
+    """On the complete rows, without those that look like exceptions to a relation."""
     counted = ~np.isnan(rows).any(axis=2, keepdims=True)
     found, half = _regression(rows, counted, rounding), counted.sum(axis=1, keepdims=True) / 2
     for _ in range(_TRIMMINGS):
@@ -189,9 +219,10 @@ def _trimmed_regression(rows: np.ndarray, rounding: float) -> _Regression:
         is_suspect = (usual < _CONCENTRATED) & ~found.is_exact[:, None, :]
         if not is_suspect.any():
             break
-        # A column with long tails of its own has such residuals too. It loses only its extremes.
+        # A heavy-tailed column has such residuals without any relation. Trim only its extremes.
         own = median_among(_off_the_median(rows, counted), counted)
-        is_explained = usual < _CONCENTRATED * own * abs(DENSE.diagonal(found.whitening))[:, None]
+        scales = abs(np.linalg.diagonal(found.whitening))[:, None]
+        is_explained = usual < _CONCENTRATED * own * scales
         limits = _OUTLYING * np.where(is_explained, usual, 1.0)
         left = counted & ~(is_suspect & (own > 0) & (misses > limits)).any(axis=2, keepdims=True)
         left = np.where(left.sum(axis=1, keepdims=True) > half, left, counted)
@@ -206,13 +237,13 @@ def _off_the_median(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
 
 
 def _slopes(found: _Regression) -> np.ndarray:
-    """(G, D, D), of each exact column on the earlier ones that are not."""
+    """The slopes (G, D, D) of each exact column on the earlier ones that are not exact."""
     regressors = found.centred * ~found.is_exact[:, None, :]
     whitening = _whitening(regressors, found.roundings)
     targets, slopes = found.centred * found.is_exact[:, None, :], np.zeros_like(whitening)
     white = transposed(regressors @ whitening)
     for _ in range(2):  # the second round regains the digits that the first one lost
         slopes += whitening @ np.triu(white @ (targets - regressors @ slopes))
-    # A term that adds less than the rounding of all the terms is not one.
+    # Drop the terms that add less than the rounding of their sum.
     noise = np.sum(abs(slopes) * found.roundings[..., None], axis=1, keepdims=True)
     return np.where(abs(slopes) * found.deviations[..., None] > noise / 4, slopes, 0.0)

@@ -1,8 +1,10 @@
 """Each column's resolution: the least variance that a component may have in it.
 
-A component that is narrower could gain likelihood from the way in which values were recorded, by
-sitting on those that repeat. The functions here work on the host, on columns (C, N) that are sorted
-and have NaN at their ends for the values that are not known.
+A narrower component could gain likelihood just by covering values that repeat: the points of a
+*grid*, such as ratings or rounded readings, or an *atom*, one value that many rows share.
+
+The work is done on the host. The helpers take columns (C, N) that are sorted, with NaN at their
+ends for unknown values. Every fit runs them, so they avoid NumPy's slower Python wrappers.
 """
 
 import warnings
@@ -19,48 +21,49 @@ from .summary import DataSummary
 from .unknown_values import known_values
 
 _SMALLEST = {"float32": 1e-15, "float64": 1e-150}  # deviations whose squares the dtype can hold
-_TIE = 1e-15  # relative; equal sums or ratios of float64 numbers differ by as much
-_FEW = 16  # rows or gaps: fewer say little of a column
+_TIE = 1e-15  # a relative difference up to this is float64's rounding of equal sums or ratios
+_FEW = 16  # fewer rows or gaps than this are too few to judge a column by
 
-# Normals on neighbouring values of a grid have a single mode if their deviation is half a step. The
-# density then cannot show the grid, and splitting a component by a flag or a rating gains nothing.
+# The least deviation on a grid, in steps. With half a step, normals on neighbouring values have a
+# single mode, so splitting a component by a flag or a rating gains nothing.
 _OF_A_STEP = 1 / 2
-# Where there are only so many values, each may be a group. This much of a step lets a fit that has
-# the components to spare tell them apart, while a fair coin gains only 0.03 a row by a split.
+# In a column with up to three values, each value may be a real group. A slightly smaller deviation
+# lets spare components separate them, while splitting by a fair coin gains only 0.03 a row.
 _FEW_VALUES, _OF_THEIR_STEP = 3, 3**0.5 / 4
-_ROWS_PER_VALUE = 3  # with so many, nearly every point of a grid is taken
-_OFF_THE_GRID = 0.02  # in steps
+_ROWS_PER_VALUE = 3  # with this many rows for each distinct value, few grid points are skipped
+_OFF_THE_GRID = 0.02  # how far a gap may be from a whole number of steps
 
-# An atom is a value that many rows share, such as a zero or a ceiling.
-_FEWEST_REPEATS = 8  # a component on fewer rows borrows its covariance
-_STANDS_OUT = 4  # times the rows of the values beside it; with fewer, it is a point of a grid
-FAR_OUT = 3  # the deviations at which the other values lie, if under 1 / FAR_OUT² of the rows do
-_QUANTILES = 33  # of the other values, which show their groups
-_VALLEY = 4  # between groups, quantiles lie at least so many times farther apart than within them
-# Fractions of the range of those quantiles, which is 4.3 deviations of normal values.
+_FEWEST_REPEATS = 8  # of an atom; a component with fewer rows borrows its covariance anyway
+_STANDS_OUT = 4  # an atom has at least this many times the rows of either neighbouring value
+# If under 1 / FAR_OUT² of the rows differ from an atom, it is made just wide enough for their root
+# mean square distance to be this many deviations.
+FAR_OUT = 3
+_QUANTILES = 33  # that are searched for groups among the values other than the atom
+_VALLEY = 4  # quantiles are in different groups if this many times farther apart than is usual
+# An atom's deviation, as a fraction of a range of quantiles (4.3 deviations, for normal values):
+# of the range that as many other rows cover, and at most of the narrowest group's range.
 _OF_ITS_SHARE, _OF_THE_NARROWEST = 1 / 9, 1 / 6
 
-_OF_THE_TYPICAL = 1e-3  # a constant column's deviation, as a fraction of the median column's
-# Among `_FEW` or more columns, one under this fraction of the median one's spread is a dead unit.
-_DEAD = 1e-6
+_OF_THE_TYPICAL = 1e-3  # a constant column's deviation, as a fraction of the median column's spread
+_DEAD = 1e-6  # among `_FEW` or more columns, a dead unit has under this much of the median spread
 
 
 def resolutions(source: Source, summary: DataSummary, sample: Sample) -> np.ndarray:
-    """Variances (G, 1, D)."""
+    """The least variances (G, 1, D)."""
     part, dtype = sample.thinned(), source.layout.dtype
     rows = part.known_values
     if part.fraction < 1 and len(rows) == 1:
         rows = np.concatenate([rows, _rare_rows(source, sample, rows)], axis=1)
     repeats = np.ones(rows.shape[:2])
     if part.fraction == 1 and part.block.weights is not None:
-        counted = summary.positive if summary.weighting == "sampling" else summary.size
-        each = counted / summary.positive  # the sample's weights average one
-        repeats = HOST.put(part.block.weights, "float64") * each[:, None]
+        repeats = HOST.put(part.block.weights, "float64")  # they average one
+        if summary.weighting != "sampling":
+            repeats = repeats * (summary.size / summary.positive)[:, None]
     return _deviations(rows, repeats, dtype)[:, None, :] ** 2
 
 
 def lowered(floor: np.ndarray, own: np.ndarray, sample: Sample) -> np.ndarray:
-    """Earlier resolutions (D,), lowered to a sample's `own` where it repeats no value."""
+    """Earlier resolutions (D,), lowered to a sample's `own` in columns without ties."""
     ordered = np.sort(sample.thinned().known_values[0], axis=0)
     gaps = np.diff(ordered, axis=0)
     is_continuous = ~np.any(gaps == 0, axis=0) & (np.count_nonzero(gaps > 0, axis=0) >= _FEW)
@@ -68,12 +71,12 @@ def lowered(floor: np.ndarray, own: np.ndarray, sample: Sample) -> np.ndarray:
 
 
 def vary(ranges: np.ndarray, dtype: str) -> np.ndarray:
-    """Which columns of these ranges are not constant, as far as the dtype's variances can tell."""
+    """Which of these ranges are wide enough to give a variance that the dtype can hold."""
     return ranges >= 2 * _SMALLEST[dtype]
 
 
 def _rare_rows(source: Source, sample: Sample, rows: np.ndarray) -> np.ndarray:
-    """Rows from all the source that differ in columns where the sample has nearly one value."""
+    """Rows from the whole source with other values in columns that the sample shows as constant."""
     usual = np.sort(rows[0, : 4 * _FEW], axis=0)[min(_FEW, rows.shape[1] - 1)]
     (columns,) = np.nonzero(np.count_nonzero(abs(rows[0] - usual) > 0, axis=0) < _FEW)
     if not columns.size:
@@ -93,57 +96,70 @@ def _differing(columns: np.ndarray, usual: np.ndarray, _: int, block: Block) -> 
 
 
 def _deviations(rows: np.ndarray, repeats: np.ndarray, dtype: str) -> np.ndarray:
-    """The resolutions' roots (G, D), for rows that each count as so many `repeats` (G, N)."""
+    """The least deviations (G, D). Each row counts `repeats` (G, N) times."""
     n_sets, n_rows, width = rows.shape
-    columns = np.ascontiguousarray(rows.transpose(0, 2, 1)).reshape(-1, n_rows)
+    columns = np.ascontiguousarray(rows.mT).reshape(-1, n_rows)
     ordered = np.sort(columns, axis=1)
-    last = np.maximum(n_rows - 1 - np.isnan(ordered).sum(axis=1, keepdims=True), 0)
-    quantiles = np.take_along_axis(ordered, last * np.arange(5) // 4, axis=1)
-    low, lower, median, upper, high = np.nan_to_num(quantiles).T.reshape(5, n_sets, width)
-    varies = vary(high - low, dtype)
-    _report_faint(np.where(varies, 0, high - low), varies, dtype)
+    low, lower, median, upper, high = _quartiles(ordered).T.reshape(5, n_sets, width)
+    ranges, sizes = high - low, abs(median)
+    varies = vary(ranges, dtype)
+    if not varies.all():
+        _report_faint(np.where(varies, 0, ranges), varies, dtype)
 
-    gaps = np.diff(ordered, axis=1)
+    gaps = _gaps(ordered)
     is_tie = gaps <= _TIE * abs(ordered[:, 1:])
-    steps = _fine_steps(np.where(is_tie, np.nan, gaps), np.maximum(-low, high).ravel(), dtype)
-    steps = steps.reshape(n_sets, width)
-    # Few rows share any one value of a fine grid. Many share a sum or a difference of two.
-    steps *= (np.count_nonzero(steps, axis=1, keepdims=True) > 1) & (n_rows >= _FEW)
-    found = float(np.finfo(dtype).eps) * abs(median)
+    gaps[is_tie] = np.nan
+    steps = _fine_steps(gaps, np.maximum(-low, high).ravel(), dtype).reshape(n_sets, width)
+    # One fine grid causes few ties. Two can cause many, in the columns' sum or difference.
+    steps *= ((steps > 0).sum(axis=1, keepdims=True) > 1) & (n_rows >= _FEW)
+    found = float(np.finfo(dtype).eps) * sizes
     fractions = np.full(steps.shape, _OF_A_STEP)
 
-    # A row that is much heavier than one is a repeated value by itself.
-    if (tied := np.flatnonzero(is_tie.any(axis=1) | (repeats.max() > 1.5))).size:
+    # A row that counts more than once is a tie in every column.
+    (tied,) = (is_tie.any(axis=1) | (repeats.max() > 1.5)).nonzero()
+    if tied.size:
         counts = repeats[tied // width]
         if (repeats != 1).any():
-            counts = np.take_along_axis(counts, np.argsort(columns[tied], axis=1), axis=1)
+            counts = _at(counts, columns[tied].argsort(axis=1))
         values, counts = _distinct(ordered[tied], is_tie[tied], counts)
-        steps.flat[tied] = np.maximum(steps.flat[tied], _coarse_steps(values, counts))
-        fractions.flat[tied[np.count_nonzero(counts, axis=1) <= _FEW_VALUES]] = _OF_THEIR_STEP
-        found.flat[tied] = np.maximum(found.flat[tied], _of_atoms(values, counts))
+        n_values = (counts > 0).sum(axis=1)
+        steps.flat[tied] = np.maximum(steps.flat[tied], _coarse_steps(values, counts, n_values))
+        fractions.flat[tied[n_values <= _FEW_VALUES]] = _OF_THEIR_STEP
+        found.flat[tied] = np.maximum(found.flat[tied], _of_atoms(values, counts, n_values))
     found = np.maximum(found, fractions * steps)
 
-    spreads = np.where(upper > lower, upper - lower, high - low)
-    return np.maximum(_with_constants(found, spreads, abs(median), varies), _SMALLEST[dtype])
+    if width >= _FEW or not varies.all():
+        spreads = np.where(upper > lower, upper - lower, ranges)
+        found = _with_constants(found, spreads, sizes, varies)
+    return np.maximum(found, _SMALLEST[dtype])
+
+
+def _quartiles(ordered: np.ndarray) -> np.ndarray:
+    """Each column's minimum, three quartiles and maximum (C, 5), or zeros if it has no value."""
+    last = np.maximum(_count_known(ordered) - 1, 0)
+    found = _at(ordered, last * np.arange(5) // 4)
+    return np.where(np.isnan(found), 0.0, found)
 
 
 def _fine_steps(gaps: np.ndarray, sizes: np.ndarray, dtype: str) -> np.ndarray:
     """The step (C,) of which the smallest gaps are all multiples, or zero if there is none."""
     gaps = np.sort(gaps, axis=1)
-    differences = np.diff(gaps, axis=1, prepend=0)  # gaps of 7 and 8 steps also show the step
+    differences = gaps.copy()
+    differences[:, 1:] -= gaps[:, :-1]  # gaps of 7 and 8 steps also reveal the step
     rounding = 8 * float(np.finfo(dtype).eps) * sizes[:, None]
-    least = np.min(differences, axis=1, where=differences > rounding, initial=np.inf)
+    least = differences.min(axis=1, where=differences > rounding, initial=np.inf)
     multiples = gaps[:, :_FEW] / least[:, None]
-    is_off = abs(multiples - np.maximum(np.round(multiples), 1)) > _OFF_THE_GRID
+    is_off = abs(multiples - np.maximum(np.rint(multiples), 1)) > _OFF_THE_GRID
     return np.where(is_off.any(axis=1) | np.isinf(least), 0, least)
 
 
 def _distinct(
     ordered: np.ndarray, is_tie: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values (C, M) and their counts, which are filled up with NaN and with zeros."""
-    places = np.cumulative_sum(~is_tie, axis=1, include_initial=True)
-    shape = len(ordered), max(places.max() + 1, 2)
+    """The distinct values (C, M), padded with NaN, and their counts, padded with zeros."""
+    places = np.zeros(ordered.shape, int)
+    (~is_tie).cumsum(axis=1, out=places[:, 1:])
+    shape = len(ordered), max(places[:, -1].max() + 1, 2)
     places = (places + shape[1] * np.arange(shape[0])[:, None]).ravel()
     values = np.full(shape, np.nan)
     values.reshape(-1)[places] = ordered.ravel()
@@ -151,66 +167,66 @@ def _distinct(
     return values, totals.reshape(shape)
 
 
-def _coarse_steps(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _coarse_steps(values: np.ndarray, counts: np.ndarray, n_values: np.ndarray) -> np.ndarray:
     """The median gap (C,) of a column whose values repeat, as ratings and flags do, or else zero.
 
-    A gap counts as often as the rarer value beside it, so a few values off the grid do no harm.
+    A gap is weighted by the count of its rarer neighbour, so a few values off the grid do no harm.
     """
-    steps = np.zeros(len(values))
-    is_coarse = counts.sum(axis=1) >= _ROWS_PER_VALUE * np.count_nonzero(counts, axis=1)
-    gaps, counts = np.diff(values[is_coarse], axis=1), counts[is_coarse]
-    order = np.argsort(gaps, axis=1)
-    reached = np.take_along_axis(np.minimum(counts[:, 1:], counts[:, :-1]), order, 1).cumsum(axis=1)
-    middle = np.argmax(reached >= reached[:, -1:] / 2, axis=1, keepdims=True)
-    steps[is_coarse] = np.take_along_axis(gaps, np.take_along_axis(order, middle, 1), 1)[:, 0]
-    return np.nan_to_num(steps)
+    steps, is_coarse = np.zeros(len(values)), counts.sum(axis=1) >= _ROWS_PER_VALUE * n_values
+    if not is_coarse.any():
+        return steps
+    gaps, counts = _gaps(values[is_coarse]), counts[is_coarse]
+    each, order = np.arange(len(gaps)), gaps.argsort(axis=1)
+    running = _at(np.minimum(counts[:, 1:], counts[:, :-1]), order).cumsum(axis=1)
+    middle = (running >= running[:, -1:] / 2).argmax(axis=1)
+    steps[is_coarse] = gaps[each, order[each, middle]]
+    return np.fmax(steps, 0)  # a constant column's gap is NaN
 
 
-def _of_atoms(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A deviation (C,) for the most frequent value, if that is an atom.
+def _of_atoms(values: np.ndarray, counts: np.ndarray, n_values: np.ndarray) -> np.ndarray:
+    """A deviation (C,) for the most frequent value if that is an atom, or else zero.
 
-    Its rows get the width that as many other rows take up, but less than the narrowest group of
-    those has. If the others are few and form no group of their own, they are to lie `FAR_OUT`
-    deviations away, and so claim no component.
+    The atom gets the width that as many other rows cover, but less than their narrowest group has.
+    If the others are rare and form no separate group, it is made wide enough to include them, so
+    that they get no component of their own.
     """
     deviations, each, top = np.zeros(len(values)), np.arange(len(values)), counts.argmax(axis=1)
-    padded, most, total = np.pad(counts, [(0, 0), (1, 1)]), counts[each, top], counts.sum(axis=1)
-    beside = np.maximum(padded[each, top], padded[each, top + 2])
-    is_atom = most >= np.maximum(_FEWEST_REPEATS, _STANDS_OUT * beside)
-    chosen = np.flatnonzero(is_atom & (beside > 0))
-    if not chosen.size:
+    padded = np.zeros((len(counts), counts.shape[1] + 2))
+    padded[:, 1:-1] = counts
+    most, beside = counts[each, top], np.maximum(padded[each, top], padded[each, top + 2])
+    is_atom = (most >= np.maximum(_FEWEST_REPEATS, _STANDS_OUT * beside)) & (beside > 0)
+    if not is_atom.any():
         return deviations
-    values, counts, most, others = (part[chosen] for part in (values, counts, most, total - most))
-    offsets = values - np.take_along_axis(values, top[chosen, None], axis=1)
+
+    offsets = (values - values[each, top, None])[is_atom]
+    values, counts, most = values[is_atom], counts[is_atom], most[is_atom]
+    others = counts.sum(axis=1) - most
     ranges = _ranges_of_groups(np.sort(np.where(offsets == 0, np.nan, values)))
-    whole, narrowest = np.nansum(ranges, axis=1), np.nanmin(ranges, axis=1)
+    whole, narrowest = _sum_known(ranges), np.fmin.reduce(ranges, axis=1)
     as_a_group = np.minimum(_OF_ITS_SHARE * whole * most / others, _OF_THE_NARROWEST * narrowest)
-    far_out = np.sqrt(np.nansum(counts * offsets**2, axis=1) / others) / FAR_OUT
-    are_apart = (far_out > narrowest) & (np.count_nonzero(counts, axis=1) > _FEW)
+    far_out = np.sqrt(_sum_known(counts * offsets**2) / others) / FAR_OUT
+    are_apart = (far_out > narrowest) & (n_values[is_atom] > _FEW)
     are_rare = others * FAR_OUT**2 < most + others
-    deviations[chosen] = np.where(are_rare & ~are_apart, far_out, as_a_group)
+    deviations[is_atom] = np.where(are_rare & ~are_apart, far_out, as_a_group)
     return deviations
 
 
 def _ranges_of_groups(ordered: np.ndarray) -> np.ndarray:
-    """The ranges (C, M) of the groups between each column's valleys, filled up with NaN.
+    """The ranges (C, M) of the groups that wide gaps divide each column into, padded with NaN.
 
-    Among few values, a wide gap may be chance, so a valley must then be wider.
+    Among few values a wide gap may be chance, so it must then be wider still.
     """
-    n_values = np.count_nonzero(~np.isnan(ordered), axis=1, keepdims=True)
+    n_values = _count_known(ordered)
     places = (n_values - 1) * (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-    below = np.take_along_axis(ordered, np.floor(places).astype(int), axis=1)
-    above = np.take_along_axis(ordered, np.ceil(places).astype(int), axis=1)
-    widths = np.diff(below + places % 1 * (above - below), axis=1)
+    below, above = _at(ordered, places.astype(int)), _at(ordered, np.ceil(places).astype(int))
+    widths = _gaps(below + places % 1 * (above - below))
     before = np.minimum.accumulate(widths, axis=1)
     after = np.minimum.accumulate(widths[:, ::-1], axis=1)[:, ::-1]
     usual = np.maximum(np.maximum(before, after), np.median(widths, axis=1, keepdims=True))
     is_valley = widths > _VALLEY * (1 + 4 * _QUANTILES / n_values) * usual
-    groups = np.cumsum(is_valley, axis=1) + _QUANTILES * np.arange(len(widths))[:, None]
-    sizes, ranges = (
-        np.bincount(groups[~is_valley], part[~is_valley], len(widths) * _QUANTILES)
-        for part in (np.ones_like(widths), widths)
-    )
+    groups = (is_valley.cumsum(axis=1) + _QUANTILES * np.arange(len(widths))[:, None])[~is_valley]
+    sizes = np.bincount(groups, minlength=len(widths) * _QUANTILES)
+    ranges = np.bincount(groups, widths[~is_valley], len(sizes))
     return np.where(sizes > 2, ranges, np.nan).reshape(-1, _QUANTILES)
 
 
@@ -219,8 +235,8 @@ def _with_constants(
 ) -> np.ndarray:
     """The deviations (G, D), with wider ones for constant columns and dead units.
 
-    Those must tolerate new rows that have been stored with fewer digits. A constant column has no
-    scale of its own, and takes that of the others, or if there are none, its magnitude.
+    Those must tolerate new rows that were stored with fewer digits. A constant column has no scale
+    of its own. It takes that of the other columns, or its own magnitude if they are constant too.
     """
     typical = median_among(spreads, varies)
     if found.shape[1] >= _FEW:
@@ -236,10 +252,13 @@ def _with_constants(
 
 
 def median_among(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """The lower median of the counted values along the second axis, or zero if there are none."""
-    ranks = np.maximum(counted.sum(axis=1, keepdims=True) - 1, 0) // 2
-    found = np.take_along_axis(np.sort(np.where(counted, values, np.inf), axis=1), ranks, axis=1)
-    return np.where(np.isinf(found), 0, found)
+    """The lower medians (G, 1, ...) of the values (G, N, ...) that are `counted` (G, N[, 1])."""
+    counts = counted.reshape(len(counted), -1).sum(axis=1)
+    ordered = np.where(counted, values, np.inf)
+    ordered.sort(axis=1)
+    found = _at(ordered, (counts[:, None] - 1) // 2)
+    found[np.isinf(found)] = 0  # where none is counted
+    return found
 
 
 def _report_faint(spreads: np.ndarray, varies: np.ndarray, dtype: str) -> None:
@@ -253,3 +272,20 @@ def _report_faint(spreads: np.ndarray, varies: np.ndarray, dtype: str) -> None:
     if (spreads.any(axis=1) & ~varies.any(axis=1)).any():
         raise ValueError(f"{cause} Rescale it.")
     warnings.warn(f"{cause} It counts as constant; rescale it if it matters.", stacklevel=2)
+
+
+def _at(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Each row's values at its own places (C, M)."""
+    return values[np.arange(len(values))[:, None], places]
+
+
+def _gaps(values: np.ndarray) -> np.ndarray:
+    return values[:, 1:] - values[:, :-1]
+
+
+def _count_known(values: np.ndarray) -> np.ndarray:
+    return (~np.isnan(values)).sum(axis=1, keepdims=True)
+
+
+def _sum_known(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), 0.0, values).sum(axis=1)

@@ -1,7 +1,7 @@
 """Values that say nothing about their rows, and the stand-ins that starts use for them.
 
-Those are the missing values, and the *vague* ones, whose measurement errors dwarf their column's
-spread. EM weighs both rightly. Whatever reads the rows without their errors must leave both out.
+Those are missing values, and *vague* ones, whose measurement errors far exceed their column's
+spread. EM handles both correctly, but code that ignores the errors must leave both out.
 Censored values get stand-ins too.
 """
 
@@ -17,17 +17,19 @@ from .._arrays.validation import working_dtype
 from .._model.block import Block
 from .._model.forms import form_of
 
-_VAGUE = 10  # an error's variance, over its column's
-_ROUNDS = 4
-_MEAN_DEPTH = 0.5  # of a censored value beyond its limit, in its column's deviations
+_VAGUE = 10  # a value is vague if its error's variance is this many times its column's
+_ROUNDS = 4  # of estimating a column's variance, and of trying the next nearest donor
+_MEAN_DEPTH = 0.5  # how far a censored value lies beyond its limit, in its column's deviations
+# Missing values are copied from a random set of rows, the donors. Their number is chosen so that
+# the matrix of distances to them stays small.
 _MOST_DONORS, _FEWEST_DONORS, _MOST_DISTANCES = 256, 8, 2**22
 
 
 def error_limits(block: Block) -> Array:
     """The error variances (G, 1, D) above which values are vague, or None if no value is.
 
-    A column's variance is estimated with weights that fall with the errors. The weights need that
-    variance in turn, so the two are updated a few times.
+    A column's variance is estimated with weights that fall as errors grow. The weights depend on
+    that variance, so the two are updated a few times.
     """
     if block.errors is None:
         return None
@@ -92,9 +94,9 @@ def filled_in(rows: Array) -> Array:
 def beyond_limits(block: Block, expected: Array = None) -> Block:
     """The block with random stand-ins for its censored values, and no censoring.
 
-    Left on their limit, they would pass for a group without spread. Their distances from it are
-    exponential, as a normal's tail nearly is. Their means are at the `expected` rows, if those are
-    known, and otherwise follow the column's spread.
+    Left on their limit, they would look like a group without spread. Their distances from the limit
+    are exponential, which approximates a normal's tail. Their means are the `expected` rows if
+    those are given, and otherwise depend on the column's spread.
     """
     place, rows = Place.of(block.rows), block.rows
     xp, sides = place.xp, cast(block.censored, dtype_of(rows))
@@ -115,7 +117,7 @@ def _smallest_positive(values: Array) -> Array:
 
 
 def _medians(rows: Array) -> Array:
-    """Of each column's observed values (G, 1, D), or zero if it has none."""
+    """The median (G, 1, D) of each column's observed values, or zero if it has none."""
     xp, missing = namespace(rows), namespace(rows).isnan(rows)
     ordered = xp.sort(xp.where(missing, math.inf, rows), axis=1, stable=False)
     middle = xp.count_nonzero(~missing, axis=1, keepdims=True) // 2
