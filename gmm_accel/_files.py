@@ -10,20 +10,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-_ABANDONED = 24 * 3600  # seconds since the last write
+_ABANDONED = 24 * 3600  # a draft is deleted this many seconds after its last write
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A stream whose bytes become the file at `path` when, and only if, the block succeeds."""
-    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device has nothing to keep
+    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
         with open(path, "wb") as stream:
             yield stream
         return
     target = Path(path).resolve()  # a link keeps pointing at the file
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
-    # The name says whose draft it is, so that one left by a killed process can be cleared away.
+    # A draft's name holds its target and its process, so that one left by a crash can be deleted.
     own = f".{zlib.crc32(os.fsencode(target.name)):08x}"
     for left in target.parent.glob(f"{own}-*.partial"):
         with suppress(OSError):
@@ -48,7 +48,7 @@ def _is_running(draft: Path) -> bool:
     if os.name != "posix" or not writer.isdecimal():
         return True
     try:
-        os.kill(int(writer), 0)  # signal 0 only asks
+        os.kill(int(writer), 0)  # signal 0 only checks that the process exists
     except ProcessLookupError:
         return False
     return True

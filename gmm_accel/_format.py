@@ -46,7 +46,7 @@ def _check_format(metadata: dict[str, str], path: str | os.PathLike[str]) -> Non
 
 
 def check_sum(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> None:
-    """Version 1 had none."""
+    """Raise if the contents do not match the checksum. Files of version 1 need have none."""
     expected = metadata["version"] != "1" or "checksum" in metadata
     if expected and metadata["checksum"] != checksum(metadata, tensors):
         raise ValueError("its contents do not match its checksum.")
@@ -55,8 +55,8 @@ def check_sum(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> None:
 def checksum(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> str:
     """SHA-256 of the other metadata, the tensors' names, dtypes and shapes, and their bytes."""
     texts = {key: text for key, text in metadata.items() if key != "checksum"}
-    outsides = {name: [array.dtype.name, array.shape] for name, array in tensors.items()}
-    digest = hashlib.sha256(json.dumps([texts, outsides], sort_keys=True).encode())
+    layouts = {name: [array.dtype.name, array.shape] for name, array in tensors.items()}
+    digest = hashlib.sha256(json.dumps([texts, layouts], sort_keys=True).encode())
     for _, array in sorted(tensors.items()):
         digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
     return digest.hexdigest()

@@ -14,11 +14,8 @@ from ._plots.classic import (  # noqa: E402
     plot_data_neutral,
     plot_data_overview,
 )
-from ._plots.curves import plot_convergence, plot_selection  # noqa: E402
-from ._plots.mixture import plot_mixture  # noqa: E402
-from ._plots.pairs import plot_pairs  # noqa: E402
-from ._plots.profiles import plot_profiles  # noqa: E402
-from ._plots.projection import plot_projection  # noqa: E402
+from ._plots.curves import plot_convergence, plot_profiles, plot_selection  # noqa: E402
+from ._plots.mixture import plot_mixture, plot_pairs, plot_projection  # noqa: E402
 
 __all__ = [
     "plot_convergence",

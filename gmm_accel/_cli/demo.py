@@ -9,8 +9,7 @@ import numpy as np
 
 from .. import GaussianMixture
 from .._arrays.backends import choose_place, require
-from . import pictures
-from .writing import check_outputs
+from .writing import check_outputs, check_picture, new_figure, write_picture
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,7 +20,7 @@ _N_COLOURS = 16
 def photograph_pixels() -> np.ndarray:
     """The 273,280 pixels (N, 3) of a photograph, as float32 from 0 to 256.
 
-    Uniform noise spreads each over its step of colour, so that they have a density.
+    Uniform noise is added to the whole-numbered colours, so that they have a density.
     """
     pixels = _photograph().reshape(-1, 3).astype(np.float32)
     return pixels + np.random.default_rng(0).random(pixels.shape, dtype=np.float32)
@@ -29,7 +28,7 @@ def photograph_pixels() -> np.ndarray:
 
 def run(arguments: Namespace) -> None:
     check_outputs([arguments.output])
-    pictures.check_picture(arguments.output)
+    check_picture(arguments.output)
     place, pixels = choose_place(arguments.backend, arguments.device), photograph_pixels()
     model = GaussianMixture(
         _N_COLOURS, random_state=0, backend=arguments.backend, device=arguments.device,
@@ -44,7 +43,7 @@ def run(arguments: Namespace) -> None:
     print(f"First fit       {first:.2f} s")
     print(f"Second fit      {second:.2f} s, with {model.n_iter_} iterations on all the pixels")
     print(f"Log-likelihood  {mean * len(pixels):,.0f} ({mean:.4f} a pixel)")
-    pictures.write_picture(arguments.output, _figure(model, pixels))
+    write_picture(arguments.output, _figure(model, pixels))
     print(f"Picture         {arguments.output}")
 
 
@@ -63,7 +62,7 @@ def _seconds_to_fit(model: GaussianMixture, pixels: np.ndarray) -> float:
 
 def _figure(model: GaussianMixture, pixels: np.ndarray) -> "Figure":
     photograph, colours = _photograph(), (model.means_ / 256).clip(0, 1)
-    figure = pictures.new_figure(12, 5.1)
+    figure = new_figure(12, 5.1)
     panels = figure.subplot_mosaic("ab;cc", height_ratios=[9, 1])
     panels["a"].imshow(photograph)
     panels["b"].imshow(colours[model.predict(pixels)].reshape(photograph.shape))

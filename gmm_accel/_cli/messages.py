@@ -1,4 +1,4 @@
-"""What the command says beside its results. It goes to standard error, one line at a time."""
+"""The command's notes, warnings and errors. Each is one line on standard error."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,3 @@ def listed(items: Sequence[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def numbered(n_columns: int) -> list[str]:
-    return [f"column {number + 1}" for number in range(n_columns)]

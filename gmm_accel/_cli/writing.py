@@ -1,4 +1,4 @@
-"""The files that commands write, and the checks that come before any long work."""
+"""The tables and pictures that commands write, and the checks of their paths."""
 
 import csv
 import io
@@ -6,17 +6,31 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import MixtureClassifier
+from .. import (
+    BayesianGaussianMixture,
+    GaussianMixture,
+    MixtureClassifier,
+    Selection,
+    StudentMixture,
+)
+from .._arrays.backends import require
 from .._files import replacing
 from .reading import Rows
 from .reading.table import TEXT, is_number
-from .saved import Estimator
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Estimator = GaussianMixture | StudentMixture | BayesianGaussianMixture
+
+_FORMATS = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 ROWS_AT_ONCE = 50_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -33,7 +47,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] 
         if path.exists() and not os.access(path, os.W_OK):
             raise ValueError(f"Cannot write {path}: it is read-only.")
         if path.exists() and not path.is_file():
-            continue
+            continue  # a pipe or a device
         if not folder.is_dir():
             raise ValueError(f"Cannot write {path}: there is no folder {folder}.")
         if not os.access(folder, os.W_OK):
@@ -59,7 +73,7 @@ def write_csv(
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet runs no formula in a cell that begins with an apostrophe."""
+    """With an apostrophe in front if a spreadsheet would otherwise run it as a formula."""
     return "'" + cell if cell.startswith(_FORMULA_STARTS) and not is_number(cell) else cell
 
 
@@ -95,15 +109,65 @@ def write_labels(
                 responsibilities = np.add.reduceat(responsibilities, firsts, axis=1)
             densities = model.score_samples(rows.values[part], **rows.seen(part))
             kept = [cells[part] for cells in rows.texts.values()]
-            yield [
-                *kept,
-                labels[responsibilities.argmax(axis=1)],
-                *responsibilities.T,
-                densities,
-            ]
+            yield [*kept, labels[responsibilities.argmax(axis=1)], *responsibilities.T, densities]
 
     names = ["label", *[f"probability_{'background' if k == -1 else k}" for k in labels.tolist()]]
     names.append("log_density")
     write_csv(
         path, [f"kept_{own}" if own in names else own for own in rows.texts] + names, blocks()
     )
+
+
+def check_picture(path: Path) -> None:
+    require("matplotlib", "plot", f"Drawing {path}")
+    if path.suffix.lower() not in _FORMATS:
+        raise ValueError(f"A picture's name must end in one of {', '.join(_FORMATS)}; got {path}.")
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    """It needs no display."""
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), layout="constrained")
+
+
+def write_picture(path: Path, figure: "Figure") -> None:
+    with replacing(path) as stream:
+        figure.savefig(stream, format=path.suffix[1:].lower(), dpi=110)
+
+
+def fit_figure(
+    model: Estimator, selection: Selection | None, train: Rows, test: Rows | None
+) -> "Figure":
+    """A strip with the overview of each data set, then one with the fit and how it was reached."""
+    from .. import plot
+    from .._plots.mixture import draw, projected
+    from .._plots.scene import scene_of
+    from .._plots.style import label_axes
+
+    sets = [train, test] if test else [train]
+    scenes = [scene_of(model, rows.values, rows.weights, **rows.seen()) for rows in sets]
+    if train.values.shape[1] > 2:
+        views = list(map(projected, scenes))
+    else:
+        views = [replace(scene, names=train.names or scene.names) for scene in scenes]
+
+    is_plane = train.values.shape[1] > 1
+    n_strips = 1 + (len(sets) if is_plane else 0)
+    figure = new_figure(14, 4.2 * n_strips)
+    *overviews, bottom = figure.subfigures(n_strips, squeeze=False)[:, 0]
+    for strip, rows, view in zip(overviews, sets, views, strict=False):
+        blend = model.predict_proba(rows.values[view.shown], **rows.seen(view.shown)).T
+        panels = strip.subplots(1, 3)
+        plot.plot_data_overview(view.rows, view.labels, blend, view.means, rows is train, ax=panels)
+        for ax in panels:
+            label_axes(ax, view.names)
+
+    under = views[:1] if is_plane else views
+    remaining = iter(bottom.subplots(1, len(under) + 1 + bool(selection)))
+    for view, use in zip(under, ("training", "testing"), strict=False):
+        draw(next(remaining), view).set_title(f"The mixture over the {use} data")
+    plot.plot_convergence(model, ax=next(remaining)).set_title("Convergence")
+    if selection:
+        plot.plot_selection(selection, ax=next(remaining)).set_title("Model selection")
+    return figure

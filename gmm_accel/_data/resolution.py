@@ -157,10 +157,10 @@ def _distinct(
     ordered: np.ndarray, is_tie: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values (C, M), padded with NaN, and their counts, padded with zeros."""
-    places = np.zeros(ordered.shape, int)
-    (~is_tie).cumsum(axis=1, out=places[:, 1:])
-    shape = len(ordered), max(places[:, -1].max() + 1, 2)
-    places = (places + shape[1] * np.arange(shape[0])[:, None]).ravel()
+    ranks = np.zeros(ordered.shape, int)
+    (~is_tie).cumsum(axis=1, out=ranks[:, 1:])
+    shape = len(ordered), max(ranks[:, -1].max() + 1, 2)
+    places = (ranks + shape[1] * np.arange(shape[0])[:, None]).ravel()
     values = np.full(shape, np.nan)
     values.reshape(-1)[places] = ordered.ravel()
     totals = np.bincount(places, (counts * ~np.isnan(ordered)).ravel(), values.size)

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from .._arrays.place import HOST, detached, namespace, to_numpy
 from .._arrays.validation import as_array, as_rows, check_shape
 from . import style
-from .centres import draw_centres
-from .rows import column_titles, fetched, shown_groups, shown_rows
+from .scene import column_titles, fetched, shown_groups, shown_rows
 
 
 class _Marks(NamedTuple):
@@ -55,9 +54,8 @@ def plot_data_colored_by_labels(
     -------
     Axes
     """
-    return _draw(
-        X, _label_colours(X, labels, _count(centers)), centers, f"{_title(is_train)} by label", ax
-    )
+    colours = _label_colours(X, labels, _count(centers))
+    return _draw(X, colours, centers, f"{_title(is_train)} by label", ax)
 
 
 def plot_data_colored_by_responsibilities(
@@ -152,25 +150,20 @@ def _label_colours(X: Any, labels: Any, n_components: int) -> _Marks:
 
 
 def _blended_colours(X: Any, responsibility_matrix: Any, centers: Any) -> _Marks:
-    """With one more row of responsibilities than there are centres, the last is a background's."""
-    responsibilities, n_rows = (
-        as_array(responsibility_matrix, "responsibility_matrix"),
-        as_rows(X).shape[0],
-    )
+    """With one more row of responsibilities than there are centres, the last is drawn in grey."""
+    responsibilities = as_array(responsibility_matrix, "responsibility_matrix")
+    n_rows = as_rows(X).shape[0]
     if responsibilities.ndim != 2 or responsibilities.shape[1] != n_rows:
         raise ValueError(
             f"responsibility_matrix must have shape (components, {n_rows}); got "
             f"{tuple(responsibilities.shape)}. Transpose the result of predict_proba."
         )
-    labels, n_scores = (
-        to_numpy(namespace(responsibilities).argmax(detached(responsibilities), axis=0)),
-        responsibilities.shape[0],
-    )
+    labels = to_numpy(namespace(responsibilities).argmax(detached(responsibilities), axis=0))
+    n_scores = responsibilities.shape[0]
     n_components = n_scores - (0 < _count(centers) == n_scores - 1)
     shown, _ = shown_groups(labels)
-    blends = (
-        fetched(responsibilities, shown, axis=1).T @ style.with_background(n_components)[:n_scores]
-    )
+    colours = style.with_background(n_components)[:n_scores]
+    blends = fetched(responsibilities, shown, axis=1).T @ colours
     return _Marks(shown, blends.clip(0, 1), np.where(labels < n_components, labels, -1)[shown])
 
 
@@ -190,7 +183,7 @@ def _draw(X: Any, marks: _Marks, centers: Any, title: str, ax: Axes | None) -> A
     ax = style.axes(ax)
     style.draw_points(ax, fetched(rows[:, :2], marks.shown), marks.colours, marks.labels)
     if centers is not None:
-        draw_centres(ax, _centres(centers)[:, :2])
+        style.draw_centres(ax, _centres(centers)[:, :2])
     style.label_axes(ax, column_titles(X, n_features)[:2])
     ax.set_title(title)
     return ax

@@ -1,4 +1,4 @@
-"""What a picture of a mixture shows: its components, and some rows with their labels."""
+"""What a picture of a mixture shows: its components, some rows on the host, and their groups."""
 
 import numbers
 import warnings
@@ -18,20 +18,40 @@ from .. import (
     MixtureClassifier,
     StudentMixture,
 )
-from .._arrays.place import HOST, Array, detached, namespace, to_numpy
+from .._arrays.place import HOST, Array, backend_of, detached, namespace, to_numpy
+from .._arrays.random import stream
+from .._arrays.records import pick
 from .._arrays.validation import as_rows, check_width, column_names, one_for_each_row
 from .._data.dataset import as_source
 from .._em.scoring import Scorer
 from .._mixture import density_of
 from .._model.block import Block
 from .._model.families import Family, family_of
-from .._model.families.student import StudentParameters
 from .._model.parameters import Parameters
-from .groups import Groups, groups_of
-from .rows import column_titles, fetched, shown_groups
 
 Estimator = GaussianMixture | StudentMixture | BayesianGaussianMixture
 Model = Estimator | GaussianMixtureModel | Mixture | MixtureClassifier | Merging
+
+_MOST_ROWS = 30_000  # a picture cannot show more
+_LEAST_OF_A_GROUP = 100  # rows that thinning leaves to a rare group
+_MOST_CLASSES = 100
+_LONGEST_AT_A_CENTRE = 3  # characters; longer names appear only in the legend
+_UNKNOWN = ["", "nan", "None", "<NA>"]  # values of `color_by` that give no class
+
+
+@dataclass(frozen=True)
+class Groups:
+    """What the colours stand for: components, classes or clusters. -1 is no group, and is grey."""
+
+    title: str
+    names: list[str]
+    of_components: np.ndarray  # (K,)
+    of_rows: np.ndarray  # (N,)
+    centre_texts: list[str]  # (K,), or none
+
+    @property
+    def are_components(self) -> bool:
+        return self.title == "Component"
 
 
 @dataclass(frozen=True)
@@ -41,9 +61,9 @@ class Scene:
     names: list[str]
     rows: np.ndarray  # (N, D), and N may be 0
     shown: np.ndarray  # (N,), their places among the rows that were given
-    labels: np.ndarray  # (N,), their components, with -1 for a background
+    labels: np.ndarray  # (N,), their components, or -1
     groups: Groups
-    row_weights: np.ndarray  # (N,), which make up for the thinning
+    row_weights: np.ndarray  # (N,), the given weights times the number of rows each stands for
 
     @property
     def weights(self) -> np.ndarray:
@@ -55,33 +75,40 @@ class Scene:
 
     @property
     def dof(self) -> np.ndarray | None:
-        """(1, K), if the components are Students."""
-        return self.parameters.dof if isinstance(self.parameters, StudentParameters) else None
+        """The degrees of freedom (1, K), or None for normal components."""
+        return getattr(self.parameters, "dof", None)
+
+    @property
+    def centre(self) -> np.ndarray:
+        return np.average(self.means, axis=0, weights=self.weights)
+
+    @property
+    def within(self) -> np.ndarray:
+        """Each column's variance (D,) within the components, summed by their weights."""
+        return np.sum(self.weights[:, None] * self.parameters.variances[0], axis=0)
 
     @property
     def matrices(self) -> np.ndarray:
-        """The covariances (K, D, D), or a Student's scales. Ask only after narrowing the scene."""
+        """The covariance or scale matrices (K, D, D). Use it only on a scene of few columns."""
         return np.broadcast_to(self.parameters.matrices[0], (*self.means.shape, len(self.names)))
 
     def indices(self, columns: Any) -> list[int]:
-        """Of columns that are given by index or by name."""
-        wanted = [columns] if isinstance(columns, str | numbers.Integral) else list(columns)
+        """The indices of columns that are given by index or by name."""
+        given = [columns] if isinstance(columns, str | numbers.Integral) else list(columns)
         width = len(self.names)
-        for column in wanted:
+        for column in given:
             if column not in self.names and column not in range(-width, width):
                 raise ValueError(f"There is no column {column!r}. The columns are {self.names}.")
-        found = [self.names.index(c) if isinstance(c, str) else int(c) % width for c in wanted]
+        found = [self.names.index(c) if isinstance(c, str) else int(c) % width for c in given]
         if len(set(found)) < len(found):
             raise ValueError(f"columns must be different; got {columns!r}.")
         return found
 
     def most_telling(self, count: int) -> list[int]:
-        """The columns with the most variance between the components for that within them."""
-        centre = np.average(self.means, axis=0, weights=self.weights)
+        """The columns with the highest ratio of variance between components to that within them."""
         weights = np.sqrt(self.weights)  # so that a rare component counts too
-        apart = weights @ (self.means - centre) ** 2
-        within = np.sum(self.weights[:, None] * self.parameters.variances[0], axis=0)
-        return sorted(np.argsort(-apart / within, kind="stable")[:count].tolist())
+        apart = weights @ (self.means - self.centre) ** 2
+        return sorted(np.argsort(-apart / self.within, kind="stable")[:count].tolist())
 
     def of_columns(self, columns: list[int]) -> "Scene":
         parameters = self.family.marginal(self.parameters, np.array(columns))
@@ -111,7 +138,7 @@ def scene_of(
         check_width(rows.shape[1], width, "the mixture")
         _check_names(inner, X)
         labels = to_numpy(_labels(inner, mixture, rows, error_covariance, censoring))
-    groups = groups_of(model, mixture.n_components, labels, color_by)
+    groups = _groups(model, mixture.n_components, labels, color_by)
     shown, row_weights = shown_groups(groups.of_rows)
     if X is not None and sample_weight is not None:
         weights = one_for_each_row(sample_weight, rows.shape[:1], "sample_weight")
@@ -173,3 +200,63 @@ def _labels(model: Any, mixture: Mixture, rows: Array, errors: Any, limits: Any)
         density.components(), "the mixture", marginalize=has_missing, redundancy=density.redundancy
     )
     return scorer.each_row(as_source(Block(rows=rows, errors=errors, limits=limits)), "labels")
+
+
+def _groups(model: Any, n_components: int, labels: np.ndarray, color_by: Any) -> Groups:
+    """Without `color_by`, a row is in the group of its most probable component."""
+    title, owners = "Component", np.arange(n_components)
+    names = list(map(str, owners))
+    if isinstance(model, Merging):
+        title, owners = "Cluster", model.clusters[model.n_clusters]
+        names = names[: model.n_clusters]
+    elif isinstance(model, MixtureClassifier):
+        title, names = "Class", list(map(str, model.classes_))
+        owners = np.repeat(range(len(names)), model.n_components_)
+    is_short = max(map(len, names)) <= _LONGEST_AT_A_CENTRE
+    texts = [names[owner] for owner in owners] if is_short else []
+    if color_by is None:
+        return Groups(title, names, owners, np.append(owners, -1)[labels], texts)
+    known, of_rows = _classes(color_by, len(labels), names if title == "Class" else [])
+    owners = owners if title == "Class" else np.full(n_components, -1)
+    return Groups(str(getattr(color_by, "name", None) or "Class"), known, owners, of_rows, texts)
+
+
+def _classes(color_by: Any, n_rows: int, first: list[str]) -> tuple[list[str], np.ndarray]:
+    """The names, which begin with `first`, and each row's index into them."""
+    cells = to_numpy(detached(color_by)) if backend_of(color_by) else np.asarray(color_by, object)
+    if cells.shape != (n_rows,):
+        raise ValueError(f"color_by needs a class for each of {n_rows} rows; got {cells.shape}.")
+    texts = list(map(str, cells.tolist()))
+    found = {text: cell for text, cell in zip(texts, cells, strict=True) if text not in _UNKNOWN}
+    if len(found) > max(_MOST_CLASSES, len(first)):
+        raise ValueError(f"color_by has {len(found):,} classes, and may have {_MOST_CLASSES}.")
+    rising = sorted(found, key=lambda text: (isinstance(found[text], str), found[text]))
+    categories = map(str, getattr(getattr(color_by, "dtype", None), "categories", ()))
+    names = list(dict.fromkeys([*first, *filter(found.__contains__, categories), *rising]))
+    places = {name: place for place, name in enumerate(names)}
+    return names, np.array([places.get(text, -1) for text in texts])
+
+
+def shown_rows(n_rows: int) -> np.ndarray:
+    """Indices in a fixed random order, so that sorted rows do not hide one group under another."""
+    return stream("plotted rows").choice(n_rows, min(n_rows, _MOST_ROWS), replace=False)
+
+
+def shown_groups(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Like `shown_rows`, but rare groups keep their rows. Also how many rows each stands for."""
+    _, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    least = min(_LEAST_OF_A_GROUP, _MOST_ROWS / max(len(sizes), 1))
+    chances = np.maximum(_MOST_ROWS / max(len(labels), 1), least / sizes).clip(max=1)[groups]
+    rng = stream("plotted values")
+    shown = rng.permutation(np.flatnonzero(rng.random(len(labels)) < chances))
+    return shown, 1 / chances[shown]
+
+
+def fetched(array: Array, indices: np.ndarray, axis: int = 0) -> np.ndarray:
+    return HOST.put(pick(detached(array), indices, axis), "float64")
+
+
+def column_titles(X: Any, n_features: int) -> list[str]:
+    """A data frame's own names, or else numbers from 1, as on the command line."""
+    numbered = (f"Column {index + 1}" for index in range(n_features))
+    return [str(name) for name in column_names(X) or numbered]

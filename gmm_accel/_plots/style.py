@@ -1,6 +1,7 @@
-"""The colours, marks and labels that every plot shares."""
+"""The colours, points, centres, legends and labels that the plots share."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from matplotlib.markers import MarkerStyle
 from matplotlib.patheffects import withStroke
 
 NEUTRAL = "#666666"
-HALO = [withStroke(linewidth=3, foreground="white")]
+_HALO = [withStroke(linewidth=3, foreground="white")]
 
 # Okabe and Ito's colours, which stay distinct under the common colour blindnesses, and then
 # twelve that lie far from those, from each other and from the background's grey.
@@ -26,7 +27,11 @@ _DISTINCT = (
 _BACKGROUND = 0.66, 0.66, 0.66
 _MARKERS = "os^DvP<X>*p"
 _LEGEND_ROWS = 18
-_RARE_SHARE = 0.1  # of an even share
+_RARE_SHARE = 0.1  # a group is rare under this fraction of the mean group's size
+_MOST_NUMBERED = 40  # with more centres, their texts are left out
+# The places that a centre's text may take: directions, and distances in heights of the text.
+_ANGLES = np.radians([45, 135, -45, -135, 90, 0, 180, -90])
+_RINGS = (0.5, 1.5, 2.5, 3.5, 4.5)
 
 
 def palette(n_colours: int) -> np.ndarray:
@@ -37,7 +42,7 @@ def palette(n_colours: int) -> np.ndarray:
 
 
 def with_background(n_components: int) -> np.ndarray:
-    """The palette and then grey, which the label -1 picks."""
+    """The palette and then grey, so that the label -1 is grey."""
     return np.vstack([palette(n_components), _BACKGROUND])
 
 
@@ -53,7 +58,7 @@ def is_rare(sizes: np.ndarray) -> np.ndarray:
 def axes(ax: Axes | None) -> Axes:
     if ax is not None:
         return ax
-    from matplotlib import pyplot  # it picks a window system, which given axes do not need
+    from matplotlib import pyplot  # imported late, since it starts a window system
 
     return pyplot.gca()
 
@@ -61,7 +66,7 @@ def axes(ax: Axes | None) -> Axes:
 def draw_points(
     ax: Axes, points: np.ndarray, colours: Any, labels: np.ndarray | None = None, scale: float = 1.0
 ) -> None:
-    """Points (N, 2), smaller and fainter the more there are. A rare label's stand out, on top."""
+    """Points (N, 2), smaller and fainter the more there are. Rare labels are drawn on top."""
     crowding = max(len(points), 1) / 1000
     size, alpha = np.clip(14 / crowding**0.6, 2, 26), np.clip(0.8 / crowding**0.2, 0.3, 0.85)
     if labels is not None:
@@ -103,14 +108,14 @@ def _make_room(ax: Axes, legend: Legend) -> None:
 
 
 def fill_in(legend: Legend, texts: Sequence[str]) -> None:
-    """Classes are users' text: mathtext must not read them, nor an underscore hide them."""
+    """Set the texts literally. Matplotlib would parse $ and hide those that begin with _."""
     legend.get_title().set(parse_math=False, usetex=False)
     for entry, text in zip(legend.get_texts(), texts, strict=True):
         entry.set(text=text, parse_math=False, usetex=False)
 
 
 def keys(n_groups: int) -> list[Line2D]:
-    """Each group's colour and marker, for a legend, and then the background's."""
+    """Each group's colour and marker, for a legend, and then those of the label -1."""
     colours = with_background(n_groups)
     return [
         Line2D([], [], color=colours[group], marker=marker(group), linestyle="")
@@ -119,6 +124,48 @@ def keys(n_groups: int) -> list[Line2D]:
 
 
 def label_axes(ax: Axes, names: Sequence[str]) -> None:
-    """Column names are users' text, so neither mathtext nor TeX may read them."""
+    """Set the names literally, without mathtext or TeX."""
     ax.set_xlabel(names[0], parse_math=False, usetex=False)
     ax.set_ylabel(names[1], parse_math=False, usetex=False)
+
+
+def draw_centres(
+    ax: Axes, centres: np.ndarray, scale: float = 1.0, texts: Sequence[str] | None = None
+) -> None:
+    """Crosses at (K, 2), with their numbers or other texts."""
+    few = len(centres) <= _MOST_NUMBERED
+    x, y = centres.T
+    ax.scatter(x, y, (26 if few else 12) * scale, color="black", marker="+", zorder=3)
+    texts = list(map(str, range(len(x)))) if texts is None else texts
+    if few and texts:
+        ax.add_artist(_Spacer(ax, centres, texts, 5 + 5 * scale))
+
+
+class _Spacer(Artist):
+    """Moves the centres' texts apart just before drawing, when the limits and layout are final."""
+
+    def __init__(self, ax: Axes, centres: np.ndarray, texts: Sequence[str], size: float) -> None:
+        super().__init__()
+        self.set_in_layout(False)
+        self._ax, self._centres, self._size = ax, centres, size
+        line = {"arrowstyle": "-", "linewidth": 0.6, "shrinkA": 0, "shrinkB": 0.35 * size}
+        look: dict[str, Any] = {"size": size, "ha": "center", "va": "center", "path_effects": _HALO}
+        look |= {"parse_math": False, "usetex": False, "in_layout": False, "zorder": 4}
+        self._texts = [
+            ax.annotate(text, centre, (size, size), "data", "offset points", line, **look)
+            for text, centre in zip(texts, centres, strict=True)
+        ]
+
+    def draw(self, renderer: Any) -> None:
+        """Each text takes the nearest place that overlaps least with the others and the crosses."""
+        points = self._ax.transData.transform(self._centres) / renderer.points_to_pixels(1.0)
+        taken, halves = points, np.full(points.shape, 0.25 * self._size)
+        for text, point in zip(self._texts, points, strict=True):
+            half = self._size * np.array([0.34 * len(text.get_text()) + 0.1, 0.58])
+            offsets = np.array([
+                (half + ring * self._size) * [np.cos(angle), np.sin(angle)]
+                for ring, angle in product(_RINGS, _ANGLES)
+            ])  # fmt: skip
+            overlaps = (half + halves - abs(point + offsets[:, None] - taken)).clip(0).prod(axis=-1)
+            text.xyann = tuple(offset := offsets[overlaps.sum(axis=1).argmin()])
+            taken, halves = np.vstack([taken, point + offset]), np.vstack([halves, half])

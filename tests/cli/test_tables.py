@@ -8,8 +8,8 @@ import pytest
 from scipy.io import savemat
 from sklearn.datasets import load_digits, load_iris, load_wine
 
-from gmm_accel._cli.arguments import parser
-from gmm_accel._cli.reading import Dialect, Wanted, read
+from gmm_accel._cli import parser
+from gmm_accel._cli.reading import Dialect, Roles, read
 
 ROWS = np.array([[1.5, 20.25], [-3.25, 40.5], [5.125, 6.75], [7.5, 0.125]])
 BODY = "".join(f"{a},{b}\n" for a, b in ROWS)
@@ -19,9 +19,9 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 @pytest.fixture
 def reading(tmp_path):
-    def from_text(text, name="t.csv", wanted=None, **dialect):
+    def from_text(text, name="t.csv", roles=None, **dialect):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read(tmp_path / name, Dialect(**dialect), wanted or Wanted())
+        return read(tmp_path / name, Dialect(**dialect), roles or Roles())
 
     return from_text
 
@@ -105,7 +105,7 @@ FORMS = {
         {},
     ),
     "a category named total": (lines("{1},{2},total knee", "a,b,kind\n"), {}),
-    "cells like a footer": (lines("2 row {1} {2}", "n kind a b\n"), {"wanted": Wanted(["a", "b"])}),
+    "cells like a footer": (lines("2 row {1} {2}", "n kind a b\n"), {"roles": Roles(["a", "b"])}),
     "a title over a rule": (
         lines("|{1}|{2}|", "Survey\n|a|b|\n|---|---|\n") + "Time: 0.4 ms\n",
         {},
@@ -252,8 +252,8 @@ def test_the_advised_flag_gives_the_right_rows(flags, text, wanted, reading, cap
     is_users_choice = flags.startswith(("--sep", "--exclude", "--columns"))
     assert (flags.split()[0] if is_users_choice else flags) in said
     given = parser().parse_args(["fit", "t.csv", "-k", "1", *shlex.split(flags)])
-    choice = Wanted(given.columns, given.exclude, allow_missing=given.missing)
-    rows = reading(text, wanted=choice, **Dialect.of(given)._asdict())
+    choice = Roles(given.columns, given.exclude, allow_missing=given.missing)
+    rows = reading(text, roles=choice, **vars(Dialect.of(given)))
     np.testing.assert_array_equal(rows.values, wanted)
 
 
@@ -262,7 +262,7 @@ def test_a_total_is_noted_and_later_rows_keep_their_numbers(reading, capsys):
     with pytest.raises(ValueError, match="Row 4 below the header, column 'b', has no value"):
         reading(text)
     assert "Row 3 below the header ('Total') is the total" in capsys.readouterr().err
-    rows = reading(text, wanted=Wanted(texts=["id"], allow_missing=True))
+    rows = reading(text, roles=Roles(texts=["id"], allow_missing=True))
     assert rows.texts["id"].tolist() == ["7", "3", "9"]
     assert len(reading("a\n1\n2\n3\n").values) == 3
     assert len(reading("a\n1\n-1\n2\n-2\n1\n-1\n2\n-1\n1\n2\n").values) == 10
@@ -286,9 +286,9 @@ def test_a_column_like_an_id_is_noted(name, values, is_noted, reading, capsys):
 
 
 def test_codes_for_missing_values_hold_in_any_format(reading, tmp_path):
-    wanted, rows = Wanted(allow_missing=True), [[np.nan, np.nan], [1.5, np.nan], [2, 3]]
+    wanted, rows = Roles(allow_missing=True), [[np.nan, np.nan], [1.5, np.nan], [2, 3]]
     for text in "a,b\n.,.\n1.5,-99.0\n2,3\n", "a;b\n-99;.\n1,5;-99,00\n2;3\n":
-        np.testing.assert_array_equal(reading(text, wanted=wanted, na=["-99", "."]).values, rows)
+        np.testing.assert_array_equal(reading(text, roles=wanted, na=["-99", "."]).values, rows)
     np.save(tmp_path / "t.npy", np.nan_to_num(rows, nan=-99).astype("float32"))
     np.testing.assert_array_equal(
         read(tmp_path / "t.npy", Dialect(na=["-99"]), wanted).values, rows
@@ -321,7 +321,7 @@ def test_ordinary_values_are_not_taken_for_codes_or_summaries(reading):
 
 
 def test_a_code_may_be_for_one_column(reading):
-    rows = reading("age,q\n99,99\n30,2\n", wanted=Wanted(allow_missing=True), na=["Q=99"])
+    rows = reading("age,q\n99,99\n30,2\n", roles=Roles(allow_missing=True), na=["Q=99"])
     np.testing.assert_array_equal(rows.values, [[99, np.nan], [30, 2]])
     with pytest.raises(ValueError, match="no column 'r'"):
         reading(CLEAN, na=["r=99"])
@@ -342,11 +342,11 @@ def test_a_cell_that_spans_lines_is_noted(reading, capsys):
 
 
 def test_columns_are_set_aside_as_written_or_as_errors(reading):
-    rows = reading("id,a,e\n007,1,0.5\n1e3,2,0\n", wanted=Wanted(texts=["ID"], errors=["e"]))
+    rows = reading("id,a,e\n007,1,0.5\n1e3,2,0\n", roles=Roles(texts=["ID"], errors=["e"]))
     assert (rows.names, rows.variances.tolist()) == (["a"], [[0.25], [0]])
     assert rows.texts["id"].tolist() == ["007", "1e3"]
     with pytest.raises(ValueError, match="Row 2 below the header, column 'e', holds -1"):
-        reading("a,e\n1,1\n2,-1\n", wanted=Wanted(errors=["e"]))
+        reading("a,e\n1,1\n2,-1\n", roles=Roles(errors=["e"]))
 
 
 def test_a_bad_cell_far_down_is_an_error(reading):
@@ -361,10 +361,10 @@ def test_text_columns_are_left_out_with_a_note(reading, capsys):
 
 def test_columns_are_chosen_by_name_in_any_case_or_by_number(reading):
     text = "a,b,c,w\n1,2,NA,4\n5,6,7,8\n"
-    rows = reading(text, wanted=Wanted(["C", "1"], weights="W", allow_missing=True))
+    rows = reading(text, roles=Roles(["C", "1"], weights="W", allow_missing=True))
     np.testing.assert_array_equal(rows.values, [[np.nan, 1], [7, 5]])
     assert (rows.names, rows.weights.tolist()) == (["c", "a"], [4, 8])
-    assert reading(text, wanted=Wanted(exclude=["c"])).names == ["a", "b", "w"]
+    assert reading(text, roles=Roles(exclude=["c"])).names == ["a", "b", "w"]
 
 
 def test_parquet_keeps_its_names_and_numbers(tmp_path):
@@ -372,7 +372,7 @@ def test_parquet_keeps_its_names_and_numbers(tmp_path):
     path = tmp_path / "year=2020" / "t.parquet"
     path.parent.mkdir()
     duckdb.sql("FROM (VALUES (1, 2.5, 'x'), (NULL, 4.5, NULL)) t(a, b, c)").write_parquet(str(path))
-    rows = read(path, Dialect(), Wanted(allow_missing=True, texts=["c"]))
+    rows = read(path, Dialect(), Roles(allow_missing=True, texts=["c"]))
     np.testing.assert_array_equal(rows.values, [[1, 2.5], [np.nan, 4.5]])
     assert (rows.names, rows.texts["c"].tolist()) == (["a", "b"], ["x", ""])
 
@@ -383,11 +383,11 @@ def test_xlsx_gives_its_first_sheet_or_the_named_one(tmp_path, capsys):
         for row in ["Survey"], [], ["a", "b"], *(factor * ROWS).tolist():
             sheet.append(row)
     book.save(path)
-    rows = read(path, Dialect(), Wanted())
+    rows = read(path, Dialect(), Roles())
     assert (rows.values.tolist(), rows.names) == (ROWS.tolist(), ["a", "b"])
     assert "--sheet" in capsys.readouterr().err
     given = parser().parse_args(["fit", "t.xlsx", "-k", "1", "--sheet", "twice"])
-    np.testing.assert_array_equal(read(path, Dialect.of(given), Wanted()).values, 2 * ROWS)
+    np.testing.assert_array_equal(read(path, Dialect.of(given), Roles()).values, 2 * ROWS)
 
 
 def test_a_structured_array_keeps_its_names(tmp_path):
@@ -395,19 +395,19 @@ def test_a_structured_array_keeps_its_names(tmp_path):
     np.save(tmp_path / "t.npy", records)
     np.savez(tmp_path / "t.npz", table=records, n=4)
     for name in "t.npy", "t.npz":
-        rows = read(tmp_path / name, Dialect(), Wanted())
+        rows = read(tmp_path / name, Dialect(), Roles())
         assert (rows.values.tolist(), rows.names) == (ROWS.tolist(), ["a", "b"])
 
 
 def test_a_row_vector_is_a_column_unless_the_model_is_that_wide(tmp_path):
     savemat(path := tmp_path / "t.mat", {"x": ROWS[:, 0]})
-    np.testing.assert_array_equal(read(path, Dialect(), Wanted()).values, ROWS[:, :1])
-    assert read(path, Dialect(), Wanted(fitted_width=4)).values.shape == (1, 4)
+    np.testing.assert_array_equal(read(path, Dialect(), Roles()).values, ROWS[:, :1])
+    assert read(path, Dialect(), Roles(fitted_width=4)).values.shape == (1, 4)
 
 
 def test_npy_stays_memory_mapped(tmp_path):
     np.save(tmp_path / "t.npy", ROWS)
-    values = read(tmp_path / "t.npy", Dialect(), Wanted()).values
+    values = read(tmp_path / "t.npy", Dialect(), Roles()).values
     assert isinstance(values, np.memmap)
     np.testing.assert_array_equal(values, ROWS)
 
@@ -415,11 +415,11 @@ def test_npy_stays_memory_mapped(tmp_path):
 def test_mat_gives_X_or_lists_its_matrices(tmp_path):
     path = tmp_path / "t.mat"
     savemat(path, {"A": ROWS.T, "X": ROWS})
-    np.testing.assert_array_equal(read(path, Dialect(), Wanted()).values, ROWS)
+    np.testing.assert_array_equal(read(path, Dialect(), Roles()).values, ROWS)
     savemat(path, {"A": ROWS.T, "B": ROWS, "about": "text"})
     with pytest.raises(ValueError, match=r"A \(2x4\), B \(4x2\) with --variable"):
-        read(path, Dialect(), Wanted())
-    chosen = read(path, Dialect(variable="A", transpose=True), Wanted())
+        read(path, Dialect(), Roles())
+    chosen = read(path, Dialect(variable="A", transpose=True), Roles())
     np.testing.assert_array_equal(chosen.values, ROWS)
 
 
@@ -433,7 +433,7 @@ def test_mat_gives_X_or_lists_its_matrices(tmp_path):
 )
 def test_public_mat_files_load_the_right_way_round(name, variable, shape, shared):
     pytest.importorskip("h5py")
-    assert read(shared / f"{name}.mat", Dialect(variable=variable), Wanted()).values.shape == shape
+    assert read(shared / f"{name}.mat", Dialect(variable=variable), Roles()).values.shape == shape
 
 
 @pytest.mark.parametrize("suffix", ["mat", "npy", "npz", "gz", "parquet", "xlsx", "doc"])

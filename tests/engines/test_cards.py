@@ -3,7 +3,7 @@
 import numpy as np
 
 from gmm_accel._arrays.linalg import in_parts
-from gmm_accel._cli.info import verdict
+from gmm_accel._cli.commands import verdict
 from gmm_accel._engines import cards
 from tests.helpers import error
 

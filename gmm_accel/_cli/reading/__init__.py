@@ -1,8 +1,9 @@
-"""Reading the rows to fit or to label from a file. Libraries read all its formats but text."""
+"""Reading the rows to fit or to label from a file. Libraries read every format but text."""
 
 import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,21 @@ import scipy.io
 
 from ..._arrays.backends import require
 from ..messages import about, listed, note
-from .choosing import Rows, Wanted, choose
+from .choosing import Roles, Rows, choose
 from .table import Dialect, Table
 from .text import Row, read_text, tabulate
 
 _NUMBERS = ("double", "single", "logical", "int", "uint")  # MATLAB's classes
-_HDF5_VERSION = 2
 
 
-def read(path: Path, dialect: Dialect, wanted: Wanted) -> Rows:
-    """The wanted columns of a file, whose extension gives its format."""
+def read(path: Path, dialect: Dialect, roles: Roles) -> Rows:
+    """The chosen columns of a file, whose extension gives its format."""
     with about(path):
         if not path.stat().st_size:
             raise ValueError("The file is empty.")
         if path.suffix.lower() not in _READERS:
             raise ValueError(f"The name must end in one of {', '.join(_READERS)}.")
-        return choose(_READERS[path.suffix.lower()](path, dialect), wanted, dialect)
+        return choose(_READERS[path.suffix.lower()](path, dialect), roles, dialect)
 
 
 def read_xlsx(path: Path, dialect: Dialect) -> Table:
@@ -44,14 +44,14 @@ def read_xlsx(path: Path, dialect: Dialect) -> Table:
         return "" if value is None else str(value).strip().replace(".", mark)
 
     rows = [Row(line, list(map(text, row))) for line, row in enumerate(sheets[name].values, 1)]
-    return tabulate(rows[dialect.skip :], dialect._replace(sep=None))
+    return tabulate(rows[dialect.skip :], replace(dialect, sep=None))
 
 
 def read_parquet(path: Path, dialect: Dialect) -> Table:
     duckdb = require("duckdb", "cli", "A Parquet file")
     with _decoding(path), duckdb.connect(config={"autoinstall_known_extensions": False}) as base:
-        base.execute("SET enable_progress_bar = false")  # it prints among the results
-        # A path is one file: not a pattern, and not a source of columns through folders named a=b.
+        base.execute("SET enable_progress_bar = false")  # it would print to standard output
+        # Stop DuckDB from reading the path as a pattern, or a folder named a=b as a column.
         table = base.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
         found = table.fetchnumpy()
     columns = list(map(np.asarray, found.values()))
@@ -78,7 +78,7 @@ def read_npz(path: Path, dialect: Dialect) -> Table:
 
 def read_mat(path: Path, dialect: Dialect) -> Table:
     with _decoding(path):
-        if scipy.io.matlab.matfile_version(path)[0] != _HDF5_VERSION:
+        if scipy.io.matlab.matfile_version(path)[0] != 2:  # 2 is MATLAB 7.3, which is HDF5
             names = [name for name, _, kind in scipy.io.whosmat(path) if kind.startswith(_NUMBERS)]
             loaded = scipy.io.loadmat(path, variable_names=names)
             arrays = {name: loaded[name] for name in names}

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from .table import ABOVE, BELOW, NOT_DETECTED, Dialect, Table, is_censored, is_n
 _INDEX_NAME = re.compile(r"Unnamed: 0|__index_level_\d+__")  # as pandas writes them
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
 _BLOCK_ELEMENTS = 2**22
-# What surveys and instruments write for no answer. Each but the first two may have either sign.
+# Usual codes for a missing value in surveys and instruments. All but two may have either sign.
 _CODES = [-7, -8, 9, 77, 88, 97, 98, 99, 99.9, 99.99, 777, 888, 999.25, 999.9, 999.99, 7777, 8888]
 _CODES += [9999.9, 32767, 32768, 65535]
 _CODES += [10**power - at for power in range(3, 10) for at in range(1, 5)]
@@ -30,13 +31,14 @@ _STATISTIC = re.compile(
     re.IGNORECASE,
 )
 _ROUNDING, _EXACT = 0.02, 1e-3  # the tolerance of a total with a label, and without one
-_FEWEST_VALUES = 8  # that a row without a label must summarise, lest it be chance
-_LAST_ROWS, _LAST_BY_VALUE = 10, 4  # searched for a statistic's label, and for its values
+_FEWEST_VALUES = 8  # an unlabelled total or mean of fewer values could match by chance
+_LAST_ROWS, _LAST_BY_VALUE = 10, 4  # rows searched for a statistic by label, and by value
 _ALIKE = 0.003  # how near to a statistic those values must be, in standard deviations
 
 
-class Wanted(NamedTuple):
-    """Columns are given by name, or by number from 1."""
+@dataclass(frozen=True)
+class Roles:
+    """What each column is used for. Columns are given by name, or by number from 1."""
 
     columns: Sequence[str] | None = None
     exclude: Sequence[str] = ()
@@ -44,12 +46,13 @@ class Wanted(NamedTuple):
     allow_missing: bool = False
     fitted_names: Sequence[str] | None = None  # of the model that these rows are for
     fitted_width: int | None = None
-    texts: Sequence[str] = ()  # set aside as they are written
+    texts: Sequence[str] = ()  # copied to the output as they are written
     errors: Sequence[str] = ()  # a standard error for each feature
     known: str | None = None  # the classes
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
     values: np.ndarray  # (N, D)
     names: list[str] | None
     weights: np.ndarray | None
@@ -59,27 +62,22 @@ class Rows(NamedTuple):
     labels: np.ndarray | None  # (N,), the known classes as they are written, or their components
 
     def seen(self, rows: Any = slice(None)) -> dict[str, Any]:
-        """What scoring takes beside the values of these rows."""
+        """The keyword arguments for scoring these rows."""
         return {
             "error_covariance": None if self.variances is None else self.variances[rows],
             "censoring": self.limits and tuple(limit[rows] for limit in self.limits),
         }
 
-    @property
-    def given(self) -> dict[str, Any]:
-        """What a fit takes beside the values."""
-        return {"sample_weight": self.weights, "labels": self.labels, **self.seen()}
 
-
-def choose(table: Table, wanted: Wanted, dialect: Dialect) -> Rows:
-    is_vector = len(table.values) == 1 and not (table.names or wanted.columns)
-    if is_vector and wanted.fitted_width in (None, 1) and not np.isinf(table.values).any():
-        table = Table(table.values.T)  # MATLAB makes a row of a vector
-    weights = _weight_column(table, wanted)
-    texts = [table.column(name) for name in wanted.texts]
-    errors = [table.column(name) for name in wanted.errors]
-    known = [table.column(wanted.known)] if wanted.known else []
-    features = _features(table, wanted, weights + errors, texts + known)
+def choose(table: Table, roles: Roles, dialect: Dialect) -> Rows:
+    is_vector = len(table.values) == 1 and not (table.names or roles.columns)
+    if is_vector and roles.fitted_width in (None, 1) and not np.isinf(table.values).any():
+        table = Table(table.values.T)  # MATLAB saves a vector as one row
+    weights = _weight_column(table, roles)
+    texts = [table.column(name) for name in roles.texts]
+    errors = [table.column(name) for name in roles.errors]
+    known = [table.column(roles.known)] if roles.known else []
+    features = _features(table, roles, weights + errors, texts + known)
     if errors and len(errors) != len(features):
         titles = listed([table.title(column) for column in features])
         raise ValueError(f"--errors must name one column for each of {titles}, in that order.")
@@ -87,8 +85,8 @@ def choose(table: Table, wanted: Wanted, dialect: Dialect) -> Rows:
     if table.written and dialect.skip_last != 0:
         _check_last_rows(table, rows, dialect.skip_last or 0)
     names = table.names and [table.names[column] for column in features]
-    advice = f"{'Fit with' if wanted.fitted_width else 'Pass'} --missing to treat it as unobserved."
-    values = _checked(table, rows, features, advice, -np.inf, wanted.allow_missing)
+    advice = f"{'Fit with' if roles.fitted_width else 'Pass'} --missing to treat it as unobserved."
+    values = _checked(table, rows, features, advice, -np.inf, roles.allow_missing)
     for column in features + weights + errors if table.written else []:
         if "none" not in table.codes(column, dialect):
             _check_no_code(table.values[rows, column], table.title(column))
@@ -105,23 +103,23 @@ def choose(table: Table, wanted: Wanted, dialect: Dialect) -> Rows:
     )
 
 
-def _weight_column(table: Table, wanted: Wanted) -> list[int]:
+def _weight_column(table: Table, roles: Roles) -> list[int]:
     try:
-        return [table.column(wanted.weights)] if wanted.weights else []
+        return [table.column(roles.weights)] if roles.weights else []
     except ValueError:
-        if not wanted.fitted_width:
+        if not roles.fitted_width:
             raise
-        note(f"It has no column {wanted.weights!r}, so its rows are not weighted.")
+        note(f"It has no column {roles.weights!r}, so its rows are not weighted.")
         return []
 
 
-def _features(table: Table, wanted: Wanted, numbers: list[int], texts: list[int]) -> list[int]:
-    if wanted.fitted_names and table.names:
+def _features(table: Table, roles: Roles, numbers: list[int], texts: list[int]) -> list[int]:
+    if roles.fitted_names and table.names:
         advice = " The model needs it. Rename a column, or choose others with predict --columns."
-        return [table.column(name, advice, by_number=False) for name in wanted.fitted_names]
-    aside = numbers + [table.column(name) for name in wanted.exclude]
-    if wanted.columns is not None:
-        features = [column for column in map(table.column, wanted.columns) if column not in aside]
+        return [table.column(name, advice, by_number=False) for name in roles.fitted_names]
+    aside = numbers + [table.column(name) for name in roles.exclude]
+    if roles.columns is not None:
+        features = [column for column in map(table.column, roles.columns) if column not in aside]
     else:
         features = _numeric_columns(table, aside + texts)
     if not features:
@@ -130,13 +128,13 @@ def _features(table: Table, wanted: Wanted, numbers: list[int], texts: list[int]
     if len(set(titles)) < len(titles):
         twice = next(title for title in titles if titles.count(title) > 1)
         raise ValueError(f"Column {twice} occurs twice. Rename one, or choose with --columns.")
-    if wanted.fitted_width not in (None, len(features)):
+    if roles.fitted_width not in (None, len(features)):
         raise ValueError(
             f"It gives {counted(len(features), 'column')} ({listed(titles)}), and the model has "
-            f"{wanted.fitted_width}. Choose them with --columns."
+            f"{roles.fitted_width}. Choose them with --columns."
         )
-    if wanted.fitted_names and not table.names:
-        note(f"Took its unnamed columns as {listed(wanted.fitted_names)}.")
+    if roles.fitted_names and not table.names:
+        note(f"Took its unnamed columns as {listed(roles.fitted_names)}.")
     return features
 
 
@@ -152,7 +150,7 @@ def _numeric_columns(table: Table, aside: list[int]) -> list[int]:
 
 
 def _why_not(table: Table, column: int) -> str | None:
-    """Why a column is no feature. The reason is empty if only a spare separator made the column."""
+    """Why a column is not a feature, or None. It is "" if a spare separator made the column."""
     if not table.written:
         return None
     values, name = table.values[:, column], table.names[column] if table.names else None
@@ -171,7 +169,7 @@ def _why_not(table: Table, column: int) -> str | None:
 
 
 def _is_like_an_id(table: Table, column: int) -> bool:
-    """Whole numbers that are named so, that mostly count up, or that never repeat."""
+    """Whole numbers that are named like an ID, that mostly count up, or that never repeat."""
     values = table.values[:1000, column]  # a memory map is not read whole for this
     if len(values := values[np.isfinite(values)]) < 4 or (values % 1).any():
         return False
@@ -191,7 +189,7 @@ def _limits(table: Table, rows: Any, columns: list[int], values: Any) -> tuple[n
 def _checked(
     table: Table, rows: Any, columns: list[int], advice: str, least: float, allow_nan: bool = False
 ) -> np.ndarray:
-    """The values of these columns, unless a cell has no number, or one under the least."""
+    """The values of these columns. It raises if a cell has no number, or one under `least`."""
     is_whole = columns == list(range(table.values.shape[1]))  # a memory map then stays on disk
     values = table.values[rows] if is_whole else table.values[:, columns][rows]
     for span in spans(len(values), max(1, _BLOCK_ELEMENTS // len(columns))):
@@ -204,7 +202,7 @@ def _checked(
 
 
 def _check_no_code(values: np.ndarray, title: str) -> None:
-    """Refuse a usual code for no answer that is far from the other values, or alone under 0."""
+    """Refuse a usual missing-value code that is far from the rest, or the only negative value."""
     is_code = np.isin(values, _CODES) | np.isin(-values, _CODES[2:])
     if len(others := values[~is_code & ~np.isnan(values)]) < 10:
         return
@@ -236,14 +234,14 @@ def _fault(value: float, cell: str, advice: str) -> str:
 
 
 def _without_totals(table: Table) -> np.ndarray:
-    """The indices of the other rows."""
+    """The indices of the rows that are not totals of others."""
     labels = np.full(len(table.values), "", object)
     for cells in _with_text(table):
         found = set(filter(_TOTAL.search, set(cells)))
         labels = np.where([cell in found for cell in cells], np.array(cells, object), labels)
     values, rows = np.nan_to_num(table.values, posinf=0, neginf=0), np.flatnonzero(labels)
     own, values[rows] = values[rows], 0
-    # A label that most of its rows do not bear out is a category, such as "total eclipse".
+    # If most rows with a label are not sums, it is a category, such as "total eclipse".
     names, groups, sizes = np.unique(labels[rows], return_inverse=True, return_counts=True)
     is_total = 2 * np.bincount(groups, _are_sums(own, values, rows), len(names)) > sizes
     for row in rows[(~is_total & (sizes == 1))[groups]][:1]:
@@ -255,7 +253,7 @@ def _without_totals(table: Table) -> np.ndarray:
 
 
 def _check_last_rows(table: Table, rows: np.ndarray, skipped: int) -> None:
-    """Refuse those that have a statistic's label, or the mean, SD or count of the rows above."""
+    """Refuse last rows with a statistic's label, or the mean, SD or count of the rows above."""
     columns, first = _with_text(table), len(rows)
     values = np.ma.masked_invalid(table.values[rows][:, np.isfinite(table.values[rows[-1]])])
     for at in range(len(rows))[: -_LAST_ROWS - 1 : -1]:
@@ -287,7 +285,7 @@ def _named(table: Table, row: int) -> str:
 
 
 def _are_sums(own: np.ndarray, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Whether half of each row's values sum its group above or below, all above, or all others."""
+    """Whether half a row's values are sums: of the group above or below, all above, or all."""
     running = values.cumsum(axis=0)
     above, whole = running[rows], running[-1:]
     groups = np.diff(above, axis=0, prepend=0, append=whole)
@@ -297,7 +295,7 @@ def _are_sums(own: np.ndarray, values: np.ndarray, rows: np.ndarray) -> np.ndarr
 
 
 def _ends_that_sum(values: np.ndarray) -> list[int]:
-    """The first or the last row, if half of its values sum the others and exceed them all."""
+    """The first or the last row, if half its values are the others' sums and exceed them all."""
     for row, others in ((len(values) - 1, values[:-1]), (0, values[1:])):
         own, largest = values[row], abs(others).max(axis=0, initial=0)
         matches = np.isclose(others.sum(axis=0), own, _EXACT, 0) & (abs(own) > largest)

@@ -1,9 +1,8 @@
-"""What every reader is told, what a cell may hold, and the table that a reader returns."""
+"""What all readers share: the file's dialect, the kinds of cell, and the table they return."""
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -16,7 +15,7 @@ NOT_DETECTED = re.compile(
     r"n[./]?d\.?|(non|not)[- ]?detect(ed)?|[<b]? ?(lo[dq]|m?dl|lq)|trace", re.I
 )
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
-# With fewer numbers than this share, a column is text in which some codes happen to be digits.
+# A column with a smaller share of numbers is text, in which some cells happen to be digits.
 _NUMERIC_FRACTION = 0.1
 _NUMBER = re.compile(
     r"\(?[-+−]?[$€£]?\s?-?"  # sign and currency
@@ -27,7 +26,8 @@ _NUMBER = re.compile(
 _IN_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(_\d{3})+(\.\d*)?")
 
 
-class Dialect(NamedTuple):
+@dataclass(frozen=True)
+class Dialect:
     """The flags that say how a file is laid out. None leaves the choice to the reader."""
 
     sep: str | None = None
@@ -43,7 +43,7 @@ class Dialect(NamedTuple):
 
     @staticmethod
     def of(arguments: object) -> "Dialect":
-        return Dialect(*[getattr(arguments, name) for name in Dialect._fields])
+        return Dialect(*[getattr(arguments, field.name) for field in fields(Dialect)])
 
 
 def is_number(cell: str) -> bool:
@@ -60,7 +60,7 @@ def is_missing(cell: str) -> bool:
 
 
 def is_numeric(cells: Iterable[str]) -> bool:
-    """Whether a column is meant to hold numbers, whatever its worst cells are."""
+    """Whether a column is meant to hold numbers, even if some of its cells are text."""
     present = [cell for cell in cells if not (is_missing(cell) or NOT_DETECTED.fullmatch(cell))]
     count = sum(is_number(cell) or is_censored(cell) for cell in present)
     return any(map(is_number, present)) and count >= _NUMERIC_FRACTION * len(present)
@@ -129,7 +129,7 @@ class Table:
         """The column of exactly this name; or else of nearly this name; or else of this number."""
 
         def loosely(text: str) -> str:
-            return text.strip().removeprefix("'").casefold()  # the mark that keeps a formula text
+            return text.strip().removeprefix("'").casefold()  # `write_csv` adds this apostrophe
 
         for spelling in (str, loosely):
             found = [

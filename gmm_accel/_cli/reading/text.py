@@ -5,6 +5,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, dropwhile, filterfalse, islice, zip_longest
 from pathlib import Path
 from statistics import mode
@@ -55,7 +56,7 @@ def read_text(path: Path, dialect: Dialect) -> Table:
 
 def _table(lines: list[str], dialect: Dialect) -> Table:
     if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
-        lines[0], dialect = "", dialect._replace(sep=dialect.sep or hint[1])
+        lines[0], dialect = "", replace(dialect, sep=dialect.sep or hint[1])
     _drop_preamble(lines)
     if not (head := list(islice(filterfalse(_NO_CELLS.match, lines), _HEAD))):
         raise ValueError("It has no rows of data.")
@@ -63,7 +64,7 @@ def _table(lines: list[str], dialect: Dialect) -> Table:
     if dialect.header is not False:
         _uncomment_header(lines, first, sep)
     _drop_units(lines, first, sep)
-    return tabulate(_rows(lines, sep, dialect.skip), dialect._replace(sep=sep), head[-1][0] == '"')
+    return tabulate(_rows(lines, sep, dialect.skip), replace(dialect, sep=sep), head[-1][0] == '"')
 
 
 def _has_number(line: str) -> bool:
@@ -78,7 +79,7 @@ def _drop_preamble(lines: list[str]) -> None:
 
 
 def _drop_units(lines: list[str], first: int, sep: str) -> None:
-    """They stand between the names and a rule. A title above the names has fewer cells."""
+    """Drop a line of units between the names and a rule. A title would have fewer cells."""
     if len(top := lines[first : first + 3]) < 3 or not _RULE.match(top[2]) or _has_number(top[0]):
         return
     names, units = (len(list(filter(None, _split(line, sep)))) for line in top[:2])
@@ -105,7 +106,7 @@ def _rows(lines: Iterable[str], sep: str, skipped: int = 0) -> Iterator[Row]:
 
 
 def _separator(lines: list[str], decimal: str | None) -> str:
-    """The separator that sets the most digits apart as numbers. Ties go to the rarest in cells."""
+    """The separator that puts the most digits in numeric cells. Ties go to the earlier one."""
     body = lines[len(lines) // 2 :][:50]  # below any title
 
     def digits(sep: str) -> int:
@@ -114,7 +115,7 @@ def _separator(lines: list[str], decimal: str | None) -> str:
         return sum(map(len, numbers)) * (2 * len(rows) >= len(body))
 
     commas_part = decimal != "," or '"' in body[-1]
-    is_plain = any(re.search(r"\D,|,\D", line) for line in lines)  # no decimal mark, then
+    is_plain = any(re.search(r"\D,|,\D", line) for line in lines)  # so it is no decimal mark
     is_regular = all("," in line and not re.search(r"\d\s+[-+]?\d", line) for line in lines)
     if commas_part and digits(",") and (is_plain or is_regular):
         return max("\t;|,", key=digits)  # the spaces lie within its cells
@@ -142,14 +143,14 @@ def tabulate(rows: Iterable[Row], dialect: Dialect, quoted: bool = False) -> Tab
     even = _evened(chain(body, filled), width, header, is_spaced=dialect.sep == " ")
     blocks = [np.array(block, TEXT) for block in iter(lambda: list(islice(even, _HEAD)), [])]
     table = np.concatenate(blocks)
-    dialect = dialect._replace(decimal=dialect.decimal or _decimal_mark(table, dialect))
+    dialect = replace(dialect, decimal=dialect.decimal or _decimal_mark(table, dialect))
     return Table.of(header and header.cells, list(table.T), dialect)
 
 
 def _evened(
     rows: Iterable[Row], width: int, header: Row | None, *, is_spaced: bool
 ) -> Iterator[list[str]]:
-    """Rows of `width` cells. Between spaces there is no telling which cell a short row lacks."""
+    """Rows of `width` cells. With spaces as separators, a short row is ambiguous, so refused."""
     skipped = last = 0
     for place, (line, cells) in enumerate(rows):
         if any(cells[width:]) or (is_spaced and len(cells) < width):
@@ -166,7 +167,7 @@ def _evened(
 
 
 def _decimal_mark(table: np.ndarray, dialect: Dialect) -> str | None:
-    """A comma only if some number needs it and none needs a point. None is a point, unconfirmed."""
+    """A comma if some number needs it and none needs a point. Otherwise None, read as a point."""
     head = [cell.lstrip(SIGNS) for cell in table[:_HEAD].ravel() if cell not in dialect.na]
     certain = filterfalse(_AMBIGUOUS.fullmatch, head)
     if (marks := {found[1] for found in map(_DECIMAL.fullmatch, certain) if found}) == {","}:
@@ -186,7 +187,7 @@ def _decimal_mark(table: np.ndarray, dialect: Dialect) -> str | None:
 
 
 class _Header:
-    """Judges a file's first rows by the columns of those well below any title."""
+    """Tells titles, names and data apart, by comparing the first rows with some further down."""
 
     def __init__(self, head: list[Row], dialect: Dialect, quoted: bool) -> None:
         lower = [row.cells for row in head[len(head) // 2 :][:100]]
