@@ -1,4 +1,4 @@
-"""The portable engine: the core's E step, on pieces of each block. It defines the result."""
+"""The portable engine: the families' array code, on pieces of a block. It defines the result."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, wants_gradient, widened
-from .._model.block import Block, spans
+from .._model.block import Block, rows_at_once, spans
 from .._model.components import FITTING_CUT, Components, Evaluator, Wanted, as_columns
 from .._model.families.gaussian import GaussianComponents
 from .._model.forms import Form
@@ -19,11 +19,9 @@ from .._model.products import as_products
 from .._model.statistics import Request, Statistics
 from .threads import Result, in_order, serial_blas
 
-# Numbers in one temporary: enough to fill a GPU, or few enough to stay in a CPU's cache.
-_GPU_NUMBERS, _CPU_NUMBERS = 2**25, 2**18
 # A product over more rows than this would lose accuracy in float32, and leave a GPU idle.
 _TILE_ROWS = 2048
-_MOST_TASKS = 32
+_MOST_TASKS = 32  # for the threads; it is fixed, so that their number cannot change a sum
 
 
 @dataclass(frozen=True)
@@ -44,23 +42,24 @@ class _Pass:
     ) -> None:
         self.components, self.request, self.place, self.n_jobs = components, request, place, n_jobs
         self.dtype, noisy = dtype_of(components.means), request.observation == "noisy"
-        self.density: Evaluator = (
-            NoisyGaussians.of(components)
-            if noisy
-            else as_products(components, request, components.widest_dtype(place)) or components
-        )
-        self.parameter_place, self.with_rows = Place.of(components.means), self.density
+        self.density: Evaluator
+        if noisy:
+            self.density = NoisyGaussians.of(components)
+        else:
+            widest = components.widest_dtype(place)
+            self.density = as_products(components, request, widest) or components
+        self.parameter_place, self.on_device = Place.of(components.means), self.density
         if noisy or place != self.parameter_place:
-            self.with_rows = records.transfer(self.density, place, self.dtype if noisy else None)
-        self.rows_at_once = _rows_at_once(self.density, place)
+            self.on_device = records.transfer(self.density, place, self.dtype if noisy else None)
+        self.piece_length = _piece_length(self.density, place)
 
     def accumulate(self, block: Block) -> Statistics:
-        request, dtype = self.request, dtype_of(self.with_rows.constants)
+        request, dtype = self.request, dtype_of(self.on_device.constants)
         if request.centres is not None:
             request = replace(request, centres=self.place.put(request.centres))
 
         def summed(rows: Block) -> Statistics:
-            return e_step(self.with_rows, _by_column(rows, dtype), request, FITTING_CUT[self.dtype])
+            return e_step(self.on_device, _by_column(rows, dtype), request, FITTING_CUT[self.dtype])
 
         def in_tiles(span: slice) -> Statistics:
             sums = summed(_tiled(block.span(span)))
@@ -70,11 +69,11 @@ class _Pass:
         def work(some: list[slice]) -> Statistics:
             return reduce(records.add, map(in_tiles, some))
 
-        if block.n_rows <= min(_TILE_ROWS, self.rows_at_once):
+        if block.n_rows <= min(_TILE_ROWS, self.piece_length):
             total = summed(block)
             total = total if dtype == "float64" else total.map(widened)
         else:
-            pieces = list(_in_whole_tiles(block.n_rows, self.rows_at_once))
+            pieces = list(_in_whole_tiles(block.n_rows, self.piece_length))
             total = reduce(records.add, self._on_threads(work, pieces))
         if self.parameter_place != self.place:
             total = records.transfer(total, self.parameter_place, self.parameter_place.wide)
@@ -83,16 +82,16 @@ class _Pass:
     def score(self, block: Block, wanted: Wanted) -> Array:
         def work(some: list[slice]) -> list[Array]:
             return [
-                score_rows(self.with_rows, block.span(span), wanted, self.dtype) for span in some
+                score_rows(self.on_device, block.span(span), wanted, self.dtype) for span in some
             ]
 
-        pieces = list(spans(block.n_rows, self.rows_at_once))
+        pieces = list(spans(block.n_rows, self.piece_length))
         return records.concatenate(list(chain(*self._on_threads(work, pieces))), axis=1)
 
     def _on_threads(
         self, work: Callable[[list[slice]], Result], pieces: list[slice]
     ) -> Iterator[Result]:
-        """Work on groups of pieces. NumPy alone has no threads of its own, and gets ours."""
+        """Work on groups of pieces. Only NumPy uses our threads; other backends have their own."""
         if self.place != HOST or len(pieces) == 1:
             yield work(pieces)
             return
@@ -114,14 +113,13 @@ def given_responsibilities(
         given = cast(responsibilities[..., span], dtype)
         return components.sums(block, None, given, request).map(widened)
 
-    step = min(_TILE_ROWS, _rows_at_once(components, Place.of(rows)))
+    step = min(_TILE_ROWS, _piece_length(components, Place.of(rows)))
     return reduce(records.add, map(part, spans(rows.shape[1], step)))
 
 
-def _rows_at_once(density: Evaluator, place: Place) -> int:
-    numbers = _GPU_NUMBERS if place.is_gpu else _CPU_NUMBERS
+def _piece_length(density: Evaluator, place: Place) -> int:
     per_row = density.constants.shape[0] * density.numbers_per_row
-    return max(density.fewest_rows_at_once, numbers // per_row)
+    return rows_at_once(place, per_row, density.fewest_rows_at_once)
 
 
 def _in_whole_tiles(n_rows: int, step: int) -> Iterator[slice]:
@@ -148,6 +146,6 @@ def _by_column(block: Block, dtype: str) -> Block:
     columns, weights = as_columns(cast(block.rows, dtype)), block.weights
     if weights is not None:
         weights = cast(weights, dtype)
-        if not wants_gradient(weights):  # a weightless row may hold anything, even NaN
+        if not wants_gradient(weights):  # a row of weight zero may hold anything, even NaN
             columns = namespace(columns).where(weights[..., None, :] > 0, columns, 0.0)
     return block.replace(rows=columns, weights=weights)

@@ -1,7 +1,7 @@
 """Scores in torch's own operations, for autograd, `torch.func`, tracing and compiling.
 
-The numbers are those of the core's `score_rows`. Here they take few operations, since each has a
-backward step too, and autograd keeps no array of N × K × D numbers.
+The results are those of `score_rows`. This code takes fewer operations, since each has a backward
+step too, and it does not make autograd keep an array of N × K × D numbers.
 """
 
 import math
@@ -14,26 +14,23 @@ import numpy as np
 from .._arrays import records
 from .._arrays.linalg import matmul, rounds_products
 from .._arrays.place import Array, Place, cast, dtype_of, is_compiling, is_transformed
-from .._model.block import Block
+from .._model.block import Block, rows_at_once
 from .._model.components import FARTHEST, FITTING_CUT, Components, Wanted
 from .._model.families.gaussian import GaussianComponents
 from .._model.families.low_rank import LowRankComponents
 from .._model.forms import DENSE
-from .._model.observations.exact import results_from, score_rows
+from .._model.observations.exact import is_plain_normal, results_from, score_rows
 from .._model.statistics import SAFE_SHIFT
 
-# Differences of rows from means. So few are quicker to take than products are to prepare,
-# or an eighth as many with a backward pass.
+# Up to this N × K × D, or an eighth of it with a backward pass, centring is faster than products.
 _FEW_NUMBERS = 2**18
-# Those that are held at once: enough to fill a GPU, or few enough to stay in a CPU's cache.
-_GPU_NUMBERS, _CPU_NUMBERS = 2**25, 2**20
-_FEWEST_ROWS = 64
+_CPU_NUMBERS = 2**20  # in one piece: more than an engine's, since each checkpoint has an overhead
 
 
 def score_recorded(
     components: Components, rows: Array, wanted: Wanted, dtype: str, isotropic: bool = False
 ) -> Array:
-    """What is wanted of rows (G, N, D). Components are `isotropic` if their columns are alike."""
+    """What is wanted of rows (G, N, D). `isotropic` means one variance for all columns."""
     torch, rows, per_row = sys.modules["torch"], cast(rows, dtype), components.means.numel()
     # An exported graph must suit any number of rows, and runtimes that lack float64.
     is_exported = torch.jit.is_tracing() or torch.compiler.is_exporting()
@@ -49,7 +46,7 @@ def score_recorded(
         return records.apply(partial(_narrowed, dtype), _results(scores, wanted))
 
     centred = partial(_centred, components.rounded(dtype), wanted)
-    step = max(_FEWEST_ROWS, (_CPU_NUMBERS if rows.is_cpu else _GPU_NUMBERS) // per_row)
+    step = rows_at_once(Place.of(rows), per_row, fewest=64, cpu_numbers=_CPU_NUMBERS)
     if not is_eager or rows.shape[1] <= step:
         return centred(rows)
     # The backward pass computes each piece again, so that none has to be kept.
@@ -59,9 +56,9 @@ def score_recorded(
 
 
 def _centred(components: Components, wanted: Wanted, rows: Array) -> Array:
-    """From each row's difference from each mean, which is accurate wherever they lie."""
+    """Results from each row's difference from each mean, which is accurate wherever they lie."""
     dtype = dtype_of(rows)
-    if type(components) is not GaussianComponents or components.background:
+    if not is_plain_normal(components):
         return score_rows(components, Block(rows=rows), wanted, dtype)
     offsets = rows[:, None] - components.means[:, :, None]  # (B, K, N, D)
     if components.form is DENSE:
@@ -74,7 +71,7 @@ def _centred(components: Components, wanted: Wanted, rows: Array) -> Array:
 
 
 def _results(scores: Array, wanted: Wanted) -> Array:
-    """From scores (B, N, K)."""
+    """What is wanted, from scores (B, N, K)."""
     if wanted == "log_density":
         return scores.logsumexp(-1)
     if wanted == "responsibilities":
@@ -83,9 +80,9 @@ def _results(scores: Array, wanted: Wanted) -> Array:
 
 
 def _log_sum_exp_in_place(scores: Array, dtype: str) -> Array:
-    """It uses up the scores (B, N, K), and keeps only their exponentials for the backward pass.
+    """Overwrites the scores (B, N, K), and keeps only their exponentials for the backward pass.
 
-    Those that are too small to count become zeros at once, since denormal numbers are slow.
+    Negligible ones become exact zeros, since denormal numbers are slow.
     """
     top = scores.detach().amax(-1, keepdim=True)
     relative = cast(scores.sub_(top).mul_(math.log2(math.e)), dtype)

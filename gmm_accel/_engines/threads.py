@@ -19,7 +19,7 @@ _limiting_blas = threading.Lock()
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """The threads to use. By default, all that the process may, within OMP_NUM_THREADS."""
+    """The threads to use. By default, one for each available core, up to OMP_NUM_THREADS."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()

@@ -1,15 +1,18 @@
-"""Some rows, with any weights, labels, measurement errors and censoring."""
+"""A block: some rows, with any weights, labels, measurement errors and censoring."""
 
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Self, TypeVar
 
-from .._arrays.place import Array, namespace, widened
+from .._arrays.place import Array, Place, namespace, widened
 from .._arrays.records import Memo, Record
 
 T = TypeVar("T")
 
 UNKNOWN = -1  # the label of a row whose component is not known
-NO_CANDIDATE = -1  # fills a row's last places, where it has fewer candidates than another
+NO_CANDIDATE = -1  # pads the candidates of a row that has fewer than others
+
+# Numbers in one temporary array: few enough to stay in a CPU's cache, or enough to fill a GPU.
+_CPU_NUMBERS, _GPU_NUMBERS = 2**18, 2**25
 
 
 class Block(Record):
@@ -20,7 +23,7 @@ class Block(Record):
     limits: Any = None  # a user's (lower, upper), which validation turns into `censored`
     censored: Array = None  # (G, N, D): -1 or 1 where the true value lies under or over the given
     candidates: Array = None  # (1, N, C) int32: in a sparse pass, a row's only components
-    memo: Memo | None = None  # where every pass reads these same rows and candidates
+    memo: Memo | None = None  # present if every pass reads these same rows and candidates
 
     def replace(self, **changes: Any) -> Self:
         is_other = "rows" in changes or "candidates" in changes
@@ -56,3 +59,10 @@ def weights_of(block: Block) -> Array:
 def spans(n_rows: int, step: int) -> Iterator[slice]:
     """Consecutive slices of at most `step` rows."""
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def rows_at_once(
+    place: Place, numbers_per_row: int, fewest: int, cpu_numbers: int = _CPU_NUMBERS
+) -> int:
+    """How many rows array code should take at a time, if each needs this many temporary numbers."""
+    return max(fewest, (_GPU_NUMBERS if place.is_gpu else cpu_numbers) // numbers_per_row)

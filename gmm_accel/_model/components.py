@@ -1,14 +1,10 @@
-"""What an E step needs of a mixture: a way to score rows, and to sum their statistics.
+"""What an E step needs: components that score rows and sum statistics, and an engine to run them.
 
-A row's score under a component is the log of the component's weight times its density.
-
-The array operations that E steps share. Rows lie along the last axis; leading axes broadcast.
-
-What an engine does: it makes passes, each of which turns rows into statistics or scores.
+A row's *score* under a component is the log of the component's weight times its density. In the
+array code, rows lie along the last axis and leading axes broadcast.
 """
 
-import math
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
 from .._arrays.backends import quick_dtype
 from .._arrays.linalg import at_least, transposed
@@ -19,10 +15,17 @@ from .forms import Form, form_of
 from .parameters import LOG_TWO_PI
 from .statistics import Request, Statistics
 
-if TYPE_CHECKING:
-    from .conditioning import Regression
-    from .families.background import UniformComponent
-    from .products import Products
+# Responsibilities under exp(cut) of a row's largest become exact zeros, since denormals are slow.
+# A fit multiplies them by small numbers, so its cut is higher.
+FITTING_CUT = {"float32": -25.0, "float64": -60.0}
+SCORING_CUT = {"float32": -80.0, "float64": -700.0}
+
+# A squared distance that overflows counts as this, so that the row still gets probabilities.
+FARTHEST = {"float32": 1e37, "float64": 1e306}
+
+# What to compute for each row. A number asks for that many of its best components. "expected" is
+# the posterior mean of a row with missing values or errors, and never reaches an engine.
+Wanted: TypeAlias = Literal["log_density", "labels", "responsibilities", "scores", "expected"] | int
 
 
 class Evaluator(Record):
@@ -32,7 +35,7 @@ class Evaluator(Record):
     """
 
     constants: Array  # (B, K): the part of each score that does not depend on the row
-    background: "UniformComponent | None" = None
+    background: Any = None  # a component that has a score but no moments; its score comes last
 
     @property
     def n_scores(self) -> int:
@@ -45,7 +48,7 @@ class Evaluator(Record):
 
     @property
     def fewest_rows_at_once(self) -> int:
-        """With fewer, the cost of each array operation would outweigh its work."""
+        """With fewer rows, the overhead of each array operation would outweigh its work."""
         return 256
 
     def evaluate(self, block: Block) -> tuple[Array, Any]:
@@ -64,7 +67,7 @@ class Evaluator(Record):
 
 
 class Components(Evaluator):
-    """A family's view of its parameters, whose densities depend on a Mahalanobis distance.
+    """Parameters as an E step needs them, for densities that depend on a Mahalanobis distance.
 
     Each family has a subclass. An engine has kernels for the subclasses that it lists.
     """
@@ -106,11 +109,11 @@ class Components(Evaluator):
         """What each row (B, K, rows) is expected to multiply a component's precision by."""
         return 1.0
 
-    def marginal(self, observed: Array) -> "tuple[Components, Regression]":
+    def marginal(self, observed: Array) -> "tuple[Components, Any]":
         """Components that score only the columns where `observed` (B', 1, D) is one.
 
         Member b of the result comes from member b mod B. It keeps the full width, and expects rows
-        that are zero in the other columns. The regression predicts those from the observed ones.
+        that are zero in the other columns. With it comes the `Regression` that predicts those.
         """
         raise ValueError(f"No value may be missing, since {self.description} have no marginals.")
 
@@ -125,12 +128,12 @@ class Components(Evaluator):
             background=self.background and self.background.marginal(observed),
         )
 
-    def products(self, request: Request) -> "type[Products] | None":
-        """The way to make this pass as matrix products, if there is one."""
+    def products(self, request: Request) -> Any:
+        """The subclass of `Products` that can make this pass as matrix products, or None."""
         return None
 
     def widest_dtype(self, place: Place) -> str:
-        """The widest in which those products are worth making at a place."""
+        """The widest dtype in which those products are faster than centring, at a place."""
         return quick_dtype(place)
 
     def rounded(self, dtype: str) -> Self:
@@ -141,69 +144,16 @@ class Components(Evaluator):
 
     def lowered(self, baseline: Array) -> Self:
         """The components with `baseline` (B,) taken from every score."""
-        uniform = self.background and self.background.replace(
-            score=self.background.score - baseline
-        )
-        return self.replace(constants=self.constants - baseline[:, None], background=uniform)
+        background = self.background
+        if background:
+            background = background.replace(score=background.score - baseline)
+        return self.replace(constants=self.constants - baseline[:, None], background=background)
 
     def public_labels(self, indices: Array) -> Array:
         """Indices of scores as users see them: the background's is -1."""
         if self.background is None:
             return indices
         return namespace(indices).where(indices == self.means.shape[1], UNKNOWN, indices)
-
-
-# Responsibilities under exp(cut) of a row's largest become exact zeros, since denormals are slow.
-# A fit multiplies them by small numbers, so its cut is higher.
-FITTING_CUT = {"float32": -25.0, "float64": -60.0}
-SCORING_CUT = {"float32": -80.0, "float64": -700.0}
-
-# Where a squared distance overflows it counts as this, so that the row still gets probabilities.
-FARTHEST = {"float32": 1e37, "float64": 1e306}
-
-
-def as_columns(rows: Array) -> Array:
-    """(..., rows, D) as contiguous (..., D, rows)."""
-    xp, (*leading, n_rows, n_features) = namespace(rows), rows.shape
-    flat = xp.reshape(transposed(rows), (*leading, n_features * n_rows))
-    return xp.reshape(flat, (*leading, n_features, n_rows))
-
-
-def differences(columns: Array, centres: Array) -> Array:
-    return columns[..., None, :, :] - centres[..., None]  # (B, K, D, rows)
-
-
-def scores_from(distances: Array, constants: Array) -> Array:
-    """Scores (B, K, rows) that fall by half of each squared distance."""
-    return constants[..., None] + at_least(-0.5 * distances, -FARTHEST[dtype_of(distances)])
-
-
-def within_labels(scores: Array, labels: Array) -> Array:
-    """The scores, with minus infinity for all but its own component where a row is labelled."""
-    xp = namespace(scores)
-    labels = xp.astype(labels[..., None, :], scores.dtype)
-    each = xp.arange(scores.shape[-2], dtype=scores.dtype, device=scores.device)[:, None]
-    return xp.where((labels == UNKNOWN) | (labels == each), scores, -math.inf)
-
-
-def within_candidates(scores: Array, candidates: Array) -> Array:
-    """The scores, with minus infinity for all but each row's candidates (G, rows, C)."""
-    xp = namespace(scores)
-    each = xp.arange(scores.shape[-2], dtype=candidates.dtype, device=scores.device)[:, None, None]
-    return xp.where(xp.any(candidates[..., None, :, :] == each, axis=-1), scores, -math.inf)
-
-
-def assign(scores: Array) -> tuple[Array, Array]:
-    """Responsibilities that give each row wholly to its best component, and that one's score."""
-    xp = namespace(scores)
-    labels = xp.argmax(scores, axis=-2, keepdims=True)
-    chosen = labels == xp.arange(scores.shape[-2], device=scores.device)[:, None]
-    return xp.astype(chosen, scores.dtype), xp.max(scores, axis=-2)
-
-
-# What to give for each row. A number asks for so many of its best components. "expected" asks for
-# the posterior mean of a row with missing values or errors, and never reaches an engine.
-Wanted: TypeAlias = Literal["log_density", "labels", "responsibilities", "scores", "expected"] | int
 
 
 class Top(Record):
@@ -222,20 +172,36 @@ class Pass(Protocol):
     """
 
     def accumulate(self, block: Block) -> Statistics:
-        """The requested statistics, in the widest dtype, where the components are."""
+        """The requested statistics, in the widest dtype, on the components' device."""
 
     def score(self, block: Block, wanted: Wanted) -> Array:
-        """Results (B, N) or (B, N, K), or a `Top`, where the rows are. A background comes last."""
+        """Results (B, N) or (B, N, K), or a `Top`, on the rows' device."""
 
 
 class Engine(Protocol):
-    """It lasts for a fit, and keeps its scratch memory for as long."""
+    """What makes passes. It lasts for a whole fit, so it can keep scratch memory."""
 
     @property
     def name(self) -> str: ...
 
     def supports(self, components: Components, request: Request) -> bool:
-        """Whether it lists a kernel for exactly this class of components, observed in this way."""
+        """Whether it has a kernel for exactly this class of components, and this request."""
 
     def prepare(self, components: Components, request: Request, place: Place) -> Pass:
         """A pass over rows that lie at `place`."""
+
+
+def as_columns(rows: Array) -> Array:
+    """(..., rows, D) as contiguous (..., D, rows)."""
+    xp, (*leading, n_rows, n_features) = namespace(rows), rows.shape
+    flat = xp.reshape(transposed(rows), (*leading, n_features * n_rows))
+    return xp.reshape(flat, (*leading, n_features, n_rows))
+
+
+def differences(columns: Array, centres: Array) -> Array:
+    return columns[..., None, :, :] - centres[..., None]  # (B, K, D, rows)
+
+
+def scores_from(distances: Array, constants: Array) -> Array:
+    """Scores (B, K, rows) that fall by half of each squared distance."""
+    return constants[..., None] + at_least(-0.5 * distances, -FARTHEST[dtype_of(distances)])

@@ -1,17 +1,11 @@
-"""The base class of covariance types. Its fields alone describe the six plain ones.
+"""Covariance types: constraints on the covariances, each with its M step and parameter count.
 
-Those are full, tied, diag, spherical, tied_diag and tied_spherical.
+The fields of `CovarianceType` describe the six plain types. Subclasses give mclust's other eight,
+which hold the components' volume, shape or orientation equal. Their M steps are those of Celeux and
+Govaert (1995), except where a class names another source.
 
-Inside, every type is stored as (B, K or 1, D, D) or (B, K or 1, D), so that it broadcasts against
-the components. Users see scikit-learn's shapes.
-
-mclust's eight types that hold the components' volume, shape or orientation equal.
-
-The M steps are those of Celeux and Govaert (1995), except where a class names another source.
-
-Covariance types: constraints on the covariances, each with its M step and parameter count.
-
-Pickles of release 4e46716 look for `CovarianceType` in this module.
+Every type is stored as (B, K or 1, D, D) or (B, K or 1, D), so that it broadcasts against the
+components. Users see scikit-learn's shapes. Stored pickles look for `CovarianceType` here.
 """
 
 from dataclasses import dataclass, replace
@@ -22,6 +16,14 @@ from .._arrays.place import Array, Place, namespace
 from .._arrays.records import gather
 from .._arrays.validation import check_choice
 from .forms import DENSE, DIAGONAL, Form
+
+# Some M steps have no closed form. Each inner round improves on the last, and the next EM step
+# continues from there, so a few are enough. A start has no previous value, and needs more.
+INNER_ROUNDS, _FIRST_ROUNDS = 2, 20
+INNER_ROTATIONS, _FIRST_ROTATIONS = 1, 10
+# Rotations of several pairs of axes may overshoot together, so these fractions of the angles are
+# tried. The first leaves the axes as they are, so the likelihood cannot fall.
+ANGLE_FRACTIONS = (0.0, 1.0, 0.4, 0.1)
 
 
 @dataclass(frozen=True)
@@ -82,15 +84,6 @@ class CovarianceType:
         return 1 if self.shared else n_features + 1 if self.form is DENSE else 2
 
 
-# Some M steps have no closed form. Each inner round improves on the last, and the next EM step
-# continues from there, so a few are enough. A start has no previous value, and needs more.
-INNER_ROUNDS, _FIRST_ROUNDS = 2, 20
-INNER_ROTATIONS, _FIRST_ROTATIONS = 1, 10
-# Rotations of several pairs of axes may overshoot together, so these fractions of the angles are
-# tried. The first leaves the axes as they are, so the likelihood cannot fall.
-ANGLE_FRACTIONS = (0.0, 1.0, 0.4, 0.1)
-
-
 class EqualVolume(CovarianceType):
     """EVI and EVV: each component has its own shape, and all have one determinant."""
 
@@ -137,8 +130,8 @@ class Rotated(CovarianceType):
 
     def constrain(self, covariances: Array, weights: Array, previous: Array = None) -> Array:
         lengths, axes = eigh(covariances)
-        lengths = abs(lengths)  # with columns in very unlike units, the shortest is only rounding
-        # Of previous variances, the diagonal types read only the sums, which no rotation changes.
+        lengths = abs(lengths)  # rounding can make the smallest negative, if scales differ widely
+        # The diagonal types read only the trace of `previous`, which no rotation changes.
         before = None if previous is None else DENSE.diagonal(previous)
         return from_spectrum(self.along_axes.constrain(lengths, weights, before), axes)
 
@@ -173,27 +166,23 @@ class Aligned(CovarianceType):
         xp, precisions = place.xp, weights[..., None] / self.along_axes.constrain(own, weights)
         contrast = precisions[..., :, None] - precisions[..., None, :]  # (B, K, D, D)
         slope = xp.sum(contrast * rotated, axis=1, keepdims=True)
-        curvature = xp.sum(
-            contrast * (own[..., None, :] - own[..., :, None]), axis=1, keepdims=True
-        )
+        gaps = own[..., None, :] - own[..., :, None]
+        curvature = xp.sum(contrast * gaps, axis=1, keepdims=True)
         angles = xp.atan2(2 * slope, abs(curvature)) / 2
         halves = xp.where(xp.isfinite(angles), angles, 0.0) / 2
         halves = halves * place.put(ANGLE_FRACTIONS, place.wide)[:, None, None]  # (B, parts, D, D)
         # The Cayley transform makes exact rotations of the antisymmetric angles.
         rotations = xp.linalg.solve(identity(halves) - halves, identity(halves) + halves)
-        after = xp.sum(
-            (rotated[:, None, ...] @ rotations[:, :, None, ...]) * rotations[:, :, None, ...],
-            axis=-2,
-        )
+        each = rotations[:, :, None, ...]
+        after = xp.sum((rotated[:, None, ...] @ each) * each, axis=-2)  # the rotated diagonals
         return gather(rotations, xp.argmin(self._loss(after, weights), axis=1, keepdims=True))
 
     def _loss(self, variances: Array, weights: Array) -> Array:
-        """What falls as the likelihood rises, for variances (B, parts, K, D) along the axes."""
+        """A loss that falls as the likelihood rises, for variances (B, parts, K, D)."""
         xp = namespace(weights)
         logs = xp.mean(xp.log(at_least(variances, 1e-300)), axis=-1)
-        return xp.sum(
-            weights[:, None, :] * (xp.exp(logs) if self.along_axes is _EVI else logs), axis=-1
-        )
+        losses = xp.exp(logs) if self.along_axes is _EVI else logs
+        return xp.sum(weights[:, None, :] * losses, axis=-1)
 
     def n_parameters(self, n_components: int, n_features: int) -> int:
         angles = n_features * (n_features - 1) // 2
@@ -201,7 +190,7 @@ class Aligned(CovarianceType):
 
 
 _EVI, _VEI = EqualVolume("EVI", DIAGONAL), Proportional("VEI", DIAGONAL)
-TYPES = (
+_CONSTRAINED = (
     _EVI,
     EqualVolume("EVV", DENSE),
     _VEI,
@@ -211,9 +200,7 @@ TYPES = (
     Aligned("EVE", DENSE, along_axes=_EVI),
     Aligned("VVE", DENSE, along_axes=CovarianceType("VVI", DIAGONAL)),
 )
-
-
-# The types that scikit-learn's names describe, by mclust's.
+# The plain types, by their names in mclust.
 _PLAIN = {
     "VVV": CovarianceType("full", DENSE),
     "EEE": CovarianceType("tied", DENSE, shared=True),
@@ -236,7 +223,7 @@ COVARIANCE_TYPES = {
         *_PLAIN.values(),
         LOW_RANK,
         *[replace(kind, name=alias) for alias, kind in (_PLAIN | _OF_ONE_COLUMN).items()],
-        *TYPES,
+        *_CONSTRAINED,
     )
 }
 

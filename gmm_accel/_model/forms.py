@@ -3,62 +3,77 @@
 A precision factor P satisfies P Pᵀ = Σ⁻¹. In the dense form it is upper triangular.
 """
 
-from abc import ABC, abstractmethod
-
 from .._arrays.linalg import cholesky, identity, invert_upper, matmul, transposed
 from .._arrays.place import Array, backend_of, namespace
 
 
-class Form(ABC):
-    """How D×D matrices are stored: in their last `axes` axes."""
+class Form:
+    """Operations on D × D matrices that are stored whole (..., D, D), or as diagonals (..., D)."""
 
-    axes: int
+    def __init__(self, is_dense: bool) -> None:
+        self.is_dense = is_dense
+        self.axes = 2 if is_dense else 1  # that one matrix takes
 
     def __reduce__(self) -> str:
-        """There is one of each, which copies and pickles must preserve."""
-        return type(self).__name__.upper()
+        """Forms are compared by identity, so a copy or a pickle must give the same object."""
+        return "DENSE" if self.is_dense else "DIAGONAL"
 
-    @abstractmethod
-    def diagonal(self, matrices: Array) -> Array: ...
+    def diagonal(self, matrices: Array) -> Array:
+        if not self.is_dense:
+            return matrices
+        if backend_of(matrices) == "torch":  # its older ONNX exporter knows only this spelling
+            return matrices.diagonal(0, matrices.ndim - 2, matrices.ndim - 1)
+        return namespace(matrices).linalg.diagonal(matrices)
 
-    @abstractmethod
-    def from_diagonal(self, values: Array) -> Array: ...
+    def from_diagonal(self, values: Array) -> Array:
+        return values[..., None] * identity(values) if self.is_dense else values
 
-    @abstractmethod
-    def dense(self, matrices: Array) -> Array: ...
+    def dense(self, matrices: Array) -> Array:
+        return matrices if self.is_dense else DENSE.from_diagonal(matrices)
 
-    @abstractmethod
-    def outer(self, left: Array, right: Array) -> Array: ...
+    def outer(self, left: Array, right: Array) -> Array:
+        return left[..., :, None] * right[..., None, :] if self.is_dense else left * right
 
-    @abstractmethod
     def summed_outer(self, left: Array, right: Array) -> Array:
         """The sum (B, 1, ...) of the components' outer products, without forming each."""
+        if self.is_dense:
+            return matmul(transposed(left), right)[:, None, ...]
+        return namespace(left).sum(left * right, axis=1, keepdims=True)
 
-    @abstractmethod
-    def transpose(self, matrices: Array) -> Array: ...
+    def transpose(self, matrices: Array) -> Array:
+        return transposed(matrices) if self.is_dense else matrices
 
-    @abstractmethod
-    def multiply(self, left: Array, right: Array) -> Array: ...
+    def multiply(self, left: Array, right: Array) -> Array:
+        return matmul(left, right) if self.is_dense else left * right
 
-    @abstractmethod
     def apply(self, matrices: Array, columns: Array) -> Array:
         """Each matrix times its (D, rows) columns."""
+        return matmul(matrices, columns) if self.is_dense else matrices[..., None] * columns
 
-    @abstractmethod
     def scatter(self, differences: Array, responsibilities: Array) -> tuple[Array, Array]:
         """Weighted sums of (K, D, rows) differences, and of their outer products."""
+        xp, weighted = namespace(differences), differences * responsibilities[..., None, :]
+        first = xp.sum(weighted, axis=-1)
+        if self.is_dense:
+            return first, matmul(weighted, transposed(differences))  # the einsum kn,kin,kjn->kij
+        return first, xp.sum(weighted * differences, axis=-1)
 
-    @abstractmethod
     def cholesky(self, matrices: Array) -> tuple[Array, Array]:
         """Lower Cholesky factors, and which matrices have none; those get the identity."""
+        if self.is_dense:
+            return cholesky(matrices)
+        xp = namespace(matrices)
+        valid = xp.all((matrices > 0) & xp.isfinite(matrices), axis=-1)
+        return xp.sqrt(xp.where(valid[..., None], matrices, 1.0)), ~valid
 
-    @abstractmethod
     def invert(self, factors: Array) -> Array:
         """The inverse of upper triangular factors."""
+        return invert_upper(factors) if self.is_dense else 1 / factors
 
-    @abstractmethod
     def precision_diagonal(self, factors: Array) -> Array:
         """One over each column's variance given the others."""
+        squares = factors * factors
+        return namespace(factors).sum(squares, axis=-1) if self.is_dense else squares
 
     def broadcast(self, values: Array) -> Array:
         """Give one value per matrix the axes to broadcast against the matrices."""
@@ -102,102 +117,14 @@ class Form(ABC):
         return xp.sum(xp.log(self.diagonal(factors)), axis=-1)
 
 
-class Dense(Form):
-    axes = 2
-
-    def diagonal(self, matrices: Array) -> Array:
-        if backend_of(matrices) == "torch":  # its older ONNX exporter knows only this spelling
-            return matrices.diagonal(0, matrices.ndim - 2, matrices.ndim - 1)
-        return namespace(matrices).linalg.diagonal(matrices)
-
-    def from_diagonal(self, values: Array) -> Array:
-        return values[..., None] * identity(values)
-
-    def dense(self, matrices: Array) -> Array:
-        return matrices
-
-    def outer(self, left: Array, right: Array) -> Array:
-        return left[..., :, None] * right[..., None, :]
-
-    def summed_outer(self, left: Array, right: Array) -> Array:
-        return matmul(transposed(left), right)[:, None, ...]
-
-    def transpose(self, matrices: Array) -> Array:
-        return transposed(matrices)
-
-    def multiply(self, left: Array, right: Array) -> Array:
-        return matmul(left, right)
-
-    def apply(self, matrices: Array, columns: Array) -> Array:
-        return matmul(matrices, columns)
-
-    def scatter(self, differences: Array, responsibilities: Array) -> tuple[Array, Array]:
-        weighted = differences * responsibilities[..., None, :]
-        second = matmul(weighted, transposed(differences))  # the einsum kn,kin,kjn->kij
-        return namespace(weighted).sum(weighted, axis=-1), second
-
-    def cholesky(self, matrices: Array) -> tuple[Array, Array]:
-        return cholesky(matrices)
-
-    def invert(self, factors: Array) -> Array:
-        return invert_upper(factors)
-
-    def precision_diagonal(self, factors: Array) -> Array:
-        return namespace(factors).sum(factors * factors, axis=-1)
-
-
-class Diagonal(Form):
-    axes = 1
-
-    def diagonal(self, matrices: Array) -> Array:
-        return matrices
-
-    def from_diagonal(self, values: Array) -> Array:
-        return values
-
-    def dense(self, matrices: Array) -> Array:
-        return DENSE.from_diagonal(matrices)
-
-    def outer(self, left: Array, right: Array) -> Array:
-        return left * right
-
-    def summed_outer(self, left: Array, right: Array) -> Array:
-        return namespace(left).sum(left * right, axis=1, keepdims=True)
-
-    def transpose(self, matrices: Array) -> Array:
-        return matrices
-
-    def multiply(self, left: Array, right: Array) -> Array:
-        return left * right
-
-    def apply(self, matrices: Array, columns: Array) -> Array:
-        return matrices[..., None] * columns
-
-    def scatter(self, differences: Array, responsibilities: Array) -> tuple[Array, Array]:
-        xp = namespace(differences)
-        weighted = differences * responsibilities[..., None, :]
-        return xp.sum(weighted, axis=-1), xp.sum(weighted * differences, axis=-1)
-
-    def cholesky(self, matrices: Array) -> tuple[Array, Array]:
-        xp = namespace(matrices)
-        valid = xp.all((matrices > 0) & xp.isfinite(matrices), axis=-1)
-        return xp.sqrt(xp.where(valid[..., None], matrices, 1.0)), ~valid
-
-    def invert(self, factors: Array) -> Array:
-        return 1 / factors
-
-    def precision_diagonal(self, factors: Array) -> Array:
-        return factors * factors
-
-
-def is_zero(amount: float | Array) -> bool:
-    """Of a number, or an array in its place. An array is never read, and counts as not zero."""
-    return isinstance(amount, float | int) and not amount
-
-
-DENSE, DIAGONAL = Dense(), Diagonal()
+DENSE, DIAGONAL = Form(is_dense=True), Form(is_dense=False)
 
 
 def form_of(matrices: Array, vectors: Array) -> Form:
     """The form of `matrices`, which have the leading axes of `vectors`."""
     return DENSE if matrices.ndim > vectors.ndim else DIAGONAL
+
+
+def is_zero(amount: float | Array) -> bool:
+    """Whether it is the number zero. An array counts as not zero, since reading it may wait."""
+    return isinstance(amount, float | int) and not amount

@@ -17,7 +17,9 @@ from .forms import DENSE
 from .parameters import LOG_TWO_PI, Parameters
 from .statistics import SAFE_SHIFT, Precision, Request, Statistics
 
-_SLACK = 4  # a separation that only drifts over the limit is not worth a second pass
+_SLACK = 4  # a pass is repeated only if the separation exceeds its limit by this factor
+# The square of this overflows, but its linear term does not, so their sum is never NaN.
+LARGEST_OFFSET = {dtype: 100 * farthest**0.5 for dtype, farthest in FARTHEST.items()}
 
 
 class Products(Evaluator):
@@ -28,7 +30,7 @@ class Products(Evaluator):
 
     @classmethod
     def of(cls, components: Any) -> Self:
-        """The components rewritten, in the widest dtype."""
+        """The components as products, in the widest dtype."""
         raise NotImplementedError
 
     @classmethod
@@ -51,8 +53,8 @@ class Products(Evaluator):
     ) -> Precision:
         """The narrowest dtype in which products keep the accuracy of the components' own.
 
-        In a hard pass, or one with centres of its own, the rows may lie much closer together than
-        the factors say. Then only a wider dtype will do.
+        In a hard pass, or one with given centres, the rows may lie much closer together than the
+        covariances imply. Such a pass needs a wider dtype than the components' own.
         """
         dtype = dtype_of(components.means)
         must_widen = (request.hard and not request.means_only) or request.centres is not None
@@ -65,7 +67,7 @@ class Products(Evaluator):
 
     @classmethod
     def cancelled(cls, components: Components, updated: Parameters) -> Array:
-        """Members (B,) that were safe as products, but whose new variances are too small for it."""
+        """Members (B,) whose new variances are too small for the products that estimated them."""
         xp, limit = namespace(updated.means), SAFE_SHIFT[dtype_of(components.means)]
         offsets = updated.means - widened(origin_of(components))[:, None, :]
         before = xp.all(cls.separations(components) <= limit, axis=(1, 2))
@@ -85,8 +87,7 @@ class Products(Evaluator):
 
     def evaluate(self, block: Block) -> tuple[Array, Any]:
         xp, offsets = namespace(block.rows), block.rows - self.origin[..., None]
-        farthest = FARTHEST[dtype_of(offsets)]
-        bound = 100 * farthest**0.5  # past this the square overflows, and the linear term must not
+        farthest, bound = FARTHEST[dtype_of(offsets)], LARGEST_OFFSET[dtype_of(offsets)]
         terms, evaluated = self.terms(self.features(xp.where(abs(offsets) > bound, bound, offsets)))
         return self.constants[..., None] + at_least(terms, -farthest), evaluated
 
@@ -139,7 +140,7 @@ class DiagonalProducts(Products):
 class MaskedProducts(DiagonalProducts):
     """For rows with missing values. The features are z, z² and 1, each zero where one is missing.
 
-    The third feature carries each column's part of the constant, so that drops out with it.
+    The third feature carries each column's part of the constant, which a missing value then omits.
     """
 
     @classmethod
@@ -207,10 +208,8 @@ class TiedProducts(Products):
 
     def finished(self, sums: Statistics, components: Components, request: Request) -> Statistics:
         factors = transposed(widened(self.whitening))
-        white, colouring = (
-            sums.moved(self.shift(components, request) @ factors),
-            DENSE.invert(factors),
-        )
+        white = sums.moved(self.shift(components, request) @ factors)
+        colouring = DENSE.invert(factors)
         second = transposed(colouring) @ white.second[:, 0, ...] @ colouring
         return white.replace(first=white.first @ colouring, second=second[:, None, ...])
 
@@ -234,5 +233,5 @@ def origin_of(components: Components) -> Array:
 
 
 def offsets_of(components: Components) -> Array:
-    """The means less the origin."""
+    """The means minus the origin."""
     return widened(components.means) - widened(origin_of(components))[:, None, :]

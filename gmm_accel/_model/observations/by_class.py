@@ -68,7 +68,7 @@ def slots_of(counts: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def apart(field: Array, slots: np.ndarray) -> Array:
-    """From (1, all components, ...) to (*slots.shape, ...). What they all share is repeated."""
+    """From (1, all components, ...) to (*slots.shape, ...). A shared field is repeated."""
     xp, (_, count, *rest) = namespace(field), field.shape
     if count == 1:
         return xp.broadcast_to(field, (len(slots), 1, *rest))

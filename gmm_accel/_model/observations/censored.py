@@ -8,24 +8,24 @@ Hennig and Lacoste-Julien, 2011).
 """
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
+from ..._arrays import records
 from ..._arrays.linalg import log_normal_cdf
-from ..._arrays.place import Array, Place, cast, dtype_of, namespace
+from ..._arrays.place import Array, Place, namespace
 from ..block import Block
 from ..components import Components, Engine, Pass, Wanted, as_columns, differences, scores_from
-from ..families.gaussian import GaussianComponents
 from ..forms import DENSE, DIAGONAL
 from ..parameters import LOG_TWO_PI
 from ..statistics import Request, Statistics
-from .exact import EXACT, Observation
-from .missing import Missing
-from .patterns import Alike
-from .row_by_row import Completing, RowByRow
+from .exact import EXACT, Observation, is_plain_normal, with_seen_values
+from .missing import Completing, Missing, RowByRow
+from .patterns import Alike, by_count
 
 _SWEEPS = 3  # of expectation propagation over a row's censored values
-# A tail that begins more deviations than this from the mean gets the variance of one that begins
-# here, and its asymptotic mean. The exact formulas would cancel.
+# Beyond this many standard deviations the exact formulas cancel. A tail that begins further out
+# gets its asymptotic mean, and the variance of a tail that begins here.
 _FAR = 100.0
 
 
@@ -36,8 +36,7 @@ class Censored(Observation):
     def prepare(
         self, engine: Engine, components: Components, request: Request, place: Place
     ) -> Pass:
-        is_normal = type(components) is GaussianComponents and not components.background
-        if not (is_normal and self.within in (EXACT, Missing())):
+        if not (is_plain_normal(components) and self.within in (EXACT, Missing())):
             raise ValueError("censoring needs normal components, and no background or errors.")
         density = _Dense if components.form is DENSE else _Diagonal
         return _Pass(
@@ -61,22 +60,26 @@ class _Pass:
     imputing: Pass  # for the rest's expected values, which no engine gives
 
     def accumulate(self, block: Block) -> Statistics:
-        return self.censored.accumulate_groups(block, _groups(block), self.rest)
+        parts = (self.censored.accumulate(block, group, self.rest) for group in _groups(block))
+        return reduce(records.add, parts)
 
     def score(self, block: Block, wanted: Wanted) -> Array:
-        if wanted != "expected":
-            return self.censored.score_groups(block, _groups(block), self.rest, wanted)
-        found = self.censored.score_groups(block, _groups(block), self.imputing, wanted)
-        return namespace(found).where(block.is_unknown, found, cast(block.rows, dtype_of(found)))
+        """For one data set only."""
+        xp, groups = namespace(block.rows), _groups(block)
+        rest = self.imputing if wanted == "expected" else self.rest
+        parts = [self.censored.score(block, group, rest, wanted) for group in groups]
+        order = xp.argsort(xp.concat([group.indices[0, :] for group in groups]))
+        in_order = partial(records.pick, indices=order, axis=1)
+        found = records.apply(in_order, records.concatenate(parts, axis=1))
+        return with_seen_values(block, found) if wanted == "expected" else found
 
 
 def _groups(block: Block) -> list[Alike]:
     """A row without censored values counts as having no unknown ones, even if some are missing."""
 
     def grouped() -> list[Alike]:
-        xp = namespace(block.rows)
-        is_censored = xp.any(block.censored != 0, axis=2, keepdims=True)
-        return Alike.groups(xp.count_nonzero(block.is_unknown & is_censored, axis=2))
+        is_censored = namespace(block.rows).any(block.censored != 0, axis=2, keepdims=True)
+        return by_count(block.is_unknown & is_censored)
 
     return block.remembered("censored counts", grouped)
 
@@ -98,7 +101,7 @@ class _Diagonal(Completing):
         variances = self.of_hidden(xp.broadcast_to(1 / self.precisions[..., None], offsets.shape))
         means = -self.of_hidden(offsets)
         tail = _tail(means, variances, _sides(self, block))
-        # The constants hold the normalisers of all the columns, which the unknown ones give back.
+        # The constants include every column's normaliser, so the unknown columns' are taken out.
         of_unknown = xp.sum(2 * tail.log_mass + xp.log(variances) + LOG_TWO_PI, axis=-2)
         distances = xp.sum(self.precisions[..., None] * seen * seen, axis=-2) - of_unknown
         completed = seen + self.in_place(tail.means - means)
@@ -129,7 +132,7 @@ class _Tail(NamedTuple):
 
 
 def _tail(means: Array, variances: Array, sides: Array) -> _Tail:
-    """Of each normal alone: over zero where its side is 1, under it for -1, and whole for 0."""
+    """Each normal's own tail: above zero if its side is 1, below for -1, and all of it for 0."""
     xp, deviations = namespace(means), namespace(means).sqrt(variances)
     z = xp.where(sides == 0, _FAR, sides * means / deviations)
     log_mass, is_far = log_normal_cdf(z), z < -_FAR
@@ -142,7 +145,7 @@ def _tail(means: Array, variances: Array, sides: Array) -> _Tail:
 
 
 def _joint_tail(means: Array, covariances: Array, sides: Array) -> _Tail:
-    """Of normals with means (B, K, m, rows) and covariances (B, K or 1, m, m, rows).
+    """The tail of normals with means (B, K, m, rows) and covariances (B, K or 1, m, m, rows).
 
     A normal factor, the *site*, stands in for each limit. In turn each site is divided out, which
     leaves the *cavity*, and is chosen anew to give the moments of the cavity's tail.
@@ -158,7 +161,7 @@ def _joint_tail(means: Array, covariances: Array, sides: Array) -> _Tail:
         log_mass = log_mass + (rest.log_at_zero - normalised.log_at_zero) + tail.log_mass
         sites[j] = _Normal.of(tail.means, tail.spreads, tail.log_mass).over(normalised)
 
-        # The other values follow this one by their regression on it.
+        # The other values are updated by their regression on this one.
         slopes = covariances[..., j, :] / variance[..., None, :]
         outer = slopes[..., :, None, :] * slopes[..., None, :, :]
         means = means + slopes * (tail.means - mean)[..., None, :]
@@ -176,9 +179,8 @@ class _Normal(NamedTuple):
     @staticmethod
     def of(mean: Array, variance: Array, log_mass: Array = 0.0) -> "_Normal":
         log_variance, shift = namespace(variance).log(variance), mean / variance
-        return _Normal(
-            1 / variance, shift, log_mass - (mean * shift + log_variance + LOG_TWO_PI) / 2
-        )
+        log_at_zero = log_mass - (mean * shift + log_variance + LOG_TWO_PI) / 2
+        return _Normal(1 / variance, shift, log_at_zero)
 
     def over(self, other: "_Normal") -> "_Normal":
         return _Normal(*(own - others for own, others in zip(self, other, strict=True)))

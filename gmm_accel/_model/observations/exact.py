@@ -1,5 +1,6 @@
-"""Rows that are seen as they are, and the portable E step on them. Nothing branches on values."""
+"""The textbook E step, for rows that are seen exactly, and the base class of observations."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,8 +8,7 @@ from typing import Any, Self
 from ..._arrays import records
 from ..._arrays.linalg import softmax, transposed
 from ..._arrays.place import Array, Place, cast, dtype_of, namespace, widened
-from .. import components as expectation
-from ..block import Block, spans
+from ..block import UNKNOWN, Block, rows_at_once, spans
 from ..components import (
     SCORING_CUT,
     Components,
@@ -20,28 +20,30 @@ from ..components import (
     as_columns,
     differences,
 )
+from ..families.gaussian import GaussianComponents
 from ..statistics import Request, Statistics
-
-# Numbers in one temporary of `posterior_means`: within a CPU's cache, or enough to fill a GPU.
-_CPU_NUMBERS, _GPU_NUMBERS, _FEWEST_ROWS = 2**19, 2**25, 16
 
 
 @dataclass(frozen=True)
 class Observation:
-    """Exact observation. The other ways extend it."""
+    """Exact observation, and the base class of the other ways of seeing rows.
+
+    A subclass overrides `prepare`, and `for_engine` if it changes the request. Only one that can
+    stand inside `Missing`, as `Noisy` does, needs the last two methods.
+    """
 
     def prepare(
         self, engine: Engine, components: Components, request: Request, place: Place
     ) -> Pass:
-        """A pass over rows that are seen in this way."""
+        """A pass that gives the scores of the rows as seen, and the statistics of the true rows."""
         return engine.prepare(components, request, place)
 
     def for_engine(self, request: Request) -> Request:
-        """What the engine is asked, for rows that have all their values."""
+        """The request that reaches the engine, for rows without missing values."""
         return request
 
     def of_columns(self, observed: Array) -> Self:
-        """How the columns where `observed` (B, 1, D) is one are seen, without the others."""
+        """This observation, restricted to the columns where `observed` (B, 1, D) is one."""
         return self
 
     def true_offsets(self, components: Components, place: Place) -> Callable[[Block], Array]:
@@ -57,7 +59,7 @@ def e_step(density: Evaluator, block: Block, request: Request, cut: float) -> St
     """The sums over the rows of a block, which lie along its last axis."""
     scores, evaluated = _scores(density, block)
     if request.hard:
-        responsibilities, log_density = expectation.assign(scores)
+        responsibilities, log_density = _assign(scores)
     else:
         responsibilities, log_density = softmax(scores, -2, cut)
     if block.weights is not None:
@@ -72,7 +74,7 @@ def e_step(density: Evaluator, block: Block, request: Request, cut: float) -> St
 
 
 def score_rows(density: Evaluator, block: Block, wanted: Wanted, dtype: str) -> Array:
-    """What is wanted of each row, in one piece, as torch.compile needs."""
+    """What is wanted of each row. All rows are taken at once, as torch.compile needs."""
     columns = as_columns(cast(block.rows, dtype_of(density.constants)))
     return results_from(_scores(density, block.replace(rows=columns))[0], wanted, dtype)
 
@@ -96,18 +98,24 @@ def results_from(scores: Array, wanted: Wanted, dtype: str) -> Array:
     return Top(indices=best, responsibilities=own, log_density=cast(log_density, dtype))
 
 
+def total_as_requested(total: Statistics, means: Array, request: Request) -> Statistics:
+    """Each component's own sums around its mean, moved to any centres and pooled if requested."""
+    if request.centres is not None:
+        total = total.moved(request.shift_from(means))
+    return total.pooled() if request.pooled else total
+
+
 def posterior_means(
     block: Block, responsibilities: Array, means: Array, offsets: Callable[[Block], Array]
 ) -> Array:
     """The expected true rows (B, N, D), given each component's expected `offsets` from its mean.
 
-    The part of a row that a background takes stays where it was seen.
+    The background's share of a row is expected at the value that was seen.
     """
     place, (_, k, d) = Place.of(block.rows), means.shape
     per_row = responsibilities.shape[0] * k * d * (1 if block.errors is None else d)
-    step = max(_FEWEST_ROWS, (_GPU_NUMBERS if place.is_gpu else _CPU_NUMBERS) // per_row)
     means, parts = place.put(means), []
-    for span in spans(block.n_rows, step):
+    for span in spans(block.n_rows, rows_at_once(place, per_row, fewest=16)):
         columns = as_columns(cast(block.rows[:, span, :], dtype_of(means)))
         corrections = offsets(block.span(span)) - differences(columns, means)
         weights = transposed(responsibilities[:, span, :k])[:, :, None, :]
@@ -115,12 +123,35 @@ def posterior_means(
     return records.concatenate(parts, axis=1)
 
 
+def with_seen_values(block: Block, expected: Array) -> Array:
+    """The expected rows (B, N, D), with the given value wherever one was seen exactly."""
+    seen = cast(block.rows, dtype_of(expected))
+    return namespace(expected).where(block.is_unknown, expected, seen)
+
+
+def is_plain_normal(components: Components) -> bool:
+    return type(components) is GaussianComponents and not components.background
+
+
 def _scores(density: Evaluator, block: Block) -> tuple[Array, Any]:
-    scores, evaluated = density.evaluate(block)
+    """As `evaluate`, with minus infinity where a row's candidates or label rule a component out."""
+    xp, (scores, evaluated) = namespace(block.rows), density.evaluate(block)
     if block.candidates is not None:
-        scores = expectation.within_candidates(scores, block.candidates)
+        each = xp.arange(scores.shape[-2], dtype=block.candidates.dtype, device=scores.device)
+        is_candidate = xp.any(block.candidates[..., None, :, :] == each[:, None, None], axis=-1)
+        scores = xp.where(is_candidate, scores, -math.inf)
     if density.background:
         scores = density.background.appended_to(scores, block)
     if block.labels is not None:
-        scores = expectation.within_labels(scores, block.labels)
+        labels = xp.astype(block.labels[..., None, :], scores.dtype)
+        each = xp.arange(scores.shape[-2], dtype=scores.dtype, device=scores.device)
+        scores = xp.where((labels == UNKNOWN) | (labels == each[:, None]), scores, -math.inf)
     return scores, evaluated
+
+
+def _assign(scores: Array) -> tuple[Array, Array]:
+    """Responsibilities that give each row wholly to its best component, and that one's score."""
+    xp = namespace(scores)
+    labels = xp.argmax(scores, axis=-2, keepdims=True)
+    chosen = labels == xp.arange(scores.shape[-2], device=scores.device)[:, None]
+    return xp.astype(chosen, scores.dtype), xp.max(scores, axis=-2)

@@ -1,37 +1,59 @@
 """Rows with values that are missing at random, as NaN (Ghahramani and Jordan, 1994).
 
-Rows that miss the same columns, a pattern, follow the same marginal mixture. Each pattern becomes a
-member of a batch with its own rows, so an engine does the work and no Python loop sees a row.
-Under dense normals, the rows of rare patterns are instead taken one by one, all in a few arrays.
-Diagonal Gaussians need no such grouping, since their products can leave out single values.
+Rows that miss the same columns, a *pattern*, follow the same marginal mixture. Each pattern becomes
+a member of a batch with its own rows, so an engine does the work and no Python loop sees a row.
+Under dense normals, the rows of rare patterns are instead completed one by one, by `RowByRow`.
+Diagonal Gaussians need no grouping, since their products can leave out single values.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.linalg import matmul
+from ..._arrays.linalg import matmul, sums_by_key, transposed
 from ..._arrays.place import Array, Place, cast, dtype_of, namespace, widened
 from ..._arrays.records import Memo
-from ..block import Block
-from ..components import Components, Engine, Pass, Wanted
+from ..block import Block, rows_at_once, spans
+from ..components import (
+    FITTING_CUT,
+    Components,
+    Engine,
+    Evaluator,
+    Pass,
+    Wanted,
+    as_columns,
+    differences,
+    scores_from,
+)
 from ..conditioning import Regression
-from ..families.gaussian import GaussianComponents
 from ..forms import DENSE, form_of
+from ..parameters import LOG_TWO_PI
 from ..products import MaskedProducts
 from ..statistics import Request, Statistics
-from .exact import EXACT, Observation, posterior_means
-from .patterns import Alike, Grouping, Limits, Patterns
-from .row_by_row import RowByRow
+from .exact import (
+    EXACT,
+    Observation,
+    e_step,
+    is_plain_normal,
+    posterior_means,
+    score_rows,
+    total_as_requested,
+    with_seen_values,
+)
+from .noisy import inverted
+from .patterns import Alike, Grouping, Limits, Patterns, by_count, weighted_only
 
 _NUMBERS, _GPU_NUMBERS = 2**20, 2**24  # in the rows, or in the matrices, of one batch of patterns
-# For one component, about the nanoseconds on a CPU of a marginal beside its D³, of each column of a
-# row that is taken by itself, and of each step of that row's inverse. A GPU has a lead on the rows.
-_MARGINAL, _PER_COLUMN, _INVERSE, _GPU_LEAD = 6000, 12, 6, 256
-_SMALL_SET = 2**17  # rows times the numbers in the covariances
+# Rough costs for one component on a CPU, in nanoseconds. They decide which patterns are rare.
+_MARGINAL = 6000  # of a pattern's marginal, in addition to D³
+_PER_COLUMN, _INVERSE = 12, 6  # of a row by itself: for each column, and each step of its inverse
+_GPU_LEAD = 256  # how many times less such a row costs on a GPU
+_SMALL_SET = 2**17  # up to this N × K × D², a batch of data sets is taken row by row
 
 
 @dataclass(frozen=True)
@@ -65,7 +87,7 @@ class _Pass:
     place: Place
 
     def accumulate(self, block: Block) -> Statistics:
-        place, dtype = self.place, dtype_of(self.components.means)
+        dtype = dtype_of(self.components.means)
         if not block.remembered("has missing values", partial(_has_missing, block.rows, dtype)):
             return self._complete.accumulate(block)
         if self._masked:
@@ -73,19 +95,16 @@ class _Pass:
         if block.rows.shape[0] > 1:
             return self._of_several_sets(block)
         grouping, block = self._grouping(block), without_hidden_errors(block)
-        weights = place.put(grouping.is_complete, dtype)
-        weights = weights if block.weights is None else weights * place.put(block.weights, dtype)
-        total = self._complete.accumulate(block.replace(weights=weights))
+        total = self._complete.accumulate(weighted_only(block, grouping.is_complete, dtype))
         for patterns in grouping.frequent:
-            total = records.add(total, self._lifted(patterns.gather(block, dtype), patterns))
-        for n_missing, indices in grouping.rare:
-            rows = block.map(partial(records.pick, indices=indices, axis=1))
-            total = records.add(total, self._row_by_row.accumulate(rows, n_missing))
+            total = records.add(total, self._lifted(block, patterns))
+        for group in grouping.rare:
+            total = records.add(total, self._row_by_row.accumulate(block, group, self._complete))
         return total
 
     def score(self, block: Block, wanted: Wanted) -> Array:
-        """As for any pass, on one mixture."""
-        xp, means = self.place.xp, self.components.means
+        """For a batch of one mixture only."""
+        means = self.components.means
         given, block = block, block.replace(rows=cast(block.rows, dtype_of(means)))
         if not self._masked:
             grouping = self._grouping(given)
@@ -95,7 +114,7 @@ class _Pass:
         else:
             found = self._masked.score(block, wanted)
         if wanted == "expected" and self.within is EXACT:
-            return xp.where(xp.isnan(block.rows), found, block.rows)
+            return with_seen_values(block, found)
         return found
 
     @cached_property
@@ -103,7 +122,7 @@ class _Pass:
         return self.within.prepare(self.engine, self.components, self.request, self.place)
 
     @cached_property
-    def _row_by_row(self) -> RowByRow:
+    def _row_by_row(self) -> "RowByRow":
         return RowByRow(self.components, self.request, self.place)
 
     @cached_property
@@ -122,29 +141,26 @@ class _Pass:
         return self.engine.prepare(components, replace(request, precision=precision), self.place)
 
     def _of_several_sets(self, block: Block) -> Statistics:
-        """Each has its own patterns. Small sets are taken row by row, all at once."""
-        xp, (n_sets, n_rows, width) = self.place.xp, block.rows.shape
+        """Each data set has its own patterns. Small sets are taken row by row, all at once."""
+        n_sets, n_rows, width = block.rows.shape
         work = n_rows * self.components.means.shape[1] * width * width
         if not (self._is_dense_normal and work <= _SMALL_SET):
             return records.concatenate([self._alone(b, block) for b in range(n_sets)])
-        groups = block.remembered(
-            "missing counts", lambda: Alike.groups(xp.count_nonzero(block.is_unknown, axis=2))
-        )
-        return self._row_by_row.accumulate_groups(block, groups, self._complete)
+        groups = block.remembered("missing counts", lambda: by_count(block.is_unknown))
+        parts = (self._row_by_row.accumulate(block, group, self._complete) for group in groups)
+        return reduce(records.add, parts)
 
     @property
     def _is_dense_normal(self) -> bool:
-        components = self.components
-        is_normal = type(components) is GaussianComponents and not components.background
-        return is_normal and components.form is DENSE and self.within is EXACT
+        is_dense = self.components.form is DENSE
+        return is_dense and is_plain_normal(self.components) and self.within is EXACT
 
     def _alone(self, b: int, block: Block) -> Statistics:
+        """The statistics of member b, on its own data set."""
         everything, memo = (block, self.components, self.request.centres), block.remembered(b, Memo)
         block, components, centres = records.apply(lambda part: part[b : b + 1, ...], everything)
-        request = replace(self.request, centres=centres)
-        return replace(self, components=components, request=request).accumulate(
-            block.replace(memo=memo)
-        )
+        alone = replace(self, components=components, request=replace(self.request, centres=centres))
+        return alone.accumulate(block.replace(memo=memo))
 
     def _marginal(self, patterns: Patterns) -> _Marginal:
         means = self.components.means
@@ -157,10 +173,11 @@ class _Pass:
         prepared = within.prepare(self.engine, components, request, self.place)
         return _Marginal(within, components, regression, prepared)
 
-    def _lifted(self, rows: Block, patterns: Patterns) -> Statistics:
+    def _lifted(self, block: Block, patterns: Patterns) -> Statistics:
         """The expected statistics of whole rows, from those of their observed columns."""
         xp, batch = namespace(self.components.means), self.components.means.shape[0]
         marginal, count = self._marginal(patterns), len(patterns.observed)
+        rows = _zero_filled(patterns.gather(block, dtype_of(self.components.means)))
         if batch > 1:
             rows = records.take(rows, np.repeat(np.arange(count), batch))
         shift = records.repeated(self.request.shift_from(self.components.means), count * batch)
@@ -170,23 +187,21 @@ class _Pass:
         )
 
     def _score_by_pattern(self, block: Block, grouping: Grouping, wanted: Wanted) -> Array:
-        """All the rows are scored as if complete, and the others' own results replace theirs."""
-        xp = self.place.xp
-        filled = block.replace(rows=xp.where(xp.isnan(block.rows), 0.0, block.rows))
+        """Score all rows as if they were complete, then replace the results of the others."""
+        xp, filled = self.place.xp, _zero_filled(block)
         is_seen = wanted == "expected" and self.within is EXACT
         parts = [filled.rows if is_seen else self._complete.score(filled, wanted)]
         if grouping.is_complete is None:
             return parts[0]
         for patterns in grouping.frequent:
-            rows = patterns.gather(block, dtype_of(block.rows))
+            rows = _zero_filled(patterns.gather(block, dtype_of(block.rows)))
             if wanted == "expected":
                 part = self._expected(rows, patterns)
             else:
                 part = self._marginal(patterns).prepared.score(rows, wanted)
             parts.append(records.apply(lambda own: xp.reshape(own, (1, -1, *own.shape[2:])), part))
-        for n_missing, indices in grouping.rare:
-            rows = block.map(partial(records.pick, indices=indices, axis=1))
-            parts.append(self._row_by_row.score(rows, n_missing, wanted))
+        for group in grouping.rare:
+            parts.append(self._row_by_row.score(block, group, self._complete, wanted))
         in_order = partial(records.pick, indices=grouping.slots, axis=1)
         return records.apply(in_order, records.concatenate(parts, axis=1))
 
@@ -205,7 +220,7 @@ class _Pass:
         return expected
 
     def _grouping(self, block: Block) -> Grouping:
-        """It is kept with a block that every pass reads, and so is found once for a fit."""
+        """The block's grouping, which its memo keeps for the whole fit."""
         components, (batch, k, d) = self.components, self.components.means.shape
         numbers = _GPU_NUMBERS if self.place.is_gpu else _NUMBERS
         most_patterns = numbers // (batch * k * components.numbers_per_component)
@@ -216,15 +231,15 @@ class _Pass:
         return block.remembered(limits, lambda: Grouping.of(cast(block.rows, dtype), limits))
 
     def _rare_under(self) -> tuple[int, ...]:
-        """For each number of missing values, the rows that repay a pattern's own marginal."""
+        """For each number of missing values, the rows at which a marginal becomes cheaper."""
         components, (_, k, d) = self.components, self.components.means.shape
         if not self._is_dense_normal:
             return (0,) * (d + 1)
         m = np.arange(d + 1)
         marginal = (_MARGINAL + d**3) * components.factors.shape[1] / k
-        row = (_PER_COLUMN * d + d * d / 4 + _INVERSE * m**3) / (
-            _GPU_LEAD if self.place.is_gpu else 1
-        )
+        row = _PER_COLUMN * d + d * d / 4 + _INVERSE * m**3
+        if self.place.is_gpu:
+            row /= _GPU_LEAD
         # With most values missing, Λ_MM is as ill-conditioned as Λ.
         return tuple(np.where(2 * m <= d, marginal / row, 0).astype(int).tolist())
 
@@ -240,3 +255,174 @@ def without_hidden_errors(block: Block) -> Block:
 
 def _has_missing(rows: Array, dtype: str) -> bool:
     return bool(namespace(rows).any(namespace(rows).isnan(cast(rows, dtype))))
+
+
+def _zero_filled(block: Block) -> Block:
+    xp = namespace(block.rows)
+    return block.replace(rows=xp.where(xp.isnan(block.rows), 0.0, block.rows))
+
+
+class Completing(Evaluator):
+    """Dense normal components, for rows that each have m unknown values.
+
+    With the precision Λ, and z a row's offset from the mean with zeros in its unknown columns M,
+    the unknown offsets are expected at −Λ_MM⁻¹ (Λ z)_M, with the covariance Λ_MM⁻¹. That needs an
+    m × m inverse for each row, where a marginal needs a D × D one for each pattern.
+    """
+
+    means: Array  # (B, K, D)
+    factors: Array  # (B, K or 1, D, D)
+    precisions: Array  # (B, K or 1, D, D)
+    hidden: Array  # (G, m, rows): each row's unknown columns
+    places: Array  # (G, D, rows): each column's place among those, or m if it is observed
+
+    @property
+    def pairs(self) -> Array:
+        """The flat index (G, m · m · rows) in a D × D matrix of each pair of unknown columns."""
+        pairs = self.hidden[:, :, None, :] * self.means.shape[2] + self.hidden[:, None, :, :]
+        return namespace(pairs).reshape(pairs, (pairs.shape[0], -1))
+
+    def evaluate(self, block: Block) -> tuple[Array, Any]:
+        """A row's density is the completed row's, divided by the filled values' given the rest."""
+        xp, (_, m, n_rows) = namespace(block.rows), self.hidden.shape
+        seen = xp.where(self.places[:, None, ...] == m, differences(block.rows, self.means), 0.0)
+        blocks = _taken(self.precisions, self.pairs)
+        blocks = xp.reshape(blocks, (*blocks.shape[:2], m, m, n_rows))
+        residuals, log_determinants = inverted(blocks)
+        pulls = self.of_hidden(matmul(self.precisions, seen))
+        offsets = seen - self.in_place(xp.sum(residuals * pulls[..., None, :, :], axis=-2))
+        white = matmul(transposed(self.factors), offsets)
+        distances = xp.sum(white * white, axis=-2) + log_determinants - m * LOG_TWO_PI
+        return scores_from(distances, self.constants), (offsets, residuals)
+
+    def sums(
+        self, block: Block, evaluated: Any, responsibilities: Array, request: Request
+    ) -> Statistics:
+        xp, (offsets, residuals) = namespace(responsibilities), evaluated
+        first, second = DENSE.scatter(offsets, responsibilities)
+        second = second + self._in_their_columns(residuals * responsibilities[..., None, None, :])
+        return Statistics(counts=xp.sum(responsibilities, axis=-1), first=first, second=second)
+
+    def expected(self, block: Block) -> Array:
+        """The rows (B, N, D) with their unknown values filled in."""
+        responsibilities = score_rows(self, block, "responsibilities", dtype_of(self.means))
+        _, (offsets, _) = self.evaluate(block.replace(rows=as_columns(block.rows)))
+        weighted = (offsets + self.means[..., None]) * transposed(responsibilities)[..., None, :]
+        return transposed(namespace(weighted).sum(weighted, axis=1))
+
+    def of_hidden(self, values: Array) -> Array:
+        """From (B, K, D, rows), the values (B, K, m, rows) in each row's unknown columns."""
+        return _by_row(values, self.hidden)
+
+    def in_place(self, values: Array) -> Array:
+        """The inverse of `of_hidden`, with zeros in the observed columns."""
+        xp = namespace(values)
+        return _by_row(xp.concat([values, xp.zeros_like(values[..., :1, :])], axis=-2), self.places)
+
+    def _in_their_columns(self, residuals: Array) -> Array:
+        """The sums (B, K, D, D) of the rows' matrices (B, K, m, m, rows).
+
+        The columns are scaled alike first, so that a large one's rounding spoils no small one.
+        """
+        xp, d, leading = namespace(residuals), self.means.shape[2], residuals.shape[:2]
+        roots, pairs = xp.sqrt(DENSE.diagonal(self.precisions)), self.pairs
+        units, n_sets = DENSE.outer(roots, roots), pairs.shape[0]
+        terms = _sets_joined(xp.reshape(residuals, (*leading, -1)) * _taken(units, pairs), n_sets)
+        sums = sums_by_key(terms, _into_joined(pairs, d * d), n_sets * d * d)
+        return xp.reshape(_sets_apart(sums, n_sets), (*leading, d, d)) / units
+
+
+@dataclass(frozen=True)
+class RowByRow:
+    """Passes over groups of rows with equally many unknown values, in the widest dtype."""
+
+    components: Components
+    request: Request
+    place: Place
+    density: type[Completing] = Completing
+
+    def accumulate(self, block: Block, group: Alike, rest: Pass) -> Statistics:
+        """The sums of a group's rows. If they have no unknown values, `rest` takes them."""
+        block, means = group.gather(block, self.place.wide), self.components.means
+        if not group.n_unknown:
+            return rest.accumulate(block.replace(censored=None))
+        cut = FITTING_CUT[dtype_of(means)]
+        parts = (
+            e_step(density, piece.replace(rows=as_columns(piece.rows)), self.request, cut)
+            for density, piece in self._pieces(block, group.n_unknown)
+        )
+        total = records.transfer(reduce(records.add, parts), Place.of(means))
+        return total_as_requested(total, means, self.request)
+
+    def score(self, block: Block, group: Alike, rest: Pass, wanted: Wanted) -> Array:
+        """Likewise, what is wanted of a group's rows."""
+        block, dtype = group.gather(block, self.place.wide), dtype_of(self.components.means)
+        if not group.n_unknown:
+            return rest.score(block.replace(censored=None), wanted)
+        pieces = self._pieces(block, group.n_unknown)
+        if wanted == "expected":
+            parts = [cast(density.expected(piece), dtype) for density, piece in pieces]
+        else:
+            parts = [score_rows(density, piece, wanted, dtype) for density, piece in pieces]
+        return records.concatenate(parts, axis=1)
+
+    @cached_property
+    def _parameters(self) -> tuple[Array, ...]:
+        wide = self.components.map(widened)
+        precisions = wide.form.precisions(wide.factors)
+        return records.transfer((wide.means, wide.factors, precisions, wide.constants), self.place)
+
+    def _pieces(self, block: Block, m: int) -> Iterator[tuple[Completing, Block]]:
+        means, factors, precisions, constants = self._parameters
+        xp, (batch, k, d) = self.place.xp, means.shape
+        per_row = batch * k * max(d, m**self.components.form.axes)
+        for span in spans(block.n_rows, rows_at_once(self.place, per_row, fewest=64)):
+            piece = block.span(span).map(widened)
+            ranks = xp.cumulative_sum(xp.astype(unknown := piece.is_unknown, xp.int64), axis=2) - 1
+            places = xp.where(unknown & (ranks < m), ranks, m)  # padding may have any number
+            density = self.density(
+                means=means, factors=factors, precisions=precisions, constants=constants,
+                places=as_columns(places), hidden=as_columns(xp.argsort(places)[..., :m]),
+            )  # fmt: skip
+            ignored = xp.isnan(piece.rows)
+            if piece.weights is not None:  # a row of weight zero may hold anything
+                ignored = ignored | (piece.weights[..., None] == 0)
+            yield density, piece.replace(rows=xp.where(ignored, 0.0, piece.rows))
+
+
+# The array API's `take` uses the same indices along all leading axes. Each data set has its own, so
+# the sets are laid end to end along the last axis.
+
+
+def _by_row(values: Array, lines: Array) -> Array:
+    """For each row, these lines (G, M, rows) of values (B, K, lines, rows)."""
+    xp, (n_sets, _, n_rows) = namespace(values), lines.shape
+    flat = xp.reshape(lines * n_rows + xp.arange(n_rows, device=lines.device), (n_sets, -1))
+    return xp.reshape(_taken(values, flat), (*values.shape[:2], -1, n_rows))
+
+
+def _taken(values: Array, flat: Array) -> Array:
+    """The entries (B, K, n) of values (B, K, ...) at each data set's flat indices (G, n)."""
+    xp, n_sets = namespace(values), flat.shape[0]
+    indices = _into_joined(flat, math.prod(values.shape[2:]))
+    return _sets_apart(xp.take(_sets_joined(values, n_sets), indices, axis=2), n_sets)
+
+
+def _into_joined(flat: Array, size: int) -> Array:
+    """Indices (G, n) into `size` values of each set, as indices (G · n,) into all of them."""
+    xp = namespace(flat)
+    return xp.reshape(flat + size * xp.arange(flat.shape[0], device=flat.device)[:, None], (-1,))
+
+
+def _sets_joined(values: Array, n_sets: int) -> Array:
+    """From (B, K, ...) to (B / G, K, G · n)."""
+    xp, (batch, k, *_) = namespace(values), values.shape
+    apart = xp.reshape(values, (batch // n_sets, n_sets, k, -1))
+    return xp.reshape(xp.permute_dims(apart, (0, 2, 1, 3)), (batch // n_sets, k, -1))
+
+
+def _sets_apart(values: Array, n_sets: int) -> Array:
+    """From (B / G, K, G · n) to (B, K, n)."""
+    xp, (count, k, _) = namespace(values), values.shape
+    apart = xp.reshape(values, (count, k, n_sets, -1))
+    return xp.reshape(xp.permute_dims(apart, (0, 2, 1, 3)), (count * n_sets, k, -1))

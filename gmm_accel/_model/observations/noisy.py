@@ -26,13 +26,13 @@ from ..conditioning import LinearRegression, regress_on_noisy
 from ..families.gaussian import GaussianComponents
 from ..forms import DENSE, DIAGONAL, Form, form_of
 from ..statistics import Request, Statistics
-from .exact import Observation, posterior_means
+from .exact import Observation, posterior_means, total_as_requested
 
 
 @dataclass(frozen=True)
 class Noisy(Observation):
     form: Form  # of the errors
-    common: Array = None  # (B or 1, 1, D[, D]): the error of every row; or else blocks hold them
+    common: Array = None  # (B or 1, 1, D[, D]): every row's error, unless the blocks hold them
 
     def prepare(
         self, engine: Engine, components: Components, request: Request, place: Place
@@ -44,7 +44,7 @@ class Noisy(Observation):
     def for_engine(self, request: Request) -> Request:
         if self.common is None:
             return replace(request, observation="noisy")
-        return replace(request, precision=None)  # the widened components may allow another
+        return replace(request, precision=None)  # the widened components may need another precision
 
     def of_columns(self, observed: Array) -> Self:
         if self.common is None:
@@ -55,10 +55,8 @@ class Noisy(Observation):
     def true_offsets(self, components: Components, place: Place) -> Callable[[Block], Array]:
         (seen, regression), dtype = self.as_seen(components), dtype_of(components.means)
         if regression:
-            placed, exact = (
-                records.transfer(regression, place, dtype),
-                super().true_offsets(seen, place),
-            )
+            placed = records.transfer(regression, place, dtype)
+            exact = super().true_offsets(seen, place)
             return lambda block: placed.offsets(exact(block))
         return records.transfer(NoisyGaussians.of(seen), place, dtype).true_offsets
 
@@ -132,7 +130,7 @@ class NoisyGaussians(Evaluator):
 
     @property
     def fewest_rows_at_once(self) -> int:
-        return 16  # its matrices must stay within bounds even for a few rows
+        return 16  # each row has a matrix for each component, so more rows may not fit
 
     def evaluate(self, block: Block) -> tuple[Array, Any]:
         xp, offsets = namespace(block.rows), differences(block.rows, self.means)
@@ -160,9 +158,7 @@ class NoisyGaussians(Evaluator):
         second = form.multiply(form.multiply(covariances, sums.second), covariances)
         first = form.apply(covariances, sums.first[..., None])[..., 0]
         true = sums.replace(first=first, second=second + form.broadcast(sums.counts) * covariances)
-        if request.centres is not None:
-            true = true.moved(request.shift_from(self.means))
-        return true.pooled() if request.pooled else true
+        return total_as_requested(true, self.means, request)
 
     def true_offsets(self, block: Block) -> Array:
         columns = as_columns(cast(block.rows, dtype_of(self.means)))

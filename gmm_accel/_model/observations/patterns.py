@@ -8,88 +8,64 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.place import Array, Place, namespace, to_numpy, widened
+from ..._arrays.place import Array, Place, namespace, to_numpy
 from ..block import Block
 
-_FEW_ROWS = 32  # patterns with up to so many all share a batch
+_FEW_ROWS = 32  # patterns with up to this many rows all share one batch
 
 
-class Patterns(NamedTuple):
-    """Some patterns, each with its rows, padded to one length by repeating the last."""
+@dataclass(frozen=True)
+class Group:
+    """Some of a block's rows, as data sets that are padded to one length."""
 
-    observed: np.ndarray  # (P, D)
-    indices: Array  # (P, length), with the rows
-    real: Array  # (P, length), with the rows: false for padding
+    indices: Array  # (sets, length), on the rows' device
+    real: Array  # (sets, length): false for padding; or None if there is none
 
     def gather(self, block: Block, dtype: str) -> Block:
-        """Each pattern's rows as a data set, with zeros for NaN and no weight on padding."""
-        place = Place.of(block.rows)
-        own = block.map(self._picked)
-        weights = place.put(self.real, dtype)
-        weights = weights if own.weights is None else weights * place.put(own.weights, dtype)
-        rows = place.xp.where(place.xp.isnan(own.rows), 0.0, own.rows)
-        return own.replace(rows=rows, weights=weights)
+        """The group's rows. Any padding gets a weight of zero, in this dtype."""
+        rows = block.map(self._picked)
+        return rows if self.real is None else weighted_only(rows, self.real, dtype)
 
     def _picked(self, field: Array) -> Array:
+        if field.shape[0] > 1:
+            return records.gather(field, self.indices)
         xp = namespace(field)
         picked = records.pick(field[0, ...], xp.reshape(self.indices, (-1,)))
         return xp.reshape(picked, (*self.indices.shape, *field.shape[2:]))
 
 
-class Rare(NamedTuple):
-    """Rows of rare patterns that all miss the same number of values."""
+@dataclass(frozen=True)
+class Patterns(Group):
+    """A data set for each of several patterns of missing values."""
 
-    n_missing: int
-    indices: Array  # (rows,), with the rows
+    observed: np.ndarray  # (sets, D)
 
 
-class Alike(NamedTuple):
-    """Each data set's rows that have one count of unknown values, padded with other rows."""
+@dataclass(frozen=True)
+class Alike(Group):
+    """Each data set's rows that have the same number of unknown values."""
 
     n_unknown: int
-    indices: Array  # (G, length), with the rows
-    real: Array  # (G, length): false for padding; or None if there is none
-
-    @staticmethod
-    def groups(counts: Array) -> "list[Alike]":
-        """All the rows, by their counts (G, N)."""
-        place, counts, groups = Place.of(counts), to_numpy(counts), []
-        for count in np.unique(counts):
-            is_other = counts != count
-            length = (~is_other).sum(axis=1).max()
-            indices = np.argsort(is_other, axis=1, kind="stable")[:, :length]
-            real = ~np.take_along_axis(is_other, indices, axis=1)
-            groups.append(
-                Alike(int(count), place.put(indices), None if real.all() else place.put(real))
-            )
-        return groups
-
-    def gather(self, block: Block) -> Block:
-        own = block.map(lambda field: records.gather(field, self.indices))
-        if self.real is None:
-            return own
-        xp, real = namespace(own.rows), self.real
-        return own.replace(
-            weights=widened(real) if own.weights is None else xp.where(real, own.weights, 0)
-        )
 
 
 class Limits(NamedTuple):
     most_patterns: int  # in one batch
     most_rows: int  # of one pattern in a batch, or in all of a batch's patterns
-    rare_under: tuple[int, ...]  # by the number of missing values: a pattern's fewest rows
+    rare_under: tuple[int, ...]  # by the number of missing values: the rows of a frequent pattern
 
 
 @dataclass(frozen=True)
 class Grouping:
+    """The rows of one data set: complete ones, those of frequent patterns, and the rest."""
+
     place: Place  # of the rows
     is_complete: Array  # (1, N), or None if every row is
     frequent: list[Patterns]
-    rare: list[Rare]
+    rare: list[Alike]
 
     @staticmethod
     def of(rows: Array, limits: Limits) -> "Grouping":
-        """Of one data set (1, N, D). A GPU sends the host only the incomplete rows' masks."""
+        """From rows (1, N, D). A GPU sends the host only the incomplete rows' masks."""
         place, xp = Place.of(rows), namespace(rows)
         missing = xp.isnan(rows[0, ...])
         is_incomplete = xp.any(missing, axis=1)
@@ -102,7 +78,7 @@ class Grouping:
         n_missing, pattern = masks.sum(axis=1), np.cumsum(changes) - 1
         is_rare = np.bincount(pattern)[pattern] < np.take(limits.rare_under, n_missing)
         rare = [
-            Rare(int(count), place.put(indices[is_rare & (n_missing == count)]))
+            Alike(place.put(indices[None, is_rare & (n_missing == count)]), None, int(count))
             for count in np.unique(n_missing[is_rare])
         ]
         frequent = _batches(masks[~is_rare], indices[~is_rare], changes[~is_rare], limits, place)
@@ -110,17 +86,36 @@ class Grouping:
 
     @cached_property
     def slots(self) -> Array:
-        """Each row's place (N,) among results for all the rows, the frequent ones and the rare."""
+        """Each row's index (N,) in the joined results of all rows, `frequent` and `rare`."""
         slots = np.arange(filled := self.is_complete.shape[1])
-        for patterns in self.frequent:
-            indices, real = to_numpy(patterns.indices), to_numpy(patterns.real)
+        for group in [*self.frequent, *self.rare]:
+            indices = to_numpy(group.indices)
+            real = np.ones(indices.shape, bool) if group.real is None else to_numpy(group.real)
             slots[indices[real]] = filled + np.flatnonzero(real)
             filled += real.size
-        for rare in self.rare:
-            indices = to_numpy(rare.indices)
-            slots[indices] = filled + np.arange(len(indices))
-            filled += len(indices)
         return self.place.put(slots)
+
+
+def by_count(is_unknown: Array) -> list[Alike]:
+    """All the rows, grouped by how many of their values (G, N, D) are unknown."""
+    place, groups = Place.of(is_unknown), []
+    counts = to_numpy(place.xp.count_nonzero(is_unknown, axis=2))
+    for count in np.unique(counts):
+        is_other = counts != count
+        length = (~is_other).sum(axis=1).max()
+        indices = np.argsort(is_other, axis=1, kind="stable")[:, :length]
+        real: Array = ~np.take_along_axis(is_other, indices, axis=1)
+        real = None if real.all() else place.put(real)
+        groups.append(Alike(place.put(indices), real, int(count)))
+    return groups
+
+
+def weighted_only(block: Block, mask: Array, dtype: str) -> Block:
+    """The block with a weight of zero for the rows outside a mask (G, N)."""
+    place = Place.of(block.rows)
+    if block.weights is None:
+        return block.replace(weights=place.put(mask, dtype))
+    return block.replace(weights=place.xp.where(mask, place.put(block.weights, dtype), 0))
 
 
 def count_patterns(missing: np.ndarray) -> int:
@@ -142,7 +137,7 @@ def _batches(
         for some in np.split(members, range(step, len(members), step)):
             own = indices[starts[some, None] + np.minimum(offsets, counts[some, None] - 1)]
             real = offsets < counts[some, None]
-            yield Patterns(~masks[starts[some]], place.put(own), place.put(real))
+            yield Patterns(place.put(own), place.put(real), ~masks[starts[some]])
 
 
 def _sorted(missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,7 @@
-"""Rows with redundant columns. The components score the kept ones, and the common term is added."""
+"""Rows with redundant columns.
+
+The components score only the kept columns. The redundant ones add a term that is common to all.
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +13,7 @@ from ..components import Components, Engine, Pass, Top, Wanted
 from ..redundancy import CommonTerm, Redundancy
 from ..statistics import Request, Statistics
 from .censored import with_missing
-from .exact import EXACT, Observation
+from .exact import EXACT, Observation, with_seen_values
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,8 @@ class _Pass:
         place: Place,
     ) -> None:  # fmt: skip
         self.seen, self.place, self.dtype = seen, place, dtype_of(components.means)
-        self.common, within = (
-            CommonTerm.of(seen.redundancy, place, seen.within is EXACT),
-            seen.within,
-        )
+        within = seen.within
+        self.common = CommonTerm.of(seen.redundancy, place, within is EXACT)
         self.is_redundant = place.put(seen.redundancy.is_redundant[:, None, :])
         if within is EXACT:  # every row has the same marginal, which expects zeros
             components, self.filler = without_redundant(components, seen.redundancy), 0.0
@@ -57,9 +58,8 @@ class _Pass:
             return found
         if wanted == "expected":
             return self._expected(block, found)
-        return with_common(
-            found, self.common.log_density(block, self.seen.common_error, self.dtype)
-        )
+        common = self.common.log_density(block, self.seen.common_error, self.dtype)
+        return with_common(found, common)
 
     def _hidden(self, block: Block) -> Block:
         xp, rows, censored = self.place.xp, cast(block.rows, self.dtype), block.censored
@@ -68,10 +68,9 @@ class _Pass:
 
     def _expected(self, block: Block, found: Array) -> Array:
         """A value that was seen without error stays as it is."""
-        predicted, rows = self.seen.redundancy.rows(found), cast(block.rows, self.dtype)
-        if block.errors is None and self.seen.common_error is None:
-            return self.place.xp.where(block.is_unknown, predicted, rows)
-        return predicted
+        predicted = self.seen.redundancy.rows(found)
+        is_exact = block.errors is None and self.seen.common_error is None
+        return with_seen_values(block, predicted) if is_exact else predicted
 
 
 def without_redundant(components: Components, redundancy: Redundancy) -> Components:
@@ -87,6 +86,5 @@ def with_common(found: Array, common: Array) -> Array:
     """Log-densities (B, N), scores (B, N, K) or a `Top`, with the common term (B, N) added."""
     if isinstance(found, Top):
         return found.replace(log_density=with_common(found.log_density, common))
-    return cast(
-        widened(found) + (common if found.ndim == 2 else common[..., None]), dtype_of(found)
-    )
+    common = common if found.ndim == 2 else common[..., None]
+    return cast(widened(found) + common, dtype_of(found))
