@@ -1,7 +1,4 @@
-"""Divergences and distances between two mixtures.
-
-Closed forms between normals, and optimal transport between the components of two mixtures.
-"""
+"""The Kullback-Leibler divergence and the Wasserstein distance between two mixtures."""
 
 import math
 
@@ -11,9 +8,18 @@ from scipy import sparse
 from .._arrays.linalg import transposed
 from .._arrays.place import HOST, Array, Place, cast, detached, namespace
 from .._arrays.random import RandomState
+from .._model.density import Density
 from .._model.forms import DENSE, DIAGONAL, Form
 from .._model.parameters import Parameters
-from . import Mixture
+from . import Mixture, density_of
+from .distribution import check_proper
+from .integration import draws_per_component, is_one_normal, unbiased_points
+from .scoring import score_members
+
+# The solver's tolerances are absolute, so it is given costs in units of the plan's own. If it finds
+# a plan that costs under this fraction of the unit, it runs again, with costs cut at the cap.
+_FAR_CHEAPER, _CAP = 1e-3, 1e9
+_TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
 
 def kl_divergence(
@@ -42,18 +48,18 @@ def kl_divergence(
     >>> float(ga.kl_divergence(p, q))
     2.0
     """
-    p, q, shape = _aligned(p, q, "kl_divergence")
-    xp, count = p._place.xp, p._draws_each(n, math.prod(shape))
-    with p._place.active():
-        if p._is_one_normal and q._is_one_normal:
-            return _published(kl_between_normals(_plain(p), _plain(q)), p, q, shape)
+    own, other, shape = _aligned(p, q, "kl_divergence")
+    xp, count = own.place.xp, draws_per_component(own, n, math.prod(shape))
+    with own.place.active():
+        if is_one_normal(own) and is_one_normal(other):
+            return _published(_kl_between_normals(_plain(own), _plain(other)), own, other, shape)
         total = 0.0
-        for rows, masses in p._unbiased_points(count, random_state):
+        for rows, masses in unbiased_points(own, count, random_state):
             # One q scores the rows of all of p's members as one data set.
-            pooled = xp.reshape(rows, (1, -1, p.n_features)) if len(q) == 1 else rows
-            other = xp.reshape(q._score_members(pooled, "log_density"), (-1, rows.shape[1]))
-            total += xp.sum(masses * (p._score_members(rows, "log_density") - other), axis=1)
-        return _published(total, p, q, shape)
+            pooled = xp.reshape(rows, (1, -1, p.n_features)) if other.batch_shape == (1,) else rows
+            under_q = xp.reshape(score_members(other, pooled, "log_density"), (-1, rows.shape[1]))
+            total += xp.sum(masses * (score_members(own, rows, "log_density") - under_q), axis=1)
+        return _published(total, own, other, shape)
 
 
 def wasserstein_distance(p: Mixture, q: Mixture) -> Array:
@@ -78,27 +84,27 @@ def wasserstein_distance(p: Mixture, q: Mixture) -> Array:
     >>> float(ga.wasserstein_distance(p, q))
     2.0
     """
-    p, q, shape = _aligned(p, q, "wasserstein_distance")
-    if not (p._is_normal and q._is_normal):
+    own, other, shape = _aligned(p, q, "wasserstein_distance")
+    if not (own.is_normal and other.is_normal):
         raise ValueError(
             "wasserstein_distance needs normal components: between others there is no closed form. "
             "kl_divergence takes Student's."
         )
-    with p._place.active():
-        xp, own, other = p._place.xp, _plain(p), _plain(q)
-        squared = least_cost(wasserstein_costs(own, other), own.weights, other.weights)
+    with own.place.active():
+        xp, start, end = own.place.xp, _plain(own), _plain(other)
+        squared = _least_cost(_wasserstein_costs(start, end), start.weights, end.weights)
         is_zero = squared <= 0  # where the root has no finite gradient
         distance = xp.where(is_zero, 0.0, xp.sqrt(xp.where(is_zero, 1.0, squared)))
-        return _published(distance, p, q, shape)
+        return _published(distance, own, other, shape)
 
 
-def _aligned(p: Mixture, q: Mixture, name: str) -> tuple[Mixture, Mixture, tuple[int, ...]]:
+def _aligned(p: Mixture, q: Mixture, name: str) -> tuple[Density, Density, tuple[int, ...]]:
     """Both in one place, as flat batches of one length or of one member; and the result's shape."""
     for mixture in (p, q):
         if not isinstance(mixture, Mixture):
             found = type(mixture).__name__
             raise TypeError(f"{name} takes two Mixtures, such as model.mixture_; got {found}.")
-        mixture._check_no_background(name)
+        check_proper(density_of(mixture), name)
     if p.n_features != q.n_features:
         raise ValueError(f"p has {p.n_features} columns, but q has {q.n_features}.")
     try:
@@ -108,31 +114,26 @@ def _aligned(p: Mixture, q: Mixture, name: str) -> tuple[Mixture, Mixture, tuple
             f"Batches of the shapes {p.batch_shape} and {q.batch_shape} do not broadcast. "
             "For all pairs, give p[:, None] and q."
         ) from None
-    place = q._place if p._place == HOST else p._place
+    own, other = density_of(p), density_of(q)
+    place = other.place if own.place == HOST else own.place
 
-    def aligned(mixture: Mixture) -> Mixture:
-        members = mixture._indices
+    def aligned(density: Density) -> Density:
+        members = density.indices
         members = members if members.size == 1 else np.broadcast_to(members, shape)
-        return mixture._members(members.reshape(-1))._mapped(place.put)
+        return density.members(members.reshape(-1)).map(place.put)
 
-    return aligned(p), aligned(q), shape
-
-
-def _plain(mixture: Mixture) -> Parameters:
-    return mixture._in_full()._without_loadings()._parameters(mixture._place)
+    return aligned(own), aligned(other), shape
 
 
-def _published(values: Array, p: Mixture, q: Mixture, shape: tuple[int, ...]) -> Array:
-    return p._place.xp.reshape(cast(values, max(p._dtype, q._dtype)), shape)  # the wider dtype
+def _plain(density: Density) -> Parameters:
+    return density.in_full().with_precisions().parameters(density.place)
 
 
-# The solver's tolerances are absolute, so it is given costs in units of the plan's own. If it finds
-# a plan that costs under this fraction of the unit, it runs again. It sees no cost above the cap.
-_FAR_CHEAPER, _CAP = 1e-3, 1e9
-_TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+def _published(values: Array, p: Density, q: Density, shape: tuple[int, ...]) -> Array:
+    return p.place.xp.reshape(cast(values, max(p.dtype, q.dtype)), shape)  # the wider dtype
 
 
-def kl_between_normals(p: Parameters, q: Parameters) -> Array:
+def _kl_between_normals(p: Parameters, q: Parameters) -> Array:
     """(B,), of mixtures that have one component each."""
     xp, form, own, other = namespace(p.means), *_in_one_form(p, q)
     whiten = form.transpose(other)
@@ -142,7 +143,7 @@ def kl_between_normals(p: Parameters, q: Parameters) -> Array:
     return (squares / 2 + form.log_determinant(own) - form.log_determinant(other))[:, 0]
 
 
-def wasserstein_costs(p: Parameters, q: Parameters) -> Array:
+def _wasserstein_costs(p: Parameters, q: Parameters) -> Array:
     """The squared 2-Wasserstein distances (B, K, L) between the components of p and those of q."""
     xp, form, own, other = namespace(p.means), *_in_one_form(p, q)
     own, other, costs = form.roots(own), form.roots(other), []
@@ -153,23 +154,19 @@ def wasserstein_costs(p: Parameters, q: Parameters) -> Array:
     return xp.stack(costs, axis=1)
 
 
-def least_cost(costs: Array, supply: Array, demand: Array) -> Array:
+def _least_cost(costs: Array, supply: Array, demand: Array) -> Array:
     """Of moving weights (B, K) to weights (B, L), at these costs (B, K, L) for a unit of each."""
     place, batch = Place.of(costs), costs.shape[0]
-    xp, parts = place.xp, [supply, demand]
-    parts = [
-        xp.broadcast_to(w / xp.sum(w, axis=1, keepdims=True), (batch, w.shape[1])) for w in parts
-    ]
-    weights = xp.concat(parts, axis=1)
+    xp, shares = place.xp, [w / place.xp.sum(w, axis=1, keepdims=True) for w in (supply, demand)]
+    weights = xp.concat([xp.broadcast_to(w, (batch, w.shape[1])) for w in shares], axis=1)
     on_host = [HOST.put(part, "float64") for part in (costs, weights)]
     plans, prices = (
         place.put(np.stack(part), place.wide)
         for part in zip(*map(_transport, *on_host), strict=True)
     )
-    # The second term is zero. It carries the gradient in the weights, which is the dual solution.
-    return xp.sum(plans * costs, axis=(1, 2)) + xp.sum(
-        prices * (weights - detached(weights)), axis=1
-    )
+    # The changes are zero. They carry the gradient in the weights, which is the dual solution.
+    changes = weights - detached(weights)
+    return xp.sum(plans * costs, axis=(1, 2)) + xp.sum(prices * changes, axis=1)
 
 
 def _transport(costs: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -196,7 +193,7 @@ def _solved(costs: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
     found = linprog(costs.ravel(), A_eq=sums, b_eq=weights[:-1], options=_TOLERANCES)
     if not found.success:
         raise ValueError(f"No transport between these mixtures was found: {found.message}")
-    # A flow that is only the rounding of the weights would count for much over a long distance.
+    # A flow that is only the rounding of the weights would be costly over a long distance.
     is_flow = found.x > len(weights) * np.finfo(float).eps * weights.max()
     return (found.x * is_flow).reshape(costs.shape), np.append(found.eqlin.marginals, 0.0)
 

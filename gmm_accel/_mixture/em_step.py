@@ -1,6 +1,5 @@
 """One public, differentiable step of EM."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,15 +7,19 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import Array, Place, cast, detached, is_recorded, to_numpy, widened
 from .._arrays.validation import check_number
+from .._data.redundant_columns import obeyed
 from .._data.sources import ArraySource
 from .._data.summary import summarise_data
 from .._em.passes import Data
 from .._em.rule import Rule
 from .._em.step import Expectation, Step
 from .._engines.selection import choose_engine
-from .._model.families import family_of
+from .._model.block import weights_of
+from .._model.density import Density
 from .._model.parameters import Parameters
-from . import Mixture
+from . import Mixture, density_of, mixture_of
+from .distribution import marginal
+from .scoring import has_zero_weights, score_members, source_for
 
 
 def em_step(
@@ -50,38 +53,64 @@ def em_step(
         found = type(mixture).__name__
         raise TypeError(f"mixture must be a Mixture, such as model.mixture_; got {found}.")
     check_number("reg_covar", reg_covar, 0)
-    return mixture._stepped(mixture._source(X, sample_weight), partial(_step, reg_covar))
+    density = density_of(mixture)
+    source = source_for(density, X, sample_weight)
+    with source.layout.place.active():
+        step = _step_kept_columns if density.redundancy else _step
+        stepped, mean = step(density, source, float(reg_covar))
+        return mixture_of(stepped), density.without_batch(cast(mean, source.layout.dtype))
 
 
-def _step(reg_covar: float, source: ArraySource, mixture: Mixture) -> tuple[Mixture, Array]:
-    place, dtype, kind = source.layout.place, source.layout.dtype, mixture._kind
-    with place.active():
-        summary, start = summarise_data(source.detached(), fitting=True), mixture._parameters(place)
-        name = "portable" if is_recorded(*records.arrays((source.whole, start))) else "auto"
-        data = Data.of(source, summary, choose_engine(name, place))
-        step = Step(data, Rule(family=family_of(kind, start), ridge=float(reg_covar)))
-        expectation = step.e_step(start)
-        stepped, singular = _m_step(step.rule, expectation)
-        if place.xp.any(cancelled := step.needs_recentring(expectation, stepped)):
-            stepped, singular = _m_step(step.rule, step.recentred(expectation, cancelled))
-        if (failed := to_numpy(singular)).any():
-            raise ValueError(
-                f"The new covariance of component {np.argwhere(failed)[0, 1]} is singular: its "
-                "rows are too few, or lie in a plane. Pass a larger reg_covar."
-            )
-        mean = expectation.mean_log_likelihood
-        if source.whole.weights is not None:  # summed again, for the gradient
-            weight = place.xp.sum(widened(place.put(source.whole.weights)), axis=1)
-            baseline = step.components(start)[1]
-            mean = (mean - baseline) * (detached(weight) / weight) + baseline
-        stored = records.transfer(stepped, place, dtype).replace(factors=stepped.factors)
-        stepped_mixture = Mixture._trusted(kind, stored, batch_shape=mixture.batch_shape)
-        if mixture._has_zero_weights:
-            return stepped_mixture, mixture._mean_log_likelihood(source)
-        return stepped_mixture, mixture._without_batch(cast(mean, dtype))
+def _step(density: Density, source: ArraySource, ridge: float) -> tuple[Density, Array]:
+    """The next density, and this one's mean log-likelihood (B,)."""
+    place, dtype = source.layout.place, source.layout.dtype
+    summary, start = summarise_data(source.detached(), fitting=True), density.parameters(place)
+    name = "portable" if is_recorded(*records.arrays((source.whole, start))) else "auto"
+    data = Data.of(source, summary, choose_engine(name, place))
+    step = Step(data, Rule(family=density.family, ridge=ridge))
+    expectation = step.e_step(start)
+    stepped, singular = _m_step(step.rule, expectation)
+    if place.xp.any(cancelled := step.needs_recentring(expectation, stepped)):
+        stepped, singular = _m_step(step.rule, step.recentred(expectation, cancelled))
+    if (failed := to_numpy(singular)).any():
+        raise ValueError(
+            f"The new covariance of component {np.argwhere(failed)[0, 1]} is singular: its "
+            "rows are too few, or lie in a plane. Pass a larger reg_covar."
+        )
+    mean = expectation.mean_log_likelihood
+    if source.whole.weights is not None:  # summed again, for the gradient
+        weight = place.xp.sum(widened(place.put(source.whole.weights)), axis=1)
+        baseline = step.components(start)[1]
+        mean = (mean - baseline) * (detached(weight) / weight) + baseline
+    stored = records.transfer(stepped, place, dtype).replace(factors=stepped.factors)
+    if has_zero_weights(density):
+        mean = _mean_log_likelihood(density, source)
+    return Density(density.kind, stored, density.batch_shape), mean
+
+
+def _step_kept_columns(
+    density: Density, source: ArraySource, ridge: float
+) -> tuple[Density, Array]:
+    """A column stays redundant while it is so in every member, and in these rows."""
+    holding = density.redundancy and obeyed(density.redundancy, source.detached())
+    left = holding and holding.only(holding.is_redundant.all(axis=0, keepdims=True))
+    kept = left.kept if left else np.arange(density.n_features)
+    narrow = marginal(density.replace(redundancy=None), kept.tolist()).replace(kind=density.kind)
+    rows = source.whole.replace(rows=records.columns_of(source.whole.rows, kept))
+    stepped, _ = _step(narrow, ArraySource(rows), ridge)
+    if left:
+        stepped = stepped.holding(left.embedded(stepped.family, stepped.stored), redundancy=left)
+    return stepped, _mean_log_likelihood(density, source)
+
+
+def _mean_log_likelihood(density: Density, source: ArraySource) -> Array:
+    xp, weights = source.layout.place.xp, weights_of(source.whole)
+    scores = widened(score_members(density, source.whole.rows, "log_density"))
+    return xp.sum(weights * scores, axis=-1) / xp.sum(weights, axis=-1)
 
 
 def _m_step(rule: Rule, expectation: Expectation) -> tuple[Parameters, Array]:
+    """A component without rows keeps its covariance. Those that are singular are flagged."""
     estimates, previous = expectation.estimates, expectation.parameters
     if not estimates.is_pooled and Place.of(previous.means).xp.any(empty := estimates.weights == 0):
         kept = records.where(empty, previous.covariances, estimates.covariances)

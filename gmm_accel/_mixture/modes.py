@@ -10,23 +10,32 @@ from collections.abc import Iterator
 
 from .._arrays import records
 from .._arrays.linalg import at_least, softmax, transposed
-from .._arrays.place import Array, Place, namespace
+from .._arrays.place import Array, Place, detached, namespace
 from .._arrays.random import stream
 from .._model.block import Block, spans
 from .._model.components import Components, differences
+from .._model.density import Density
 from .._model.forms import DENSE
 from .quantiles import converged
+from .scoring import of_kept_columns
 
 _NEIGHBOURS = 8  # of each component
 _MOST_STARTS = 32  # among the means, and as many among the pairs
 _MOST_CYCLES = 300
 _NUDGE = 1e-2  # of each start, in standard deviations
-_SHORTEST = 1e-20  # a step's squared length in standard deviations
+_SHORTEST = 1e-20  # a point has converged under this squared step, in standard deviations
 _NUMBERS = 2**20  # in one temporary
 
 
-def highest_mode(components: Components) -> Array:
-    """(B, D). The covariances must be dense or diagonal."""
+def mode(density: Density) -> Array:
+    with density.place.active():
+        components = of_kept_columns(density, density.with_precisions().components(), density.place)
+        found = _highest_mode(components.map(detached).replace(background=None))
+        return density.as_given(density.predicting_redundant(found)[:, 0, :])
+
+
+def _highest_mode(components: Components) -> Array:
+    """(B, 1, D)."""
     given = components, components.form.precisions(components.factors)
     starts = [_highest(components, transposed(components.means), _MOST_STARTS)]
     if components.means.shape[1] > 1:
@@ -35,7 +44,7 @@ def highest_mode(components: Components) -> Array:
         converged(_cycle, _nudged(*given, points), given, _MOST_CYCLES)
         for points in _in_pieces(components, records.concatenate(starts, axis=2))
     ]
-    return _highest(components, records.concatenate(modes, axis=2), 1)[..., 0]
+    return transposed(_highest(components, records.concatenate(modes, axis=2), 1))
 
 
 def _in_pieces(components: Components, points: Array) -> Iterator[Array]:
@@ -61,7 +70,7 @@ def _between_pairs(components: Components, precisions: Array) -> Array:
 
 
 def _highest(components: Components, points: Array, count: int) -> Array:
-    """Up to so many of the points (B, D, S) as have the highest density."""
+    """The `count` points (B, D, S) that have the highest density, or all if they are fewer."""
     xp, pieces = namespace(components.means), _in_pieces(components, points)
     heights = xp.concat([_weighed(components, piece)[1] for piece in pieces], axis=1)
     best = xp.argsort(-heights, axis=1)[:, : min(count, points.shape[-1])]
@@ -95,7 +104,7 @@ def _cycle(points: Array, given: tuple[Components, Array]) -> tuple[Array, Array
 
 
 def _weighed(components: Components, points: Array) -> tuple[Array, Array]:
-    """How strongly each component pulls on each point (B, K, S), and the log-densities (B, S)."""
+    """The pulls (B, K, S), which weigh the components in a step, and the log-densities (B, S)."""
     scores, evaluated = components.evaluate(Block(rows=points))
     responsibilities, log_density = softmax(scores, -2)
     return responsibilities * components.precision_multiples(evaluated), log_density
@@ -106,7 +115,7 @@ def _pulled(
 ) -> tuple[Array, Array]:
     """The steps (B, D, S) to the mean of the means, weighted by pull times precision.
 
-    Their squared lengths (B, S) come beside them.
+    It also returns their squared lengths (B, S).
     """
     xp, form = namespace(points), components.form
     slopes = form.apply(precisions, differences(points, components.means))

@@ -1,68 +1,75 @@
-"""Iterating on all members of a batch at once.
-
-The distribution function of each column, and its inverse.
-
-Where the likeliest component of one column changes. The results are ragged, so this is NumPy.
-
-The line is cut into intervals, each with its likeliest component. The components are added one at a
-time, and each takes the parts of those intervals where it is likelier. Two parabolas cross at most
-twice, so there are never more than 2 K − 1 intervals, and the cost grows with K².
-"""
+"""What a `Mixture` says of single columns: distribution functions, quantiles and boundaries."""
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._arrays import records
 from .._arrays.linalg import at_least
-from .._arrays.place import Array, Place, detached, dtype_of, is_recorded, namespace, to_numpy
+from .._arrays.place import (
+    HOST,
+    Array,
+    Place,
+    cast,
+    detached,
+    dtype_of,
+    is_recorded,
+    namespace,
+    to_numpy,
+)
 from .._arrays.records import Record
+from .._arrays.validation import as_array
 from .._model.block import spans
 from .._model.components import FARTHEST, Components
+from .._model.density import Density
 from .._model.parameters import log_weights
 from .._model.sampling import Marginals
+from .scoring import destination, rows_for
+
+_NUMBERS = 2**22  # in one temporary
+_MOST_STEPS = 200
+_ROUNDINGS = 4  # a level within this many rounding errors of a sum of weights equals it
+# Relative. Precisions that differ by less would cross so far out that only rounding is left there.
+_ALIKE = 1e-10
 
 State = TypeVar("State")
 Given = TypeVar("Given")
 
 
-def converged(
-    step: Callable[[State, Given], tuple[State, Array]], state: State, given: Given, most: int
-) -> State:
-    """The state after at most so many steps. Each says which members (B,) are done.
-
-    A few members often need many more steps than the rest, so those go on as a smaller batch.
-    """
-    for left in reversed(range(most)):
-        state, is_done = step(state, given)
-        goes_on = ~to_numpy(is_done)
-        if not goes_on.any():
-            break
-        if goes_on.mean() < 0.5:
-            rest = np.flatnonzero(goes_on)
-            later = converged(step, *records.for_members((state, given), rest), left)
-            places = np.maximum(np.cumsum(goes_on) - 1, 0)
-            return records.choose(goes_on, records.take(later, places), state)
-    return state
+def cdf(density: Density, X: Any) -> Array:
+    rows = rows_for(density, X)
+    place, dtype = destination(density, rows)
+    xp, bound, masses = place.xp, math.sqrt(FARTHEST[place.wide]), []
+    with place.active():
+        marginals, rows = _marginals(density, place), place.put(rows, place.wide)
+        values = xp.matrix_transpose(xp.clip(rows, -bound, bound))  # infinity has no gradient
+        for span in _spans(marginals, rows.shape[1]):
+            each = marginals.standard.cdf(_standardised(marginals, values[..., span]))
+            masses.append(xp.sum(marginals.weights[..., None, None] * each, axis=1))
+        found = xp.matrix_transpose(xp.clip(records.concatenate(masses, axis=2), max=1.0))
+        return density.without_batch(cast(found, dtype))
 
 
-_NUMBERS = 2**22  # in one temporary
-_MOST_STEPS = 200
-_ROUNDINGS = 4  # a level within this many rounding errors of a sum of weights equals it
+def quantile(density: Density, q: Any) -> Array:
+    levels = HOST.put(as_array(q, "q"), "float64")
+    if levels.ndim > 1 or not levels.size or not np.all((levels >= 0) & (levels <= 1)):
+        raise ValueError(f"q must be a level from 0 to 1, or a list of them; got {q!r}.")
+    with density.place.active():
+        found = _quantiles(_marginals(density, density.place), np.atleast_1d(levels), density.dtype)
+        return density.as_given(found if levels.ndim else found[:, 0, :])
 
 
-def cdf(marginals: Marginals, rows: Array) -> Array:
-    """(B, N, D), of rows (G, N, D)."""
-    xp, bound = namespace(rows), math.sqrt(FARTHEST[dtype_of(rows)])
-    values = xp.matrix_transpose(xp.clip(rows, -bound, bound))  # infinity has no gradient
-    pieces = _spans(marginals, rows.shape[1])
-    masses = [_mass(marginals, _standardised(marginals, values[..., span])) for span in pieces]
-    return xp.matrix_transpose(xp.clip(records.concatenate(masses, axis=2), max=1.0))
+def _marginals(density: Density, place: Place) -> Marginals:
+    """They need no factors, so an invalid covariance gives NaN and raises no error."""
+    full = density.in_full()
+    with full.place.active():
+        stored = full.without_factors()
+    return full.family.marginals(records.transfer(stored, place, place.wide))
 
 
-def quantiles(marginals: Marginals, levels: np.ndarray, dtype: str) -> Array:
+def _quantiles(marginals: Marginals, levels: np.ndarray, dtype: str) -> Array:
     """(B, Q, D), for levels (Q,) in [0, 1], of weights that were stored in this dtype.
 
     Near one a distribution function has few digits left. So an upper quantile is found as a lower
@@ -86,7 +93,7 @@ class _Levels(Record):
     """Both are (1, 1, Q)."""
 
     tails: Array
-    margins: Array  # what rounding may have put between each and a sum of weights
+    margins: Array  # how far rounding may have moved each from a sum of weights
 
 
 class _Bracket(Record):
@@ -128,7 +135,7 @@ def _first_bracket(marginals: Marginals, wanted: _Levels) -> _Bracket:
 
 
 def _step(bracket: _Bracket, given: tuple[Marginals, _Levels]) -> tuple[_Bracket, Array]:
-    """Newton's method on the log-ratio of a `_balance`, or bisection where that strays."""
+    """Newton's method on the log-ratio of a `_balance`, or bisection where that fails."""
     (marginals, levels), guess = given, bracket.guess
     xp, eps = namespace(guess), float(np.finfo(dtype_of(guess)).eps)
     gained, owed, (rising, falling) = _balance(marginals, levels, guess)
@@ -152,9 +159,9 @@ def _balance(
 
     Between separate groups that mass rounds to a sum of weights, and so cannot locate a quantile.
     So a component whose centre lies under a value counts as its weight less its upper tail. The
-    tails then stand apart from the weights: the first sum has the lower ones, and the second the
-    upper ones. How fast the first rises and the second falls comes third. All four share a factor
-    that keeps them from underflowing.
+    tails are then summed apart from the weights: the lower ones in the first sum, and the upper
+    ones in the second. The third result is how fast the first rises and the second falls. All four
+    share a factor that keeps them from underflowing.
     """
     xp, weights = namespace(values), marginals.weights[..., None, None]
     z, most = _standardised(marginals, values), math.log(FARTHEST[dtype_of(values)])
@@ -186,21 +193,55 @@ def _standardised(marginals: Marginals, values: Array) -> Array:
     return (values[:, None, ...] - marginals.centres[..., None]) / marginals.scales[..., None]
 
 
-def _mass(marginals: Marginals, z: Array) -> Array:
-    return namespace(z).sum(marginals.weights[..., None, None] * marginals.standard.cdf(z), axis=1)
-
-
 def _spans(marginals: Marginals, count: int) -> list[slice]:
     step = max(1, _NUMBERS // max(1, math.prod(marginals.centres.shape)))
     return list(spans(count, step)) or [slice(0, 0)]
 
 
-# Relative. Precisions that differ by less would cross so far out that only rounding is left there.
-_ALIKE = 1e-10
+def converged(
+    step: Callable[[State, Given], tuple[State, Array]], state: State, given: Given, most: int
+) -> State:
+    """The state after at most so many steps. Each says which members (B,) are done.
+
+    A few members often need many more steps than the rest, so those go on as a smaller batch.
+    """
+    for left in reversed(range(most)):
+        state, is_done = step(state, given)
+        goes_on = ~to_numpy(is_done)
+        if not goes_on.any():
+            break
+        if goes_on.mean() < 0.5:
+            rest = np.flatnonzero(goes_on)
+            later = converged(step, *records.for_members((state, given), rest), left)
+            places = np.maximum(np.cumsum(goes_on) - 1, 0)
+            return records.choose(goes_on, records.take(later, places), state)
+    return state
 
 
-def boundaries(components: Components) -> np.ndarray:
-    """Rising values (B, M) for normal components. NaN follows a member's last."""
+def boundaries(density: Density) -> Array:
+    if density.n_features != 1:
+        raise ValueError(
+            f"boundaries needs a mixture of one column, and this has {density.n_features}. "
+            "Take marginal([column]) first."
+        )
+    if density.family.density != "normal":
+        raise ValueError(
+            "boundaries needs normal components: between others there is no closed form. "
+            "Look where responsibilities(grid) change their order."
+        )
+    components = density.with_precisions().components().map(HOST.put)
+    with HOST.active():
+        found = _boundaries(components)
+    return density.without_batch(density.place.put(found, density.dtype))
+
+
+def _boundaries(components: Components) -> np.ndarray:
+    """Rising values (B, M), padded with NaN. The members' counts differ, so this is NumPy.
+
+    The line is cut into intervals, each with its likeliest component. The components are added one
+    at a time, and each takes the parts of those intervals where it is likelier. Two parabolas cross
+    at most twice, so there are never more than 2 K − 1 intervals, and the cost grows with K².
+    """
     means, constants = components.means[..., 0], components.constants
     precisions = np.broadcast_to(components.factors.reshape(len(means), -1) ** 2, means.shape)
     if components.background:  # its score is that of a normal with no precision

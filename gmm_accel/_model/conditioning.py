@@ -1,21 +1,14 @@
 """The distribution of a row given some of its columns, or given a noisy observation of it."""
 
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from .._arrays import records
-from .._arrays.linalg import log_softmax, transposed
-from .._arrays.place import Array, Place, cast, namespace
+from .._arrays.place import Array, namespace
 from .._arrays.records import Record
-from .block import Block
-from .components import Components, differences
+from .components import Components
 from .forms import form_of
 from .parameters import Parameters
 from .statistics import Statistics
-
-if TYPE_CHECKING:
-    from .families import Family
 
 
 class Regression(Record):
@@ -63,7 +56,7 @@ class LinearRegression(Regression):
 
 
 def regress_on_columns(components: Any, observed: Array) -> tuple[Any, LinearRegression]:
-    """`Components.marginal`, as far as it follows from a normal's covariances."""
+    """The part of `Components.marginal` that is the same as for normal components."""
     form, hidden = components.form, 1 - observed
     each = components, form.covariances(components.factors)
     components, covariances = records.repeated(each, observed.shape[0])
@@ -89,34 +82,3 @@ def regress_on_noisy(components: Components, error: Array) -> tuple[Components, 
     return seen, LinearRegression(
         gains=gains, residuals=form.symmetric(form.multiply(gains, error))
     )
-
-
-def conditioned(
-    family: "Family", whole: Parameters, log_weights: Array, given: np.ndarray, values: Array,
-    dtype: str,
-) -> tuple[Parameters, Array]:  # fmt: skip
-    """The mixture of the columns not in `given`, for each row (M, C) of values, in a dtype.
-
-    Its log-weights come beside it, since weights may underflow.
-    """
-    place, (batch, _, n_features) = Place.of(values), whole.means.shape
-    xp, known = place.xp, np.isin(np.arange(n_features), given)
-    observed, rest = place.put(known, place.wide), place.put(np.flatnonzero(~known))
-    source = np.zeros(n_features, np.int64)
-    source[given] = np.arange(len(given))
-    rows = records.pick(values, source, axis=1) * observed
-    columns = transposed(rows[None, ...] if batch == 1 else rows[:, None, :])
-
-    each = xp.broadcast_to(observed, (batch, 1, n_features))
-    marginal, regression = family.components(whole, log_weights).marginal(each)
-    logs = log_softmax(transposed(marginal.evaluate(Block(rows=columns))[0]))
-    means = whole.means[..., None] + regression.offsets(differences(columns, marginal.means))
-    means = xp.permute_dims(records.pick(means, rest, axis=2), (0, 3, 1, 2))
-    means = xp.reshape(means, (-1, *means.shape[2:]))
-
-    left = family.marginal(regression.remaining(whole), rest)
-    left = left.replace(factors=left.form.factorise(left.covariances)[0])
-    # It is rounded first, so that the members can share the covariances' memory.
-    left = records.repeated(records.transfer(left, place, dtype), means.shape[0])
-    logs = cast(xp.reshape(logs, means.shape[:2]), dtype)
-    return left.replace(weights=xp.exp(logs), means=cast(means, dtype)), logs

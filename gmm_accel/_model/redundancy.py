@@ -136,6 +136,11 @@ class Redundancy(Record):
         offsets = Place.of(rows).put(self.offsets[:, None, :], dtype_of(wide))
         return cast(wide + offsets, dtype_of(rows))
 
+    def with_noise(self, rows: Array, standard: np.ndarray) -> Array:
+        """Rows (B, M, D), with each redundant column moved by so many of its deviations."""
+        noise = np.sqrt(self.variances)[:, None, :] * standard
+        return rows + Place.of(rows).put(noise, dtype_of(rows))
+
     def covariances(self, form: Form, covariances: Array) -> Array:
         """Covariances (B, K, D[, D]). Diagonal ones get each column's marginal variance."""
         place, dtype = Place.of(covariances), dtype_of(covariances)

@@ -8,6 +8,7 @@ import pytest
 from scipy import linalg, optimize, stats
 
 import gmm_accel as ga
+from gmm_accel._mixture import density_of
 from tests.helpers import KINDS, blobs, error, host, start_for
 from tests.mixture.test_components import FAMILIES, matrices, mixture_of
 
@@ -33,7 +34,7 @@ def columns_of(name):
         return mixture.weights, list(map(stats.t, [5] * 4, mixture.means, scales))
     weights, each = list(mixture.weights), list(map(stats.norm, mixture.means, deviations))
     if name == "background":
-        low, high = mixture._stored.background.bounds[0]
+        low, high = density_of(mixture).stored.background.bounds[0]
         weights, each = [*weights, 1 - sum(weights)], [*each, stats.uniform(low, high - low)]
     return weights, each
 

@@ -11,11 +11,11 @@ from ..covariance import CovarianceType
 from ..parameters import Parameters
 from .background import Uniform, WithBackground
 from .gaussian import Gaussian
-from .low_rank import LowRank
+from .low_rank import LowRank, check_loadings
 from .protocol import Family, Naming
 from .student import Student
 
-__all__ = ["Family", "Naming"]
+__all__ = ["Family", "Naming", "check_loadings"]
 
 # Each names the class of its parameters as `record`. Its classmethod `of(kind, parameters)` gives
 # the family with the settings that such parameters imply.
@@ -34,9 +34,11 @@ attribute_names = (
 
 def family_of(kind: CovarianceType, parameters: Parameters) -> Family:
     """The family that these parameters belong to."""
-    family = next(family for family in FAMILIES if type(parameters) is family.record)
-    own = family.of(kind, parameters)
-    return WithBackground(own) if parameters.background else own
+    for family in FAMILIES:
+        if type(parameters) is family.record:
+            own = family.of(kind, parameters)
+            return WithBackground(own) if parameters.background else own
+    raise TypeError(f"No family in FAMILIES has the record {type(parameters).__name__}.")
 
 
 def fields_of(parameters: Parameters) -> dict[str, Any]:

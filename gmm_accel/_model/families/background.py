@@ -52,19 +52,10 @@ class Uniform(Record):
         change = xp.sum(_log_sides(self.bounds), axis=1) - xp.sum(_log_sides(bounds), axis=1)
         return self.replace(log_density=self.log_density + change, bounds=bounds)
 
-    def holds(self, rows: Array) -> np.ndarray:
-        """Which rows (B, N) lie in the box, to float32's accuracy. Flat sides are ignored."""
-        bounds, rows = HOST.put(self.bounds, "float64"), HOST.put(rows, "float64")
-        low, high = bounds[:, :1], bounds[:, 1:]
-        margin = np.finfo("float32").eps * abs(bounds).max(axis=1, keepdims=True)
-        return np.all(((low - margin <= rows) & (rows <= high + margin)) | (low == high), axis=-1)
-
-    def points(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Random rows (B, N, D) in the box, and their equal masses (B, N)."""
-        place, low, high = Place.of(self.bounds), self.bounds[:, :1, :], self.bounds[:, 1:, :]
-        with place.active():
-            rows = low + (high - low) * place.put(rng.random((count, low.shape[-1])), place.wide)
-            return rows, self.weight[:, None] * place.put(np.full(count, 1 / count), place.wide)
+    def at(self, fractions: Array) -> Array:
+        """The rows (B, N, D) that lie these fractions along the box's sides."""
+        low, high = self.bounds[:, :1, :], self.bounds[:, 1:, :]
+        return low + (high - low) * fractions
 
 
 class _StandardWithUniform(Standard):
@@ -138,6 +129,7 @@ class WithBackground:
     inner: Family
     start: Uniform | None = None  # each data set's
 
+    is_proper = False
     is_robust = True
     extra_names = tuple(_FIELDS)
 
@@ -149,7 +141,6 @@ class WithBackground:
     starts_slowly = _of_inner("starts_slowly")
     waits = _of_inner("waits")
     is_ordered = _of_inner("is_ordered")
-    proper = _of_inner("proper")
     unweighted = _of_inner("unweighted")
     for_distances = _of_inner("for_distances")
     request = _of_inner("request")
@@ -165,6 +156,10 @@ class WithBackground:
     summary_columns = _of_inner("summary_columns")
     fewest_rows = _of_inner("fewest_rows")
     matrix_size = _of_inner("matrix_size")
+
+    @property
+    def qualifiers(self) -> list[str]:
+        return [*self.inner.qualifiers, "background"]
 
     def select(self, members: np.ndarray) -> "WithBackground":
         return replace(self, start=records.for_members(self.start, members))
@@ -249,11 +244,24 @@ class WithBackground:
         self, parameters: Any, n_rows: int, rng: np.random.Generator, roots: Array = None
     ) -> tuple[Array, Array]:
         rows, labels = self.inner.sample(parameters, n_rows, rng, roots)
-        uniform = parameters.background
-        place, low, high = Place.of(rows), uniform.bounds[:, :1, :], uniform.bounds[:, 1:, :]
+        uniform, place = parameters.background, Place.of(rows)
         own = place.put(rng.random(labels.shape) < HOST.put(uniform.weight)[:, None])
-        anywhere = low + (high - low) * place.put(rng.random(rows.shape), dtype_of(rows))
+        anywhere = uniform.at(place.put(rng.random(rows.shape), dtype_of(rows)))
         return records.where(own, anywhere, rows), place.xp.where(own, UNKNOWN, labels)
+
+    def improper_points(
+        self, parameters: Any, count: int, rng: np.random.Generator
+    ) -> list[tuple[Array, Array]]:
+        uniform, place = parameters.background, Place.of(parameters.means)
+        rows = uniform.at(place.put(rng.random((count, parameters.means.shape[-1])), place.wide))
+        return [(rows, uniform.weight[:, None] * place.put(np.full(count, 1 / count), place.wide))]
+
+    def within_bounds(self, parameters: Any, rows: Array) -> np.ndarray | bool:
+        """To float32's accuracy. A side of no length excludes no row."""
+        bounds, rows = HOST.put(parameters.background.bounds, "float64"), HOST.put(rows, "float64")
+        low, high = bounds[:, :1], bounds[:, 1:]
+        margin = np.finfo("float32").eps * abs(bounds).max(axis=1, keepdims=True)
+        return np.all(((low - margin <= rows) & (rows <= high + margin)) | (low == high), axis=-1)
 
     def to_arrays(self, parameters: Any) -> dict[str, Array]:
         own = {name: getattr(parameters.background, field) for name, field in _FIELDS.items()}

@@ -17,7 +17,7 @@ from ..._arrays.records import interpolated
 from ..block import Block
 from ..components import FARTHEST, Components, differences, scores_from
 from ..conditioning import Regression
-from ..covariance import CovarianceType
+from ..covariance import LOW_RANK, CovarianceType
 from ..forms import DENSE
 from ..parameters import Parameters
 from ..products import DiagonalProducts, Products, offsets_of
@@ -395,6 +395,15 @@ class LowRank(Family):
 
     def matrix_size(self, n_components: int, n_features: int) -> int:
         return n_components * n_features * (self.rank + 1)
+
+
+def check_loadings(kind: CovarianceType, loadings: Any) -> None:
+    """Check that a user gives loadings for this type, and for no other."""
+    if (kind is LOW_RANK) != (loadings is not None):
+        raise ValueError(
+            'A low-rank Mixture takes covariance_type="low_rank", loadings=, and its residual '
+            "variances as the covariances. No other type takes loadings."
+        )
 
 
 def _longer_step(

@@ -35,6 +35,7 @@ class Family(Protocol):
     extra_names: tuple[str, ...] = ()  # the fitted attributes in `extra_shapes`
     # False if `Parameters.covariances` are only a part, so that the factors give no precisions.
     stores_precisions: bool = True
+    is_proper: bool = True  # the K components are all there is, so the density integrates to one
     is_robust: bool = False  # it expects outliers, which its starts must then avoid
     starts_slowly: bool = False  # its first passes gain much, whatever the partition
 
@@ -53,9 +54,9 @@ class Family(Protocol):
         return False
 
     @property
-    def proper(self) -> "Family":
-        """The family of the K components alone, without any part that has no finite integral."""
-        return self
+    def qualifiers(self) -> list[str]:
+        """The words that tell it from plain normal components, in a mixture's `repr`."""
+        return [] if self.density == "normal" else [self.density]
 
     def select(self, members: np.ndarray) -> Self:
         """The family for these members of a batch."""
@@ -234,6 +235,16 @@ class Family(Protocol):
     @abstractmethod
     def draw(self, parameters: Any, roots: Array, tiles: Tiles) -> Array:
         """Random differences from the means, given the stored covariances' Cholesky factors."""
+
+    def improper_points(
+        self, parameters: Any, count: int, rng: np.random.Generator
+    ) -> list[tuple[Array, Array]]:
+        """Random rows (B, N, D) and their masses (B, N), of any part that is not a component."""
+        return []
+
+    def within_bounds(self, parameters: Any, rows: Array) -> np.ndarray | bool:
+        """Which rows (B, N) lie within the bounds that hold such a part's mass."""
+        return True
 
     # What the estimators publish and report.
 
