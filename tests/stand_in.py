@@ -26,10 +26,9 @@ from triton.runtime.jit import JITFunction, create_function_from_signature
 import gmm_accel as ga
 from gmm_accel._arrays import place, records
 from gmm_accel._arrays.place import HOST, Place
-from gmm_accel._engines import guarded, selection, trial
+from gmm_accel._engines import selection
 from gmm_accel._engines.portable import Portable
-from gmm_accel._engines.triton import TritonPass
-from gmm_accel._engines.triton.kernels import staging
+from gmm_accel._engines.triton import TritonPass, chunk, trial
 
 _PACKAGE = Path(ga.__file__).parent
 # torch's operations that launch nothing, beside views; and those that wait for the card.
@@ -122,15 +121,15 @@ class Card(TorchDispatchMode):
         def chosen(name, where, n_jobs=None):
             if not where.is_gpu or name != "auto":
                 return choose(name, where, n_jobs)
-            return selection.Choice(guarded.Guarded(where, Portable(1)), Portable(1))
+            return selection.Choice(selection.Guarded(where, Portable(1)), Portable(1))
 
         yield patch.object(Place, "is_cpu", property(lambda own: own.backend == "numpy"))
         yield patch.object(place, "_on_host", downloaded)
         yield patch.object(Place, "_adopt", adopted)
-        yield patch.object(type(staging.stage), "run", launch)
-        yield patch.object(trial, "check", checked)
+        yield patch.object(type(chunk.stage), "run", launch)
+        yield patch.multiple(trial, check=checked, _passed=set())
         yield patch.multiple(TritonPass, accumulate=summed, score=scored)
-        yield patch.multiple(guarded, _passed=set(), _failures={}, _is_tritons_fault=lambda *_: 0)
+        yield patch.multiple(selection, _failures={}, _is_tritons_fault=lambda *_: 0)
         for name, module in list(sys.modules.items()):
             if name.startswith("gmm_accel") and vars(module).get("choose_engine") is choose:
                 yield patch.object(module, "choose_engine", chosen)

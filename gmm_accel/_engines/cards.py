@@ -1,6 +1,6 @@
-"""What keeps the Triton kernels from a device, found without compiling anything.
+"""What can be known of Triton without importing it.
 
-Telling whoever waits for a fit that kernels are being compiled.
+That is whether its kernels can run on a device, and when a user is about to wait for its compiler.
 """
 
 import os
@@ -18,6 +18,9 @@ from .._arrays.backends import capability
 from .._arrays.place import Place
 
 _OLDEST = 80  # the first compute capability that Triton supports
+
+_listener: ContextVar[Callable[[], None] | None] = ContextVar("listener", default=None)
+_launched: set[Hashable] = set()
 
 
 def cannot_run(place: Place) -> str | None:
@@ -45,7 +48,7 @@ def too_old(capability: int) -> str | None:
 
 @cache
 def missing_tools() -> str | None:
-    """Triton builds its launchers from C, with the compiler that this finds."""
+    """What is missing to build Triton's launchers, which it compiles from C."""
     named = os.environ.get("CC")
     if not any(map(shutil.which, [named] if named else ["gcc", "clang"])):
         return "it needs a C compiler: install gcc or clang, or name one in CC"
@@ -58,10 +61,6 @@ def missing_tools() -> str | None:
 @cache
 def _installed() -> bool:
     return bool(find_spec("torch") and find_spec("triton"))
-
-
-_listener: ContextVar[Callable[[], None] | None] = ContextVar("listener", default=None)
-_launched: set[Hashable] = set()
 
 
 @contextmanager

@@ -1,20 +1,28 @@
-"""Choosing an engine, from the place of the work alone."""
+"""Choosing an engine for a device, and falling back to the portable one."""
 
+import sys
 import warnings
-from functools import cache
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import TypeVar
 
-from .._arrays.place import Place
+from .._arrays.backends import device_name
+from .._arrays.place import Array, Place
 from .._arrays.validation import check_choice
-from .._model.components import Components, Engine, Pass
-from .._model.statistics import Request
+from .._model.block import Block
+from .._model.components import Components, Engine, Pass, Wanted
+from .._model.statistics import Request, Statistics
 from . import cards
-from .guarded import Guarded, failure
 from .native import Native
 from .native.library import why_unavailable
 from .portable import Portable
 
 ENGINES = ("portable", "native", "triton")
 ENGINE_NAMES = ("auto", *ENGINES)
+
+T = TypeVar("T")
+
+_failures: dict[str, str] = {}  # by device: how Triton failed there, earlier in this process
 
 
 def obstacle(name: str, place: Place) -> str | None:
@@ -28,7 +36,7 @@ def why_not_triton(place: Place) -> str | None:
     """Why "auto" does not take Triton on a device, or None if it does."""
     if reason := cards.cannot_run(place) or cards.would_fail(place):
         return reason
-    return (cause := failure(place)) and f"it failed earlier ({cause})"
+    return (cause := _failure(place)) and f"it failed earlier ({cause})"
 
 
 def choose_engine(name: str, place: Place, n_jobs: int | None = None) -> "Choice":
@@ -41,30 +49,24 @@ def choose_engine(name: str, place: Place, n_jobs: int | None = None) -> "Choice
         return Choice(Native(n_jobs) if place.is_cpu and _has_native() else portable, portable)
     if reason := obstacle(name, place):
         raise ValueError(f"engine={name!r} cannot run on {place}: {reason}. Use engine='auto'.")
-    return Choice(_engine(name, n_jobs), None)
+    if name == "triton":
+        from .triton import Triton
+
+        return Choice(Triton(), None)
+    return Choice(Native(n_jobs) if name == "native" else Portable(n_jobs), None)
 
 
 @cache
 def _has_native() -> bool:
-    """It is cached, so that a process is warned once."""
+    """Cached, so that a process is warned only once."""
     if reason := why_unavailable():
         message = f"The native engine cannot run: {reason}. The slower portable one takes over."
         warnings.warn(message, stacklevel=2)
     return reason is None
 
 
-def _engine(name: str, n_jobs: int | None) -> Engine:
-    if name == "native":
-        return Native(n_jobs)
-    if name == "triton":
-        from .triton import Triton
-
-        return Triton()
-    return Portable(n_jobs)
-
-
 class Choice:
-    """An engine, and one to take over what it does not support. One that was named has none."""
+    """An engine, and a second for what it does not support, unless the user named the first."""
 
     def __init__(self, first: Engine, second: Engine | None) -> None:
         self.first, self.second = first, second
@@ -87,3 +89,80 @@ class Choice:
                 "Use engine='auto'."
             )
         return self.second.prepare(components, request, place)
+
+
+class Guarded:
+    """Triton as "auto" uses it: checked at first use, and given up for the process if it fails."""
+
+    def __init__(self, place: Place, fallback: Engine) -> None:
+        self._place, self.fallback = place, fallback
+
+    @property
+    def name(self) -> str:
+        return self.fallback.name if _failure(self._place) else "triton"
+
+    @cached_property
+    def triton(self) -> Engine:
+        from .triton.trial import CheckedTriton  # a broken install may fail even here
+
+        return CheckedTriton()
+
+    def supports(self, components: Components, request: Request) -> bool:
+        return bool(_attempt(self._place, lambda: self.triton.supports(components, request)))
+
+    def prepare(self, components: Components, request: Request, place: Place) -> Pass:
+        return _GuardedPass(self, components, request, place)
+
+
+class _GuardedPass:
+    def __init__(
+        self, engine: Guarded, components: Components, request: Request, place: Place
+    ) -> None:
+        self._engine, self._place, self._given = engine, place, (components, request, place)
+
+    def accumulate(self, block: Block) -> Statistics:
+        found = _attempt(self._place, lambda: self._fused.accumulate(block))
+        return self._fallback.accumulate(block) if found is None else found
+
+    def score(self, block: Block, wanted: Wanted) -> Array:
+        found = _attempt(self._place, lambda: self._fused.score(block, wanted))
+        return self._fallback.score(block, wanted) if found is None else found
+
+    @cached_property
+    def _fused(self) -> Pass:
+        return self._engine.triton.prepare(*self._given)
+
+    @cached_property
+    def _fallback(self) -> Pass:
+        return self._engine.fallback.prepare(*self._given)
+
+
+def _failure(place: Place) -> str | None:
+    return _failures.get(device_name(place.device))
+
+
+def _attempt(place: Place, work: Callable[[], T]) -> T | None:
+    """The result of some work with Triton, or None if Triton has been given up here."""
+    if _failure(place):
+        return None
+    try:
+        return work()
+    except Exception as error:  # compilers, drivers and imports share no narrower class
+        if not _is_tritons_fault(error, place):
+            raise
+        cause = f"{type(error).__name__}: {error}"
+        if _failures.setdefault(device_name(place.device), cause) is cause:  # once among threads
+            warnings.warn(
+                f"The Triton kernels failed ({cause}), so the portable engine takes over for the "
+                "rest of this process. Pass engine='portable' to silence this.",
+                stacklevel=2,
+            )
+    return None
+
+
+def _is_tritons_fault(error: Exception, place: Place) -> bool:
+    """Running out of memory is not, and neither is an error while a CUDA graph is captured."""
+    torch = sys.modules.get("torch")
+    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
+        return False
+    return not (torch and place.is_cuda and torch.cuda.is_current_stream_capturing())

@@ -123,7 +123,7 @@ def test_a_cycle_reads_no_value_on_the_host(monkeypatch, engine, d, settings):
     if engine == "triton":
         pytest.importorskip("triton")
         from gmm_accel._engines.triton import Triton
-        from gmm_accel._engines.triton.kernels.staging import stage
+        from gmm_accel._engines.triton.chunk import stage
 
         monkeypatch.setattr(type(stage), "run", lambda *_, **__: None)  # a launch does not wait
         step.data.engine.first = Triton(screened_work=0)

@@ -164,7 +164,7 @@ def test_a_default_fit_of_many_rows_equals_the_cpu_one(gpu):
 def test_a_kernel_that_fails_hands_over_with_one_warning(gpu, monkeypatch):
     from gmm_accel._engines.triton import tiles
 
-    monkeypatch.setattr("gmm_accel._engines.guarded._failures", {})
+    monkeypatch.setattr("gmm_accel._engines.selection._failures", {})
     monkeypatch.setattr(tiles, "for_staging", lambda *_: tiles.Tile(128, 3))  # no power of two
     X, _ = blobs(d=9)
     with pytest.warns(UserWarning, match="portable engine takes over") as caught:

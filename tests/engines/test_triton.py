@@ -259,7 +259,7 @@ def test_the_screen_bounds_every_score_and_drops_no_pair_that_counts(kernels, aw
     method, right = both.ours.method, both.theirs.score(both.block, "scores")[0].T
     chunk = Chunk(both.on_device, method.staging, method.constants, 6, Triton().scratch)
     chunk.stage(both.on_device)
-    cells, bounds = map(host, method._shared_origin.screen(chunk, method.own.everyone, margin))
+    cells, bounds = map(host, method.screen(chunk, method.own.everyone, margin))
     assert np.all(host(chunk.table)[0] >= right - 1e-5)
     assert np.all(host(chunk.take("floors")) <= right.max(axis=0) + 1e-5)
     listed = np.concatenate([cells.ravel()[begin:end] for begin, end in bounds[0]])
@@ -276,7 +276,7 @@ def test_segments_of_the_rows_are_listed_one_after_another(kernels, monkeypatch)
         monkeypatch.setattr(tiles, "n_segments", lambda *_, count=count: count)
         chunk = Chunk(both.on_device, method.staging, method.constants, 4, Triton().scratch)
         chunk.stage(both.on_device)
-        cells, bounds = map(host, method._shared_origin.screen(chunk, method.own.everyone, 25))
+        cells, bounds = map(host, method.screen(chunk, method.own.everyone, 25))
         listings.append([cells.ravel()[begin:end].tolist() for begin, end in bounds[0]])
     assert listings[0] == listings[1]
     assert 400 <= sum(map(len, listings[0])) < 1600
@@ -305,7 +305,7 @@ def test_the_screen_allows_for_roundings_that_all_go_one_way(kernels):
     method, right = both.ours.method, both.theirs.score(both.block, "scores").max()
     chunk = Chunk(both.on_device, method.staging, method.constants, 4, Triton().scratch)
     chunk.stage(both.on_device)
-    method._shared_origin.screen(chunk, method.own.everyone, 0)
+    method.screen(chunk, method.own.everyone, 0)
     assert right - 0.2 < float(chunk.take("floors")[0, 0]) <= right
 
 

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 from gmm_accel._arrays.place import Place
-from gmm_accel._engines import guarded
+from gmm_accel._engines import selection
 from gmm_accel._engines.portable import Portable
 from tests.engines.test_triton import Both, mixture, torch
 
-from gmm_accel._engines import trial  # isort: skip (only if Triton is there)
-from gmm_accel._engines.triton import Triton, tiles  # isort: skip
-from gmm_accel._engines.triton.kernels import dense, halves, products, screen, staging  # isort: skip
+# Only if Triton is there.
+from gmm_accel._engines.triton import Triton, chunk, halves, products, screen, tiles, trial, wide  # isort: skip
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
 
@@ -20,15 +19,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
 @pytest.fixture
 def auto(kernels, monkeypatch):
     """Makes the engine that "auto" gives a card, in a process that has not yet used it."""
-    monkeypatch.setattr(guarded, "_passed", set())
-    monkeypatch.setattr(guarded, "_failures", {})
-    return lambda: guarded.Guarded(Place.of(torch.empty(0, device=kernels)), Portable())
+    monkeypatch.setattr(trial, "_passed", set())
+    monkeypatch.setattr(selection, "_failures", {})
+    return lambda: selection.Guarded(Place.of(torch.empty(0, device=kernels)), Portable())
 
 
 @pytest.fixture
 def launched(kernels, monkeypatch):
     """The variant of each launch so far."""
-    kind, variants = type(staging.stage), []
+    kind, variants = type(chunk.stage), []
     run = kind.run
 
     def record(kernel, *arguments, grid, **constants):
@@ -111,7 +110,7 @@ def test_a_kernel_that_is_slightly_wrong_is_caught_and_remembered(kernels, auto,
     [
         (screen, "ROUGHNESS", -1.0, 16, "full", "log_density"),
         (products, "_with_wild_terms", lambda terms, *_: terms, 2, "diag", "log_density"),
-        (dense, "_misjudged", lambda *_: 0, 2, "full", None),
+        (wide, "_misjudged", lambda *_: 0, 2, "full", None),
     ],
     ids=["a screen that drops pairs", "outliers left out", "no second try"],
 )

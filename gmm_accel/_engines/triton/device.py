@@ -33,11 +33,8 @@ def current(place: Place) -> Iterator[None]:
     device = torch_place(place).device
     with ExitStack() as stack:
         if place.backend == "cupy":
-            pointer, stream = (
-                cupy_only.current_stream(place.device),
-                torch.cuda.default_stream(device),
-            )
-            if pointer:
+            stream = torch.cuda.default_stream(device)
+            if pointer := cupy_only.current_stream(place.device):
                 stream = torch.cuda.ExternalStream(pointer, device)
             stack.enter_context(torch.cuda.stream(stream))
         if place.is_cuda:
@@ -46,7 +43,7 @@ def current(place: Place) -> Iterator[None]:
 
 
 def on_device(tree: Tree, place: Place) -> Tree:
-    """Arrays as contiguous, aligned tensors. Those of the host travel together, in one upload.
+    """Arrays as contiguous, aligned tensors. Those on the host share one upload.
 
     Triton compiles a kernel anew for each pattern of pointers that are not aligned.
     """
@@ -100,12 +97,12 @@ class Scratch(threading.local):
     def take(
         self, name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
     ) -> Tensor:
-        """A tensor that holds anything, and is valid until its name is next asked for."""
+        """An uninitialised tensor, which is valid until its name is next asked for."""
         on_card = device.type == "cuda"
         if on_card and torch.cuda.is_current_stream_capturing():  # a graph must own its memory
             return torch.empty(shape, dtype=dtype, device=device)
         stream = device, torch.cuda.current_stream(device).cuda_stream if on_card else None
-        if stream != self._stream:  # the last one may still be at work on what is kept
+        if stream != self._stream:  # the previous stream may still be using the kept memory
             self._stream, self._kept = stream, {}
         size = math.prod(shape) * dtype.itemsize
         if name not in self._kept or len(self._kept[name]) < size:

@@ -8,7 +8,7 @@ that compile without spilling registers.
 from math import inf
 from typing import NamedTuple
 
-# A chunk is padded to one of these, which all of its kernels' tiles divide.
+# A chunk is padded to a multiple of one of these, which all of its kernels' tiles divide.
 LONG, SHORT = 512, 128
 NARROW = 8  # up to this many columns, plain arithmetic beats padding them for tensor cores
 _FEWEST_FOR_DOT = 16  # the shortest side of a product on tensor cores
@@ -35,9 +35,11 @@ class Tiles(NamedTuple):
     width: int  # columns or features, with their padding
     scores: Tile
     moments: Tile
+    pieces: int = 1  # programs that share the moments of one component
 
 
-# By dtype: the most columns that they suit, the least shared memory, and the first that applies.
+# The most columns, the least shared memory, and the tiles for scores and moments. The first line
+# that applies is used.
 _DENSE = {
     "float32": [
         (16, 0, Tile(128, 16), Tile(32, 16, num_warps=1, num_stages=2)),
@@ -61,11 +63,11 @@ _PRODUCTS = {
 _LARGE_PRODUCTS = Tile(128, 32, 128, 8, 3), Tile(32, 128, 128, 8, 2)
 MANY_COMPONENTS, _MANY_FEATURES = 65, 512
 MEASURING = Tile(32, 32, num_warps=8)
-SELECTING = Tile(1024)
+SELECTING, MOST_SEGMENTS = Tile(1024), 128
 WIDEST_HELD = 128  # columns of a tile of rows that fit in registers as halves
 
 
-# Triton has these two as well, at ten microseconds a call.
+# Triton's own versions of these two take ten microseconds a call.
 def cdiv(size: int, divisor: int) -> int:
     return -(-size // divisor)
 
@@ -79,13 +81,13 @@ def round_up(size: int, multiple: int) -> int:
 
 
 def n_stripes(programs: int, tile: Tile, n_rows: int) -> int:
-    """Into how many stripes the rows are dealt, so that so many programs for each fill a card."""
+    """How many stripes of rows fill a card, if each stripe takes this many programs."""
     return max(min(_WARPS // (programs * tile.num_warps), n_rows // LONG), 1)
 
 
 def n_segments(programs: int, n_rows: int) -> int:
-    """Likewise, into how many runs of consecutive rows. It is at most `screen.MOST_SEGMENTS`."""
-    return max(min(_WARPS // (programs * SELECTING.num_warps), n_rows // SHORT, 128), 1)
+    """Into how many runs of consecutive rows the screen's selection is cut."""
+    return max(min(_WARPS // (programs * SELECTING.num_warps), n_rows // SHORT, MOST_SEGMENTS), 1)
 
 
 def for_staging(width: int, multiple: int) -> Tile:
@@ -109,7 +111,8 @@ def for_narrow(n_features: int, dtype: str) -> Tiles:
 
 def for_diagonal(n_features: int) -> Tiles:
     side = min(next_power_of_2(n_features), 16)
-    return Tiles(round_up(n_features, side), Tile(128, side), Tile(32, side, 0, 1, 2))
+    moments = Tile(32, side, num_warps=1, num_stages=2)
+    return Tiles(round_up(n_features, side), Tile(128, side), moments, cdiv(n_features, side))
 
 
 def for_dense(n_features: int, dtype: str, shared: int) -> Tiles:
@@ -117,7 +120,9 @@ def for_dense(n_features: int, dtype: str, shared: int) -> Tiles:
         tiles for most, least, *tiles in _DENSE[dtype] if n_features <= most and shared >= least
     )
     scores, moments = next(suited)
-    return Tiles(round_up(n_features, max(scores.BLOCK_D, moments.BLOCK_D)), scores, moments)
+    width = round_up(n_features, max(scores.BLOCK_D, moments.BLOCK_D))
+    side = width // moments.BLOCK_D
+    return Tiles(width, scores, moments, side * (side + 1) // 2)  # those of a lower triangle
 
 
 def for_shared_origin(width: int, shared: int, *, is_exact: bool) -> Tile:
@@ -134,12 +139,15 @@ def for_shared_origin(width: int, shared: int, *, is_exact: bool) -> Tile:
 def for_products(n_components: int, n_features: int, dtype: str, shared: int) -> Tiles:
     large = n_components >= MANY_COMPONENTS and n_features >= _MANY_FEATURES
     if large and dtype == "float32" and shared >= H100:
-        return Tiles(round_up(n_features, _LARGE_PRODUCTS[1].BLOCK_D), *_LARGE_PRODUCTS)
-    scores, moments = _PRODUCTS[dtype]
-    width = round_up(n_features, scores.BLOCK_D)
+        scores, moments = _LARGE_PRODUCTS
+        width = round_up(n_features, moments.BLOCK_D)
+    else:
+        width = round_up(n_features, _PRODUCTS[dtype][0].BLOCK_D)
+        scores, moments = (_shrunk(tile, width, n_components) for tile in _PRODUCTS[dtype])
+    return Tiles(width, scores, moments, cdiv(width, moments.BLOCK_D))
 
-    def shrunk(tile: Tile) -> Tile:
-        group = tile.BLOCK_K if n_components > _FEWEST_FOR_DOT else _FEWEST_FOR_DOT
-        return tile._replace(BLOCK_D=min(tile.BLOCK_D, next_power_of_2(width)), BLOCK_K=group)
 
-    return Tiles(width, shrunk(scores), shrunk(moments))
+def _shrunk(tile: Tile, width: int, n_components: int) -> Tile:
+    side = min(tile.BLOCK_D, next_power_of_2(width))
+    group = tile.BLOCK_K if n_components > _FEWEST_FOR_DOT else _FEWEST_FOR_DOT
+    return Tile(tile.BLOCK_N, side, group, tile.num_warps, tile.num_stages)

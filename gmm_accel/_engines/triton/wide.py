@@ -1,19 +1,89 @@
-"""Dense components on tensor cores, centred on each mean, on all rows or on listed pairs.
+"""Dense or diagonal components, centred on each mean, on all rows or on listed pairs.
 
-Factors come transposed, so that they are lower triangular. In float32 they come as halves, and
-each of their columns has been divided by a unit, by which the rows' column is multiplied.
+Dense ones use tensor cores. Their factors come transposed, so that they are lower triangular. In
+float32 they come as halves, and each of their columns has been divided by a *unit*, by which the
+rows' column is multiplied.
 """
+
+from functools import cached_property
 
 import triton
 import triton.language as tl
+from torch import Tensor
 from triton.language import constexpr, tensor
 
-from . import halves
-from .normalising import LINES, add_to, bounded, responsibilities_of
-from .pairs import assignment, extent, locate
+from ..._arrays.place import Array, namespace
+from ..._model.statistics import Statistics
+from . import halves, tiles
+from .chunk import Chunk, Pairs
+from .common import (
+    LINES,
+    add_to,
+    assignment,
+    bounded,
+    extent,
+    locate,
+    responsibilities_of,
+)
+from .device import launch
+from .method import Arranged, Centred
 
 _LAYER = constexpr(8)  # rows that a program's threads cover at once, four columns to a thread
 _HEADROOM = constexpr(32.0)  # for larger offsets than in a stripe's first tile, and for weights
+
+
+class Wide(Centred):
+    """A program takes one component's rows.
+
+    By itself it serves diagonal components, in sparse passes or if products would be inaccurate.
+    """
+
+    def score(self, chunk: Chunk) -> None:
+        self.score_pairs(chunk, chunk.pairs)
+
+    def accumulate(self, chunk: Chunk, sums: Tensor, cut: float) -> None:
+        self.accumulate_pairs(chunk, chunk.pairs, sums, cut)
+
+    def score_pairs(self, chunk: Chunk, pairs: Pairs) -> None:
+        programs, tile = self.batch * self.n_components, self.tiles.scores
+        stripes = tiles.n_stripes(programs, tile, chunk.length)
+        launch(
+            score, stripes * programs, tile,
+            chunk.rows, chunk.table, *pairs, self.means, *self.factors, self.addends,
+            self.batch, self.n_components, self.n_factors, stripes, *chunk.sizes,
+            WIDTH=self.tiles.width, DENSE=self.dense, FARTHEST=self.farthest,
+        )  # fmt: skip
+
+    def accumulate_pairs(self, chunk: Chunk, pairs: Pairs, sums: Tensor, cut: float) -> None:
+        kernel = accumulate_dense if self.dense else accumulate_diagonal
+        programs = len(sums) * self.batch * self.n_components * self.tiles.pieces
+        launch(
+            kernel, programs, self.tiles.moments,
+            chunk.rows, chunk.table, chunk.summary, *pairs, self.centres, sums,
+            self.batch, self.n_components, len(sums), *chunk.sizes, cut,
+            WIDTH=self.tiles.width, PIECES=self.tiles.pieces,
+        )  # fmt: skip
+
+    @cached_property
+    def factors(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The factors, or their high and low halves and their units."""
+        factors, units = self.own.factors, self.own.units
+        return (factors, None, None) if units is None else (*halves.split_tensor(factors), units)
+
+
+class Dense(Wide):
+    def arranged(self, means: Array, factors: Array) -> Arranged:
+        if self.dtype == "float64":
+            return Arranged(factors=factors.mT)
+        units = halves.unit_for(namespace(factors).max(abs(factors), axis=-1))
+        return Arranged(factors=(factors / units[..., None]).mT, units=units)
+
+    def statistics(self, sums: Tensor, log_likelihood: Tensor) -> Statistics:
+        lopsided = super().statistics(sums, log_likelihood)
+        second = (lopsided.second + lopsided.second.mT).mul_(0.5)
+        # Views would keep the whole array of sums in memory.
+        counts, first = lopsided.counts.clone(), lopsided.first.clone()
+        return lopsided.replace(counts=counts, first=first, second=second)
 
 
 @triton.jit
@@ -32,13 +102,43 @@ def _whitened(
     return white
 
 
+@triton.jit
+def _dense_distances(
+    rows: tensor, n: tensor, mean: tensor, factors: tensor, lows: tensor, units: tensor,
+    own: tensor, WIDTH: constexpr, BLOCK_D: constexpr,
+) -> tensor:  # fmt: skip
+    distances = tl.zeros(n.shape, rows.dtype.element_ty)
+    for last in range(0, WIDTH, BLOCK_D):
+        white = tl.zeros((n.shape[0], BLOCK_D), distances.dtype)
+        for first in range(0, last + BLOCK_D, BLOCK_D):  # the rest of the factor is zero
+            i, j = first + tl.arange(0, BLOCK_D), last + tl.arange(0, BLOCK_D)
+            offsets = tl.load(rows + n[:, None] * WIDTH + i[None, :])
+            offsets -= tl.load(mean + i)[None, :]
+            white += _whitened(offsets, factors, lows, units, own, i, j, WIDTH)
+        distances += tl.sum(white * white, axis=1)
+    return distances
+
+
+@triton.jit
+def _diagonal_distances(
+    rows: tensor, n: tensor, mean: tensor, factor: tensor, WIDTH: constexpr, BLOCK_D: constexpr
+) -> tensor:
+    squares = tl.zeros((n.shape[0], BLOCK_D), rows.dtype.element_ty)
+    for first in range(0, WIDTH, BLOCK_D):
+        d = first + tl.arange(0, BLOCK_D)[None, :]
+        offsets = tl.load(rows + n[:, None] * WIDTH + d) - tl.load(mean + d)
+        white = offsets * tl.load(factor + d)
+        squares += white * white
+    return tl.sum(squares, axis=1)
+
+
 @triton.jit(do_not_specialize=["batch", "n_components", "n_factors", "n_stripes", "depth"])
 def score(
     rows: tensor, table: tensor, cells: tensor, bounds: tensor,
     means: tensor, factors: tensor, lows: tensor, units: tensor, constants: tensor,
     batch: tensor, n_components: tensor, n_factors: tensor, n_stripes: tensor,
     depth: tensor, length: tensor, pitch: tensor, set_pitch: tensor,
-    WIDTH: constexpr, FARTHEST: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr,
+    WIDTH: constexpr, DENSE: constexpr, FARTHEST: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
     stripe, member, k = assignment(tl.program_id(0), batch, n_components)
     slot, own = member * n_components + k, member * n_factors + tl.minimum(k, n_factors - 1)
@@ -46,15 +146,11 @@ def score(
     begin, end = extent(cells, bounds, slot, length)
     for start in range(begin + stripe * BLOCK_N, end, n_stripes * BLOCK_N):
         line, n, real = locate(cells, offset, k, start, end, pitch, BLOCK_N)
-        distances = tl.zeros((BLOCK_N,), rows.dtype.element_ty)
-        for last in range(0, WIDTH, BLOCK_D):
-            white = tl.zeros((BLOCK_N, BLOCK_D), distances.dtype)
-            for first in range(0, last + BLOCK_D, BLOCK_D):  # the rest of the factor is zero
-                i, j = first + tl.arange(0, BLOCK_D), last + tl.arange(0, BLOCK_D)
-                offsets = tl.load(rows + n[:, None] * WIDTH + i[None, :])
-                offsets -= tl.load(means + slot * WIDTH + i)[None, :]
-                white += _whitened(offsets, factors, lows, units, own, i, j, WIDTH)
-            distances += tl.sum(white * white, axis=1)
+        mean = means + slot * WIDTH
+        if DENSE:
+            distances = _dense_distances(rows, n, mean, factors, lows, units, own, WIDTH, BLOCK_D)
+        else:
+            distances = _diagonal_distances(rows, n, mean, factors + own * WIDTH, WIDTH, BLOCK_D)
         scores = tl.load(constants + slot) + bounded(-0.5 * distances, FARTHEST)
         tl.store(table + offset + line * pitch + n, scores, real)
 
@@ -123,7 +219,7 @@ def _sum_stripe_in_halves(
     stripe: tl.tuple, cells: tensor, n: tensor, i: tensor, j: tensor,
     WIDTH: constexpr, WHOLE: constexpr, BLOCK_N: constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """The columns' scales are guessed from rows n. If that was wrong, the stripe is summed again.
+    """Guess the columns' scales from rows n, and sum the stripe again if the guess was wrong.
 
     Scaling each tile for itself would need no guess, but doubles the instructions.
     """
@@ -137,17 +233,14 @@ def _sum_stripe_in_halves(
         count, first, second, peaks = _sum_stripe(
             stripe, cells, i, j, up_i, up_j, WIDTH, WHOLE, BLOCK_N
         )
-        second, largest_i, largest_j = (
-            second * down_i[:, None] * down_j[None, :],
-            peaks[0],
-            peaks[1],
-        )
+        second = second * down_i[:, None] * down_j[None, :]
+        largest_i, largest_j = peaks[0], peaks[1]
         tries = (tries - 1) * (_misjudged(largest_i, up_i) | _misjudged(largest_j, up_j))
     return count, first, second
 
 
 @triton.jit(do_not_specialize=["batch", "n_components", "n_stripes", "depth"])
-def accumulate(
+def accumulate_dense(
     rows: tensor, table: tensor, summary: tensor, cells: tensor, bounds: tensor,
     centres: tensor, sums: tensor, batch: tensor, n_components: tensor, n_stripes: tensor,
     depth: tensor, length: tensor, pitch: tensor, set_pitch: tensor, cut: tensor,
@@ -188,3 +281,37 @@ def accumulate(
         add_to(sums + WIDTH * WIDTH + i, first)
     if piece == 0:
         add_to(sums + (WIDTH + 1) * WIDTH, count)
+
+
+@triton.jit(do_not_specialize=["batch", "n_components", "n_stripes", "depth"])
+def accumulate_diagonal(
+    rows: tensor, table: tensor, summary: tensor, cells: tensor, bounds: tensor,
+    centres: tensor, sums: tensor, batch: tensor, n_components: tensor, n_stripes: tensor,
+    depth: tensor, length: tensor, pitch: tensor, set_pitch: tensor, cut: tensor,
+    WIDTH: constexpr, PIECES: constexpr, BLOCK_D: constexpr, BLOCK_N: constexpr,
+) -> None:  # fmt: skip
+    """Add to sums (stripes, B, K, 3, WIDTH). A program takes one piece of the columns."""
+    program, piece = tl.program_id(0) // PIECES, tl.program_id(0) % PIECES
+    stripe, member, k = assignment(program, batch, n_components)
+    slot, d = member * n_components + k, piece * BLOCK_D + tl.arange(0, BLOCK_D)
+    rows, offset = rows + member * set_pitch * WIDTH, member * depth * pitch
+    summary += member * LINES * pitch
+    centre = tl.load(centres + slot * WIDTH + d)[None, :]
+    count, first = tl.zeros((BLOCK_N,), centre.dtype), tl.zeros((BLOCK_N, BLOCK_D), centre.dtype)
+    second = tl.zeros_like(first)
+    begin, end = extent(cells, bounds, slot, length)
+    for start in range(begin + stripe * BLOCK_N, end, n_stripes * BLOCK_N):
+        line, n, real = locate(cells, offset, k, start, end, pitch, BLOCK_N)
+        responsibilities = tl.where(
+            real, responsibilities_of(table + offset, summary, pitch, line, n, cut), 0
+        )
+        offsets = tl.load(rows + n[:, None] * WIDTH + d[None, :]) - centre
+        weighted = offsets * responsibilities[:, None]
+        count += responsibilities
+        first += weighted
+        second += weighted * offsets
+    sums += program.to(tl.int64) * 3 * WIDTH
+    add_to(sums + d, tl.sum(second, axis=0))
+    add_to(sums + WIDTH + d, tl.sum(first, axis=0))
+    if piece == 0:
+        add_to(sums + 2 * WIDTH, tl.sum(count))

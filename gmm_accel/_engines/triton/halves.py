@@ -5,21 +5,28 @@ range, so operands are first scaled by powers of two, which is exact, until thei
 under 2¹⁵. Numbers down to 2⁻¹⁷ of the largest then keep all 22 bits.
 """
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 from triton.language import constexpr, tensor
 
-TOP_EXPONENT = constexpr(14)
+from ..._arrays.linalg import at_least
+from ..._arrays.place import Array, namespace
+
+_TOP_EXPONENT = constexpr(14)
 LIMIT = constexpr(2.0**15)
 _BIAS, _FRACTION_BITS = constexpr(127), constexpr(23)
+TINY = 2.0**-100  # replaces a largest entry of zero, and can still be scaled
+_EXPONENT_BITS = 0x7F800000
 
 
 @triton.jit
 def scales(largest: tensor) -> tl.tuple:
     """The power of two that takes `largest` to the top of float16's range, and its inverse."""
-    exponent = tl.maximum(largest.to(tl.int32, bitcast=True) >> _FRACTION_BITS, TOP_EXPONENT + 1)
-    up = (2 * _BIAS + TOP_EXPONENT - exponent) << _FRACTION_BITS
-    down = (exponent - TOP_EXPONENT) << _FRACTION_BITS
+    exponent = tl.maximum(largest.to(tl.int32, bitcast=True) >> _FRACTION_BITS, _TOP_EXPONENT + 1)
+    up = (2 * _BIAS + _TOP_EXPONENT - exponent) << _FRACTION_BITS
+    down = (exponent - _TOP_EXPONENT) << _FRACTION_BITS
     return up.to(tl.float32, bitcast=True), down.to(tl.float32, bitcast=True)
 
 
@@ -39,7 +46,7 @@ def split_along(x: tensor, AXIS: constexpr) -> tl.tuple:
 
 @triton.jit
 def dot(a_high: tensor, a_low: tensor, b_high: tensor, b_low: tensor) -> tensor:
-    """Add long sums outside, because a tensor core's accumulator rounds towards zero."""
+    """A product. Callers add up long sums, since a tensor core's accumulator truncates."""
     return tl.dot(a_high, b_high, tl.dot(a_high, b_low, tl.dot(a_low, b_high)))
 
 
@@ -69,3 +76,20 @@ def lopsided_gram(a: tensor) -> tensor:
     else:
         product = wide_dot(tl.trans(a), a)
     return product
+
+
+def power_of_two(values: Array) -> Array:
+    """The largest power of two that does not exceed each value."""
+    xp = namespace(values)
+    return (at_least(values, TINY).view(xp.int32) & _EXPONENT_BITS).view(xp.float32)
+
+
+def unit_for(largest: Array) -> Array:
+    """The power of two in which `largest` lies at the top of float16's range."""
+    return power_of_two(largest) * 2.0**-_TOP_EXPONENT.value
+
+
+def split_tensor(values: Tensor) -> tuple[Tensor, Tensor]:
+    """As `split`, for parameters. It runs on the device, since NumPy is slow to make float16."""
+    high = values.to(torch.float16, memory_format=torch.contiguous_format)
+    return high, (values - high).to(torch.float16, memory_format=torch.contiguous_format)

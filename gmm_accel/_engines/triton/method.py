@@ -1,34 +1,35 @@
-"""What every method does, and what those share that centre the rows on each mean."""
+"""A method is one way to score a chunk and sum its moments. These are their base classes."""
 
 from abc import ABC, abstractmethod
 from typing import Any
 
 from torch import Tensor
 
-from ...._arrays import records
-from ...._arrays.place import HOST, Array, Place, dtype_of, namespace
-from ...._arrays.records import Tree
-from ...._model.components import FARTHEST, Components
-from ...._model.families.student import StudentComponents
-from ...._model.forms import DENSE
-from ...._model.statistics import Request, Statistics
-from ..chunk import Chunk, Staging
-from ..device import on_device, torch_place
-from ..tiles import Tiles, n_stripes
+from ..._arrays import records
+from ..._arrays.place import HOST, Array, Place, dtype_of, namespace
+from ..._arrays.records import Record, Tree
+from ..._model.components import FARTHEST, Components
+from ..._model.families.student import StudentComponents
+from ..._model.forms import DENSE
+from ..._model.statistics import Request, Statistics
+from .chunk import Chunk, Staging
+from .device import on_device, torch_place
+from .tiles import Tiles, n_stripes
 
 
 class Method(ABC):
-    """Components, arranged once as one family of kernels takes them."""
+    """Components, arranged once for one set of kernels."""
 
     tiles: Tiles
     staging: Staging
-    # On the device, in the dtype to work in.
+    # On the device, in the dtype that the kernels work in.
     constants: Tensor  # (B, K)
     background: Tensor | None  # (B,)
-    dof: Tensor | None = None  # (B, K): then `score` leaves −δ/2 alone in the table
+    dof: Tensor | None = None  # (B, K), of Student components: `score` then writes only −δ/2
 
     def __init__(self, components: Components, request: Request, place: Place) -> None:
         self.components, self.request, self.place = components, request, torch_place(place)
+        self.dtype = dtype_of(components.means)
         self.batch, self.n_components, self.n_features = components.means.shape
 
     def at_hand(self, tree: Tree) -> Tree:
@@ -58,21 +59,32 @@ class Method(ABC):
 
     @abstractmethod
     def statistics(self, sums: Tensor, log_likelihood: Tensor) -> Statistics:
-        """The statistics on the device, from the sums over all stripes."""
+        """The statistics, from the sums over all stripes."""
 
     def finished(self, sums: Statistics) -> Statistics:
-        """What was requested, from the statistics once they lie with the components."""
+        """The requested statistics, from those that have been moved to the components' device."""
         return sums
 
 
-class Centred(Method):
-    """A component's sums are its second moment, then its first, then its count."""
+class Arranged(Record):
+    """The factors as a method's kernels take them. A method that needs more extends it."""
 
-    def __init__(self, components: Components, request: Request, place: Place) -> None:
+    factors: Array
+    units: Array = None  # by which their columns were divided, if they are to be split into halves
+
+
+class Centred(Method):
+    """A method that subtracts each mean from each row.
+
+    A component's sums are its second moment, then its first, then its count.
+    """
+
+    def __init__(
+        self, components: Components, request: Request, place: Place, tiles: Tiles
+    ) -> None:
         super().__init__(components, request, place)
         model, centres = self.at_hand((components, request.centres))
-        self.dense, self.tiles = components.form is DENSE, self.choose_tiles(dtype_of(model.means))
-        self.staging, width = Staging(self.tiles.width), self.tiles.width
+        self.dense, self.tiles, width = components.form is DENSE, tiles, tiles.width
         self.n_factors = model.factors.shape[1]
         means = padded(model.means, width)
         factors = padded(model.factors, *[width] * components.form.axes)
@@ -81,31 +93,22 @@ class Centred(Method):
         addends = model.constants if dof is None else namespace(dof).zeros_like(dof)
         background = model.background.score if model.background else None
         centres = None if centres is None else padded(centres, width)
-        own = self.arranged(means, factors, addends)
+        own = self.arranged(means, factors)
         arrays = means, centres, model.constants, addends, background, dof, own
         self.means, centres, self.constants, self.addends, self.background, self.dof, self.own = (
             on_device(arrays, self.place)
         )
         self.centres = self.means if centres is None else centres
+        self.staging = Staging(width)
 
-    @abstractmethod
-    def choose_tiles(self, dtype: str) -> Tiles: ...
-
-    def arranged(self, means: Array, factors: Array, addends: Array) -> Any:
-        """What else the kernels need of the padded parameters. It becomes `own`, on the device."""
-        return factors
-
-    @property
-    def pieces(self) -> int:
-        """Programs that share the moments of one component."""
-        return 1
+    def arranged(self, means: Array, factors: Array) -> Any:
+        """An `Arranged`, from the padded parameters. It becomes `own`, on the device."""
+        return Arranged(factors=factors)
 
     def no_sums(self, chunk: Chunk) -> Tensor:
-        width, programs = self.tiles.width, self.batch * self.n_components * self.pieces
-        stripes, size = (
-            n_stripes(programs, self.tiles.moments, chunk.pitch),
-            width + 2 if self.dense else 3,
-        )
+        width, programs = self.tiles.width, self.batch * self.n_components * self.tiles.pieces
+        stripes = n_stripes(programs, self.tiles.moments, chunk.pitch)
+        size = width + 2 if self.dense else 3
         return chunk.zeros("sums", stripes, self.batch, self.n_components, size * width)
 
     def statistics(self, sums: Tensor, log_likelihood: Tensor) -> Statistics:

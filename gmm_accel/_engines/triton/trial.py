@@ -1,4 +1,4 @@
-"""A small made-up pass that takes the same kernels as a real one, to check them on this card.
+"""Checking the kernels on a card, by a small made-up pass that takes the same ones as a real pass.
 
 The user's own rows would not do: they may be so ill-conditioned that two correct engines differ,
 and they need not reach every branch.
@@ -11,18 +11,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._arrays import records
-from .._arrays.place import HOST, Array, dtype_of
-from .._model.block import UNKNOWN, Block
-from .._model.components import Components, Pass, Top, Wanted
-from .._model.families.background import UniformComponent
-from .._model.families.gaussian import gaussians
-from .._model.families.student import StudentComponents
-from .._model.forms import DENSE
-from .._model.statistics import Request
-from .portable import Portable
-from .triton import Triton, TritonPass
-from .triton.tiles import LONG, MANY_COMPONENTS, NARROW, SHORT, WIDEST_HELD
+from ..._arrays import records
+from ..._arrays.backends import device_name
+from ..._arrays.place import HOST, Array, Place, dtype_of
+from ..._model.block import UNKNOWN, Block
+from ..._model.components import Components, Pass, Top, Wanted
+from ..._model.families.background import UniformComponent
+from ..._model.families.gaussian import gaussians
+from ..._model.families.student import StudentComponents
+from ..._model.forms import DENSE
+from ..._model.statistics import Request, Statistics
+from ..portable import Portable
+from . import Triton, TritonPass
+from .device import current
+from .narrow import Narrow
+from .products import ByProducts
+from .tiles import LONG, MANY_COMPONENTS, NARROW, SHORT, WIDEST_HELD, next_power_of_2
 
 Pair: TypeAlias = tuple[np.ndarray, np.ndarray]  # a result of the kernels, and the right one
 
@@ -30,8 +34,8 @@ _MEMBERS, _CHUNKS = 2, 2
 # By the multiple of rows that a chunk is padded to: enough for a ragged second chunk, and for the
 # first to be dealt to two programs.
 _ROWS = {SHORT: 328, LONG: 1100}
-# More components take no other kernel: with matrices that can be screened, with wider ones, and
-# without matrices of their own.
+# The most components in a trial, since more would take the same kernels: for matrices that can be
+# screened, for wider ones, and for components without matrices of their own.
 _MOST_MATRICES, _MOST_WIDE_MATRICES, _MOST_COMPONENTS = 17, 3, MANY_COMPONENTS
 _OVERLAPPING, _APART, _OUTLIER = 2.0, 40.0, 1e4  # distances from the origin, in deviations
 _TIE = 0.01  # between two scores
@@ -40,20 +44,59 @@ _TIE = 0.01  # between two scores
 _GRID, _LOW_HALF = 1 / 8, 0.9 * 2.0**-12
 # Well over the rounding of correct kernels, and under what a lost low half or a lost row would do.
 _TOLERANCE = {"float32": 5e-5, "float64": 1e-10}
-_COLUMNS = 128  # up to which that holds for whatever depends on responsibilities
+_COLUMNS = 128  # with more, results that depend on responsibilities get a looser tolerance
+
+_passed: set[tuple] = set()  # the variants that have been checked in this process
+
+
+class CheckedTriton(Triton):
+    """The engine with a trial before the first use of each variant of the kernels."""
+
+    def prepare(self, components: Components, request: Request, place: Place) -> TritonPass:
+        return _CheckedPass(self, components, request, place)
+
+
+class _CheckedPass(TritonPass):
+    def accumulate(self, block: Block) -> Statistics:
+        _check_once(self, block, None)
+        return super().accumulate(block)
+
+    def score(self, block: Block, wanted: Wanted) -> Array:
+        _check_once(self, block, wanted)
+        return super().score(block, wanted)
 
 
 class WrongResultError(Exception):
     """A kernel ran, and its result is not the portable engine's."""
 
 
+def _check_once(real: TritonPass, block: Block, wanted: Wanted | None) -> None:
+    """The variant is all that decides the kernels which score this block, or with None, sum it."""
+    method = real.method
+    alone = wanted is None and isinstance(method, Narrow) and method.fits_one_kernel(block)
+    given = block.rows, block.weights, block.labels, block.candidates, method.dof, method.background
+    variant = (
+        device_name(real.place.device), type(method), method.components.form.axes,
+        real.dtype, _precision(real),
+        method.n_features, method.tiles, method.staging.parts, method.staging.multiple,
+        alone and next_power_of_2(method.n_components),
+        real.margin(block, wanted) is None, real.hard, 1 if isinstance(wanted, int) else wanted,
+        _has_adjacent_columns(real, block), block.rows.shape[0] > 1,
+        *[array is None or dtype_of(array) for array in given],
+    )  # fmt: skip
+    if variant not in _passed:
+        check(real, block, wanted)
+        _passed.add(variant)
+
+
 def check(real: TritonPass, block: Block, wanted: Wanted | None) -> None:
     """Raise unless the kernels that `real` takes for this block agree with the portable engine."""
-    engine = Triton(0 if real.screens(block, wanted) else np.inf, fewest_chunks=_CHUNKS)
+    screens = real.margin(block, wanted) is not None
+    engine = Triton(0 if screens else np.inf, fewest_chunks=_CHUNKS)
     # A score is a sum over the columns, and its rounding goes into the responsibilities.
     strict = _TOLERANCE[real.dtype]
     loose = strict * max(1.0, real.method.n_features / _COLUMNS)
-    for gap, outlier in _scenes(real, block, wanted):
+    for gap, outlier in _scenes(real, screens):
         components, request, rows = _like(real, block, gap, outlier)
         centres = records.apply(np.float64, request.centres)
         masked = request.observation == "missing"
@@ -74,12 +117,12 @@ def compare(found: np.ndarray, right: np.ndarray, tolerance: float) -> None:
         raise WrongResultError(f"a trial differs from the portable engine by {error:.1e}")
 
 
-def _scenes(real: TritonPass, block: Block, wanted: Wanted | None) -> Iterator[tuple[float, float]]:
-    """How far out the groups lie, and the last row. An outlier's size would hide other errors."""
+def _scenes(real: TritonPass, screens: bool) -> Iterator[tuple[float, float]]:
+    """How far out the groups and the last row lie. An outlier hides errors, so it comes last."""
     yield _OVERLAPPING, 0.0
-    if real.screens(block, wanted):
+    if screens:
         yield _APART, 0.0
-    # Under one shared covariance, rounding would decide whose an outlier is.
+    # With one shared covariance, rounding would decide which component gets the outlier.
     in_halves = real.dtype == "float32" and real.method.n_features > NARROW
     if in_halves and real.method.components.factors.shape[1] > 1:
         yield _OVERLAPPING, _OUTLIER
@@ -102,7 +145,7 @@ def _results(
     if isinstance(found, Top):
         return (found.log_density, right.log_density), _of_scores(found, right, scores)
     if wanted in ("log_density", "scores"):
-        return (found, right), [both("responsibilities")]  # a wide row's own length would hide much
+        return (found, right), [both("responsibilities")]  # the densities' size hides errors
     return both("log_density"), _of_scores(found, right, scores)
 
 
@@ -119,7 +162,7 @@ def _side_by_side(found: object, right: object) -> Iterator[Pair]:
 def _of_scores(
     found: np.ndarray | Top, right: np.ndarray | Top, scores: np.ndarray
 ) -> Iterator[Pair]:
-    """Components that nearly tie may come in either order, so their scores stand for them."""
+    """Components that nearly tie may come in either order, so their scores are compared."""
 
     def comparable(part: np.ndarray) -> np.ndarray:
         is_index = part.dtype.kind == "i"
@@ -131,14 +174,14 @@ def _of_scores(
 def _like(
     real: TritonPass, block: Block, gap: float, outlier: float
 ) -> tuple[Components, Request, Block]:
-    """On the host. The members have rows of their own if the real ones do."""
+    """A made-up pass on the host. Its members have their own rows if the real ones do."""
     rng, method = np.random.default_rng(0), real.method
     batch = 1 if method.request.sparse else _MEMBERS
     components = _components_like(method.components, batch, gap, rng)
-    if real.precision == "centred":  # one component lies too far out to share an origin
+    if _precision(real) == "centred":  # one component lies too far out to share an origin
         components.means[:, -1] += _APART * (components.means.shape[1] > 1)
     centres = None if method.request.centres is None else components.means + 0.5
-    request = replace(method.request, centres=centres, precision=real.precision)
+    request = replace(method.request, centres=centres, precision=_precision(real))
     (_, k, d), n_sets = components.means.shape, min(block.rows.shape[0], batch)
     shape = n_sets, _ROWS[method.staging.multiple]
     owners = np.broadcast_to(np.arange(shape[1]) % k, shape)
@@ -165,7 +208,7 @@ def _placed_like(real: TritonPass, block: Block, made: Block) -> Block:
     def placed(own: np.ndarray, given: Array) -> Array:
         return place.xp.astype(place.put(np.ascontiguousarray(own)), given.dtype)
 
-    if real.has_adjacent_columns(block):
+    if _has_adjacent_columns(real, block):
         return records.apply(placed, made, block)
     doubled = records.apply(placed, made.replace(rows=np.repeat(made.rows, 2, axis=2)), block)
     return doubled.replace(rows=doubled.rows[..., ::2])
@@ -174,7 +217,7 @@ def _placed_like(real: TritonPass, block: Block, made: Block) -> Block:
 def _components_like(
     given: Components, batch: int, gap: float, rng: np.random.Generator
 ) -> Components:
-    """The members have the same means in another order, so that one table suits them all."""
+    """Made-up components. All members have the same means, reordered, so they can share rows."""
     d, most = given.means.shape[2], _MOST_COMPONENTS
     if given.form is DENSE and given.factors.shape[1] > 1:
         most = _MOST_MATRICES if d <= WIDEST_HELD else _MOST_WIDE_MATRICES
@@ -193,6 +236,15 @@ def _components_like(
         scores = -d / 2 - np.arange(batch)
         made = made.replace(background=UniformComponent(score=scores, bounds=None))
     return made.rounded(dtype_of(given.means))
+
+
+def _precision(real: TritonPass) -> Any:
+    return real.method.precision if isinstance(real.method, ByProducts) else "centred"
+
+
+def _has_adjacent_columns(real: TritonPass, block: Block) -> bool:
+    with current(real.place):
+        return real.method.place.put(block.rows).stride(2) == 1
 
 
 def _on_the_grid(values: np.ndarray) -> np.ndarray:

@@ -1,17 +1,147 @@
-"""Scores and moments as products with the rows' features, for diagonal and tied components.
+"""Diagonal and tied components, as products with features. A tied pass costs N·D² + N·K·D.
 
 In float32, each feature is multiplied by a unit in which the narrowest component keeps its digits
 as halves. A feature that is then too large for float16 is *wild*. Those few bypass the tensor
-cores and are added in plain arithmetic, so that an outlier costs its neighbours no accuracy.
+cores and are added in plain arithmetic, so that an outlier costs other rows no accuracy.
 """
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 from triton.language import constexpr, tensor
 
-from . import halves
-from .normalising import LINES, add_to, bounded, responsibilities_of
-from .pairs import assignment
+from ..._arrays.linalg import matmul
+from ..._arrays.place import Array, Place, dtype_of, namespace
+from ..._model.components import Components
+from ..._model.products import Products, TiedProducts
+from ..._model.statistics import Request, Statistics
+from . import device, halves, tiles
+from .chunk import Chunk, Staging
+from .common import FOREGROUND, LINES, add_to, assignment, bounded, responsibilities_of, tile_of
+from .device import launch, on_device
+from .method import Method, padded
+
+# The narrowest deviation, in a column's unit. Its square still has 21 bits as halves, and a row is
+# not wild until it lies 700 such deviations from the origin.
+_DEVIATION = 1 / 4
+
+
+class ByProducts(Method):
+    def __init__(
+        self, components: Components, request: Request, place: Place, products: Products
+    ) -> None:
+        super().__init__(components, request, place)
+        self.products, model = products, self.at_hand(products)
+        self.precision, self.n_terms = dtype_of(model.constants), model.coefficients.shape[-1]
+        shared = device.shared_bytes(self.place.device)
+        self.tiles = tiles.for_products(self.n_components, self.n_terms, self.precision, shared)
+        width, self.tied = self.tiles.width, isinstance(model, TiedProducts)
+        coefficients = padded(model.coefficients, width)
+        factor = units = scaled = scales = None
+        if isinstance(model, TiedProducts):
+            factor = padded(model.whitening.mT, width, width)
+        if self.precision == "float32":
+            units = self._units(coefficients)
+            scaled = coefficients / units[:, None]
+            scales = halves.unit_for(namespace(scaled).max(abs(scaled), axis=-1))
+            scaled = scaled / scales[..., None]
+        background = model.background.score if model.background else None
+        arrays = model.origin, model.constants, background, coefficients, factor
+        arrays, (self.units, scaled, scales) = on_device(
+            (arrays, (units, scaled, scales)), self.place
+        )
+        origins, self.constants, self.background, self.coefficients, self.factor = arrays
+        self.split = (
+            (None, None, None) if scaled is None else (*halves.split_tensor(scaled), scales)
+        )
+        parts, spare = self.n_terms // self.n_features, 2 + 2 * width * self.tied
+        multiple = tiles.LONG if self.tied else tiles.SHORT
+        self.staging = Staging(width, multiple, origins=origins, parts=parts, spare=spare)
+
+    def score(self, chunk: Chunk) -> None:
+        tile, width = self.tiles.scores, self.tiles.width
+        if self.tied:
+            rows = chunk.rows[:, : chunk.length]
+            rows.copy_(matmul(rows, self.factor))
+        wild, squares, peaks = self._measures(chunk)
+        if self.tied or self.units is not None:
+            launch(
+                measure, chunk.n_tiles(tiles.MEASURING), tiles.MEASURING,
+                chunk.rows, self.units, wild, squares, peaks, chunk.length, chunk.pitch,
+                WIDTH=width,
+            )  # fmt: skip
+        launch(
+            score, chunk.n_tiles(tile) * tiles.cdiv(self.n_components, tile.BLOCK_K), tile,
+            chunk.rows, chunk.table, wild, squares, self.coefficients, self.constants,
+            self.units, *self.split, self.n_components, *chunk.sizes[:3],
+            WIDTH=width, FARTHEST=self.farthest,
+        )  # fmt: skip
+
+    def no_sums(self, chunk: Chunk) -> Tensor:
+        """The kernel's sums; for a tied model, those are followed by the pooled moment's."""
+        stripes = tiles.n_stripes(self._programs, self.tiles.moments, chunk.pitch)
+        return chunk.zeros("sums", stripes, self.batch, self._lines, self.tiles.width + 1)
+
+    def accumulate(self, chunk: Chunk, sums: Tensor, cut: float) -> None:
+        wild, _, peaks = self._measures(chunk)
+        if peaks is not None:
+            peaks = peaks[:, : chunk.length // tiles.MEASURING.BLOCK_N].amax(1)
+        launch(
+            accumulate, len(sums) * self._programs, self.tiles.moments,
+            chunk.rows, chunk.table, chunk.summary, wild, self.units, peaks, sums,
+            self.batch, self.n_components, self._lines, len(sums), *chunk.sizes[:3], cut,
+            WIDTH=self.tiles.width, PIECES=self.tiles.pieces,
+        )  # fmt: skip
+        if self.tied:
+            sums[0, :, self.n_components :, :-1] += self._pooled_moment(chunk)
+
+    def statistics(self, sums: Tensor, log_likelihood: Tensor) -> Statistics:
+        k, d = self.n_components, self.n_features
+        return Statistics(
+            counts=sums[:, :k, -1],
+            first=sums[:, :k, : self.n_terms],
+            second=sums[:, None, k : k + d, :d] if self.tied else None,
+            log_likelihood=log_likelihood,
+        )
+
+    def finished(self, sums: Statistics) -> Statistics:
+        return self.products.finished(sums, self.components, self.request)
+
+    @property
+    def _programs(self) -> int:
+        groups = tiles.cdiv(self.n_components, self.tiles.moments.BLOCK_K)
+        return self.batch * groups * self.tiles.pieces
+
+    @property
+    def _lines(self) -> int:
+        return self.n_components + self.tiles.width * self.tied
+
+    def _units(self, coefficients: Array) -> Array:
+        """What each feature (B, width) is multiplied by, before it is split."""
+        xp, d = namespace(coefficients), self.n_features
+        units = xp.ones_like(coefficients[:, 0])
+        if not self.tied:  # whitened rows are in deviations already
+            precisions = -2 * xp.min(coefficients[..., d : 2 * d], axis=1)
+            units[:, :d] = halves.power_of_two(xp.sqrt(precisions) * (2 * _DEVIATION))
+            units[:, d : 2 * d] = halves.power_of_two(units[:, :d] ** 2)
+        return units
+
+    def _measures(self, chunk: Chunk) -> tuple[Tensor | None, ...]:
+        """The scratch arrays that `measure` writes, with None for those that are not needed."""
+        squares = chunk.take("squares", self.batch, chunk.pitch) if self.tied else None
+        if self.units is None:
+            return None, squares, None
+        wild = chunk.take("wild", self.batch, chunk.pitch, dtype=torch.int32)
+        n_tiles = chunk.pitch // tiles.MEASURING.BLOCK_N
+        return wild, squares, chunk.take("peaks", self.batch, n_tiles, self.tiles.width)
+
+    def _pooled_moment(self, chunk: Chunk) -> Tensor:
+        """The whitened rows' second moment. It is summed by tiles, to keep float32's digits."""
+        white, weights = chunk.rows[:, : chunk.length], chunk.summary[:, FOREGROUND.value]
+        weighted = white * weights[:, : chunk.length, None]
+        left, right = (part.unflatten(1, (-1, tiles.LONG)) for part in (weighted, white))
+        return matmul(left.mT, right).sum(1, dtype=torch.float64)
 
 
 @triton.jit
@@ -32,10 +162,9 @@ def measure(
 ) -> None:  # fmt: skip
     """Write to (B, pitch) whether a row has a wild feature, and its squared length, as asked.
 
-    With the first go the `peaks` (B, tiles, WIDTH): each tile's largest features that are not wild.
+    With `wild`, also write `peaks` (B, tiles, WIDTH): each tile's largest other features.
     """
-    program, n_tiles = tl.program_id(0).to(tl.int64), length // BLOCK_N
-    member, n = program // n_tiles, program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)
+    member, tile, n = tile_of(tl.program_id(0), length, BLOCK_N)
     rows += (member * pitch + n[:, None]) * WIDTH
     total = tl.zeros((BLOCK_N, BLOCK_D), rows.dtype.element_ty)
     found = tl.zeros(total.shape, tl.int32)
@@ -46,7 +175,7 @@ def measure(
         if wild is not None:
             beyond = _is_wild(features, tl.load(units + member * WIDTH + d))
             peak = tl.max(tl.where(beyond, 0, tl.abs(features)), axis=0, keep_dims=True)
-            tl.store(peaks + (member * (pitch // BLOCK_N) + program % n_tiles) * WIDTH + d, peak)
+            tl.store(peaks + (member * (pitch // BLOCK_N) + tile) * WIDTH + d, peak)
             found |= beyond.to(tl.int32)
     if wild is not None:
         tl.store(wild + member * pitch + n, tl.max(found, axis=1))
@@ -98,9 +227,9 @@ def score(
     BLOCK_D: constexpr, BLOCK_K: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
     """A program takes a tile of rows and a group of components."""
-    n_groups, n_tiles = tl.cdiv(n_components, BLOCK_K), length // BLOCK_N
-    program, group = (tl.program_id(0) // n_groups).to(tl.int64), tl.program_id(0) % n_groups
-    member, n = program // n_tiles, program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)
+    n_groups = tl.cdiv(n_components, BLOCK_K)
+    member, _, n = tile_of(tl.program_id(0) // n_groups, length, BLOCK_N)
+    group = tl.program_id(0) % n_groups
     k = group * BLOCK_K + tl.arange(0, BLOCK_K)
     slots = member * n_components + tl.minimum(k, n_components - 1)
     rows, coefficients = rows + (member * pitch + n) * WIDTH, coefficients + slots * WIDTH
