@@ -103,7 +103,7 @@ class Mixture:
 
     @property
     def weights(self) -> Array:
-        """(K,). With a background, its weight makes up their sum to one."""
+        """(K,). They sum to one, less the weight of any background."""
         return self._density.as_given(self._density.stored.weights)
 
     @property
@@ -253,7 +253,7 @@ class Mixture:
     ) -> Array:
         """The mixture's mass where its density is lower than at each row: a p-value for anomalies.
 
-        A background has its mass in its box, so here it adds no density outside of that.
+        A background's mass lies in its box, so here it adds no density outside that box.
 
         Parameters
         ----------
@@ -459,7 +459,7 @@ class Mixture:
         Returns
         -------
         Statistics
-            `counts`, `first` and `second`. What a background takes of a row is in none of them.
+            `counts`, `first` and `second`. A background's share of a row is in none of them.
 
         Examples
         --------
@@ -588,7 +588,7 @@ class Mixture:
     _place: Any = property(lambda self: self._density.place)
     _dtype: Any = property(lambda self: self._density.dtype)
     _is_normal: Any = property(lambda self: self._density.is_normal)
-    _is_plain: Any = property(lambda self: self._density.is_plain)
+    _is_plain: Any = property(lambda self: self._density.stored.is_plain)
     _n_kept: Any = property(lambda self: self._density.n_kept)
     _stored_covariances: Any = property(lambda self: self._density.covariances)
     _stored_factors: Any = property(lambda self: self._density.factors)
@@ -621,6 +621,7 @@ class Mixture:
 
 
 def density_of(mixture: Mixture) -> Density:
+    """What a mixture holds. The rest of the package works with that."""
     return mixture._density
 
 

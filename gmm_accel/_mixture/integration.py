@@ -21,9 +21,9 @@ from .._model.density import Density
 from .distribution import check_proper
 from .scoring import destination, rows_for, score_members
 
-# By default: for one mixture, for a whole batch, and at least for each of its members.
+# The documented default draws: for one mixture, for a whole batch, and at least for each member.
 _DRAWS, _DRAWS_IN_ALL, _FEWEST_DRAWS = 100_000, 2_000_000, 200
-_NUMBERS = 2**22  # in one piece of the points
+_NUMBERS = 2**22  # in one piece of the points, which bounds the memory
 _DEEPEST = 70.0  # minus the log of the smallest tail that gets points: about 1e-30
 
 

@@ -19,12 +19,13 @@ from .._model.forms import DENSE
 from .quantiles import converged
 from .scoring import of_kept_columns
 
-_NEIGHBOURS = 8  # of each component
+# These two limit the starts, whose number would otherwise grow with K².
+_NEIGHBOURS = 8  # that each component is paired with
 _MOST_STARTS = 32  # among the means, and as many among the pairs
-_MOST_CYCLES = 300
+_MOST_CYCLES = 300  # bounds the time on a flat top, where the ascent is slow
 _NUDGE = 1e-2  # of each start, in standard deviations
 _SHORTEST = 1e-20  # a point has converged under this squared step, in standard deviations
-_NUMBERS = 2**20  # in one temporary
+_NUMBERS = 2**20  # in one temporary array, which bounds the memory
 
 
 def mode(density: Density) -> Array:

@@ -28,10 +28,10 @@ from .._model.parameters import log_weights
 from .._model.sampling import Marginals
 from .scoring import destination, rows_for
 
-_NUMBERS = 2**22  # in one temporary
-_MOST_STEPS = 200
+_NUMBERS = 2**22  # in one temporary array, which bounds the memory
+_MOST_STEPS = 200  # enough for bisection alone, should Newton's method never apply
 _ROUNDINGS = 4  # a level within this many rounding errors of a sum of weights equals it
-# Relative. Precisions that differ by less would cross so far out that only rounding is left there.
+# Relative. Precisions that differ by less would cross so far out that rounding decides where.
 _ALIKE = 1e-10
 
 State = TypeVar("State")
@@ -201,9 +201,9 @@ def _spans(marginals: Marginals, count: int) -> list[slice]:
 def converged(
     step: Callable[[State, Given], tuple[State, Array]], state: State, given: Given, most: int
 ) -> State:
-    """The state after at most so many steps. Each says which members (B,) are done.
+    """The state after at most `most` steps. A step also flags the members (B,) that are done.
 
-    A few members often need many more steps than the rest, so those go on as a smaller batch.
+    A few members often need many more steps than the rest, so those continue as a smaller batch.
     """
     for left in reversed(range(most)):
         state, is_done = step(state, given)

@@ -86,7 +86,7 @@ def log_prob_each(density: Density, X: Any) -> Array:
     dtype = working_dtype(dtype_of(rows), place)
     with place.active():
         if stored.factors is None and not (density.redundancy or has_zero_weights(density)):
-            if density.is_plain:
+            if stored.is_plain:
                 return density.without_batch(_score_without_factors(density, rows, dtype))
             density = density.holding(stored.replace(factors=density.factorised()[0]))  # unchecked
         rows = place.put(rows, place.wide)[:, None, :]

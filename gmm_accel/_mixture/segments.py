@@ -114,7 +114,7 @@ def _adapted(
 
 
 def fisher_vectors(density: Density, X: Any, lengths: Any, improved: bool) -> Array:
-    if density.kind.form is DENSE or not density.is_plain:
+    if density.kind.form is DENSE or not density.stored.is_plain:
         raise ValueError(
             "fisher_vectors needs normal components of a diagonal type, such as 'diag', and no "
             f"background; this is {density.describe()}."
@@ -235,7 +235,7 @@ def _by_segment(reader: Reader, source: ArraySource, lengths: np.ndarray) -> Sum
 
 
 def _groups(lengths: np.ndarray, most_segments: int, most_rows: int) -> Iterator[np.ndarray]:
-    """The segments, shortest first, in groups of 2ⁿ, so that a few prepared passes serve all."""
+    """The segments, shortest first, in groups of 2ⁿ, so that prepared passes are reused."""
     order = np.argsort(lengths, kind="stable")
     ordered, start = lengths[order], 0
     while start < len(order):

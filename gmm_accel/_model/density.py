@@ -68,11 +68,6 @@ class Density:
         family = self.family
         return family.density == "normal" and family.is_proper
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether weights, means and covariances are all that it has."""
-        return type(self.stored) is Parameters and self.family.is_proper
-
     # Its parameters, in whichever form is needed.
 
     @property
@@ -117,9 +112,9 @@ class Density:
         return xp.where(form.broadcast(failed), math.nan, factors), failed
 
     def without_factors(self) -> Parameters:
-        """The weights from any logits, and the covariances. Those are not factorised or checked."""
-        logs, xp = self.logs, self.place.xp
-        weights = self.stored.weights if logs is None else xp.exp(widened(logs))
+        """As `with_covariances`, with the weights computed again from any logits."""
+        logs = self.logs
+        weights = self.stored.weights if logs is None else self.place.xp.exp(widened(logs))
         return self.stored.replace(weights=weights, covariances=self.covariances, factors=None)
 
     def with_covariances(self) -> Parameters:
@@ -204,7 +199,7 @@ class Density:
             return self.holding(self.redundancy.standard().filled(self.stored), redundancy=None)
 
     def in_full(self) -> "Density":
-        """Without a redundancy, in the narrowest type whose covariances can express that."""
+        """With redundant columns as ordinary ones, in the simplest type that can express them."""
         if not self.redundancy:
             return self
         plain = self.replace(redundancy=None)
@@ -245,19 +240,17 @@ def from_weights(
     """From a user's arrays, which are checked wherever their values can be read."""
     weights = as_array(weights, "weights")
     given = {"weights": weights, "means": means, "covariances": covariances}
-    density = _from_arrays(covariance_type, given, loadings)
-    stored = density.stored
+    kind, stored, shape = _as_stored(covariance_type, given, loadings)
     if is_transformed(*records.arrays(stored)):
-        return density
+        return Density(kind, stored, shape)
     check_weights(stored.weights, "weights", 1e-2 if "16" in dtype_of(weights) else 1e-4)
     for name in ["means"] if loadings is None else ["means", "loadings"]:
         check_finite(detached(getattr(stored, name)), name)
-    with density.place.active():
-        factors = checked_factors(density.kind.form, widened(stored.covariances), "covariances")
+    with Place.of(stored.means).active():
+        factors = checked_factors(kind.form, widened(stored.covariances), "covariances")
     # With gradients, each use needs its own graph, and an optimiser's latest values.
-    if getattr(stored.covariances, "requires_grad", False):
-        return density
-    return density.replace(stored=stored.replace(factors=factors))
+    is_trained = getattr(stored.covariances, "requires_grad", False)
+    return Density(kind, stored if is_trained else stored.replace(factors=factors), shape)
 
 
 def from_logits(
@@ -268,18 +261,19 @@ def from_logits(
         raise TypeError("from_logits takes either covariances or scale_tril.")
     given = {"logits": logits, "means": means}
     given |= {"covariances": covariances} if roots is None else {"scale_tril": roots}
-    density = _from_arrays(covariance_type, given, loadings)
-    stored, place = density.stored, density.place
+    kind, stored, shape = _as_stored(covariance_type, given, loadings)
     if roots is not None:
         stored, roots = stored.replace(covariances=None), stored.covariances
-    with place.active():
+    with (place := Place.of(stored.means)).active():
         logs = log_softmax(stored.weights)
         stored = stored.replace(weights=place.xp.exp(logs))
-    return Density(density.kind, stored, density.batch_shape, logs, roots)
+    return Density(kind, stored, shape, logs, roots)
 
 
-def _from_arrays(covariance_type: str, given: dict[str, Any], loadings: Any) -> Density:
-    """The three given arrays as the weights, means and covariances, in one place and dtype."""
+def _as_stored(
+    covariance_type: str, given: dict[str, Any], loadings: Any
+) -> tuple[CovarianceType, Parameters, tuple[int, ...]]:
+    """The type, the arrays as a flat batch in one place and dtype, and the batch's shape."""
     kind = covariance_type_named(covariance_type)
     check_loadings(kind, loadings)
     if "scale_tril" in given and kind.form is not DENSE:
@@ -300,4 +294,4 @@ def _from_arrays(covariance_type: str, given: dict[str, Any], loadings: Any) -> 
     stored = Parameters(weights=parts[0], means=parts[1], covariances=covariances)
     if loadings is not None:
         stored = parameters_from({**stored.__dict__, "loadings": parts[3]})
-    return Density(kind, stored, shape)
+    return kind, stored, shape

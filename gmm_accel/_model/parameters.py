@@ -50,6 +50,11 @@ class Parameters(PerComponent):
         return form_of(self.covariances if self.factors is None else self.factors, self.means)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether weights, means and covariances are all that it has."""
+        return type(self) is Parameters and self.background is None
+
+    @property
     def variances(self) -> Array:
         """The diagonals (B, K or 1, D) of `matrices`."""
         return self.form.diagonal(self.covariances)
@@ -64,7 +69,7 @@ class Parameters(PerComponent):
         return self.replace(covariances=self.form.dense(widened(self.covariances)), factors=None)
 
     def with_directions(self, mapped: Callable[[Array], Array]) -> Self:
-        """With a linear map of vectors (B, M, D) applied to any that a family adds."""
+        """With a linear map applied to any vectors (B, M, D) that a family adds to the record."""
         return self
 
     def with_parts(self, parts: Collection[str], source: Self) -> Self:

@@ -1,9 +1,9 @@
 """Redundant columns: those that are constant, or an exact linear combination of earlier ones.
 
-They say nothing about a row's component, and every covariance is singular in them. So the mixture
-is fitted to the other columns, the *kept* ones. Given those, each redundant column is normal around
-its predicted value, with one small variance for all components. That is the *common term* of a
-row's log-density.
+They carry no information on a row's component, and every covariance is singular in them. So the
+mixture is fitted to the other columns, the *kept* ones. Given those, each redundant column is
+normal around its predicted value, with one small variance for all components. That is the
+*common term* of a row's log-density.
 """
 
 from dataclasses import dataclass
@@ -94,7 +94,7 @@ class Redundancy(Record):
         """The same columns as independent standard normals, which are safe to marginalise."""
         return type(self)(variances=1.0 * self.is_redundant, offsets=0 * self.offsets)
 
-    # Filling in the redundant columns. Whatever a full-width array held there is ignored.
+    # Each method below fills in the redundant columns of its argument, whatever they held.
 
     def embedded(self, family: Family, parameters: Parameters) -> Parameters:
         """Parameters of the kept columns alone, as those of all the columns."""
@@ -108,7 +108,7 @@ class Redundancy(Record):
         return filled.with_parts(["covariances"], parameters) if family.kind.isotropic else filled
 
     def filled(self, parameters: Parameters) -> Parameters:
-        """Parameters, whose covariances or factors may be None."""
+        """Parameters of the full width. Their covariances or their factors may be None."""
         form, uniform = parameters.form, parameters.background
         return parameters.with_directions(self.directions).replace(
             means=self.rows(parameters.means),

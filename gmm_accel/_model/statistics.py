@@ -12,11 +12,12 @@ from .._arrays.records import Record, interpolated
 from .forms import Form, form_of
 from .parameters import PerComponent
 
-# Divides an empty component's zero moments. Its square is still a normal float32, for autograd.
+# The count that divides an empty component's zero moments.
+# Its square is still a normal float32, for autograd.
 NO_ROWS = 1e-18
 
-# Moments taken around a point `shift` from the mean lose about shift² / variance roundings. Up to
-# these ratios, they keep a relative accuracy of 1e-5 and 1e-11.
+# Around a point that lies `shift` from the mean, the moments' rounding errors grow by the ratio
+# shift² / variance. Up to these ratios, they keep a relative accuracy of 1e-5 and 1e-11.
 SAFE_SHIFT = {"float32": 100.0, "float64": 1e5}
 
 # How scores are computed: as matrix products around one origin in a dtype, or around each mean.
@@ -33,7 +34,9 @@ class Request:
     centres: Array = None  # (B, K, D): take the moments around these, not the means
     pooled: bool = False  # dense second moments come summed over the components
     means_only: bool = False  # the second moments will not be read, so they may be inaccurate
-    sparse: bool = False  # each row comes with its candidates, and meets no other component
+    sparse: bool = (
+        False  # each row comes with its candidates, and is scored under no other component
+    )
     precision: Precision | None = None  # None lets the engine choose, which may wait for a device
 
     def shift_from(self, means: Array) -> Array:
@@ -47,7 +50,7 @@ class Estimates(PerComponent):
     The weights sum to one. If the covariances are pooled, they hold only their weighted mean.
     """
 
-    background: Array = None  # (B,): the fraction of all the rows that it takes
+    background: Array = None  # (B,): the background's fraction of all the rows
 
     @property
     def form(self) -> Form:
@@ -116,7 +119,7 @@ class Statistics(Record):
     first: Array  # (B, K, D)
     second: Array  # (B, K, D[, D]), or pooled (B, 1, D, D)
     log_likelihood: Array = None  # (B,)
-    background: Array = None  # (B,): its count
+    background: Array = None  # (B,): the background's count
 
     @property
     def form(self) -> Form:

@@ -9,6 +9,8 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import gmm_accel as ga
+from gmm_accel._mixture import density_of
+from gmm_accel._model.families import attribute_names
 from tests import textbook
 from tests.helpers import KINDS, TOLERANCE, blobs, error, host
 
@@ -220,3 +222,19 @@ def test_conditionals_and_marginals_are_those_of_the_dense_model(xp, name):
     assert error(given.log_prob(xp(X[:, 1:3])), wanted.log_prob(X[:, 1:3])) < 1e-9
     margins = (mixture.marginal([2, 1]) for mixture in (ours, full))
     assert error(*(margin.log_prob(X[:, :2]) for margin in margins)) < 1e-9
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [
+        ga.GaussianMixture(2),
+        ga.GaussianMixture(2, covariance_type="low_rank", rank=1),
+        ga.StudentMixture(2),
+    ],
+)
+def test_the_registry_lists_every_attribute_that_a_family_publishes(model, background):
+    model = deepcopy(model).set_params(background=background, n_init=1, random_state=0)
+    density = density_of(model.fit(X).mixture_)
+    published = density.family.to_arrays(density.parameters(density.place))
+    assert set(published) <= set(attribute_names)
