@@ -8,18 +8,17 @@ from ._estimators.bayesian import BayesianGaussianMixture
 from ._estimators.classic import GaussianMixtureModel
 from ._estimators.classifier import MixtureClassifier
 from ._estimators.diagnosis import DegenerateFitWarning
-from ._estimators.gaussian import GaussianMixture
+from ._estimators.gaussian import GaussianMixture, StudentMixture
 from ._estimators.loading import from_sklearn, load
-from ._estimators.priors import Prior
 from ._estimators.selection import Selection, select_model
-from ._estimators.student import StudentMixture
-from ._estimators.watching import Progress
+from ._fit.watching import Progress
 from ._inference.bootstrapping import Bootstrap, bootstrap
 from ._inference.likelihood_ratio import LikelihoodRatioTest, likelihood_ratio_test
 from ._inference.merging import Merging, merge_components
 from ._mixture import Mixture, Statistics
 from ._mixture.comparing import kl_divergence, wasserstein_distance
 from ._mixture.em_step import em_step
+from ._search.spec import Prior
 
 __version__ = "0.1.0"
 

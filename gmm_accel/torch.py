@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -11,20 +12,32 @@ from torch import Tensor, distributions, nn
 from ._arrays.place import Place, dtype_of, is_recorded
 from ._arrays.random import RandomState, seed_for
 from ._arrays.validation import check_number, check_width, working_dtype
-from ._data.dataset import as_source
+from ._data.dataset import as_source, validation_source
 from ._data.sharded import sharded
 from ._data.sources import ArraySource, Deferred
 from ._em.scoring import Scorer
 from ._engines.recorded import score_recorded
-from ._estimators.gaussian import GaussianMixture
-from ._estimators.online import check_step, online_step
-from ._estimators.watching import Progress
+from ._estimators.diagnosis import check_survived, report
+from ._estimators.settings import (
+    GaussianSettings,
+    dataset_of,
+    has_background,
+    options_of,
+    settings_for,
+    spec_of,
+    target_of,
+)
+from ._fit import Fit, computing, fit
+from ._fit.online import check_step, online_step
+from ._fit.watching import Progress
 from ._mixture import Mixture
+from ._mixture.redundant import density_of, mixture_of
 from ._model.block import Block
 from ._model.components import Components, Wanted
 from ._model.covariance import LOW_RANK, covariance_type_named
-from ._model.families import family_of
+from ._model.density import Density
 from ._model.forms import DENSE
+from ._search.problem import Problem
 from ._torch.parameters import FreeParameters, at_least_float32
 
 __all__ = ["GaussianMixtureLayer", "sharded"]
@@ -123,15 +136,15 @@ class GaussianMixtureLayer(FreeParameters):
         """
         if not isinstance(mixture, Mixture) or mixture.batch_shape:
             raise TypeError("from_mixture takes one Mixture, such as model.mixture_ or batch[0].")
-        if not mixture._is_normal:
+        if not density_of(mixture).is_normal:
             raise ValueError("The layer needs normal components, and no background.")
-        mixture = mixture.to("torch")._in_full()
-        size, means = (mixture.n_components, mixture.n_features), mixture.means
-        rank = getattr(mixture._family, "rank", None)
+        density = density_of(mixture.to("torch")).in_full()
+        size, means = (density.n_components, density.n_features), density.stored.means
+        rank = getattr(density.family, "rank", None)
         layer = nn.utils.skip_init(
-            cls, *size, mixture.covariance_type, rank=rank, device=means.device, dtype=means.dtype
+            cls, *size, density.kind.name, rank=rank, device=means.device, dtype=means.dtype
         )
-        layer._assign(mixture._for_scoring(), 0.0, None)
+        layer._assign(density.for_scoring(), 0.0, None)
         return layer
 
     def forward(self, x: Tensor) -> Tensor:
@@ -195,7 +208,7 @@ class GaussianMixtureLayer(FreeParameters):
         """The `Mixture` that the layer is just now. Gradients flow back through it."""
         logs, stored = self._stored(at_least_float32)
         stored = stored.replace(weights=logs.exp()).map(torch.clone)
-        return Mixture._trusted(self._kind, stored, batch_shape=(), logs=logs)
+        return mixture_of(Density(self._kind, stored, logs=logs))
 
     def distribution(self) -> distributions.MixtureSameFamily:
         """The same mixture as one of torch's own distributions.
@@ -248,17 +261,23 @@ class GaussianMixtureLayer(FreeParameters):
         self
         """
         settings["random_state"] = seed_for(settings.get("random_state"), Place.of(self.means))
-        model = self._estimator(settings)
-        if model.warm_start:
-            start = self._for_em(Place.of(self.means))
-            for name, array in family_of(self._kind, start).to_arrays(start).items():
-                setattr(model, name, array[0])
+        checked = self._settings("fit", settings)
+        spec = spec_of(checked)
+        spec = spec if spec.sets_aside == "none" else replace(spec, sets_aside="expressible")
+        source = as_source(self._given(x, sample_weight, local, group), target_of(checked))
+        dataset, options = dataset_of(checked, source), options_of(checked, callback=callback)
+        check_width(dataset.n_features, self.n_features, type(self).__name__)
+        if checked.warm_start:
+            previous = Density(self._kind, self._for_em(Place.of(self.means)))
+            options = replace(options, previous=previous)
         if isinstance(validation, Tensor) and validation.ndim > 2:
             validation = validation.flatten(0, -2)
-        given = self._given(x, sample_weight, local, group)
-        model.fit(given.rows, None, given.weights, callback=callback, validation=validation)
-        check_width(model.n_features_in_, self.n_features, type(self).__name__)
-        self._assign(model._mixture._in_full()._for_scoring(), model.n_samples_seen_, model._floor)
+        if validation is not None:
+            held_out = validation_source(validation, source, target_of(checked))
+            options = replace(options, validation=held_out)
+        report(result := fit(spec, dataset, options))
+        seen = float(dataset.summary.weight[0])
+        self._assign(result.density.in_full().for_scoring(), seen, result.floor)
         return self
 
     def update(
@@ -287,14 +306,16 @@ class GaussianMixtureLayer(FreeParameters):
         given = self._given(x, sample_weight, local, group)
         if not settings and given.weights is None and self._stepped_directly(given.rows, step):
             return self
-        model = self._estimator(settings)
-        source = as_source(given, model._target)
-        model._check_features(source)
-        with model._fitting_context(source, online=True) as problem:
-            check_step(model, step)
-            check_width(problem.n_features, self.n_features, type(self).__name__)
+        check_step(step)
+        checked = self._settings("update", settings)
+        spec, options = spec_of(checked), options_of(checked)
+        dataset = dataset_of(checked, as_source(given, target_of(checked)))
+        check_width(dataset.n_features, self.n_features, type(self).__name__)
+        with computing(dataset, options):
+            problem = Problem.of(spec, dataset, options)
             start = self._for_em(problem.parameter_place)
-            run, history = online_step(model, problem, start, self._history(start), step)
+            run, history = online_step(problem, start, self._history(start), step)
+            check_survived(Fit(problem, run, run.objective))
             self._assign(run.parameters, history.seen or 0.0, history.floor)
         return self
 
@@ -347,14 +368,15 @@ class GaussianMixtureLayer(FreeParameters):
             self._check(x)
         return Block(rows=x, weights=weights)
 
-    def _estimator(self, settings: dict[str, Any]) -> GaussianMixture:
+    def _settings(self, caller: str, given: dict[str, Any]) -> GaussianSettings:
         own: dict[str, Any] = {"covariance_type": self.covariance_type}
         own |= {"rank": self.rank} if self.rank else {}
-        model = GaussianMixture(self.n_components, **own, **settings)
-        model._covariances_suffice = True
-        if model._has_background:
-            raise ValueError("The layer has no background. Fit a GaussianMixture for that.")
-        return model
+        settings = settings_for(caller, self.n_components, dict(**own, **given))
+        if has_background(settings) or not isinstance(settings, GaussianSettings):
+            raise ValueError(
+                "The layer has no background and no Student components. Fit an estimator for those."
+            )
+        return settings
 
 
 def _stays_in_torch(rows: Tensor, components: Components) -> bool:

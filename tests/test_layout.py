@@ -10,7 +10,7 @@ import gmm_accel as ga
 PACKAGE = Path(ga.__file__).parent
 LAYERS = [
     "__main__", "_cli", "__init__", "plot", "_plots", "torch", "_torch", "_inference",
-    "_estimators", "_mixture", "_fit", "_search", "_em", "_engines", "_data", "_model", "_arrays",
+    "_estimators", "_fit", "_mixture", "_search", "_em", "_engines", "_data", "_model", "_arrays",
     "_format", "_files",
 ]  # fmt: skip
 

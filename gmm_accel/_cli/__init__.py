@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from .. import __version__
 from .._data.summary import WEIGHTINGS
 from .._engines.selection import ENGINE_NAMES
-from .._estimators.criteria import CRITERIA
+from .._fit.selection import CRITERIA
 from .._model.covariance import COVARIANCE_TYPES, MCLUST_TYPES, PLAIN_TYPES
 from . import commands, demo, fit
 from .messages import tell

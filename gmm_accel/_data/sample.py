@@ -35,8 +35,8 @@ class Sample:
     common_error: Array
 
     @staticmethod
-    def of(source: Source, summary: DataSummary, n_rows: int, rng: np.random.Generator) -> "Sample":
-        n_whole, block = int(summary.positive.max()), draw(source, summary, n_rows, rng)
+    def of(source: Source, summary: DataSummary, n_rows: int, seed: int) -> "Sample":
+        n_whole, block = int(summary.positive.max()), draw(source, summary, n_rows, seed)
         if summary.n_labels and n_rows < n_whole:
             block = with_every_label(block, source, float(summary.weight[0]))
         return Sample(block, n_whole, summary.has_missing, source.common_error)
@@ -120,7 +120,7 @@ def count_distinct(rows: Array) -> Array:
 _ROWS_PER_LABEL = 16
 
 
-def draw(source: Source, summary: DataSummary, n_rows: int, rng: np.random.Generator) -> Block:
+def draw(source: Source, summary: DataSummary, n_rows: int, seed: int) -> Block:
     """About `n_rows` rows in the working dtype that stand for the source, or all if it has no more.
 
     Each block's weight is cut into equal strata and a random row is drawn from each. So neither
@@ -136,7 +136,8 @@ def draw(source: Source, summary: DataSummary, n_rows: int, rng: np.random.Gener
     if whole:
         pick = partial(_all_with_weight, float(summary.weight[0] / summary.positive[0]))
     else:
-        pick = partial(by_strata, n_rows / float(summary.weight[0]), int(rng.integers(2**63)))
+        seed = int(np.random.default_rng([seed]).integers(2**63))
+        pick = partial(by_strata, n_rows / float(summary.weight[0]), seed)
     sample = gathered(source, pick)
     return sample.replace(weights=None) if layout.place.xp.all(sample.weights == 1) else sample
 

@@ -37,6 +37,9 @@ class Target(NamedTuple):
         return choose_place(self.backend, self.device, origin)
 
 
+WITH_THE_ROWS = Target()
+
+
 class Layout(NamedTuple):
     """What is known of a source without reading it."""
 
@@ -87,6 +90,7 @@ class Source(ABC):
     remote = False  # whether parameters must travel to the blocks
     first_table: Any = None  # as the user gave it, for its column names
     common_error: Array = None  # (1, 1, D[, D]): the measurement error of every row
+    limits: Any = None  # the censoring, as the user gave it for all the rows
 
     @property
     def has_errors(self) -> bool:
@@ -151,13 +155,10 @@ def with_limits(given: Block, limits: Any) -> Block:
     return given.replace(limits=limits)
 
 
-_WITH_THE_ROWS = Target()
-
-
 class ArraySource(Source):
     """One block (G, N, D), read in views so that nothing is copied whole."""
 
-    def __init__(self, whole: Block, target: Target = _WITH_THE_ROWS) -> None:
+    def __init__(self, whole: Block, target: Target = WITH_THE_ROWS) -> None:
         self.layout, self.whole = Layout.of(whole, target), whole
         self._memos: dict[tuple[bool, int], Memo] = defaultdict(
             Memo
@@ -165,7 +166,7 @@ class ArraySource(Source):
 
     @staticmethod
     def of(
-        given: Block, target: Target = _WITH_THE_ROWS, ndim: Collection[int] = (2,)
+        given: Block, target: Target = WITH_THE_ROWS, ndim: Collection[int] = (2,)
     ) -> "ArraySource":
         source = ArraySource(validated(given, ndim=ndim), target)
         source.first_table = given.rows

@@ -16,20 +16,17 @@ from .._arrays import records
 from .._arrays.place import HOST, Array, Place, dtype_of, is_recorded, namespace, to_numpy, widened
 from .._arrays.validation import check_width
 from .._data.dataset import as_source
-from .._data.sources import ArraySource, Source, Target
+from .._data.sources import WITH_THE_ROWS, ArraySource, Source, Target
 from .._data.summary import DataSummary, summarise_data, without_empty_rows
 from .._engines.selection import choose_engine, obstacle
 from .._model.block import Block, spans, weights_of
 from .._model.components import Components, Wanted
-from .._model.families import Family
 from .._model.observations.exact import Observation
 from .._model.observations.redundant import WithRedundant
-from .._model.parameters import Parameters
 from .._model.redundancy import Redundancy
 from .._model.statistics import Request
 from .passes import Data, Reader, observation_of
 
-_WITH_THE_ROWS = Target()
 _FLOATS = np.dtype("float64"), np.dtype("float32")
 _FEW_VALUES = 2**16  # with more, the cost of opening a source is small beside the pass
 
@@ -38,7 +35,7 @@ _FEW_VALUES = 2**16  # with more, the cost of opening a source is small beside t
 class Scorer:
     components: Components
     owner: str  # names the model in errors
-    target: Target = _WITH_THE_ROWS
+    target: Target = WITH_THE_ROWS
     engine: str = "auto"
     n_jobs: int | None = None
     marginalize: bool = False
@@ -79,7 +76,7 @@ class Scorer:
 
     def takes_directly(self, X: Any) -> bool:
         """Whether these are a few finite NumPy rows, which need no source and raise no error."""
-        if type(X) is not np.ndarray or X.dtype not in _FLOATS or self.target != _WITH_THE_ROWS:
+        if type(X) is not np.ndarray or X.dtype not in _FLOATS or self.target != WITH_THE_ROWS:
             return False
         suits = X.shape[1:] == self.components.means.shape[2:] and 0 < X.size <= _FEW_VALUES
         return suits and np.count_nonzero(np.isfinite(X)) == X.size
@@ -209,15 +206,14 @@ def _joined(parts: Iterator[Array], n_rows: int) -> Array:
 _RESPONSIBILITIES_AT_ONCE = 2**22
 
 
-def relative_entropy(data: Data, family: Family, parameters: Parameters) -> float:
+def relative_entropy(data: Data, components: Components, request: Request) -> float:
     """One minus the mean entropy over log K (Ramaswamy et al., 1993): 1 for crisp classes."""
     layout = data.source.layout
-    components = family.components(parameters).rounded(layout.dtype)
     if components.n_scores == 1:
         return 1.0
     if layout.place.is_gpu:  # one pass does not repay compiling another kernel
         data = replace(data, engine=choose_engine("portable", layout.place, None))
-    total = data.source.total(partial(_entropy, data.reader(components, family.request())))
+    total = data.source.total(partial(_entropy, data.reader(components, request)))
     return 1 - float(total[0] / data.weight[0]) / math.log(components.n_scores)
 
 

@@ -1,26 +1,33 @@
-"""From an estimator's attributes to the mixture that they define just now, edits included.
+"""An estimator's fitted attributes, and the mixture that they define just now, edits included.
 
 A covariance is held in up to three attributes. To follow the one that was edited, a copy of each is
 kept beside the estimator, where no pickle or comparison of its attributes meets it.
+
+Comparing a large model with its copy would cost more than scoring a few rows. But an array can only
+be edited by someone who has it. So a large one is compared only after it has been read, and for as
+long as a reference to it may remain outside the estimator.
 """
 
 import math
+import sys
 import threading
-import warnings
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from sklearn.exceptions import NotFittedError
 
-from .._arrays.place import Array, Place, detached, dtype_of, namespace, widened
+from .._arrays.place import HOST, Array, Place, detached, dtype_of, namespace, widened
 from .._arrays.validation import as_array, check_shape, working_dtype
+from .._data.sources import Layout
 from .._em.scoring import Scorer
-from .._mixture import Mixture
-from .._model.components import Components
-from .._model.covariance import LOW_RANK
-from .._model.families import Family
+from .._fit import Fit
+from .._fit.watching import copied
+from .._model.density import Density
+from .._model.families import attribute_names, spread_names
+from .._model.families.protocol import Family
 from .._model.parameters import (
     Parameters,
     check_finite,
@@ -29,16 +36,15 @@ from .._model.parameters import (
     checked_factors,
     upper_factors,
 )
-from .boundary import with_attribute
+from .._model.redundancy import Redundancy
+from .._search.problem import Problem
+from .diagnosis import warn
+from .settings import Settings, family_for
 
 _FACTORS, _PRECISIONS = "precisions_cholesky_", "precisions_"
-SPREADS = (_FACTORS, "covariances_", "scales_", "residual_variances_", _PRECISIONS)
-DEFINING = (
-    "weights_", "means_", *SPREADS, "loadings_", "dof_",
-    "background_weight_", "background_log_density_", "background_bounds_",
-)  # fmt: skip
-_FEW_VALUES = 4096  # so few are quicker to compare as bytes
+_FEW_VALUES = 4096  # arrays of fewer are always compared, as bytes
 _AGREEMENT = 1e-2  # between factors, as a fraction of the largest; float32's rounding is under it
+_RELATION_AGREEMENT = 1e-3  # between a redundant column's attributes and its relation
 
 
 @dataclass
@@ -46,19 +52,10 @@ class Reading:
     """The attributes as they last were, and what they came to."""
 
     copies: dict[str, Array]
+    unshared: dict[str, Array] = field(default_factory=dict)  # large, and held by no one else
     family: Family | None = None
-    mixture: Mixture | None = None
-    scorer: Scorer | None = None
-
-    @cached_property
-    def components(self) -> Components:
-        assert self.mixture
-        return self.mixture._components()
-
-    @cached_property
-    def for_inexact_rows(self) -> "Reading":
-        assert self.mixture
-        return Reading({}, mixture=self.mixture._for_inexact_rows())
+    density: Density | None = None
+    scorers: dict[Hashable, Scorer] = field(default_factory=dict)  # with their prepared passes
 
 
 _readings: WeakKeyDictionary[Any, Reading] = WeakKeyDictionary()
@@ -66,47 +63,187 @@ _readings: WeakKeyDictionary[Any, Reading] = WeakKeyDictionary()
 _refreshing = threading.RLock()
 
 
-def remember(model: Any) -> None:
-    """Take the attributes as they are to agree with each other."""
-    _readings[model] = Reading({name: copied(array) for name, array in _arrays(model).items()})
+class _Watched:
+    """An ordinary attribute, except that reading it marks it as shared."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Any, owner: type) -> Array:
+        if model is None:
+            return self
+        if self.name not in vars(model):
+            raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
+        array = vars(model)[self.name]
+        if reading := _readings.get(model):
+            reading.unshared.pop(self.name, None)
+        return array
+
+    def __set__(self, model: Any, array: Array) -> None:
+        vars(model)[self.name] = array
+
+    def __delete__(self, model: Any) -> None:
+        self.__get__(model, type(model))
+        del vars(model)[self.name]
 
 
-def read(model: Any, family: Family) -> Reading:
-    """The mixture, made anew only after an edit. Attributes that an edit outdated are refreshed."""
-    with _refreshing:
-        arrays, last = _arrays(model), _readings.get(model) or Reading({})
-        edited = _edited(arrays, last.copies) | (last.copies.keys() - arrays.keys())
-        if last.family == family and not edited:
-            return last
-        return _refreshed(model, family, arrays, edited)
+class Attributes(Settings):
+    """The part of an estimator that holds its fit."""
+
+    _rows_per_weight = 1.0  # times `n_samples_seen_`, it is the sample size
+    _counted_share = 1.0  # of the fitted rows' weight, in those that had a value
+    # Whether `lower_bound_` is the mean log-likelihood of these attributes. An edit ends that.
+    _ended_at_likelihood = True
+    _entropy: float | None = None  # of the fitted rows' classes, until the attributes change
+    _floor: np.ndarray | None = None  # (D,) the resolutions, which partial_fit goes on using
+    _redundancy: dict[str, Any] | None = None  # the fields of a `Redundancy`, as plain arrays
+
+    def __sklearn_is_fitted__(self) -> bool:
+        own = vars(self).keys()
+        return own >= {"weights_", "means_"} and not own.isdisjoint(spread_names)
+
+    def _adopt(self, fitted: dict[str, Any], *, is_update: bool = False) -> Self:
+        """Become the new fit all at once, so that a failure before now leaves the old one whole.
+
+        No one else may hold its arrays. An update keeps the attributes that it does not give.
+        """
+        outdated = (*attribute_names, "_ended_at_likelihood", "_entropy", "feature_names_in_")
+        kept = {name: v for name, v in vars(self).items() if is_update or name not in outdated}
+        self.__dict__ = kept | fitted
+        reading = self._remember()
+        for name in fitted.keys() & reading.copies.keys():
+            if math.prod(reading.copies[name].shape) >= _FEW_VALUES:
+                reading.unshared[name] = fitted[name]
+        return self
+
+    def _remember(self) -> Reading:
+        """Take the attributes as they are to agree with each other."""
+        arrays = _arrays(vars(self), attribute_names)
+        _readings[self] = Reading({name: copied(array) for name, array in arrays.items()})
+        return _readings[self]
+
+    def _read(self) -> Reading:
+        """The mixture, made anew only after an edit. Attributes that it outdated are refreshed."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call fit, or assign "
+                f"weights_, means_ and {family_for(self).spread_name}."
+            )
+        family = family_for(self, vars(self))
+        with _refreshing:
+            last = _readings.get(self) or Reading({})
+            edited = _edited(vars(self), last)
+            if last.family == family and not edited:
+                return last
+            density = self._refreshed(family, edited)
+            reading = self._remember() if edited else last
+            reading.family, reading.density, reading.scorers = family, density, {}
+            return reading
+
+    @property
+    def _density(self) -> Density:
+        density = self._read().density
+        assert density
+        return density
+
+    def _outdated(self) -> list[str]:
+        """The attributes that hold the covariances as they were before an edit to another."""
+        with _refreshing:
+            last = _readings.get(self) or Reading({})
+            edited = _edited(vars(self), last).intersection(spread_names, vars(self))
+        return [name for name in spread_names if name not in edited] if edited else []
+
+    def _share(self) -> None:
+        """Note that every attribute has been handed out, as to a shallow copy."""
+        _readings.get(self, Reading({})).unshared.clear()
+
+    def _refreshed(self, family: Family, edited: set[str]) -> Density:
+        arrays = _arrays(vars(self), attribute_names)
+        spreads = [name for name in spread_names if name in arrays]
+        spreads = [name for name in spreads if name in edited] or spreads[:1]
+        place = Place.of(arrays["means_"])
+        dtype = working_dtype(dtype_of(arrays["means_"]), place)
+        with place.active():
+            density = Density(family.kind, _parameters(family, arrays, spreads, place, dtype))
+            density = self._with_redundancy(density, is_edited=bool(edited))
+            if edited.intersection(spreads):
+                for name, array in family.to_arrays(density.parameters(place)).items():
+                    if name in spread_names and name != spreads[0]:
+                        setattr(self, name, copied(place.put(array[0, ...], dtype)))
+        if edited:
+            self._ended_at_likelihood, self._entropy = False, None
+        return density
+
+    def _with_redundancy(self, plain: Density, *, is_edited: bool) -> Density:
+        if not self._redundancy:
+            return plain
+        redundancy = Redundancy(**self._redundancy)
+        if is_edited and not _agrees(plain, redundancy):
+            self._redundancy = None
+            warn(
+                "After this edit the attributes contradict what the fit found of its constant "
+                "columns or totals. Those now count as ordinary columns.",
+                UserWarning,
+            )
+            return plain
+        redundancy.check(1, plain.n_features)
+        return replace(plain, redundancy=redundancy)
 
 
-def _refreshed(model: Any, family: Family, arrays: dict[str, Array], edited: set[str]) -> Reading:
-    spreads = [name for name in SPREADS if name in arrays]
-    spreads = [name for name in spreads if name in edited] or spreads[:1]
-    place = Place.of(arrays["means_"])
-    dtype = working_dtype(dtype_of(arrays["means_"]), place)
-    with place.active():
-        stored = _parameters(family, arrays, spreads, place, dtype)
-        mixture = Mixture._trusted(family.kind, stored, batch_shape=())
-        mixture = with_attribute(model, mixture, is_edited=bool(edited))
-        if edited.intersection(spreads):
-            for name, array in family.to_arrays(mixture._parameters(place)).items():
-                if name in SPREADS and name != spreads[0]:
-                    setattr(model, name, copied(place.put(array[0, ...], dtype)))
-    if edited:
-        model._ended_at_likelihood, model._entropy = False, None
-        remember(model)
-    _readings[model] = reading = Reading(_readings[model].copies, family, mixture)
-    return reading
+for _name in attribute_names:
+    setattr(Attributes, _name, _Watched(_name))
 
 
-def outdated(model: Any) -> list[str]:
-    """The attributes that hold the covariances as they were before an edit to another."""
-    with _refreshing:
-        arrays, last = _arrays(model), _readings.get(model) or Reading({})
-        edited = _edited(arrays, last.copies).intersection(SPREADS)
-    return [name for name in SPREADS if name not in edited] if edited else []
+# From a fit to attributes.
+
+
+def attributes_of(result: Fit) -> dict[str, Any]:
+    """Those that every estimator has, from the fit of one table."""
+    dataset, run = result.problem.dataset, result.run
+    summary = dataset.as_given.summary
+    return parameter_attributes(result.problem, run.parameters) | {
+        "n_samples_seen_": float(summary.weight[0]),
+        "_counted_share": float(dataset.counted_share[0]),
+        "_rows_per_weight": float(summary.rows_per_weight[0]),
+        "converged_": bool(run.converged[0]),
+        "n_iter_": int(run.passes[0]),
+        "lower_bound_": float(dataset.as_reported(result.objective)[0]),
+        "lower_bounds_": result.history,
+        "engine_": result.engine,
+    }
+
+
+def likelihood_attributes(result: Fit, entropy: float | None = None) -> dict[str, Any]:
+    """Those of an estimator that maximises a likelihood or a posterior."""
+    return attributes_of(result) | {
+        "shrinkage_": result.problem.rule.shrinkage,
+        "_ended_at_likelihood": result.problem.spec.prior is None,
+        "_floor": result.floor,
+        "_entropy": entropy,
+    }
+
+
+def parameter_attributes(problem: Problem, parameters: Parameters) -> dict[str, Any]:
+    """Those that hold one member's parameters, and describe its columns."""
+    dataset, layout = problem.dataset, problem.source.layout
+    with layout.place.active():
+        arrays = problem.family.to_arrays(problem.embedded(parameters))
+        own = {name: published(array, layout) for name, array in arrays.items()}
+    if names := dataset.as_given.names:
+        own["feature_names_in_"] = np.array(names, dtype=object)
+    return own | {
+        "n_features_in_": dataset.as_given.n_features,
+        "weighting_": dataset.as_given.summary.weighting,
+        "_redundancy": dataset.redundancy and dict(vars(dataset.redundancy)),
+    }
+
+
+def published(batch_of_one: Array, layout: Layout) -> Array:
+    """A fitted attribute: an array of its own, in the type, device and dtype of the rows."""
+    return copied(layout.origin.put(batch_of_one[0, ...], layout.dtype))
+
+
+# From attributes to parameters.
 
 
 def _parameters(
@@ -115,9 +252,9 @@ def _parameters(
     def batch(name: str) -> Array:
         return copied(place.put(arrays[name], dtype)[None, ...])
 
-    low_rank = family.kind is LOW_RANK
     for name in spreads:
-        if name != family.spread_name and (low_rank or name not in (_FACTORS, _PRECISIONS)):
+        is_precision = family.stores_precisions and name in (_FACTORS, _PRECISIONS)
+        if name != family.spread_name and not is_precision:
             raise ValueError(
                 f"This model derives {name}. Delete that, and edit {family.spread_name}."
             )
@@ -141,7 +278,7 @@ def _parameters(
     largest = float(place.xp.max(abs(factors)))
     if any(float(place.xp.max(abs(own - factors))) > _AGREEMENT * largest for _, own in others):
         message = f"{' and '.join(spreads)} were assigned, and disagree. {spreads[0]} is followed."
-        warnings.warn(message, stacklevel=7)
+        warn(message, UserWarning)
     own = Parameters(weights=weights, means=means, covariances=covariances, factors=factors)
     return family.from_arrays(own, extras)
 
@@ -156,18 +293,56 @@ def _spread(family: Family, name: str, given: Array, means: Array) -> tuple[Arra
     return None, form.factorise(form.precisions(checked_factors(form, stored, name)))[0]
 
 
-def _arrays(model: Any) -> dict[str, Array]:
-    own = vars(model)
-    return {name: detached(as_array(own[name], name)) for name in DEFINING if name in own}
+def _agrees(density: Density, redundancy: Redundancy) -> bool:
+    """Whether the redundant columns are as a fit leaves them. An edit may change them."""
+    if density.n_features != redundancy.offsets.shape[1]:
+        return False
+    own = density.parameters(HOST)
+    right = redundancy.in_own_type(density.family, own)
+    deviations = np.sqrt(right.variances)
+    per_row = deviations if own.factors.ndim == 3 else deviations[..., None]
+    pairs = (
+        (own.means / deviations, right.means / deviations),
+        (own.variances / right.variances, 1.0),
+        (own.factors * per_row, right.factors * per_row),
+    )
+    tolerance = _RELATION_AGREEMENT
+    return all(np.allclose(found, wanted, tolerance, tolerance) for found, wanted in pairs)
 
 
-def copied(array: Array) -> Array:
-    place = Place.of(array)
-    with place.current():
-        return place.xp.asarray(array, copy=True)
+# Noticing edits.
 
 
-def _edited(arrays: dict[str, Array], copies: dict[str, Array]) -> set[str]:
+def _arrays(own: dict[str, Any], names: Iterable[str]) -> dict[str, Array]:
+    return {name: detached(as_array(own[name], name)) for name in names if name in own}
+
+
+def _edited(own: dict[str, Any], last: Reading) -> set[str]:
+    """The attributes that differ from their copies, or were added or deleted."""
+    names = [n for n in attribute_names if n in own and last.unshared.get(n, own) is not own[n]]
+    # They are marked first, so that a thread which reads one during the comparison unmarks it.
+    last.unshared.update({name: own[name] for name in names if _is_unshared(own, name)})
+    edited = set(names)
+    try:
+        edited = _differing(_arrays(own, names), last.copies)
+    finally:
+        for name in edited:
+            last.unshared.pop(name, None)
+    return edited | (last.copies.keys() - own.keys())
+
+
+def _is_unshared(own: dict[str, Any], name: str) -> bool:
+    """Whether it is a large NumPy array to whose memory nothing else refers.
+
+    Every view counts as a reference to the array that owns the memory. A tensor's views do not.
+    """
+    if type(own[name]) is not np.ndarray or own[name].size < _FEW_VALUES:
+        return False
+    alone = {name: np.empty(0)}
+    return own[name].flags.owndata and sys.getrefcount(own[name]) == sys.getrefcount(alone[name])
+
+
+def _differing(arrays: dict[str, Array], copies: dict[str, Array]) -> set[str]:
     """The names whose values differ. Where none does, a device is waited for once."""
     changes = {
         name: _differs(array, copies[name])

@@ -1,51 +1,52 @@
 """What the scikit-learn style estimators share."""
 
+import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from .._arrays.place import Array, backend_of
+from .._arrays.place import Array, backend_of, to_numpy
 from .._arrays.random import RandomState
-from .._arrays.validation import check_choice, check_number, check_width, column_names, heading
-from .._data.dataset import as_source
-from .._data.sources import Layout, Source, Target
-from .._data.summary import WEIGHTINGS
-from .._em.fixed import NOTHING_FIXED, Fixed
-from .._em.rule import Rule
+from .._arrays.validation import (
+    check_number,
+    check_shape,
+    check_width,
+    column_names,
+    heading,
+)
+from .._data.dataset import Dataset, as_source
+from .._data.sources import Source
 from .._em.scoring import Scorer
-from .._em.state import Run
-from .._engines.selection import ENGINE_NAMES
-from .._mixture import Mixture
+from .._fit.watching import copied
+from .._mixture import Mixture, mixture_of
 from .._model.block import Block
 from .._model.components import Components, Wanted
-from .._model.covariance import CovarianceType, check_columns, covariance_type_named
-from .._model.families import Family
-from .._model.families.gaussian import Gaussian
-from .._model.parameters import Parameters
-from .._search.problem import Problem
-from .._search.search import Search
-from .._search.starts import INIT_METHODS
-from . import attributes
-from .boundary import as_attribute, as_start, reduced, set_aside
+from .._model.density import Density
+from .._model.parameters import check_finite
+from .._search.posing import number_above
+from .._search.spec import FitOptions, ModelSpec
+from .attributes import Attributes
 from .interchange import report_overrides, to_sklearn
-from .saving import migrated, save
-from .settings import Settings
+from .migrations import migrated
+from .saving import save
+from .settings import (
+    check_observable,
+    dataset_of,
+    marginalizes,
+    options_of,
+    spec_of,
+    target_of,
+)
 from .summary import summary
-from .watching import progress_bar, reporting_compiles
 
 
-class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
-    _saved_as: ClassVar[str]  # the class that a file of this one, or of a user's subclass, opens as
-
+class MixtureEstimator(Attributes, DensityMixin, BaseEstimator):
     warm_start: bool
-
     weights_: Array
     means_: Array
     covariances_: Array
@@ -60,14 +61,6 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
     feature_names_in_: np.ndarray
     n_samples_seen_: float
     weighting_: str | None
-    _rows_per_weight = 1.0  # times `n_samples_seen_`, it is the sample size
-    _counted_share = 1.0  # of the fitted rows' weight, in those that had a value
-    # Whether `lower_bound_` is the mean log-likelihood of these attributes. An edit ends that.
-    _ended_at_likelihood = True
-    _entropy: float | None = None  # of the fitted rows' classes, until the attributes change
-    _redundancy: dict[str, Any] | None = None  # the fields of a `Redundancy`
-    # Set by the layer, which keeps no `Redundancy`: set aside only what covariances can express.
-    _covariances_suffice = False
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         raise NotImplementedError
@@ -182,7 +175,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         labels : array (n_samples,)
         """
         seed = self.random_state if random_state is None else random_state
-        return self._mixture.sample(n_samples, seed)
+        return mixture_of(self._density).sample(n_samples, seed)
 
     def summary(self, *, max_columns: int | None = 24, max_components: int | None = 20) -> str:
         """A short report of the fit: sizes, means, spreads, the criteria and the entropy.
@@ -198,7 +191,8 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         -------
         str
         """
-        return summary(self, max_columns, max_components)
+        density, n_rows = self._density, self._sample_size
+        return summary(self, density, n_rows, self._fit_report(), max_columns, max_components)
 
     def to_sklearn(self) -> Any:
         """The fitted model as scikit-learn's own class, for programs that check it.
@@ -217,7 +211,7 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         >>> ga.GaussianMixture(covariance_type="tied_diag").fit([[0.0], [2.0]]).to_sklearn()
         GaussianMixture(covariance_type='diag', max_iter=1000)
         """
-        return to_sklearn(self)
+        return to_sklearn(self, self._density)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one safetensors file, which `gmm_accel.load` opens anywhere.
@@ -227,55 +221,34 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         path : path
             If the write fails, an earlier file there stays whole.
         """
+        self._check_usable()
         save(self, path)
 
     @property
     def mixture_(self) -> Mixture:
         """The `Mixture` that the fitted attributes define just now."""
-        own = self._mixture
-        return own._changed(own._stored.map(attributes.copied))
+        own = self._density
+        return mixture_of(own.holding(own.stored.map(copied)))
 
     @property
     def redundant_columns_(self) -> np.ndarray:
         """The indices of the columns that the fit set aside, as constants or combinations."""
-        return set_aside(self._mixture)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        own = vars(self).keys()
-        return own >= {"weights_", "means_"} and not own.isdisjoint(attributes.SPREADS)
+        redundancy = self._density.redundancy
+        return np.flatnonzero(redundancy.is_redundant if redundancy else [])
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what an edit has outdated, so that the copy cannot fall back on that."""
         outdated = []
         with suppress(ValueError, TypeError):  # a half-edited model is refused when it is used
-            outdated = attributes.outdated(self)
+            outdated = self._outdated()
             self._read()
             outdated = []
+        self._share()
         return {name: v for name, v in super().__getstate__().items() if name not in outdated}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrated(self, state))
-        attributes.remember(self)
-
-    @property
-    def _kind(self) -> CovarianceType:
-        return covariance_type_named(self.covariance_type)
-
-    @property
-    def _target(self) -> Target:
-        return Target(self.backend, self.device)
-
-    @property
-    def _marginalize(self) -> bool:
-        return False
-
-    @property
-    def _fixed(self) -> Fixed:
-        return NOTHING_FIXED
-
-    @property
-    def _resumes(self) -> bool:
-        return bool(self.warm_start) and self.__sklearn_is_fitted__()
+        self._remember()
 
     @property
     def _sample_size(self) -> float | None:
@@ -283,86 +256,69 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         seen = getattr(self, "n_samples_seen_", None)
         return seen and seen * self._rows_per_weight
 
-    def _family(self) -> Family:
-        """The one that the settings ask for."""
-        return Gaussian(self._kind)
+    def _posed(self, given: Block) -> tuple[ModelSpec, Dataset, FitOptions]:
+        """The arguments of `fit` that the settings and these rows stand for."""
+        source = as_source(given, target_of(self))
+        spec = spec_of(self)
+        report_overrides(type(self))
+        dataset, options = dataset_of(self, source), options_of(self)
+        if self.warm_start and self.__sklearn_is_fitted__():
+            previous = self._resumable(spec, dataset)
+            objective = getattr(self, "lower_bound_", -math.inf)
+            options = replace(options, previous=previous, previous_objective=objective)
+        return spec, dataset, options
 
-    def _fitted_family(self) -> Family:
-        """The one that the attributes belong to."""
-        return self._family()
-
-    def _read(self) -> attributes.Reading:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(
-                f"This {type(self).__name__} instance is not fitted yet. Call fit, or assign "
-                f"weights_, means_ and {self._family().spread_name}."
-            )
-        return attributes.read(self, self._fitted_family())
-
-    @property
-    def _mixture(self) -> Mixture:
-        mixture = self._read().mixture
-        assert mixture
-        return mixture
-
-    def _components(self) -> Components:
-        return self._assigning(self._read())
-
-    def _assigning(self, reading: attributes.Reading) -> Components:
-        """What gives rows their responsibilities. Their density is always the mixture's own."""
-        return reading.components
-
-    def _current(self, problem: Problem) -> Parameters:
-        """The fitted parameters, as a start for more fitting."""
-        return as_start(self._resumable(problem), problem)
-
-    def _resumable(self, problem: Problem) -> Mixture:
-        """The fitted mixture, if a fit of this problem can go on from it."""
+    def _resumable(self, spec: ModelSpec, dataset: Dataset) -> Density:
+        """The fitted mixture, if a fit of this model to these rows can go on from it."""
         try:
-            mixture = self._mixture
+            fitted = self._density
         except ValueError as error:
             raise ValueError(
                 f"The fitted attributes are no start for covariance_type={self.covariance_type!r}. "
                 f"If you changed that, fit afresh, without warm_start. {error}"
             ) from error
-        check_width(problem.n_given_features, mixture.n_features, type(self).__name__)
-        if mixture.n_components != self.n_components:
+        check_width(dataset.n_features, fitted.n_features, type(self).__name__)
+        if fitted.n_components != self.n_components:
             raise ValueError(
-                f"The fitted model has {mixture.n_components} components, so it cannot go on with "
+                f"The fitted model has {fitted.n_components} components, so it cannot go on with "
                 f"n_components={self.n_components}. Fit afresh, without warm_start."
             )
-        sizes = self.n_components, problem.n_features
-        old, new = (family.extra_shapes(*sizes) for family in (mixture._family, problem.family))
-        if old.get("loadings_") != new.get("loadings_"):
+        old, new = (family.extra_shapes(1, 1) for family in (fitted.family, spec.family))
+        if any(old[name] != new[name] for name in old.keys() & new.keys()):
             raise ValueError(
                 "The fitted model has another rank than the settings ask for. "
                 "Fit afresh, without warm_start."
             )
-        return mixture
+        return fitted
+
+    def _assigning(self, plain: Components) -> Components:
+        """What gives rows their responsibilities. Their density is always the mixture's own."""
+        return plain
 
     def _scorer(self, *, inexact: bool = False, assigns: bool = False) -> Scorer:
-        """It is kept, with the passes that it has prepared, while all that it is made of stays.
+        """It is kept, with its prepared passes, until an attribute or a setting changes.
 
         Rows are `inexact` if they may have errors, or missing or censored values. A scorer
         `assigns` if it is to give labels or responsibilities.
         """
-        reading = self._read()
-        reading = reading.for_inexact_rows if inexact or self._marginalize else reading
-        settings = self._target, self.engine, self.n_jobs, self._marginalize
-        scorer = reading.scorer
-        components = self._assigning(reading) if assigns else reading.components
-        if not (scorer and scorer.components is components and scorer.settings == settings):
-            assert reading.mixture
-            scorer = reading.mixture._scorer(type(self).__name__, *settings, components=components)
-            reading.scorer = scorer
-        return scorer
+        reading, marginalize = self._read(), marginalizes(self)
+        assert reading.density
+        inexact = bool(reading.density.redundancy) and (inexact or marginalize)
+        scorer = reading.scorers.get(inexact)
+        settings = target_of(self), self.engine, self.n_jobs, marginalize
+        if not (scorer and scorer.settings == settings):
+            own = reading.density.for_inexact_rows() if inexact else reading.density
+            scorer = Scorer(own.components(), type(self).__name__, *settings, own.redundancy)
+            reading.scorers[inexact] = scorer
+        components = self._assigning(scorer.components) if assigns else scorer.components
+        return scorer if components is scorer.components else replace(scorer, components=components)
 
     def _scoring(
         self, given: Block, *, inexact: bool = False, assigns: bool = False
     ) -> tuple[Scorer, Source]:
         self._read()  # a model that is not fitted says so before the rows are looked at
-        source = as_source(given, self._target)
-        self._check_source(source)
+        source = as_source(given, target_of(self))
+        check_source(self, source)
         return self._scorer(inexact=inexact or source.is_inexact, assigns=assigns), source
 
     def _each_row(self, given: Block, wanted: Wanted) -> Array:
@@ -375,126 +331,51 @@ class MixtureEstimator(Settings, DensityMixin, BaseEstimator):
         scorer, source = self._scoring(given, assigns=assigns)
         return scorer.each_row(source, wanted)
 
-    def _check_source(self, source: Source) -> None:
-        """Refuse rows that the fitted model is not for."""
-        table = source.first_table
-        table = heading(table) if (names := column_names(table)) else table
-        if names or (hasattr(self, "feature_names_in_") and backend_of(table)):
-            validate_data(self, table, reset=False, skip_check_array=True, ensure_2d=False)
-        # An older scikit-learn cannot read the names of every library's frames.
-        fitted = list(getattr(self, "feature_names_in_", []))
-        if fitted and names and isinstance(names[0], str) and names != fitted:
-            raise ValueError(
-                f"X has the columns {names}, but the model was fitted to {fitted}. "
-                "Give it the same ones, in the same order."
-            )
+    def _fit_report(self) -> list[str]:
+        """The lines of `summary` on how the fit ended."""
+        if not hasattr(self, "converged_"):
+            return []
+        state = (
+            f"{'Converged' if self.converged_ else 'Not converged'} after {self.n_iter_} passes."
+        )
+        if self._entropy is not None:
+            state += f" Entropy {self._entropy:.3f}, where 1 is crisp classes."
+        if not hasattr(self, "lower_bound_"):  # the density of classes that were fitted apart
+            return [state]
+        return [state, self._objective_report()]
 
-    def _check_settings(self) -> None:
-        check_number("n_components", self.n_components, 1, whole=True)
-        covariance_type_named(self.covariance_type)
-        check_number("tol", self.tol, 0, auto=True)
-        check_number("max_iter", self.max_iter, 0, whole=True)
-        check_number("n_init", self.n_init, 1, whole=True, auto=True)
-        if not isinstance(self.verbose, bool):
-            check_number("verbose", self.verbose, 0, whole=True)
-        check_number("verbose_interval", self.verbose_interval, 1, whole=True)
-        check_choice("init_params", self.init_params, INIT_METHODS)
-        check_choice("engine", self.engine, ENGINE_NAMES)
-        check_choice("weighting", self.weighting, WEIGHTINGS)
-        check_choice("warm_start", self.warm_start, (True, False))
-        check_choice("accelerate", self.accelerate, (True, False))
-        if self.n_jobs not in (None, -1):
-            check_number("n_jobs, unless it is None or -1,", self.n_jobs, 1, whole=True)
+    def _objective_report(self) -> str:
+        return f"The fit ended at an objective of {self.lower_bound_:.6g}."
 
-    @contextmanager
-    def _fitting_context(self, source: Source, *, online: bool = False) -> Iterator[Problem]:
-        """The checked problem of fitting this estimator to a source, in the context to solve it."""
-        self._check_settings()
-        check_columns(self.covariance_type, source.layout.n_features)
-        report_overrides(type(self))
-        with source.layout.place.active():
-            problem = self._problem(source)
-            if not online:
-                problem.check_enough_rows()
-            with problem.solving(), reporting_compiles(bool(self.verbose)):
-                yield problem
-
-    def _problem(self, source: Source, of_all: Problem | None = None) -> Problem:
-        return Problem(
-            source, self._family(), self.n_components, self.random_state,
-            self.engine, self.n_jobs, self._marginalize,
-            of_all.weighting if of_all else self.weighting, of_all=of_all,
-        )  # fmt: skip
-
-    @property
-    def _sets_columns_aside(self) -> bool:
-        return True
-
-    def _reduced(self, problem: Problem) -> Problem:
-        return reduced(self, problem) if self._sets_columns_aside else problem
-
-    @contextmanager
-    def _searching(self, problem: Problem, rule: Rule) -> Iterator[Search]:
-        """A search with this estimator's settings, in the context of its progress bar."""
-        with progress_bar(self.verbose, self.verbose_interval) as observe:
-            yield Search(
-                problem=problem,
-                rule=rule,
-                tol=self.tol,
-                max_iter=self.max_iter,
-                n_init=self.n_init,
-                init_params=self.init_params,
-                accelerate=self.accelerate,
-                observe=observe,
-            )
-
-    def _fitted(self, problem: Problem, run: Run) -> dict[str, Any]:
-        """The attributes that describe a run of one member."""
-        run = replace(run, trace=problem.as_reported(run.trace))
-        return {
-            **parameter_attributes(problem, run.parameters),
-            **weight_attributes(problem),
-            "converged_": bool(run.converged[0]),
-            "n_iter_": int(run.passes[0]),
-            "lower_bound_": float(run.objective[0]),
-            "lower_bounds_": run.trace[0, 1 : run.passes[0] + 1].tolist(),
-            "engine_": problem.engine_name(run.parameters),
-        }
-
-    def _adopt(self, fitted: dict[str, Any], source: Source) -> Self:
-        """Become the new fit all at once, so that a failure before now leaves the old one whole."""
-        names = column_names(source.first_table)
-        if names and all(isinstance(name, str) for name in names):
-            fitted["feature_names_in_"] = np.array(names, dtype=object)
-        outdated = (*attributes.DEFINING, "feature_names_in_", "_ended_at_likelihood", "_entropy")
-        kept = {name: value for name, value in vars(self).items() if name not in outdated}
-        self.__dict__ = kept | fitted
-        attributes.remember(self)
-        return self
+    def _check_usable(self) -> None:
+        """Refuse whatever would fail, or mislead, when a saved model is used."""
+        density = self._density
+        if hasattr(self, "feature_names_in_"):
+            check_shape(self.feature_names_in_, (density.n_features,), "columns")
+        if self._floor is not None:
+            check_shape(self._floor, (density.n_features,), "_floor")
+            check_finite(self._floor, "_floor")
+        check_number("n_samples_seen_", getattr(self, "n_samples_seen_", 0), 0)
+        number_above("_rows_per_weight", self._rows_per_weight, 0)
+        number_above("_counted_share", self._counted_share, 0)
+        with np.errstate(all="ignore"):
+            constants = to_numpy(self._assigning(density.components()).constants)
+        check_shape(constants, (1, density.n_components), "The posterior")
+        if np.isnan(constants).any():
+            raise ValueError("The posterior holds NaN.")
 
 
-def parameter_attributes(problem: Problem, parameters: Parameters) -> dict[str, Any]:
-    """The attributes that hold one member's parameters, for all the columns."""
-    arrays = problem.family.to_arrays(problem.embedded(parameters))
-    return {
-        **{name: published(array, problem.source.layout) for name, array in arrays.items()},
-        "n_features_in_": problem.n_given_features,
-        **as_attribute(problem),
-    }
-
-
-def weight_attributes(problem: Problem) -> dict[str, Any]:
-    """The attributes that say how much the fitted rows weigh, and what that was taken to mean."""
-    summary = (problem.whole or problem).summary
-    return {
-        "n_samples_seen_": float(summary.weight[0]),
-        "weighting_": summary.weighting,
-        "_counted_share": float(problem.counted_share[0]),
-        "_rows_per_weight": float(summary.rows_per_weight[0]),
-    }
-
-
-def published(batch_of_one: Array, layout: Layout) -> Array:
-    """A fitted attribute: an array of its own, in the type, device and dtype of the rows."""
-    array = layout.origin.put(batch_of_one[0, ...], layout.dtype)
-    return layout.origin.xp.asarray(array, copy=True)
+def check_source(model: MixtureEstimator, source: Source) -> None:
+    """Refuse rows that a fitted model is not for."""
+    table = source.first_table
+    table = heading(table) if (names := column_names(table)) else table
+    if names or (hasattr(model, "feature_names_in_") and backend_of(table)):
+        validate_data(model, table, reset=False, skip_check_array=True, ensure_2d=False)
+    # An older scikit-learn cannot read the names of every library's frames.
+    fitted = list(getattr(model, "feature_names_in_", []))
+    if fitted and names and isinstance(names[0], str) and names != fitted:
+        raise ValueError(
+            f"X has the columns {names}, but the model was fitted to {fitted}. "
+            "Give it the same ones, in the same order."
+        )
+    check_observable(model, source)

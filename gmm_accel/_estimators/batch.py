@@ -1,26 +1,23 @@
 """`fit_batch`: many independent data sets in one call."""
 
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays import records
-from .._arrays.place import Array, to_numpy
+from .._arrays.place import Array
 from .._arrays.validation import as_array
+from .._data.dataset import Dataset
 from .._data.sources import ArraySource
-from .._em.state import Run
-from .._em.step import Step
-from .._mixture import Mixture
+from .._fit import Fit, computing, fit, surveyed
+from .._mixture import Mixture, mixture_of
 from .._model.block import Block
-from .._search.problem import Problem
-from .._search.search import Search
-from .boundary import Batch
+from .._model.density import Density
+from .._search.spec import GivenStart, ModelSpec
 from .diagnosis import listed, report_collapsed, report_settings, warn
-from .likelihood import LikelihoodEstimator
-from .student import estimator_for
+from .settings import dataset_of, options_of, settings_for, spec_of, target_of
 
 
 @dataclass(frozen=True)
@@ -69,53 +66,63 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
     >>> ga.fit_batch(sets, 1).mixture.means.shape
     (50, 1, 2)
     """
-    model = estimator_for(n_components, **settings)
-    given = Block(rows=X, weights=sample_weight)
-    source = ArraySource.of(given, model._target, ndim=(3,)).detached()
-    if source.whole.rows.shape[0] == 0:
+    checked = settings_for("fit_batch", n_components, settings)
+    source = ArraySource.of(Block(rows=X, weights=sample_weight), target_of(checked), ndim=(3,))
+    if (n_sets := source.whole.rows.shape[0]) == 0:
         raise ValueError("X holds no data sets.")
+    spec, options = spec_of(checked), options_of(checked)
+    dataset = dataset_of(checked, source.detached())
     origin, dtype = source.layout.origin, source.layout.dtype
-    with model._fitting_context(source) as whole:
-        batch = Batch(model, whole)
-        groups = batch.groups
-        fits = [_fit_sets(_for_sets(model, whole, own), batch.reduced(own), own) for own in groups]
-        results = records.concatenate(fits)
+    with computing(dataset, options):
+        dataset, redundancy = surveyed(spec, dataset, options)
+        groups = [np.arange(n_sets)]  # of data sets that have the same redundant columns
+        if redundancy:
+            _, patterns = np.unique(redundancy.is_redundant, axis=0, return_inverse=True)
+            groups = [np.flatnonzero(patterns == each) for each in np.unique(patterns)]
+        parts = []
+        for sets in groups:
+            own = records.take(redundancy, sets)
+            kept = dataset.select(sets).without(own and own.only(own.is_redundant))
+            start = _start_for(sets, options.start, spec, dataset)
+            parts.append(_results(fit(spec, kept, replace(options, start=start)), sets))
+        results = records.concatenate(parts)
         if len(groups) > 1:
             results = records.take(results, np.argsort(np.concatenate(groups)))
         stored, final, *flags = results
         stored = records.transfer(stored, origin, dtype)
-    return BatchFit(batch.as_mixture(stored), origin.put(final, dtype), *map(origin.put, flags))
+    mixture = mixture_of(Density(spec.kind, stored, (n_sets,), redundancy=redundancy))
+    return BatchFit(mixture, origin.put(final, dtype), *map(origin.put, flags))
 
 
-def _fit_sets(model: LikelihoodEstimator, problem: Problem, sets: np.ndarray) -> tuple[Any, ...]:
+def _start_for(
+    sets: np.ndarray, start: GivenStart, spec: ModelSpec, dataset: Dataset
+) -> GivenStart:
+    """With only these sets' entries of any part that has one for each."""
+    k, d = spec.n_components, dataset.n_features
+
+    def picked(part: Any, shape: tuple[int, ...]) -> Any:
+        has_each = part is not None and tuple(np.shape(part)) == (dataset.n_sets, *shape)
+        return records.pick(as_array(part, "A start"), sets) if has_each else part
+
+    return GivenStart(
+        picked(start.weights, (k,)),
+        picked(start.means, (k, d)),
+        picked(start.precisions, spec.kind.shape(k, d)),
+    )
+
+
+def _results(result: Fit, sets: np.ndarray) -> tuple[Any, ...]:
     """The parameters of one group of data sets, followed by the other fields of a `BatchFit`."""
-    search, run = model._search(problem)
+    problem, run = result.problem, result.run
     # The trace ends one update before the parameters do.
-    expectation = Step(problem.data, search.rule).e_step(run.parameters)
-    final = problem.as_reported(to_numpy(expectation.mean_log_likelihood))
-    final, collapsed = np.where(run.failed, np.nan, final), _report(search, run, sets)
+    final = problem.dataset.as_reported(problem.mean_log_likelihood(run.parameters))
+    final, collapsed = np.where(run.failed, np.nan, final), result.collapsed.any(axis=1)
+    _report(result, sets)
     return problem.embedded(run.parameters), final, run.converged, run.passes, collapsed
 
 
-def _for_sets(
-    model: LikelihoodEstimator, problem: Problem, sets: np.ndarray
-) -> LikelihoodEstimator:
-    """A copy of the model, with only these sets' part of a start that has one for each."""
-    k, d, model = problem.n_components, problem.n_features, copy(model)
-    shapes = {
-        "weights_init": (k,),
-        "means_init": (k, d),
-        "precisions_init": model._kind.shape(k, d),
-    }
-    for name, shape in shapes.items():
-        given = getattr(model, name)
-        if given is not None and (given := as_array(given, name)).shape == (problem.n_sets, *shape):
-            setattr(model, name, records.pick(given, sets))
-    return model
-
-
-def _report(search: Search, run: Run, sets: np.ndarray) -> np.ndarray:
-    """Warn of what went wrong. Gives the data sets (B,) in which a component collapsed."""
+def _report(result: Fit, sets: np.ndarray) -> None:
+    run, max_iter = result.run, result.problem.options.max_iter
 
     def named(flags: np.ndarray) -> str:
         return listed("data set", sets[flags.any(axis=1)])
@@ -123,9 +130,8 @@ def _report(search: Search, run: Run, sets: np.ndarray) -> np.ndarray:
     if (failed := sets[run.failed]).size:
         warn(f"A covariance turned singular in {listed('data set', failed)}, whose result is "
              "not usable. Raise reg_covar, or leave it at 'auto'.")  # fmt: skip
-    if search.max_iter and (slow := sets[~run.converged & ~run.failed]).size:
+    if max_iter and (slow := sets[~run.converged & ~run.failed]).size:
         which = listed("data set", slow)
         warn(f"The fit of {which} did not converge. Raise max_iter or tol.", ConvergenceWarning)
-    report_settings(search.problem, run.parameters, named)
-    report_collapsed(collapsed := search.collapsed(run.parameters), named)
-    return np.any(collapsed, axis=1)
+    report_settings(result, named)
+    report_collapsed(result.collapsed, named)

@@ -1,34 +1,23 @@
 """`BayesianGaussianMixture`."""
 
-import math
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from .._arrays import records
 from .._arrays.place import HOST, Array, Place
-from .._arrays.validation import check_choice
-from .._data.dataset import as_source
-from .._em.rule import Rule
-from .._em.state import Run
+from .._data.dataset import Dataset
 from .._em.variational import WEIGHT_PRIORS, Posterior, Variational
+from .._fit import Fit, fit
 from .._model.block import Block
 from .._model.components import Components
-from .._model.covariance import LOW_RANK
 from .._model.families.gaussian import gaussians
-from .._model.parameters import Parameters
-from .._search.problem import Problem
-from . import diagnosis
-from .attributes import Reading
-from .base import MixtureEstimator, published
-from .boundary import embedded_moments
-from .given import check_ridge, given_ridge
-from .priors import beliefs, number_above
+from .._search.spec import FitOptions
+from .attributes import attributes_of, published
+from .base import MixtureEstimator
+from .diagnosis import report
 from .settings import BayesianSettings
-
-# "auto" adds scikit-learn's default to each variance, so that ordinary fits equal theirs. A column
-# of a small scale gets no more than the second number times its variance under the prior.
-_USUAL_RIDGE, _MOST_RIDGE = 1e-6, 1e-4
 
 
 class BayesianGaussianMixture(BayesianSettings, MixtureEstimator):
@@ -73,8 +62,6 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
     2
     """
 
-    _saved_as = "BayesianGaussianMixture"
-
     weight_concentration_prior_: float
     weight_concentration_: Array | tuple[Array, Array]
     mean_precision_prior_: float
@@ -96,73 +83,32 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
         -------
         self
         """
-        source = as_source(Block(rows=X, weights=sample_weight), self._target)
-        with self._fitting_context(source) as whole:
-            problem = self._reduced(whole)
-            prior = self._prior(problem)
-            run = self._run(problem, prior)
-            diagnosis.check_survived(run, self.reg_covar)
-            diagnosis.report_convergence(run, self.max_iter)
-            fitted = self._fitted(problem, run)
-            fitted["lower_bound_"] *= prior.n_rows
-            fitted["lower_bounds_"] = [bound * prior.n_rows for bound in fitted["lower_bounds_"]]
-            return self._adopt(fitted | _variational_attributes(problem, prior, run), source)
+        spec, dataset, options = self._posed(Block(rows=X, weights=sample_weight))
+        result = fit(spec, dataset, self._per_row(options, dataset))
+        report(result)
+        with dataset.source.layout.place.active():
+            return self._adopt(_variational_attributes(result))
 
-    def _run(self, problem: Problem, prior: Variational) -> Run:
-        """The loop works per row, whereas `tol` and the lower bound are totals."""
-        rounding = float(np.finfo(problem.source.layout.dtype).eps)
-        floor = problem.floor if isinstance(self.reg_covar, str) else None
-        rule = Rule(family=problem.family, floor=floor, prior=prior)
-        with self._searching(problem, rule) as search:
-            if isinstance(self.tol, str):
-                search.accelerate = True
-            else:
-                search.tol = self.tol and max(self.tol / prior.n_rows, rounding)
-            if not self._resumes:
-                return search.run(lambda: search.best_start(Parameters(weights=None, means=None)))
-            earlier = getattr(self, "mean_precision_prior_", prior.mean_precision)
-            counts = np.maximum(HOST.put(self.mean_precision_, "float64") - earlier, 0)
-            weights = problem.parameter_place.put(counts[None, :] / counts.sum())
-            before = problem.as_objective(getattr(self, "lower_bound_", -math.inf) / prior.n_rows)
-            return search.resume(lambda: self._current(problem).replace(weights=weights), before)
+    def _per_row(self, options: FitOptions, dataset: Dataset) -> FitOptions:
+        """The options as the loop takes them: it works per row, whereas the lower bound is a total.
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_ridge(self.reg_covar)
-        prior_type = self.weight_concentration_prior_type
-        check_choice("weight_concentration_prior_type", prior_type, WEIGHT_PRIORS)
-        if self._kind is LOW_RANK or not self._kind.linear:
-            raise ValueError(
-                f"covariance_type={self.covariance_type!r} has no conjugate prior, so "
-                "BayesianGaussianMixture cannot fit it. GaussianMixture can."
-            )
+        The loop's weights are the fractions of the rows, from which the posterior follows.
+        """
+        n_rows = float(dataset.summary.size[0])
+        if isinstance(self.tol, str):
+            options = replace(options, accelerate=True)
+        else:
+            rounding = float(np.finfo(dataset.source.layout.dtype).eps)
+            options = replace(options, tol=self.tol and max(self.tol / n_rows, rounding))
+        if not (previous := options.previous):
+            return options
+        earlier = getattr(self, "mean_precision_prior_", self.mean_precision_prior or 1.0)
+        counts = np.maximum(HOST.put(self.mean_precision_, "float64") - earlier, 0)
+        previous = previous.holding(previous.stored.replace(weights=counts[None] / counts.sum()))
+        objective = options.previous_objective / n_rows
+        return replace(options, previous=previous, previous_objective=objective)
 
-    def _prior(self, problem: Problem) -> Variational:
-        def number(name: str, default: float, above: float) -> float:
-            return number_above(name, getattr(self, name), above, default)
-
-        d, scale = problem.n_features, (self.covariance_prior, "covariance_prior")
-        believed = beliefs(problem, (self.mean_prior, "mean_prior"), scale)
-        ridge = given_ridge(problem, self.reg_covar)
-        if isinstance(self.reg_covar, str):
-            variances = self._kind.form.diagonal(believed.scale)[0, 0, :]
-            ridge = problem.parameter_place.xp.clip(_MOST_RIDGE * variances, max=_USUAL_RIDGE)
-        return Variational(
-            kind=self._kind,
-            n_rows=float(problem.summary.size[0]),
-            weight_type=self.weight_concentration_prior_type,
-            weight_concentration=number("weight_concentration_prior", 1 / self.n_components, 0),
-            mean_precision=number("mean_precision_prior", 1.0, 0),
-            degrees_of_freedom=number("degrees_of_freedom_prior", d, d - 1),
-            beliefs=believed,
-            ridge=ridge,
-        )
-
-    def _log_likelihood(self) -> None:
-        return None
-
-    def _assigning(self, reading: Reading) -> Components:
-        plain = reading.components
+    def _assigning(self, plain: Components) -> Components:
         if not hasattr(self, "weight_concentration_"):  # only the three parameters were assigned
             return plain
         given = self.weight_concentration_
@@ -171,8 +117,8 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
         *mixing, precision, freedom = (HOST.put(part, "float64").reshape(1, -1) for part in parts)
         prior, place = WEIGHT_PRIORS[self.weight_concentration_prior_type], Place.of(plain.means)
         posterior = Posterior(prior(*mixing), precision, freedom)
-        log_priors = posterior.log_priors(self._mixture._n_kept)
-        weights = HOST.put(self._mixture.weights, "float64")
+        log_priors = posterior.log_priors(self._density.n_kept)
+        weights = HOST.put(self._density.stored.weights, "float64")[0]
         if not np.allclose(weights, posterior.mixing.weights()[0], rtol=1e-3, atol=1e-30):
             with np.errstate(divide="ignore"):  # weights_ was edited
                 log_priors = log_priors - posterior.mixing.expected_log_weights() + np.log(weights)
@@ -180,12 +126,21 @@ degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, v
             return gaussians(place.put(log_priors, place.wide), plain.means, plain.factors)
 
 
-def _variational_attributes(problem: Problem, prior: Variational, run: Run) -> dict[str, Any]:
-    layout, kind, posterior = problem.source.layout, prior.kind, prior.given(run.parameters.weights)
+def _variational_attributes(result: Fit) -> dict[str, Any]:
+    problem, prior, fitted = result.problem, result.problem.rule.prior, attributes_of(result)
+    assert isinstance(prior, Variational)
+    layout, kind = problem.source.layout, prior.kind
+    posterior = prior.given(result.run.parameters.weights)
     concentration = tuple(published(part, layout) for part in posterior.mixing)
     freedom = posterior.degrees_of_freedom
-    mean, scale = embedded_moments(problem, prior.beliefs.mean, prior.beliefs.scale)
-    return {
+    mean, scale = prior.beliefs.mean, prior.beliefs.scale
+    if redundancy := problem.dataset.redundancy:
+        mean, scale = (records.columns_of(part, redundancy.places) for part in (mean, scale))
+        mean = redundancy.rows(mean)
+        scale = scale if kind.isotropic else redundancy.covariances(kind.form, scale)
+    return fitted | {
+        "lower_bound_": fitted["lower_bound_"] * prior.n_rows,
+        "lower_bounds_": [bound * prior.n_rows for bound in fitted["lower_bounds_"]],
         "weights_": published(posterior.mixing.weights(), layout),
         "weight_concentration_": concentration if len(concentration) > 1 else concentration[0],
         "mean_precision_": published(posterior.mean_precision, layout),

@@ -1,5 +1,6 @@
 """`GaussianMixtureModel`: the textbook interface, over the same core and loop as the rest."""
 
+import sys
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -12,24 +13,24 @@ from .._arrays.linalg import transposed
 from .._arrays.place import HOST, Array, Place, backend_of, detached, is_recorded, widened
 from .._arrays.random import generator
 from .._arrays.validation import as_array, check_number, check_shape
-from .._data.dataset import as_source
+from .._data.dataset import Dataset, as_source
 from .._data.sources import ArraySource, Layout, Source
 from .._data.summary import summarise_data
-from .._em.loop import iterate
 from .._em.rule import EMPTY, Rule
 from .._em.scoring import Scorer
 from .._em.state import Run, SmallChange, State
-from .._em.step import Step
 from .._engines.portable import given_responsibilities
-from .._mixture import Mixture
+from .._fit import Fit, computing
+from .._mixture import Mixture, density_of
 from .._model.block import Block
 from .._model.covariance import covariance_type_named
 from .._model.families.gaussian import Gaussian
 from .._model.forms import DENSE
 from .._model.parameters import PARTS, Parameters, check_finite
 from .._model.statistics import Estimates
-from .._search.problem import Problem
-from . import diagnosis
+from .._search.problem import Problem, check_memory
+from .._search.spec import FitOptions, ModelSpec
+from .diagnosis import check_survived, report_components
 
 _FULL = Gaussian(covariance_type_named("full"))
 _KEYS = ("mean_vectors", "cov_matrices", "mixing_coeffs")
@@ -221,11 +222,11 @@ class GaussianMixtureModel:
             def remember(state: State) -> None:
                 history.append(_triple(state.parameters, source.layout))
 
-            step, stop = Step(problem.data, _rule(problem)), SmallChange(tol / n_rows)
-            with problem.solving():
-                run = iterate(State(Run.begin(start)), step, stop, self.max_iter, watch=remember)
-            diagnosis.check_survived(run, "auto")
-            diagnosis.report_components(problem, step.rule, run, run.restarted[0])
+            with computing(problem.dataset, problem.options):
+                stop = SmallChange(tol / n_rows)
+                run = problem.iterate(Run.begin(start), "EM", self.max_iter, stop, watch=remember)
+            check_survived(result := Fit(problem, run, run.objective))
+            report_components(result, run.restarted[0])
         if run.converged[0]:
             history.pop()  # the textbook loop stops before the last round's M step
         self.likelihoods = (run.trace[0, 1:] * n_rows).tolist()
@@ -289,7 +290,7 @@ def _mixture(means: Any, covariances: Any, weights: Any) -> Mixture:
 
 
 def _scorer(mixture: Mixture) -> Scorer:
-    return Scorer(mixture._components(), "GaussianMixtureModel")
+    return Scorer(density_of(mixture).components(), "GaussianMixtureModel")
 
 
 def _source(X: Any) -> ArraySource:
@@ -302,12 +303,13 @@ def _rows(X: Any) -> Source:
 
 
 def _problem(source: ArraySource, n_clusters: int) -> Problem:
+    """Plain EM, with the floor but no borrowing."""
+    spec, dataset = ModelSpec(n_clusters, _FULL), Dataset.of(source, n_clusters)
+    check_memory(spec, source.layout)
     # The seed only picks the rows that set the floor, which no caller's seed should move.
-    return Problem(source, _FULL, n_clusters, random_state=0)
-
-
-def _rule(problem: Problem) -> Rule:
-    return Rule(family=_FULL, floor=problem.floor)
+    options = FitOptions(max_iter=sys.maxsize, accelerate=False, random_state=0)
+    problem = Problem.of(spec, dataset, options)
+    return replace(problem, rule=Rule(family=_FULL, floor=problem.floor))
 
 
 def _stacked(parts: Any, name: str) -> Array:
@@ -343,7 +345,7 @@ def _estimates(source: ArraySource, responsibility_matrix: Any) -> Estimates:
 
 
 def _maximised(problem: Problem, estimates: Estimates) -> Parameters:
-    return _rule(problem).repair(
+    return problem.rule.repair(
         records.transfer(estimates, problem.parameter_place, problem.parameter_place.wide), None
     )[0]
 

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
@@ -16,17 +17,27 @@ from .._arrays.place import Array, Place, backend_of, namespace, to_numpy
 from .._arrays.validation import check_number
 from .._data.dataset import as_source
 from .._data.sources import ArraySource, Source
-from .._data.summary import summarise_data
-from .._mixture import Mixture
+from .._fit import computing, prepared
+from .._fit.classes import AUTO, Classes, ClassFit, ClassProblem
+from .._mixture import Mixture, density_of, mixture_of
 from .._model.block import Block
 from .._model.observations.by_class import apart, slots_of
-from .class_fits import AUTO, fit_classes
-from .classes import Classes
-from .gaussian import GaussianMixture
+from .._search.problem import Problem
+from .._search.spec import ModelSpec
+from .attributes import likelihood_attributes, parameter_attributes
+from .diagnosis import (
+    check_counts,
+    check_survived,
+    listed,
+    report_collapsed,
+    report_convergence,
+    report_settings,
+)
+from .gaussian import GaussianMixture, StudentMixture
 from .likelihood import LikelihoodEstimator
-from .saving import migrated, save
-from .settings import ClassifierSettings
-from .student import StudentMixture
+from .migrations import default_settings, migrated
+from .saving import save
+from .settings import ClassifierSettings, dataset_of, options_of, spec_of, target_of
 
 _OF_THE_DENSITY = (
     "converged_", "n_iter_", "n_features_in_", "feature_names_in_", "shrinkage_", "weighting_"
@@ -73,8 +84,6 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     0.98
     """
 
-    _saved_as: ClassVar[str] = "MixtureClassifier"
-
     classes_: np.ndarray
     n_components_: np.ndarray
     density_: LikelihoodEstimator
@@ -95,12 +104,22 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         self
         """
         model = self._for_one_class()
-        model._check_settings()
-        source = _in_memory(as_source(Block(rows=X, weights=sample_weight), model._target))
-        with source.layout.place.active():  # so that a bad value is named by its row in X
-            summary = summarise_data(source, fitting=True, allow_nan=model._marginalize)
-        classes = Classes.of(source, _labels(y, summary.n_rows))
-        return self._adopt(classes.names, *fit_classes(model, classes, self._counts(classes.names)))
+        spec, options = replace(spec_of(model), sets_aside="all"), options_of(model)
+        source = _in_memory(as_source(Block(rows=X, weights=sample_weight), target_of(self)))
+        dataset = dataset_of(model, source)
+        classes = Classes.of(source, _labels(y, dataset.summary.n_rows))
+        counts = self._counts(classes.names)
+        with computing(dataset, options):
+            classes.check(counts, dataset.summary.has_missing)
+            problem = ClassProblem(spec, prepared(spec, dataset, options), options, classes)
+            if (counts == AUTO).any():
+                check_counts(dataset.summary)
+                counts = problem.chosen(counts)
+            density = clone(model).set_params(n_components=int(counts.sum()))
+            if np.ndim(self.dof):
+                density.dof = np.tile(to_numpy(self.dof), len(counts))
+            density._adopt(_fitted_attributes(problem, spec_of(density), counts))
+        return self._adopt(classes.names, density, counts)
 
     def predict(self, X: Any) -> Array:
         """The most probable class of each row.
@@ -187,6 +206,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
             If the write fails, an earlier file there stays whole.
         """
         check_is_fitted(self)
+        self.density_._check_usable()
         save(self.density_, path, classifier=self)
 
     @property
@@ -197,11 +217,11 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
 
     @property
     def mixture_(self) -> Mixture:
-        whole, (slots, _) = self.density_.mixture_, slots_of(self.n_components_)
-        with whole._place.active():
-            weights = self._by_class(whole._stored.weights) / self.class_prior_[:, None]
-            each = whole._stored.map(lambda field: apart(field, slots)).replace(weights=weights)
-        return whole._changed(each, batch_shape=(len(self.classes_),))
+        whole, (slots, _) = density_of(self.density_.mixture_), slots_of(self.n_components_)
+        with whole.place.active():
+            weights = self._by_class(whole.stored.weights) / self.class_prior_[:, None]
+            each = whole.stored.map(lambda field: apart(field, slots)).replace(weights=weights)
+        return mixture_of(whole.holding(each, batch_shape=(len(self.classes_),)))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """In older pickles, every class has the same number of components."""
@@ -215,7 +235,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         return tags
 
     def _for_one_class(self) -> LikelihoodEstimator:
-        own = MixtureClassifier._get_param_names()
+        own = default_settings(self)
         settings = {name: getattr(self, name) for name in own if name not in ("dof", "rank")}
         if np.ndim(self.n_components):
             raise ValueError(
@@ -269,6 +289,39 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
                 parts.append(log_sum_exp(xp.reshape(own, (scores.shape[0], -1, count))))
             places = np.argsort(np.argsort(counts, kind="stable"))
             return records.pick(records.concatenate(parts, axis=1), places, axis=1)
+
+
+def _fitted_attributes(
+    problem: ClassProblem, joint: ModelSpec, counts: np.ndarray
+) -> dict[str, Any]:
+    """Those of the density of all rows, which has each class's components in turn."""
+    if problem.are_coupled(counts):
+        _report(problem, together := problem.together(joint, counts))
+        return likelihood_attributes(together.fit)
+    fits = problem.apart(counts)
+    for each in fits:
+        _report(problem, each)
+    whole = Problem.of(joint, problem.dataset, problem.options)
+    return parameter_attributes(whole, problem.joined(fits, whole.parameter_place)) | {
+        "converged_": all(each.fit.run.converged.all() for each in fits),
+        "n_iter_": max(int(each.fit.run.passes.max()) for each in fits),
+        "engine_": fits[0].fit.engine,
+        "shrinkage_": fits[0].fit.problem.rule.shrinkage,
+    }
+
+
+def _report(problem: ClassProblem, result: ClassFit) -> None:
+    classes, flags = problem.classes, result.fit.collapsed
+
+    def named(flags: Any) -> str:
+        return listed("label", classes.names[np.unique(result.classes[flags])])
+
+    check_survived(result.fit)
+    report_convergence(result.fit)
+    report_settings(result.fit, named)
+    if problem.spec.kind.shared:  # a class of one row needs no more for its mean
+        flags = flags & (classes.sizes[result.classes] > 1)
+    report_collapsed(flags, named)
 
 
 def _in_memory(source: Source) -> ArraySource:

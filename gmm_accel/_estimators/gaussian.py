@@ -1,20 +1,26 @@
-"""`GaussianMixture`."""
+"""`GaussianMixture` and `StudentMixture`."""
 
 from typing import Any, Self
 
-import numpy as np
-
-from .._arrays.place import Array
-from .._arrays.validation import check_number
-from .._data.dataset import as_source
+from .._arrays.place import HOST, Array
+from .._data.dataset import Dataset, as_source
+from .._data.sources import Source
+from .._em.floor import floor_from_variances
+from .._fit.online import History, check_step, for_first_batch, update
 from .._model.block import Block
-from .._model.covariance import LOW_RANK
-from .._model.families.gaussian import Gaussian
-from .._model.families.low_rank import LowRank
-from . import attributes
+from .attributes import attributes_of
+from .base import check_source
+from .diagnosis import check_survived
 from .likelihood import LikelihoodEstimator
-from .online import check_step, first_batch_model, update
-from .settings import GaussianSettings
+from .settings import (
+    GaussianSettings,
+    StudentSettings,
+    has_background,
+    marginalizes,
+    options_of,
+    spec_of,
+    target_of,
+)
 
 
 class GaussianMixture(GaussianSettings, LikelihoodEstimator):
@@ -110,8 +116,6 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
     580.8
     """
 
-    _saved_as = "GaussianMixture"
-
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, step: float | None = None
     ) -> Self:
@@ -132,16 +136,12 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         -------
         self
         """
-        self._check_settings()
-        check_step(self, step)
-        source = as_source(Block(rows=X, weights=sample_weight), self._target)
+        check_step(step)
+        given = Block(rows=X, weights=sample_weight)
         if self.__sklearn_is_fitted__():
-            update(self, source, step)
-            return self
-        first = first_batch_model(self, source).fit(X, sample_weight=sample_weight)
-        self.__dict__ = vars(first) | {"shrinkage": self.shrinkage}
-        attributes.remember(self)
-        return self
+            return self._update(as_source(given, target_of(self)), step)
+        spec, dataset, options = self._posed(given)
+        return self._fit(for_first_batch(spec, dataset, options), dataset, options)
 
     def denoise(self, X: Any, error_covariance: Any) -> Array:
         """Take the measurement error out of rows.
@@ -161,22 +161,72 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
             raise ValueError("denoise needs the rows' error_covariance.")
         return scorer.each_row(source, "expected")
 
-    @property
-    def _sets_columns_aside(self) -> bool:
-        """With a numeric `reg_covar` and nothing that scikit-learn lacks, the fit is its own."""
-        is_plain = self.covariance_type in ("full", "tied", "diag", "spherical")
-        is_plain &= not self._features()
-        return isinstance(self.reg_covar, str) or not is_plain
+    def _update(self, source: Source, step: float | None) -> Self:
+        spec, weighting = spec_of(self), getattr(self, "weighting_", None)
+        check_source(self, source)
+        if has_background(self) != hasattr(self, "background_weight_"):
+            raise ValueError(
+                "partial_fit cannot add or remove a background. "
+                "Call fit, which can with warm_start."
+            )
+        # Sampling weights stay so, even if this batch's are whole.
+        stays_sampled = self.weighting == "auto" and weighting == "sampling"
+        setting = "sampling" if stays_sampled else self.weighting
+        dataset = Dataset.of(source, spec.n_components, marginalizes(self), setting)
+        previous = self._resumable(spec, dataset)
+        if dataset.summary.has_no_values:
+            return self
+        history = History(
+            getattr(self, "n_samples_seen_", None),
+            floor_from_variances(previous.parameters(HOST)) if self._floor is None else self._floor,
+            getattr(self, "shrinkage_", 0.0),
+            self._rows_per_weight,
+        )
+        result, history = update(spec, dataset, options_of(self, previous=previous), history, step)
+        check_survived(result)
+        fitted = attributes_of(result)
+        fitted.pop("feature_names_in_", None)
+        fitted |= {
+            "lower_bounds_": [*getattr(self, "lower_bounds_", []), fitted["lower_bound_"]],
+            "n_iter_": getattr(self, "n_iter_", 0) + 1,
+            "weighting_": fitted["weighting_"] or weighting,
+            "n_samples_seen_": history.seen,
+            "shrinkage_": history.shrinkage,
+            "_rows_per_weight": history.rows_per_weight,
+            "_floor": history.floor,
+            "_entropy": None,
+        }
+        return self._adopt(fitted, is_update=True)
 
-    def _own_family(self, *, fitted: bool) -> Gaussian:
-        if self._kind is not LOW_RANK:
-            return Gaussian(self._kind)
-        shape = np.shape(vars(self).get("loadings_", 0)) if fitted else ()
-        return LowRank(LOW_RANK, int(shape[-1] if shape else self.rank or 1))
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        if self._kind is LOW_RANK:
-            check_number('With covariance_type="low_rank", rank', self.rank, 1, whole=True)
-            if self.precisions_init is not None:
-                raise ValueError("A low-rank model has no precisions, so give no precisions_init.")
+class StudentMixture(StudentSettings, LikelihoodEstimator):
+    """A mixture of Student's t components, for rows with heavy tails.
+
+    Parameters
+    ----------
+    n_components : int
+    dof : "auto", float or array (K,)
+        Degrees of freedom. "auto" estimates each component's, between 1 and 500. It warns if one
+        ends at 1. One that ends at 500 means a normal.
+    **others
+        As for `GaussianMixture`. The covariance type constrains the scales.
+
+    Attributes
+    ----------
+    dof_ : array (K,)
+    scales_ : array
+        Shaped as `GaussianMixture.covariances_`. `precisions_` and `precisions_cholesky_` are
+        theirs. `covariances_` is built when asked for, and is infinite up to 2 degrees of freedom.
+    others
+        As for `GaussianMixture`.
+
+    Examples
+    --------
+    >>> import numpy as np, gmm_accel as ga
+    >>> X = np.random.default_rng(0).standard_t(3, (20_000, 1))
+    >>> ga.StudentMixture().fit(X).dof_.round()
+    array([3.])
+    """
+
+    dof_: Array
+    scales_: Array

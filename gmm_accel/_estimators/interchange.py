@@ -7,10 +7,12 @@ import numpy as np
 import sklearn.mixture
 from sklearn.exceptions import NotFittedError
 
-from .._arrays.place import backend_of, to_numpy
-from .._model.covariance import LOW_RANK, CovarianceType, covariance_type_named
+from .._arrays.place import HOST, backend_of, to_numpy
+from .._model.covariance import covariance_type_named
+from .._model.density import Density
 from .._model.forms import DENSE
 from .diagnosis import warn
+from .settings import BayesianSettings, Settings
 
 _HISTORY = ("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "feature_names_in_")
 _POSTERIOR = (
@@ -38,27 +40,29 @@ def report_overrides(estimator: type) -> None:
         )
 
 
-def to_sklearn(model: Any) -> Any:
+def to_sklearn(model: Settings, fitted: Density) -> Any:
     """A type that scikit-learn lacks becomes the narrowest of its four that holds it."""
-    mixture = model._mixture.to("numpy")._in_full()
-    bayesian = model._saved_as == "BayesianGaussianMixture"
-    if not mixture._is_normal:
+    if not fitted.is_normal:
         raise ValueError("scikit-learn has no Student components and no background.")
-    own, stored = mixture._kind, mixture._parameters(mixture._place)
-    kind = covariance_type_named(_nearest_type(own))
+    bayesian, density = isinstance(model, BayesianSettings), fitted.in_full()
+    stored, is_whole = density.parameters(HOST), density.family.stores_precisions
+    if density.kind.form is DENSE or not is_whole:
+        kind = covariance_type_named("tied" if density.kind.shared else "full")
+    else:
+        kind = covariance_type_named("spherical" if density.kind.isotropic else "diag")
     covariances = stored.matrices if kind.form is DENSE else stored.covariances
-    factors = DENSE.factorise(covariances)[0] if own is LOW_RANK else stored.factors
-    k, d = mixture.n_components, mixture.n_features
+    factors = stored.factors if is_whole else DENSE.factorise(covariances)[0]
+    k, d = density.n_components, density.n_features
     spreads = (
         np.broadcast_to(kind.squeeze(part)[0], kind.shape(k, d))
         for part in (covariances, kind.form.precisions(factors), factors)
     )
-    parameters = [np.array(a, mixture._dtype) for a in (mixture.weights, mixture.means, *spreads)]
+    parameters = [np.array(a, fitted.dtype) for a in (stored.weights[0], stored.means[0], *spreads)]
 
     theirs = (
         sklearn.mixture.BayesianGaussianMixture if bayesian else sklearn.mixture.GaussianMixture
     )()
-    widened = model._kind.shape(2, 3) != kind.shape(2, 3)
+    widened = fitted.kind.shape(2, 3) != kind.shape(2, 3)
     for name in theirs.get_params().keys() - set(_SHAPED_BY_TYPE * widened):
         value = getattr(model, name)
         is_ours = isinstance(value, np.random.Generator) or (name == "reg_covar" and np.ndim(value))
@@ -70,7 +74,7 @@ def to_sklearn(model: Any) -> Any:
     if bayesian and not hasattr(theirs, "degrees_of_freedom_"):
         raise NotFittedError("scikit-learn scores a Bayesian mixture by its posterior. Call fit.")
     if bayesian:  # scikit-learn takes one from them for every column, also one that was set aside
-        freedom = theirs.degrees_of_freedom_ + (d - mixture._n_kept)
+        freedom = theirs.degrees_of_freedom_ + (d - fitted.n_kept)
         theirs.degrees_of_freedom_ = freedom if kind.shared else np.full(k, freedom)
     return theirs
 
@@ -82,12 +86,6 @@ def fit_of(model: Any) -> dict[str, Any]:
         bounds = [float(np.squeeze(bound)) for bound in np.atleast_1d(fit[name])]
         fit[name] = bounds if name == "lower_bounds_" else bounds[0]
     return fit
-
-
-def _nearest_type(kind: CovarianceType) -> str:
-    if kind.form is DENSE or kind is LOW_RANK:
-        return "tied" if kind.shared else "full"
-    return "spherical" if kind.isotropic else "diag"
 
 
 def _copies(model: Any, names: tuple[str, ...]) -> dict[str, Any]:

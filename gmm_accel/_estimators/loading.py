@@ -15,20 +15,17 @@ from .._arrays.validation import as_array, check_number, check_shape, working_dt
 from .._format import check_sum, read
 from .._mixture import Mixture
 from .._mixture import saving as mixtures
-from .._model.parameters import check_finite
-from . import attributes
 from .base import MixtureEstimator
 from .bayesian import BayesianGaussianMixture
 from .classifier import MixtureClassifier
-from .encoding import decode
-from .gaussian import GaussianMixture
+from .gaussian import GaussianMixture, StudentMixture
 from .interchange import fit_of
-from .priors import number_above
-from .saving import ARRAYS, PLAIN, migrated
-from .student import StudentMixture
+from .migrations import migrated
+from .saving import ARRAYS, PLAIN, decode
+from .settings import spec_of
 
 _CLASSES: dict[str, type[MixtureEstimator]] = {
-    known._saved_as: known for known in (GaussianMixture, BayesianGaussianMixture, StudentMixture)
+    known.__name__: known for known in (GaussianMixture, BayesianGaussianMixture, StudentMixture)
 }
 
 
@@ -66,8 +63,8 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None, device: An
             mixtures.restore(mixture := object.__new__(Mixture), metadata, tensors)
             return mixture if place == HOST else mixture.to(backend, device)
         model = _restored(metadata, tensors)
-        attributes.remember(model)
-        _check(model)
+        spec_of(model)
+        model._check_usable()
         whole = _classifier(metadata, tensors, model) if "classifier" in metadata else model
     except KeyError as error:
         raise ValueError(f"{path} is damaged: {error} is missing or unknown.") from error
@@ -83,9 +80,8 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None, device: An
     for part in (model, whole):
         part.backend, part.device = backend, device
         part.engine = "portable" if part.engine == "portable" else "auto"
-    for name in vars(model).keys() & ARRAYS:
-        setattr(model, name, _placed(getattr(model, name), name, place))
-    attributes.remember(model)
+    arrays = vars(model).keys() & ARRAYS
+    model._adopt({name: _placed(vars(model)[name], name, place) for name in arrays}, is_update=True)
     return whole
 
 
@@ -116,9 +112,8 @@ def from_sklearn(model: Any) -> MixtureEstimator:
     ours = BayesianGaussianMixture() if bayesian else GaussianMixture()
     settings = clone(model).get_params()
     ours.set_params(**{name: settings[name] for name in settings.keys() & ours.get_params()})
-    ours.__dict__ = vars(ours) | fit_of(model)
-    attributes.remember(ours)
-    ours.n_features_in_ = ours._mixture.n_features
+    ours._adopt(fit_of(model))
+    ours.n_features_in_ = ours.mixture_.n_features
     return ours
 
 
@@ -131,7 +126,7 @@ def _restored(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> Mixtu
         if name not in ARRAYS and not isinstance(value, PLAIN[name]):
             raise ValueError(f"{name} cannot be {value!r}.")
         setattr(model, name, value)
-    model.__dict__ = migrated(model, dict(vars(model)))
+    model._adopt(migrated(model, dict(vars(model))))
     if (columns := json.loads(metadata["columns"])) is not None:
         model.feature_names_in_ = np.array(columns, dtype=object)
     return model
@@ -148,25 +143,6 @@ def _classifier(metadata: dict[str, str], tensors: dict[str, np.ndarray], densit
     if classes.ndim != 1 or counts.sum() != len(density.weights_):
         raise ValueError("its classes do not share out its components.")
     return model
-
-
-def _check(model: Any) -> None:
-    """Refuse now whatever would fail, or mislead, when the model is used."""
-    model._check_settings()
-    mixture = model._mixture
-    if hasattr(model, "feature_names_in_"):
-        check_shape(model.feature_names_in_, (mixture.n_features,), "columns")
-    if getattr(model, "_floor", None) is not None:
-        check_shape(model._floor, (mixture.n_features,), "_floor")
-        check_finite(model._floor, "_floor")
-    check_number("n_samples_seen_", getattr(model, "n_samples_seen_", 0), 0)
-    for name in ("_rows_per_weight", "_counted_share"):
-        number_above(name, getattr(model, name), 0)
-    with np.errstate(all="ignore"):
-        constants = model._components().constants
-    check_shape(constants, (1, mixture.n_components), "The posterior")
-    if np.isnan(constants).any():
-        raise ValueError("The posterior holds NaN.")
 
 
 def _placed(value: Any, name: str, place: Place) -> Any:

@@ -1,7 +1,9 @@
 """Opening what earlier releases stored: their pickles, and the attributes in their files."""
 
+import inspect
 import sys
 from types import ModuleType
+from typing import Any
 
 from .._data import batches
 from .._model import covariance, forms
@@ -17,3 +19,23 @@ _MOVED = {
 
 for _name, _module in _MOVED.items():
     sys.modules[f"gmm_accel.{_name}"] = _module or ModuleType(f"gmm_accel.{_name}")
+
+
+def migrated(model: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a file or a pickle, as this release has them.
+
+    Settings that are newer than it take their defaults. The native engine was once named "numba".
+    """
+    names = [name for name in ("engine", "engine_") if stored.get(name) == "numba"]
+    fitted = {"weighting_": None} if "converged_" in stored else {}
+    return default_settings(model) | fitted | stored | dict.fromkeys(names, "native")
+
+
+def default_settings(model: Any) -> dict[str, Any]:
+    parameters = inspect.signature(public_class(model)).parameters
+    return {name: setting.default for name, setting in parameters.items()}
+
+
+def public_class(model: Any) -> type:
+    """The class of this package that the model is, or that a user's subclass extends."""
+    return next(known for known in type(model).__mro__ if known.__module__ == "gmm_accel")

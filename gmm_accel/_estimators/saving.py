@@ -1,21 +1,24 @@
 """Saving a model: one safetensors file, whose metadata holds the settings. Nothing is pickled."""
 
-import inspect
 import json
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from .._arrays.backends import device_name
+from .._arrays.place import backend_of, detached, to_numpy
+from .._arrays.validation import as_array
 from .._format import write
-from .attributes import DEFINING
-from .encoding import encode
+from .._model.families import attribute_names
+from .._search.spec import Prior
+from .migrations import default_settings, public_class
 
 # What a file may set on a model, by what each value must be.
 ARRAYS = (
-    *DEFINING, "weight_concentration_", "mean_precision_", "degrees_of_freedom_", "mean_prior_",
-    "covariance_prior_",
+    *attribute_names, "weight_concentration_", "mean_precision_", "degrees_of_freedom_",
+    "mean_prior_", "covariance_prior_",
 )  # fmt: skip
 PLAIN: dict[str, Any] = {
     "converged_": bool,
@@ -37,6 +40,13 @@ PLAIN: dict[str, Any] = {
     "mean_precision_prior_": int | float,
     "degrees_of_freedom_prior_": int | float,
 }
+_BIT_GENERATORS = {
+    "MT19937": np.random.MT19937,
+    "PCG64": np.random.PCG64,
+    "PCG64DXSM": np.random.PCG64DXSM,
+    "Philox": np.random.Philox,
+    "SFC64": np.random.SFC64,
+}
 
 
 def save(model: Any, path: str | os.PathLike[str], classifier: Any = None) -> None:
@@ -44,7 +54,6 @@ def save(model: Any, path: str | os.PathLike[str], classifier: Any = None) -> No
 
     A subclass is saved as the class that it extends.
     """
-    model._components()  # raises for a model that could not be used, and so could not be loaded
     fitted = {name: vars(model)[name] for name in (*ARRAYS, *PLAIN) if name in vars(model)}
     columns = getattr(model, "feature_names_in_", None)
     tensors: dict[str, np.ndarray] = {}
@@ -53,7 +62,7 @@ def save(model: Any, path: str | os.PathLike[str], classifier: Any = None) -> No
         return json.dumps({key: encode(value, key, tensors) for key, value in values.items()})
 
     metadata = {
-        "class": model._saved_as,
+        "class": public_class(model).__name__,
         "settings": as_json(_settings(model)),
         "fitted": as_json(fitted),
         "columns": json.dumps(None if columns is None else list(columns)),
@@ -75,17 +84,68 @@ def _settings(model: Any) -> dict[str, Any]:
     return settings
 
 
-def migrated(model: Any, stored: dict[str, Any]) -> dict[str, Any]:
-    """The attributes of a file or a pickle, as this release has them.
+def encode(value: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
+    """A value as strict JSON. Its arrays go into `tensors`, under names that begin with `name`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Prior):
+        return {"prior": encode(vars(value), name, tensors)}
+    if isinstance(value, set | frozenset):
+        value = sorted(value)
+    if isinstance(value, range):
+        value = list(value)
+    if isinstance(value, list | tuple):
+        items = [encode(item, f"{name}.{place}", tensors) for place, item in enumerate(value)]
+        return {"tuple": items} if isinstance(value, tuple) else items
+    if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
+        return {"items": encode([list(item) for item in value.items()], name, tensors)}
+    if isinstance(value, Mapping):
+        return {"dict": {key: encode(value[key], f"{name}.{key}", tensors) for key in value}}
+    if isinstance(value, np.random.Generator):
+        return {"generator": encode(value.bit_generator.state, name, tensors)}
+    if isinstance(value, np.random.RandomState):
+        return {"random_state": encode(value.get_state(legacy=False), name, tensors)}
+    if backend_of(value) or hasattr(value, "__array__"):
+        # safetensors writes an array's memory as it lies, whatever its strides.
+        tensors[name] = np.array(to_numpy(detached(as_array(value, name))), order="C")
+        return {"tensor": name}
+    raise TypeError(f"Cannot save {name}, which is a {type(value).__name__}.")
 
-    Settings that are newer than it take their defaults. The native engine was once named "numba".
-    """
-    names = [name for name in ("engine", "engine_") if stored.get(name) == "numba"]
-    fitted = {"weighting_": None} if "converged_" in stored else {}
-    return default_settings(model) | fitted | stored | dict.fromkeys(names, "native")
+
+def decode(value: Any, tensors: dict[str, np.ndarray]) -> Any:
+    """The inverse of `encode`."""
+    match value:
+        case None | str() | int() | float():
+            return value
+        case list():
+            return [decode(item, tensors) for item in value]
+        case {"float": "inf" | "-inf" | "nan" as text}:
+            return float(text)
+        case {"tuple": list(items)}:
+            return tuple(decode(items, tensors))
+        case {"dict": dict(items)}:
+            return {key: decode(item, tensors) for key, item in items.items()}
+        case {"items": list(items)}:
+            return dict(decode(items, tensors))
+        case {"prior": fields}:
+            return Prior(**decode(fields, tensors))
+        case {"tensor": str(name)} if name in tensors:
+            return tensors[name]
+        case {"generator": state}:
+            return np.random.Generator(_bit_generator(decode(state, tensors)))
+        case {"random_state": state}:
+            state = decode(state, tensors)
+            legacy = np.random.RandomState(_bit_generator(state))
+            legacy.set_state(state)  # it also holds a spare normal draw
+            return legacy
+    raise ValueError(f"{value!r} is neither a value nor a tensor of the file.")
 
 
-def default_settings(model: Any) -> dict[str, Any]:
-    """Those of our own class that the model is, or extends."""
-    own = next(known for known in type(model).__mro__ if "_saved_as" in vars(known))
-    return {name: setting.default for name, setting in inspect.signature(own).parameters.items()}
+def _bit_generator(state: Any) -> np.random.BitGenerator:
+    bits = _BIT_GENERATORS[state["bit_generator"]](0)
+    bits.state = state
+    return bits

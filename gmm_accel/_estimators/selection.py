@@ -2,27 +2,35 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays.validation import check_choice
-from .._data.dataset import as_given, as_source
-from .._data.summary import summarise_data
-from .._model.covariance import LOW_RANK, MCLUST_TYPES, check_columns
+from .._data.dataset import Dataset, as_given, as_source
+from .._fit import computing, prepared
+from .._fit.selection import CRITERIA, fit_cells
+from .._fit.watching import reporting_compiles
+from .._model.covariance import MCLUST_TYPES, check_columns
 from .._model.forms import DENSE
-from .._search.problem import Problem
-from .boundary import reduced
-from .cells import fit_cells
-from .criteria import CRITERIA, check_counts
-from .diagnosis import report_collapsed, report_settings, warn
+from .._search.spec import ModelSpec
+from .attributes import likelihood_attributes
+from .diagnosis import check_counts, report_collapsed, report_settings, warn
+from .gaussian import GaussianMixture, StudentMixture
 from .likelihood import LikelihoodEstimator
-from .student import estimator_for
+from .settings import (
+    SCIKIT_LEARNS_TYPES,
+    check_observable,
+    dataset_of,
+    options_of,
+    settings_for,
+    spec_of,
+    target_of,
+)
 from .summary import aligned
-from .watching import reporting_compiles
 
 # Of the printed table: each key's head and format.
 _COLUMNS = {
@@ -97,7 +105,7 @@ def select_model(
     X: Any,
     n_components: int | Iterable[int] = range(1, 10),
     *,
-    covariance_types: str | Iterable[str] = ("full", "tied", "diag", "spherical"),
+    covariance_types: str | Iterable[str] = SCIKIT_LEARNS_TYPES,
     criterion: str = "bic",
     sample_weight: Any = None,
     labels: Any = None,
@@ -139,45 +147,73 @@ def select_model(
     check_choice("criterion", criterion, CRITERIA)
     verbose = settings.pop("verbose", None)
     models = _candidates(n_components, settings.pop("covariance_type", covariance_types), settings)
+    specs, options = {model: spec_of(model) for model in models}, options_of(models[0])
     given = as_given(X, sample_weight, labels, error_covariance, censoring)
-    source = as_source(given, models[0]._target)
+    source = as_source(given, target_of(models[0]))
     for model in models:
         check_columns(model.covariance_type, source.layout.n_features)
-    most = max(model.n_components for model in models)
-    with source.layout.place.active():
-        summary = summarise_data(
-            source, fitting=True, allow_nan=models[0]._marginalize, n_components=most
-        )
-    possible = range(summary.n_labels, int(summary.positive[0] - summary.n_empty[0]) + 1)
-    models = [model for model in models if model.n_components in possible] or models
-    models = _without_surplus_ranks(models, source.layout.n_features)
-    hidden = None if verbose is None else not verbose
+        check_observable(model, source)
+    dataset = dataset_of(max(models, key=attrgetter("n_components")), source)
+    specs = _possible(specs, dataset)
+    check_counts(dataset.summary)
     from tqdm.auto import tqdm  # it would add a tenth to the package's import
 
+    hidden = None if verbose is None else not verbose
     bar = partial(tqdm, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
-    largest = max(models, key=lambda model: (model.n_components, model._kind.form is DENSE))
-    with largest._fitting_context(source) as whole, reporting_compiles(bool(verbose)):
-        check_counts(whole.summary)
-        shared = _shared(models, whole)
-        cells = fit_cells(models, shared, criterion, bar)
-        table, ranked = [cell.row for cell in cells], sorted(cells, key=lambda c: c.row[criterion])
-        winner = ranked[0]
-        _report(winner.row, table)
-        report_settings(winner.search.problem, winner.run.parameters)
-        report_collapsed(winner.search.collapsed(winner.run.parameters))
-        fits = {
-            (cell.row["covariance_type"], cell.row["n_components"]): cell.fitted(source)
-            for cell in reversed(ranked)  # the best rank stays
-            if not cell.run.failed[0]
-        }
-    return Selection(winner.model, table, criterion, fits)
+    with computing(dataset, options), reporting_compiles(bool(verbose)):
+        dataset = prepared(_covering(list(specs.values())), dataset, options)
+        cells = dict(
+            zip(
+                specs,
+                fit_cells(list(specs.values()), dataset, options, criterion, bar),
+                strict=True,
+            )
+        )
+        table = [_name(model) | cell.figures for model, cell in cells.items()]
+        ranked = sorted(cells, key=lambda model: cells[model].figures[criterion])
+        best, winner = ranked[0], cells[ranked[0]]
+        _report(_name(best) | winner.figures, table)
+        report_settings(winner.fit)
+        report_collapsed(winner.fit.collapsed)
+        fits = {}
+        for model in reversed(ranked):  # the best rank stays
+            if not (cell := cells[model]).fit.run.failed[0]:
+                model._adopt(likelihood_attributes(cell.fit, cell.figures["entropy"]))
+                fits[model.covariance_type, int(model.n_components)] = model
+    return Selection(best, table, criterion, fits)
 
 
-def _shared(models: list[LikelihoodEstimator], problem: Problem) -> Problem:
-    """Likelihoods compare only on the same columns, so all models set aside what any would."""
-    if not any(model._sets_columns_aside for model in models):
-        return problem
-    return reduced(max(models, key=lambda model: model._kind.form is DENSE), problem)
+def _possible(specs: dict[Any, ModelSpec], dataset: Dataset) -> dict[Any, ModelSpec]:
+    """Without a K that the rows or the labels rule out, and without ranks that add nothing.
+
+    From some rank on, every one gives the full model. The lowest of those stands for them.
+    """
+    summary = dataset.summary
+    sizes = range(summary.n_labels, int(summary.positive[0] - summary.n_empty[0]) + 1)
+    specs = {model: spec for model, spec in specs.items() if spec.n_components in sizes} or specs
+    lowest: dict[int, int] = {}
+    for model, spec in specs.items():
+        if rank := _name(model).get("rank"):
+            size = spec.family.n_parameters(1, dataset.n_features)
+            lowest[size] = min(rank, lowest.get(size, rank))
+    kept = (None, *lowest.values())
+    return {model: spec for model, spec in specs.items() if _name(model).get("rank") in kept}
+
+
+def _covering(specs: list[ModelSpec]) -> ModelSpec:
+    """The model to prepare the rows for.
+
+    Likelihoods compare only on the same columns, so all models set aside what any would.
+    """
+    largest = max(specs, key=lambda spec: (spec.n_components, spec.kind.form is DENSE))
+    keeps_columns = all(spec.sets_aside == "none" for spec in specs)
+    return largest if keeps_columns else replace(largest, sets_aside="all")
+
+
+def _name(model: Any) -> dict[str, Any]:
+    """The first entries of its row in the table."""
+    name = {"n_components": int(model.n_components), "covariance_type": model.covariance_type}
+    return name | {"rank": int(model.rank)} if model.covariance_type == "low_rank" else name
 
 
 def _candidates(
@@ -188,30 +224,21 @@ def _candidates(
     kinds = [kind for name in names for kind in (MCLUST_TYPES if name == "all" else [name])]
     ranks = settings.get("rank")
     each_rank = [{"rank": rank} for rank in ranks] if isinstance(ranks, Iterable) else [{}]
-    if len(each_rank) > 1 and LOW_RANK.name not in kinds:
+    if len(each_rank) > 1 and "low_rank" not in kinds:
         raise ValueError('Several ranks need "low_rank" among the covariance_types.')
+    settings_for("select_model", 1, settings)  # to name an unknown one
+    estimator = StudentMixture if "dof" in settings else GaussianMixture
     models = [
-        estimator_for(k, covariance_type=kind, **settings | own)
+        estimator(k, covariance_type=kind, **settings | own)
         for kind in kinds
-        for own in (each_rank if kind == LOW_RANK.name else each_rank[:1])
+        for own in (each_rank if kind == "low_rank" else each_rank[:1])
         for k in sizes
     ]
     if not models:
         raise ValueError(
             "select_model needs at least one n_components, covariance type and any rank."
         )
-    for model in models:
-        model._check_settings()
     return list(models)
-
-
-def _without_surplus_ranks(models: list[Any], n_features: int) -> list[LikelihoodEstimator]:
-    """From some rank on, every one gives the full model. The lowest of those stands for them."""
-    lowest: dict[int, int] = {}
-    for model in (model for model in models if model._kind is LOW_RANK):
-        size = model._family().n_parameters(1, n_features)
-        lowest[size] = min(model.rank, lowest.get(size, model.rank))
-    return [own for own in models if own._kind is not LOW_RANK or own.rank in lowest.values()]
 
 
 def _report(best: dict[str, Any], table: list[dict[str, Any]]) -> None:

@@ -5,7 +5,6 @@ A bootstrap as a text.
 
 import math
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -18,17 +17,21 @@ from .._arrays import records
 from .._arrays.place import HOST, Array, Place, dtype_of
 from .._arrays.random import RandomState, stream
 from .._arrays.validation import check_choice, check_number
-from .._data.dataset import as_given
-from .._em.state import Run, State
-from .._estimators.boundary import as_mixture
+from .._data.dataset import as_given, as_source
+from .._em.state import Run
+from .._estimators.base import check_source
 from .._estimators.diagnosis import warn
 from .._estimators.likelihood import LikelihoodEstimator
+from .._estimators.settings import dataset_of, options_of, spec_of, target_of
 from .._estimators.summary import aligned, alike
+from .._fit import computing, prepared
 from .._mixture import Mixture
-from .._model.covariance import LOW_RANK
+from .._mixture.redundant import density_of, mixture_of
 from .._model.forms import DENSE
 from .._model.parameters import PARTS, Parameters
-from .._search.search import Search
+from .._search.posing import as_start, pose
+from .._search.problem import Problem
+from .._search.shrinking import with_chosen_shrinkage
 from .resampling import Refits, Resampler, in_memory, usable_refits
 
 _KINDS = {"rows": "resampled rows", "parametric": "simulated rows", "weights": "random weights"}
@@ -121,11 +124,12 @@ class Bootstrap:
 
 
 def _pieces(refits: Mixture, part: str) -> Iterator[np.ndarray]:
-    """A part on the host. Low-rank covariances come by columns, to keep their memory small."""
-    if not (part == "covariances" and refits.covariance_type == LOW_RANK.name):
+    """A part on the host. Covariances that are not stored come by columns, to save memory."""
+    density = density_of(refits)
+    if part != "covariances" or density.family.stores_precisions:
         yield HOST.put(getattr(refits, part), "float64")
         return
-    own: Any = refits._parameters(HOST)
+    own: Any = density.parameters(HOST)
     for column in range(refits.n_features):
         piece = own.loadings @ own.loadings[:, :, column, :, None]
         piece[:, :, column, 0] += own.covariances[:, :, column]
@@ -183,28 +187,30 @@ def bootstrap(
         raise TypeError(f"bootstrap takes a GaussianMixture or a StudentMixture; got {found}.")
     check_choice("kind", kind, _KINDS)
     check_number("n_resamples", n_resamples, 2, whole=True)
-    _, source = model._scoring(as_given(X, sample_weight, labels, error_covariance, censoring))
-    quiet = copy(model).set_params(verbose=0, warm_start=True, random_state=0)
-    with quiet._fitting_context(in_memory(source, "bootstrap")) as whole:
-        problem = model._reduced(whole)
-        rule = quiet._shrunk_rule(problem)
-        rule = replace(rule, shrinkage=getattr(model, "shrinkage_", rule.shrinkage))
-        with quiet._searching(problem, rule) as search:
-            start = model._current(problem)
-            _check_same_rows(model, search, start)
-            resampler = Resampler(problem, censoring, stream("bootstrap", random_state))
-            draw = partial(resampler.simulated, parameters=start)
-            draw = draw if kind == "parametric" else getattr(resampler, kind)
-            refit = partial(_refitted, search, start, draw)
-            refits = usable_refits(refit, resampler.batches, n_resamples, "Bootstrap", verbose)
+    estimate = model.mixture_
+    given = as_given(X, sample_weight, labels, error_covariance, censoring)
+    check_source(model, source := as_source(given, target_of(model)))
+    spec, dataset = spec_of(model), dataset_of(model, in_memory(source, "bootstrap"))
+    spec = replace(spec, shrinkage=getattr(model, "shrinkage_", spec.shrinkage))
+    options = options_of(model, previous=(fitted := model._resumable(spec, dataset)))
+    options = replace(options, random_state=0, verbose=0)
+    with computing(dataset, options):
+        (problem,) = with_chosen_shrinkage([pose(spec, prepared(spec, dataset, options), options)])
+        start = as_start(fitted, problem)
+        _check_same_rows(model, problem, start)
+        resampler = Resampler(problem, stream("bootstrap", random_state))
+        draw = partial(resampler.simulated, parameters=start)
+        draw = draw if kind == "parametric" else getattr(resampler, kind)
+        refit = partial(_refitted, problem, start, draw)
+        refits = usable_refits(refit, resampler.batches, n_resamples, "Bootstrap", verbose)
         parameters = refits.results
-        if not (problem.is_ordered or search.rule.fixed):
+        if not (problem.is_ordered or spec.fixed):
             parameters = matched(parameters, start)
-        mixture = as_mixture(problem, parameters, batch_shape=parameters.weights.shape[:1])
+        mixture = mixture_of(problem.density(parameters, parameters.weights.shape[:1]))
     names = list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
     failed, collapsed, unconverged = refits.counts.tolist()
     freedom = math.inf if kind == "parametric" else resampler.degrees_of_freedom
-    return Bootstrap(mixture, model.mixture_, kind, failed, collapsed, unconverged, names, freedom)
+    return Bootstrap(mixture, estimate, kind, failed, collapsed, unconverged, names, freedom)
 
 
 def check_level(level: float) -> None:
@@ -213,14 +219,14 @@ def check_level(level: float) -> None:
         raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
 
 
-def _check_same_rows(model: LikelihoodEstimator, search: Search, start: Parameters) -> None:
+def _check_same_rows(model: LikelihoodEstimator, problem: Problem, start: Parameters) -> None:
     """A model does not keep its rows' weights, errors or limits, which are easily forgotten."""
     if not getattr(model, "converged_", False):
         return
-    problem, tol = search.problem, 0 if isinstance(model.tol, str) else model.tol
-    objective = problem.as_reported(search.objective_of(start))[0]
+    tol = 0 if isinstance(model.tol, str) else model.tol
+    objective = problem.dataset.as_reported(problem.objective_of(start))[0]
     is_same = abs(objective - model.lower_bound_) < _SAME_OBJECTIVE + 2 * tol
-    sizes = problem.summary.size[0], problem.summary.weight[0]  # an old model has the second
+    sizes = problem.summary.size[0], problem.summary.weight[0]  # a stored model may have either
     if not (is_same and np.isclose(model._sample_size or sizes[0], sizes).any()):
         warn(
             "The model is not a fit of these rows, so the results are not about it. Give bootstrap "
@@ -229,10 +235,10 @@ def _check_same_rows(model: LikelihoodEstimator, search: Search, start: Paramete
         )
 
 
-def _refitted(search: Search, start: Parameters, draw: Any, count: int) -> Refits:
-    run, data = Run.begin(records.repeated(start, count)), draw(count)
-    run = search.iterate(State(run), data, search.max_iter, "EM")
-    return Refits.of(run.parameters, search, run, data)
+def _refitted(problem: Problem, start: Parameters, draw: Any, count: int) -> Refits:
+    data = draw(count)
+    run = problem.iterate(Run.begin(records.repeated(start, count)), "EM", data=data)
+    return Refits.of(run.parameters, problem, run, data)
 
 
 def matched(refits: Parameters, model: Parameters) -> Parameters:
@@ -262,7 +268,7 @@ def bootstrap_summary(result: "Bootstrap", level: float, percentiles: np.ndarray
     errors = refits.std(axis=0, ddof=1)
     lower, upper = np.quantile(refits, percentiles, axis=0)
     columns = result.feature_names or [f"column {j + 1}" for j in range(result.estimate.n_features)]
-    spread = "deviation" if result.estimate._family.density == "normal" else "scale"
+    spread = "deviation" if density_of(result.estimate).family.density == "normal" else "scale"
     names = ["weight", *(f"{part} of {name}" for part in ("mean", spread) for name in columns)]
     ends = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]
     table = [["component", "", "estimate", "standard error", *ends]]
@@ -279,6 +285,6 @@ def bootstrap_summary(result: "Bootstrap", level: float, percentiles: np.ndarray
 
 def _figures(mixture: Mixture) -> np.ndarray:
     """Each component's weight, means and standard deviations (B, K, 1 + 2 D)."""
-    parameters = mixture._in_full()._parameters(HOST)
+    parameters = density_of(mixture).in_full().parameters(HOST)
     deviations = np.broadcast_to(np.sqrt(parameters.variances), parameters.means.shape)
     return np.concatenate([parameters.weights[..., None], parameters.means, deviations], axis=-1)

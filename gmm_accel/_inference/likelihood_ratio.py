@@ -17,23 +17,21 @@ from typing import Any
 import numpy as np
 
 from .._arrays import records
-from .._arrays.place import to_numpy
 from .._arrays.random import stream
 from .._arrays.validation import check_number
-from .._data.dataset import as_given, as_source
+from .._data.dataset import Dataset, as_given, as_source
 from .._data.sources import Source
-from .._em.state import Run, SmallChange, State
-from .._em.step import Step
-from .._estimators.criteria import check_counts
-from .._estimators.diagnosis import check_survived, warn
-from .._estimators.likelihood import LikelihoodEstimator
-from .._estimators.student import estimator_for
+from .._em.state import Run, SmallChange
+from .._estimators.diagnosis import check_counts, check_survived, warn
+from .._estimators.settings import dataset_of, options_of, settings_for, spec_of, target_of
 from .._estimators.summary import aligned
-from .._model.covariance import LOW_RANK
+from .._fit import computing, fit, prepared
 from .._model.forms import DENSE
 from .._model.parameters import Parameters
-from .._search.problem import Problem
-from .._search.search import Search
+from .._search.posing import pose
+from .._search.problem import Problem, with_sampling
+from .._search.shrinking import with_chosen_shrinkage
+from .._search.spec import FitOptions, ModelSpec
 from .._search.sweep import Sweep
 from .bootstrapping import check_level
 from .resampling import Refits, Resampler, in_memory, usable_refits
@@ -149,18 +147,21 @@ def likelihood_ratio_test(
     check_number("n_resamples", n_resamples, 1, whole=True)
     verbose = settings.pop("verbose", None)
     rng = stream("likelihood ratio test", settings.pop("random_state", None))
-    pairs = _pairs(n_components, settings | {"random_state": 0})
-    largest = pairs[-1][1]
-    source = as_source(
-        as_given(X, sample_weight, None, error_covariance, censoring), largest._target
-    )
-    table, simulated = [], {}
-    with largest._fitting_context(in_memory(source, "likelihood_ratio_test")) as whole:
-        check_counts(whole.summary)
-        shared = largest._reduced(whole)
-        for fewer, more in pairs:
-            k, ratio = int(fewer.n_components), _Ratio.of(fewer, more, shared)
-            resampler = Resampler(ratio.fewer.problem, censoring, rng)
+    sizes = _sizes(n_components, settings)
+    settings["random_state"] = 0
+    largest = settings_for("likelihood_ratio_test", sizes[-1] + 1, settings)
+    spec, options = spec_of(largest), options_of(largest)
+    given = as_given(X, sample_weight, None, error_covariance, censoring)
+    source = in_memory(as_source(given, target_of(largest)), "likelihood_ratio_test")
+    dataset, table, simulated = dataset_of(largest, source), [], {}
+    check_counts(dataset.summary)
+    if np.ndim(settings.get("dof", 0)):
+        raise ValueError("An array of dof suits one K only, and the test fits several.")
+    with computing(dataset, options):
+        dataset = prepared(spec, dataset, options)
+        for k in sizes:
+            ratio = _Ratio.of(replace(spec, n_components=k), dataset, options)
+            resampler = Resampler(ratio.fewer, rng)
             statistic, refits = ratio.observed(), ratio.simulated(resampler, n_resamples, verbose)
             p_value = (1 + np.sum(refits.results >= statistic)) / (1 + n_resamples)
             counts = zip(
@@ -174,10 +175,8 @@ def likelihood_ratio_test(
     return LikelihoodRatioTest(table, simulated)
 
 
-def _pairs(
-    n_components: int | Iterable[int], settings: dict[str, Any]
-) -> list[tuple[LikelihoodEstimator, LikelihoodEstimator]]:
-    """The models of K and K + 1 components, by rising K."""
+def _sizes(n_components: int | Iterable[int], settings: dict[str, Any]) -> list[int]:
+    """The values of K, rising."""
     sizes = list(n_components) if isinstance(n_components, Iterable) else [n_components]
     if not sizes:
         raise ValueError("likelihood_ratio_test needs at least one n_components.")
@@ -185,36 +184,33 @@ def _pairs(
         check_number("n_components", size, 1, whole=True)
     if given := [name for name in _OF_ONE_SIZE if name in settings]:
         raise ValueError(f"{given[0]} suits one K only, and the test fits several. Leave it out.")
-    return [
-        (estimator_for(k, **settings), estimator_for(k + 1, **settings)) for k in sorted(set(sizes))
-    ]
+    return sorted(set(map(int, sizes)))
 
 
 @dataclass(frozen=True)
 class _Ratio:
     """The statistic of one K."""
 
-    fewer: Search
-    more: Search
+    fewer: Problem
+    more: Problem
     null: Parameters  # the best fit of K components to the given rows
 
     @staticmethod
-    def of(fewer: LikelihoodEstimator, more: LikelihoodEstimator, shared: Problem) -> "_Ratio":
-        search, run = fewer._search(shared.of_model(fewer._family(), fewer.n_components))
-        check_survived(run, fewer.reg_covar)
-        problem = shared.of_model(more._family(), more.n_components)
-        with more._searching(problem, more._shrunk_rule(problem)) as larger:
-            return _Ratio(search, larger, run.parameters)
+    def of(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> "_Ratio":
+        check_survived(null := fit(spec, dataset, options))
+        larger = replace(spec, n_components=spec.n_components + 1)
+        (more,) = with_chosen_shrinkage([pose(larger, dataset, options, null.problem.data)])
+        return _Ratio(null.problem, more, null.run.parameters)
 
     def observed(self) -> float:
-        if (found := self._of_each(self.fewer.problem.source)).n_usable:
+        if (found := self._of_each(self.fewer.source)).n_usable:
             return float(found.results[0])
-        k = self.more.problem.n_components
+        k = self.more.n_components
         warn(f"The fit of {k} components failed, so {k - 1} cannot be tested against that.")
         return math.nan
 
     def simulated(self, resampler: Resampler, count: int, verbose: bool | None) -> Refits:
-        k = self.fewer.problem.n_components
+        k = self.fewer.n_components
         return usable_refits(
             lambda size: self._of_each(resampler.simulated(size, self.null).source),
             partial(resampler.batches, members_each=self._n_splits + _STARTS),
@@ -223,32 +219,30 @@ class _Ratio:
 
     @property
     def _n_splits(self) -> int:
-        problem = self.more.problem
+        problem = self.more
         each = float(problem.summary.most_rows[0]) * problem.row_work
-        return max(min(int(_SPLITS_WORK / each), _MOST_SPLITS), self.fewer.problem.n_components)
+        return max(min(int(_SPLITS_WORK / each), _MOST_SPLITS), self.fewer.n_components)
 
     def _of_each(self, source: Source) -> Refits:
         fewer, more = self._on(source)
-        problem, family = fewer.problem, fewer.rule.family
-        start = State(Run.begin(records.repeated(self.null, problem.n_sets)))
-        stop = SmallChange(problem.tuning.sweep_tol)
-        null = fewer.iterate(start, problem.data, fewer.max_iter, "EM", stop)
+        start = Run.begin(records.repeated(self.null, fewer.n_sets))
+        null = fewer.iterate(start, "EM", stop=SmallChange(fewer.tuning.sweep_tol))
         # Whole matrices show in which direction to split a diagonal component.
-        is_narrow = problem.n_features <= problem.tuning.wide and family.kind is not LOW_RANK
-        sweep = Sweep(dense=is_narrow or family.form is DENSE)
-        if problem.n_components > 1:
-            null, _ = fewer.best(Run.join([null, sweep.fit(fewer, fewer.init_params)]))
+        is_narrow = fewer.n_features <= fewer.tuning.wide and fewer.family.stores_precisions
+        sweep = Sweep(dense=is_narrow or fewer.family.form is DENSE)
+        if fewer.n_components > 1:
+            null = fewer.best(Run.join([null, sweep.fit(fewer)]))
         before = sweep.add(fewer, null.parameters)
-        run = sweep.fit(more, more.init_params)
-        after = Step(problem.data, more.rule).e_step(run.parameters).mean_log_likelihood
-        gains = (to_numpy(after) - before / problem.summary.weight) * problem.summary.size
+        run = sweep.fit(more)
+        after = more.mean_log_likelihood(run.parameters)
+        gains = (after - before / more.summary.weight) * more.summary.size
         run = replace(run, failed=run.failed | null.failed, restarted=run.restarted & False)
         # K + 1 components can fit whatever K can.
-        return Refits.of(2 * np.maximum(gains, 0), more, run, problem.data)
+        return Refits.of(2 * np.maximum(gains, 0), more, run, more.data)
 
-    def _on(self, source: Source) -> tuple[Search, Search]:
-        """Both searches for other rows, tuned to treat one data set as they do each of many."""
-        given, starts = self.fewer.problem, self.more.n_init
+    def _on(self, source: Source) -> tuple[Problem, Problem]:
+        """Both problems for other rows, tuned to treat one data set as they do each of many."""
+        given, starts = self.fewer, self.more.options.n_init
         tuning = replace(
             given.tuning,
             sample_rows=given.summary.n_rows,
@@ -261,6 +255,6 @@ class _Ratio:
             sweep_directions=self._n_splits,
             sweep_tol=min(given.tuning.sweep_tol, _LAST_GAIN / given.summary.most_rows[0]),
         )
-        fewer = replace(given, source=source, tuning=tuning, of_all=given)
-        more = fewer.of_model(self.more.problem.family, self.more.problem.n_components)
-        return replace(self.fewer, problem=fewer), replace(self.more, problem=more)
+        options = replace(given.options, tuning=tuning)
+        dataset = with_sampling(given.spec, given.dataset.parts(source), options)
+        return given.on(dataset, options=options), self.more.on(dataset, options=options)

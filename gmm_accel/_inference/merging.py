@@ -9,10 +9,10 @@ from scipy.special import entr
 
 from .._arrays.place import HOST, Array, Place, dtype_of, namespace
 from .._arrays.validation import check_number
-from .._data.dataset import as_given
+from .._data.dataset import as_given, as_source
 from .._estimators.base import MixtureEstimator
 from .._estimators.summary import aligned
-from .._model.block import weights_of
+from .._model.block import Block, weights_of
 from .resampling import in_memory
 
 _NO_ROWS = 0.5  # a component with fewer is empty, as a Bayesian fit's surplus ones are
@@ -107,9 +107,8 @@ class Merging:
     def _responsibilities(
         self, X: Any, error_covariance: Any = None, censoring: Any = None
     ) -> Array:
-        given = as_given(X, None, None, error_covariance, censoring)
-        scorer, source = self.model._scoring(given, assigns=True)
-        return scorer.each_row(in_memory(source, "Merging"), "responsibilities")
+        in_memory(as_source(Block(rows=X)), "Merging")
+        return self.model.predict_proba(X, error_covariance=error_covariance, censoring=censoring)
 
 
 def merge_components(
@@ -146,7 +145,7 @@ def merge_components(
         raise TypeError(f"merge_components takes a fitted mixture; got {type(model).__name__}.")
     given = as_given(X, sample_weight, None, error_covariance, censoring)
     scorer, source = model._scoring(given, assigns=True)
-    source, k = in_memory(source, "merge_components"), model._mixture.n_components
+    source, k = in_memory(source, "merge_components"), scorer.components.means.shape[1]
     each = HOST.put(scorer.each_row(source, "responsibilities"))
     counted, summary = scorer.counted(source, model.weighting)
     with source.layout.origin.active():

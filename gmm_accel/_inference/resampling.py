@@ -25,7 +25,6 @@ from .._model.forms import form_of
 from .._model.observations.missing import without_hidden_errors
 from .._model.parameters import Parameters
 from .._search.problem import Problem
-from .._search.runner import Runner
 
 # In the rows and the matrices of the data sets that are fitted together.
 _CPU_NUMBERS, _GPU_NUMBERS = 2**20, 2**25
@@ -48,7 +47,6 @@ class Resampler:
     """
 
     problem: Problem
-    censoring: Any  # as the user gave it
     rng: np.random.Generator
 
     def rows(self, count: int) -> Data:
@@ -167,15 +165,15 @@ class Resampler:
     @property
     def _limits(self) -> tuple[Array, Array]:
         """For each value (1, N, D) of the kept columns."""
-        place, whole = self.problem.source.layout.place, (self.problem.whole or self.problem).source
+        place, whole = self.problem.source.layout.place, self.problem.dataset.as_given.source
         assert isinstance(whole, ArraySource)
         rows = whole.whole.rows
 
         def in_full(limit: Array) -> Array:
             limit = place.xp.broadcast_to(place.put(limit), rows.shape)
-            return records.columns_of(limit, self.problem.columns)
+            return records.columns_of(limit, self.problem.dataset.columns)
 
-        return records.apply(in_full, limits_for(self.censoring, rows))
+        return records.apply(in_full, limits_for(whole.limits, rows))
 
     def _noise(self, shape: tuple[int, ...]) -> np.ndarray:
         return (self._error_roots @ self.rng.standard_normal((*shape, 1)))[..., 0]
@@ -201,9 +199,9 @@ class Refits:
     n_usable: int
 
     @staticmethod
-    def of(results: Any, runner: Runner, run: Run, data: Data) -> "Refits":
+    def of(results: Any, problem: Problem, run: Run, data: Data) -> "Refits":
         usable = ~(run.failed | run.restarted.any(axis=1))
-        collapsed = runner.collapsed(run.parameters, data).any(axis=1)
+        collapsed = problem.collapsed(run.parameters, data).any(axis=1)
         counts = np.sum([~usable, usable & collapsed, usable & ~run.converged], axis=1)
         return Refits(records.take(results, np.flatnonzero(usable)), counts, int(usable.sum()))
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from .. import BayesianGaussianMixture, Bootstrap, GaussianMixtureModel, Selection
 from .._arrays.place import HOST
 from .._arrays.validation import check_choice
-from .._estimators.criteria import CRITERIA
+from .._fit.selection import CRITERIA
 from .._inference.bootstrapping import check_level
 from . import style
 from .scene import Model, scene_of

@@ -15,9 +15,8 @@ from scipy.special import entr
 from .._arrays import records
 from .._arrays.linalg import at_least
 from .._arrays.place import HOST, Array, namespace, to_numpy
-from .._em.rule import Rule
 from .._em.state import Run
-from .._model.families.gaussian import LEAST_LEFT
+from .._model.families.protocol import LEAST_LEFT
 from .._model.forms import DENSE
 from .._model.parameters import Parameters
 from .._model.statistics import Estimates
@@ -63,7 +62,6 @@ class Candidates:
     """The moves that are possible from one member's parameters."""
 
     problem: Problem
-    rule: Rule
     parameters: Parameters
 
     def best(self, least_gain: float, measured: Measured) -> list[Move]:
@@ -87,7 +85,7 @@ class Candidates:
 
     def applied(self, moves: list[Move]) -> Run:
         """A run from the parameters after these moves."""
-        family, k = self.rule.family, self.problem.n_components
+        family, k = self.problem.rule.family, self.problem.n_components
         pairs, uses = (
             np.array([move.pair for move in moves]),
             np.array([move.use for move in moves]),
@@ -114,7 +112,7 @@ class Candidates:
             means=new.means,
             covariances=estimates.covariances if family.inherits_covariances else new.covariances,
         )
-        parameters, failed, _ = self.rule.repair(estimates, previous)
+        parameters, failed, _ = self.problem.rule.repair(estimates, previous)
         return Run.begin(parameters, failed=failed)
 
     @cached_property
@@ -129,7 +127,7 @@ class Candidates:
             pairs = pairs[~np.isin(pairs[:, 1], self._labelled.components)]
         if not len(pairs):
             return {}
-        losses = merge_losses(self._own, points, pairs, self._counts, self.rule.family)
+        losses = merge_losses(self._own, points, pairs, self._counts, self.problem.family)
         return dict(zip(map(tuple, pairs.tolist()), losses.tolist(), strict=True))
 
     @cached_property
@@ -140,7 +138,7 @@ class Candidates:
 
     @cached_property
     def _labelled(self) -> Labelled | None:
-        return Labelled.of(self.problem)
+        return Labelled.of(self.problem.dataset)
 
     @property
     def _n_rows(self) -> float:
@@ -157,13 +155,17 @@ class Candidates:
 
     @property
     def _fewest(self) -> int:
-        return self.rule.family.fewest_rows(self.problem.n_features)
+        return self.problem.family.fewest_rows(self.problem.n_features)
 
     @cached_property
     def _own(self) -> Estimates:
         """The components as sample moments. Undersized ones borrow, unless the rule saw to that."""
-        own = self.rule.family.as_estimates(self.parameters).moments()
-        return own if self.rule.floor else with_borrowed(own, self.problem.n_rows, self.rule.family)
+        own = self.problem.family.as_estimates(self.parameters).moments()
+        return (
+            own
+            if self.problem.rule.floor
+            else with_borrowed(own, self.problem.n_rows, self.problem.family)
+        )
 
     @cached_property
     def _typical(self) -> tuple[Array, Array]:
@@ -200,7 +202,7 @@ class Candidates:
         unseen = np.maximum(1 - splits.n_rows / np.maximum(self._counts, 1), 0)
         by_chance = self._overfit + self.problem.tuning.split_margin * unseen
         gains = gains - by_chance / np.maximum(splits.n_rows, 1)
-        gains = gains - self.rule.family.idle_split_gain(self.parameters)
+        gains = gains - self.problem.family.idle_split_gain(self.parameters)
         return np.maximum(self._counts, 1e-9) * gains
 
     def _gains_by_column(self) -> np.ndarray:
@@ -216,7 +218,7 @@ class Candidates:
 
     def _halves(self, parents: np.ndarray) -> list[Estimates]:
         """The first keeps the parent's place, so it is the one nearer to any labelled rows."""
-        split, put = self.rule.family.split, self.problem.parameter_place.put
+        split, put = self.problem.family.split, self.problem.parameter_place.put
         splits = records.take(self._splits, parents)
         if self._labelled:
             means = HOST.put(self.parameters.means)[0]
@@ -235,7 +237,7 @@ class Candidates:
     @cached_property
     def _births(self) -> Births:
         variances = HOST.put(self._own.form.diagonal(self._typical[0]))[0, 0]
-        most, is_robust = self.problem.n_components // 2, self.rule.family.is_robust
+        most, is_robust = self.problem.n_components // 2, self.problem.family.is_robust
         return best_births(self._survey.worst, variances, most, is_robust)
 
     def _born(self, chosen: np.ndarray) -> Estimates:

@@ -1,113 +1,101 @@
-"""A fit's inputs: validated rows, a family, a number of components, and the engine to use."""
+"""`Problem`: a model, its rows and the options of its fit. It runs EM, and ranks the runs."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
-from copy import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._arrays import records
 from .._arrays.backends import total_memory
 from .._arrays.place import HOST, Array, Place, to_numpy
-from .._arrays.random import RandomState, generator
-from .._data.redundant_columns import Relations, find_relations
-from .._data.resolution import resolutions
+from .._arrays.random import generator
+from .._data.dataset import Dataset, Sampling
 from .._data.sample import Sample
-from .._data.sources import Source, of_columns
-from .._data.summary import summarise_data, without_empty_rows
+from .._data.sources import Layout
 from .._em.asynchronous import graphs_are_on
 from .._em.floor import Floor
+from .._em.loop import iterate
 from .._em.passes import Data, observation_of
 from .._em.rule import Rule
-from .._engines.native import Native
-from .._engines.portable import Portable
-from .._engines.selection import Choice, choose_engine
-from .._engines.threads import serial_blas
-from .._model.block import Block, weights_of
-from .._model.families import Family
+from .._em.state import Run, State, Stop, Watch, negligible_gain, stopping_rule
+from .._em.step import Step
+from .._engines.selection import choose_engine
+from .._model.block import weights_of
+from .._model.components import Components
+from .._model.density import Density
 from .._model.forms import DENSE
 from .._model.parameters import Parameters
-from .._model.redundancy import CommonTerm, Redundancy
-from .tuning import TUNING, Tuning
+from .spec import FitOptions, ModelSpec, VariationalPrior
 
 # Up to this many numbers in the covariances, NumPy updates them in no more time than it takes to
 # launch the same 200 or so operations on a GPU: about 5 ms.
 _SMALL_UPDATE = 2**15
 _BYTES_TO_UPDATE = 6 * 8  # for each number: an update holds about six such arrays in float64
 _USUAL_SAMPLE, _LARGEST_SAMPLE = 2**22, 2**25  # numbers
-_MOST_CHEAP_COLUMNS = 100  # in which a diagonal or low-rank fit looks for exact relations
 _PAIR_WORK = 32  # multiply-adds that a row and a component cost beside their distance and moments
 
+# It is told the stage of the search, and the state after a pass.
+Observer: TypeAlias = Callable[[str, State], None]
 
-@dataclass
+
+@dataclass(eq=False)
 class Problem:
-    source: Source
-    family: Family
-    n_components: int
-    random_state: RandomState = None
-    engine: str = "auto"
-    n_jobs: int | None = None
-    marginalize: bool = False
-    weighting: str = "auto"  # resolved from the weights, so that any part of the rows keeps it
-    tuning: Tuning = TUNING
-    of_all: "Problem | None" = None  # that of all the rows, if the data sets are their classes
-    # With redundant columns, the source has only the kept ones, and `whole` is the problem of all.
-    redundancy: Redundancy | None = None
-    whole: "Problem | None" = None
+    spec: ModelSpec
+    dataset: Dataset
+    options: FitOptions
+    data: Data  # the rows, joined to an engine
+    parameter_place: Place  # where the parameters live, in float64, and the M step runs
+    rule: Rule  # the M step
+    observe: Observer | None = None  # sees every pass
+    watch: Watch | None = None  # sees the winner's passes on all the rows, and may end them
 
     def __post_init__(self) -> None:
-        self._check_memory()
-        source = self.source.settled()
-        summary = summarise_data(
-            source, fitting=True, allow_nan=self.marginalize, n_components=self.n_components,
-            weighting=self.weighting,
-        )  # fmt: skip
-        given = summary.weight
-        if not self.whole:
-            source, summary = without_empty_rows(source, summary)
-        self.source, self.summary = source, summary
-        # Of the weight that was given (G,), the share in rows that are not empty.
-        self.counted_share: np.ndarray = (
-            self.whole.counted_share if self.whole else summary.weight / given
+        self.family, self.n_components = self.spec.family, self.spec.n_components
+        self.source, self.summary = self.dataset.source, self.dataset.summary
+        self.n_sets, self.n_features = self.dataset.n_sets, self.dataset.n_features
+        self.tuning = self.options.tuning
+
+    @staticmethod
+    def of(
+        spec: ModelSpec, dataset: Dataset, options: FitOptions, data: Data | None = None
+    ) -> "Problem":
+        """With the family's plain M step as its rule. `pose` gives it the model's own."""
+        if not data:
+            source = dataset.source
+            n_jobs = source.n_jobs or options.n_jobs
+            engine = choose_engine(options.engine, source.layout.place, n_jobs)
+            data = Data.of(source, dataset.summary, engine)
+        return Problem(
+            spec,
+            with_sampling(spec, dataset, options),
+            options,
+            data,
+            parameter_place=_parameter_place(spec, dataset),
+            rule=Rule(family=spec.family),
         )
-        self.weighting = summary.weighting or self.weighting
-        self.n_sets, self.n_features = len(summary.positive), source.layout.n_features
-        self.data = Data.of(source, summary, self._choose(source.n_jobs or self.n_jobs))
 
-    @property
-    def n_given_features(self) -> int:
-        return (self.whole or self).n_features
+    def on(self, dataset: Dataset, **changes: Any) -> "Problem":
+        """The problem of other rows, with the same rule unless that is among the changes."""
+        data = Data.of(dataset.source, dataset.summary, self.data.engine)
+        return replace(self, dataset=dataset, data=data, **changes)
 
-    @property
-    def columns(self) -> np.ndarray:
-        """The index of each of its columns among those that the user gave."""
-        return self.redundancy.kept if self.redundancy else np.arange(self.n_features)
+    def of_sets(self, sets: np.ndarray) -> "Problem":
+        """The problem of some of the data sets."""
+        if len(sets) == self.n_sets:
+            return self
+        return self.on(self.dataset.select(sets), rule=self.rule.select(sets))
+
+    # Sizes.
 
     @cached_property
-    def common_term(self) -> np.ndarray:
-        """What the redundant columns add to each data set's mean log-likelihood (G,)."""
-        if not (self.redundancy and self.whole):
-            return np.zeros(self.n_sets)
-        source = self.whole.source
-        of_block = partial(_common_total, self.redundancy, source.common_error, source.layout.dtype)
-        return to_numpy(source.total(of_block)) / self.whole.summary.weight
-
-    def as_reported(self, objective: Any) -> np.ndarray:
-        """The objective (G,) as `score` would give it: of all the columns and all the rows."""
-        return (objective + self.common_term) * self.counted_share
-
-    def as_objective(self, reported: float) -> float:
-        """The inverse of `as_reported`, for one data set."""
-        return float(reported / self.counted_share[0] - self.common_term[0])
-
-    @property
     def matrix_size(self) -> int:
         """Numbers in the statistics of one member."""
-        return self.family.matrix_size(self.n_components, self.source.layout.n_features)
+        return self.family.matrix_size(self.n_components, self.n_features)
 
-    @property
+    @cached_property
     def n_parameters(self) -> int:
         return self.family.n_parameters(self.n_components, self.n_features)
 
@@ -117,190 +105,209 @@ class Problem:
         return self.matrix_size + self.n_components * (_PAIR_WORK + 3 * self.n_features)
 
     @property
-    def is_one_table(self) -> bool:
-        """Whether the data sets share a floor and a shrinkage, as classes that compete must."""
-        return self.n_sets == 1 or self.of_all is not None
+    def n_rows(self) -> Array:
+        """The sample size (G, 1), where the parameters are."""
+        return self.parameter_place.put(self.summary.size[:, None], self.parameter_place.wide)
 
-    @cached_property
-    def unclaimed(self) -> np.ndarray:
-        """The components (K,) that can have no row, since every row is labelled as another."""
-        if not self.summary.is_all_labelled:
-            return np.zeros(self.n_components, bool)
-        block = self.sample.block
-        labels = HOST.put(block.labels)[HOST.put(weights_of(block)) > 0]
-        return ~np.isin(range(self.n_components), labels)
+    @property
+    def floor(self) -> Floor:
+        absolute = self.parameter_place.put(self.dataset.resolutions)
+        return Floor.of(absolute, self.source.layout.dtype, self.family.kind)
+
+    # The components.
 
     @property
     def is_ordered(self) -> bool:
         """Whether labels or settings tell the components apart."""
         return self.summary.n_labels > 0 or self.family.is_ordered
 
-    @cached_property
-    def parameter_place(self) -> Place:
-        """Where the parameters live, in float64, and the M step runs."""
-        place = self.source.layout.place
-        worthwhile = self.n_sets * self.matrix_size > _SMALL_UPDATE or graphs_are_on(place)
-        stays = not place.is_cpu and (worthwhile or not place.is_gpu)
-        return place if stays and place.wide == "float64" and not self.source.remote else HOST
+    @property
+    def may_move(self) -> bool:
+        """Whether no start, prior or setting gives the components their places."""
+        has_start = self.options.start or self.options.previous
+        is_variational = isinstance(self.spec.prior, VariationalPrior)
+        return not (has_start or is_variational or self.family.is_ordered or self.spec.fixed.partly)
 
     @cached_property
-    def seed(self) -> int:
-        return int(self.source.agree(generator(self.random_state).integers(2**63)))
+    def unclaimed(self) -> np.ndarray:
+        """The components (K,) that can have no row, since every row is labelled as another."""
+        if not self.summary.is_all_labelled:
+            return np.zeros(self.n_components, bool)
+        block = self.dataset.sample.block
+        labels = HOST.put(block.labels)[HOST.put(weights_of(block)) > 0]
+        return ~np.isin(range(self.n_components), labels)
 
-    def rng(self, *purpose: int) -> np.random.Generator:
-        """A generator for one purpose, which no draw for another disturbs."""
-        return np.random.default_rng([self.seed, *purpose])
+    def collapsed(self, parameters: Parameters, data: Data | None = None) -> np.ndarray:
+        """Components (B, K) with one row, or too few for a covariance that no setting supplies.
 
-    @cached_property
-    def sample(self) -> Sample:
-        tuning, k, width = self.tuning, self.n_components, self.n_features
-        for_spreads = tuning.sample_margin * k * self.family.fewest_rows(width)
-        for_spreads = min(for_spreads, _USUAL_SAMPLE // width)
-        wanted = max(tuning.sample_rows, tuning.sample_rows_per_component * k, for_spreads)
-        wanted = max(min(wanted, _LARGEST_SAMPLE // width), 16 * k)
-        return Sample.of(self.source, self.summary, wanted, self.rng())
+        The parameters are fits of the problem's own `data`, unless other data are given.
+        """
+        data, rule, weights = data or self.data, self.rule, to_numpy(parameters.weights)
+        sets = np.arange(len(weights)) % self.n_sets
+        counts = weights * self.summary.size[sets, None]
+        determining = max(self.family.fewest_rows(self.n_features), 2)
+        if data.may_have_under(determining, parameters.weights):
+            components = self.components(parameters)
+            estimates, _ = data.estimates(components, rule.request)
+            counts = to_numpy(estimates.counts(data.sizes(components, rule.request, estimates)))
+        is_shrunk = np.ravel(to_numpy(rule.shrinkage)) > 0
+        is_supplied = is_shrunk[sets % len(is_shrunk), None] | bool(rule.prior)
+        fewest = np.where(is_supplied | rule.fixed.holds("covariances"), 2, determining)
+        return (counts < fewest - 0.5) & ~self.unclaimed
 
-    def data_of(self, sample: Sample) -> Data:
-        """A sample, joined to an engine."""
-        engine = self._choose(self.n_jobs) if self.source.n_jobs else self.data.engine
-        observation = observation_of(sample.source, sample.marginalize)
-        n_rows = sample.block.n_rows if sample.fraction < 1 else math.inf
-        return Data(sample.source, engine, sample.weight, observation, sampled_rows=n_rows)
+    def components(self, parameters: Parameters) -> Components:
+        """As the E step sees them, in the rows' dtype."""
+        return self.rule.components(parameters).rounded(self.source.layout.dtype)
+
+    def embedded(self, parameters: Parameters) -> Parameters:
+        """Parameters of the kept columns, as those of all the columns."""
+        redundancy = self.dataset.redundancy
+        return redundancy.embedded(self.family, parameters) if redundancy else parameters
+
+    def density(self, parameters: Parameters, batch_shape: tuple[int, ...] = ()) -> Density:
+        """Of all the columns, in the array type and the dtype of the rows."""
+        layout = self.source.layout
+        stored = records.transfer(self.embedded(parameters), layout.origin, layout.dtype)
+        return Density(self.family.kind, stored, batch_shape, redundancy=self.dataset.redundancy)
+
+    # The rows that the search reads.
 
     @cached_property
     def start_sample(self) -> Sample:
         """A part of the sample. Several data sets keep all their rows, and so need no finalists."""
         if self.n_sets > 1:
-            return self.sample
+            return self.dataset.sample
         tuning = self.tuning
         each = max(
             tuning.start_rows_per_component,
             tuning.start_rows_per_parameter * self.n_parameters // self.n_components,
         )
-        return self.sample.thinned(max(tuning.start_rows, each * self.n_components))
+        return self.dataset.sample.thinned(max(tuning.start_rows, each * self.n_components))
+
+    def data_of(self, sample: Sample) -> Data:
+        """A sample, joined to an engine. It is in memory, so it has all the threads."""
+        engine, options = self.data.engine, self.options
+        if self.source.n_jobs:
+            engine = choose_engine(options.engine, self.source.layout.place, options.n_jobs)
+        observation = observation_of(sample.source, sample.marginalize)
+        n_rows = sample.block.n_rows if sample.fraction < 1 else math.inf
+        return Data(sample.source, engine, sample.weight, observation, sampled_rows=n_rows)
+
+    # Running EM.
+
+    def iterate(
+        self,
+        run: Run,
+        stage: str,
+        passes: float = math.inf,
+        stop: Stop | None = None,
+        data: Data | None = None,
+        watch: Watch | None = None,
+    ) -> Run:
+        """EM up to so many passes in all, and at most `max_iter`.
+
+        By default it reads all the rows, and stops by the user's rule.
+        """
+
+        def watch_both(state: State) -> bool | None:
+            if self.observe:
+                self.observe(stage, state)
+            return watch and watch(state)
+
+        data, options, state = data or self.data, self.options, State(run)
+        del run  # a large model's start takes much memory, which the loop can now free
+        step = Step(data, self.rule.on_at_most(data.sampled_rows))
+        most = int(min(passes, options.max_iter))
+        each_pass = watch_both if self.observe or watch else None
+        return iterate(state, step, stop or self.stop, most, options.accelerate, each_pass)
+
+    def begun(self, run: Run) -> Run:
+        """A run with no passes behind it, from where this one ended.
+
+        Its start is kept if `watch` is to be shown the winner from there.
+        """
+        start = run.parameters if self.watch else None
+        return replace(Run.begin(run.parameters, failed=run.failed), start=start)
+
+    def resumed(self, run: Run) -> Run:
+        """A run on all the rows that a looser rule has stopped, to go on under the user's."""
+        if len(run.passes) > 1:  # the loop needs members that have all made as many passes
+            return self.begun(run)
+        trace = run.trace[:, : run.passes[0] + 1]
+        return replace(run, converged=self.stop(trace)) if run.converged[0] else run
+
+    def objective_of(self, parameters: Parameters) -> float:
+        """Of one member, on all the rows. It costs a pass."""
+        return float(Step(self.data, self.rule)(parameters).objective[0])
+
+    def mean_log_likelihood(self, parameters: Parameters) -> np.ndarray:
+        """Of each member (B,), on all the rows and without any prior. It costs a pass."""
+        return to_numpy(Step(self.data, self.rule).e_step(parameters).mean_log_likelihood)
+
+    def best(self, run: Run, keep: int = 1) -> Run:
+        """The best `keep` members for each data set."""
+        loss = np.where(run.failed, np.inf, -run.objective).reshape(-1, self.n_sets)
+        order = np.lexsort([loss, run.failed.reshape(-1, self.n_sets)], axis=0)
+        if keep > 1:  # a run just behind another has the same optimum, and would waste a place
+            behind = np.diff(np.take_along_axis(loss, order, axis=0), axis=0, prepend=-np.inf)
+            order = order[~(abs(behind) < self.tuning.same_optimum * self.short_tol).all(axis=1)]
+        return run.take((order[:keep] * self.n_sets + np.arange(self.n_sets)).ravel())
+
+    # Stopping.
 
     @cached_property
-    def floor(self) -> Floor:
-        absolute = self.parameter_place.put(self.column_floors)
-        return Floor.of(absolute, self.source.layout.dtype, self.family.kind)
-
-    @cached_property
-    def column_floors(self) -> np.ndarray:
-        """(G, 1, D), whatever the covariance type."""
-        if self.of_all:
-            return np.repeat(self.of_all.column_floors, self.n_sets, axis=0)
-        own = resolutions(self.source, self.summary, self.sample)
-        if self.family.form is not DENSE:
-            return own
-        return np.maximum(own, self.relations.resolutions[:, None, :])
-
-    @cached_property
-    def relations(self) -> Relations:
-        """Exact relations between the columns. Finding them costs D² for each row."""
-        is_cheap = self.family.form is DENSE or self.n_features <= _MOST_CHEAP_COLUMNS
-        if self.source.is_inexact or self.n_features == 1 or not is_cheap:
-            return Relations(None, np.zeros((self.n_sets, self.n_features)))
-        return find_relations(self.source, self.sample)
-
-    def embedded(self, parameters: Parameters) -> Parameters:
-        """Parameters of its own columns, as those of all the columns."""
-        return self.redundancy.embedded(self.family, parameters) if self.redundancy else parameters
+    def stop(self) -> Stop:
+        dtype = self.source.layout.dtype
+        return stopping_rule(self.options.tol, dtype, self.n_features, self._slow_gain)
 
     @property
-    def n_rows(self) -> Array:
-        """The sample size (G, 1), where the parameters are."""
-        return self.parameter_place.put(self.summary.size[:, None], self.parameter_place.wide)
+    def negligible(self) -> float:
+        """The gain per row that is not worth a pass."""
+        tol = self.options.tol
+        return self._slow_gain if isinstance(tol, str) else max(tol, self._slow_gain)
 
-    def collapsed(self, rule: Rule, parameters: Parameters, data: Data | None = None) -> np.ndarray:
-        """Components (B, K) with one row, or too few for a covariance that no setting supplies.
+    @property
+    def short_tol(self) -> float:
+        return max(self.tuning.short_tol, self.negligible)
 
-        The parameters are fits of the problem's own `data`, unless other data are given.
-        """
-        data, weights = data or self.data, to_numpy(parameters.weights)
-        counts = weights * np.resize(self.summary.size, len(weights))[:, None]
-        determining = max(self.family.fewest_rows(self.n_features), 2)
-        if data.may_have_under(determining, parameters.weights):
-            components = rule.components(parameters).rounded(data.source.layout.dtype)
-            estimates, _ = data.estimates(components, rule.request)
-            counts = to_numpy(estimates.counts(data.sizes(components, rule.request, estimates)))
-        is_supplied = np.resize(to_numpy(rule.shrinkage) > 0, (len(weights), 1))
-        is_supplied = is_supplied | bool(rule.prior) | rule.fixed.holds("covariances")
-        fewest = np.where(is_supplied, 2, determining)
-        return (counts < fewest - 0.5) & ~self.unclaimed
-
-    def without(self, redundancy: Redundancy | None) -> "Problem":
-        """The problem of the kept columns, with the same seed. All data sets must keep the same."""
-        if not redundancy:
-            return self
-        source = of_columns(self.source, redundancy.kept)
-        part = replace(self, source=source, redundancy=redundancy, whole=self)
-        part.seed = self.seed
-        return part
-
-    def in_columns_of(self, other: "Problem") -> "Problem":
-        """The problem without the columns that the other has set aside."""
-        return self.without(other.redundancy)
-
-    def of_model(self, family: Family, n_components: int) -> "Problem":
-        """The problem of fitting another model to the same rows, which need no second check."""
-        other = copy(self)
-        other.family, other.n_components = family, n_components
-        other._check_memory()
-        for name in ("parameter_place", "start_sample", "floor", "unclaimed"):
-            vars(other).pop(name, None)
-        other.common_term = self.common_term
-        other.sample, other.column_floors = self.sample, self.column_floors
-        return other
-
-    def of_sets(self, sets: np.ndarray) -> "Problem":
-        """The problem of some of the data sets, with the same seed."""
-        part = replace(self, source=self.source.select(sets))
-        part.seed, part.parameter_place = self.seed, self.parameter_place
-        part.counted_share = self.counted_share[sets]
-        part.floor, part.column_floors = self.floor.select(sets), self.column_floors[sets]
-        return part
-
-    def solving(self) -> AbstractContextManager[None]:
-        """The context to iterate in. Where the engine has threads of its own, BLAS gets none."""
-        threaded = isinstance(self.data.engine.first, Native) or self.source.layout.place == HOST
-        return serial_blas() if threaded else nullcontext()
-
-    def engine_name(self, parameters: Parameters) -> str:
-        """The engine that makes the passes. The portable one takes what another cannot."""
-        engine, components = self.data.engine, self.family.components(parameters)
-        request = self.data.observation.for_engine(self.family.request())
-        return engine.name if engine.supports(components, request) else Portable.name
-
-    def check_enough_rows(self) -> None:
-        """For a fit from nothing. A later batch of online EM may have any rows."""
-        if empty := self.summary.empty_columns:
-            data_set, column = empty[0]
-            where = f" in data set {data_set}" * (self.n_sets > 1)
-            others = "censored ones or NaN" if self.source.layout.censored else "NaN"
-            raise ValueError(f"Column {column} has no values{where}, only {others}. Drop it.")
-        n_rows, positive = self.summary.n_rows, int(self.summary.positive.min())
-        if n_rows < self.n_components or (self.n_sets == 1 and positive < self.n_components):
-            raise ValueError(
-                f"Expected n_samples >= n_components but got n_components = {self.n_components}, "
-                f"n_samples = {positive}{' with weight' * (positive < n_rows)}. Use fewer "
-                "components or more rows."
-            )
-        if n_rows == 1:
-            raise ValueError("X has 1 sample, and a variance needs at least 2.")
-
-    def _choose(self, n_jobs: int | None) -> Choice:
-        return choose_engine(self.engine, self.source.layout.place, n_jobs)
-
-    def _check_memory(self) -> None:
-        needed = _BYTES_TO_UPDATE * self.matrix_size
-        if needed > 2**30 and needed > (total := total_memory(self.source.layout.place)):
-            raise MemoryError(
-                f"{self.n_components} {self.family.kind.name!r} components of "
-                f"{self.source.layout.n_features} columns need about {needed / 2**30:,.0f} GiB of "
-                f"memory, and there are {total / 2**30:,.0f}. Use covariance_type='diag' or "
-                "'low_rank', or fewer components or columns."
-            )
+    @cached_property
+    def _slow_gain(self) -> float:
+        return negligible_gain(self.n_parameters, float(self.summary.most_rows.max()))
 
 
-def _common_total(redundancy: Redundancy, common_error: Array, dtype: str, block: Block) -> Array:
-    return CommonTerm.of(redundancy, Place.of(block.rows)).total(block, common_error, dtype)
+def _parameter_place(spec: ModelSpec, dataset: Dataset) -> Place:
+    """Where the rows are, if that is a GPU and the model is large. Otherwise it is the host."""
+    place = dataset.source.layout.place
+    numbers = dataset.n_sets * spec.family.matrix_size(spec.n_components, dataset.n_features)
+    is_worthwhile = numbers > _SMALL_UPDATE or graphs_are_on(place)
+    stays = not place.is_cpu and (is_worthwhile or not place.is_gpu)
+    return place if stays and place.wide == "float64" and not dataset.source.remote else HOST
+
+
+def with_sampling(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Dataset:
+    """The dataset with a sample that suits the model, unless it has one already."""
+    if dataset.sampling:
+        return dataset
+    tuning, k = options.tuning, spec.n_components
+
+    def n_rows(width: int) -> int:
+        for_spreads = tuning.sample_margin * k * spec.family.fewest_rows(width)
+        for_spreads = min(for_spreads, _USUAL_SAMPLE // width)
+        wanted = max(tuning.sample_rows, tuning.sample_rows_per_component * k, for_spreads)
+        return max(min(wanted, _LARGEST_SAMPLE // width), 16 * k)
+
+    @cache
+    def seed() -> int:
+        return int(dataset.source.agree(generator(options.random_state).integers(2**63)))
+
+    return replace(dataset, sampling=Sampling(n_rows, seed, spec.family.form is DENSE))
+
+
+def check_memory(spec: ModelSpec, layout: Layout) -> None:
+    needed = _BYTES_TO_UPDATE * spec.family.matrix_size(spec.n_components, layout.n_features)
+    if needed > 2**30 and needed > (total := total_memory(layout.place)):
+        raise MemoryError(
+            f"{spec.n_components} {spec.kind.name!r} components of {layout.n_features} columns "
+            f"need about {needed / 2**30:,.0f} GiB of memory, and there are {total / 2**30:,.0f}. "
+            "Use covariance_type='diag' or 'low_rank', or fewer components or columns."
+        )

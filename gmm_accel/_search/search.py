@@ -1,131 +1,192 @@
 """The search for the best fit. EM only finds a local optimum, so the start matters.
 
-Short runs from several starts come first. Unless they settle the matter, split and merge then finds
-the groups that the best one missed. EM finishes on all the rows.
+Short runs from several starts come first (Biernacki et al., 2003). An easy table leads every start
+to one optimum, and so gets few. A hard one gets as many as its size can afford. Unless the starts
+agree, split and merge then finds the groups that the best one missed. EM finishes on all the rows.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
 from .._arrays import records
 from .._arrays.place import HOST, Place
-from .._em.state import Run, State
-from .._em.variational import Variational
+from .._em.state import Run, SmallChange
 from .._model.parameters import Parameters
-from .runner import Runner
-from .short_runs import batch_size, best_short_run
+from .posing import as_start, given_start
+from .problem import Problem
+from .spec import VariationalPrior
 from .split_and_merge import split_and_merge
-from .starts import Starter, with_given
+from .starts import Starter, batch_size, count_starts, with_given
 from .surplus import without_surplus
 
 _TIE = 1e-2  # of a column's spread within components; means closer than this may swap by chance
 
 
-@dataclass(kw_only=True)
-class Search(Runner):
-    n_init: int | str
-    init_params: str
-
-    _may_move = False  # no start, prior or setting gives the components their places
-
-    def run(self, start: Callable[[], Run]) -> Run:
-        """EM on all the rows, to the end.
-
-        The start is made here, so that only the loop holds it: a large model's takes much memory.
-        """
-        watch = self.watch and partial(self.watch, arranged=self.arranged)
-        return self.iterate(State(start()), self.problem.data, self.max_iter, "EM", watch=watch)
-
-    def resume(self, start: Callable[[], Parameters], before: float) -> Run:
-        """EM from an earlier fit, whose objective was `before`.
-
-        The rows or the settings may have changed, so a first pass with that objective proves no
-        convergence. Only where a fit may make no second pass is it taken as a reason to test that.
-        """
-        run = self.run(lambda: Run.begin(start()))
-        first = run.trace[:, 1:]
-        if self.max_iter == 1 and self.stop(np.column_stack([[before], first]))[0]:
-            trace = np.column_stack([first, [self.objective_of(run.parameters)]])
-            return replace(run, converged=self.stop(trace))
+def search(problem: Problem) -> Run:
+    """For each data set, EM to the end from the best start that is found."""
+    run = problem.iterate(best_start(problem), "EM", watch=problem.watch)
+    if not problem.options.previous or problem.options.max_iter != 1:
         return run
-
-    def best_start(self, given: Parameters) -> Run:
-        """For each data set, a run to go on with. Starts keep whatever parts are given."""
-        problem, family = self.problem, self.rule.family
-        is_whole = all(part is not None for part in (given.weights, given.means, given.factors))
-        if is_whole and not family.extra_shapes(1, 1):
-            start = records.repeated(given, problem.n_sets) if problem.n_sets > 1 else given
-            return Run.begin(start if family.kind.linear else with_given(start, given, self.rule))
-        is_ordered = family.is_ordered or bool(self.rule.fixed.partly)
-        self._may_move = not (records.arrays(given) or is_ordered or self._is_variational)
-
-        # Made where it is used, so that its copies of the rows are freed before split and merge.
-        def starter_for(runner: Runner) -> Starter:
-            return Starter(runner.problem, runner.rule, self.init_params, given)
-
-        if isinstance(self.n_init, str):
-            run = self._improved(*best_short_run(self, starter_for))
-        elif self.n_init == 1:
-            run = self._improved(self.begun(starter_for(self).make(range(1))))
-        else:
-            run = self._best_long_run(starter_for(self), self.n_init)
-        return Run.begin(run.start, failed=run.failed) if run.start else run
-
-    def arranged(self, parameters: Parameters) -> Parameters:
-        """The components in an order that does not depend on the start, if theirs is free."""
-        is_free = self._may_move and not self.problem.is_ordered
-        return in_order(parameters) if is_free else parameters
-
-    def _best_long_run(self, starter: Starter, n_starts: int) -> Run:
-        size = 1 if self._splits_and_merges or self._removes_surplus else batch_size(self.problem)
-        best: list[Run] = []
-        for made in range(0, n_starts, size):
-            run = self._improved(self.begun(starter.make(range(made, n_starts)[:size])))
-            run = self.iterate(State(run), self.problem.data, self.max_iter, "Starts")
-            best = [self.best(Run.join([*best, run]))[0]]
-        return best[0]
-
-    @property
-    def _is_variational(self) -> bool:
-        return isinstance(self.rule.prior, Variational)
-
-    @property
-    def _splits_and_merges(self) -> bool:
-        problem, tuning = self.problem, self.problem.tuning
-        is_large = (
-            problem.n_sets == 1 and problem.summary.positive[0] >= tuning.fewest_rows_to_split
-        )
-        is_wanted = self.n_init == "auto" or (self.init_params == "auto" and is_large)
-        is_possible = problem.n_components > 1 and self.max_iter > tuning.settling_passes
-        return is_wanted and is_possible and self._may_move and not self.rule.fixed
-
-    @property
-    def _removes_surplus(self) -> bool:
-        """A numeric `tol` asks for scikit-learn's plain iteration."""
-        is_possible = self.max_iter > self.problem.tuning.settling_passes
-        return self._is_variational and isinstance(self.tol, str) and is_possible
-
-    def _improved(self, run: Run, is_settled: np.ndarray | None = None) -> Run:
-        """The run after split and merge, where the settings ask for that and it may still gain."""
-        if self._removes_surplus:
-            return without_surplus(self, run)
-        sets = np.flatnonzero(~run.failed if is_settled is None else ~run.failed & ~is_settled)
-        if not (self._splits_and_merges and sets.size):
-            return run
-        if self.problem.n_sets == 1:
-            return split_and_merge(self, run)
-        each = [split_and_merge(self.of_sets(one), run.take(one)) for one in sets[:, None]]
-        return run.with_members(sets, self.begun(Run.join(each)))
+    # The rows or the settings may have changed, so a first pass with the earlier objective proves
+    # no convergence. Only a fit that may make no second pass takes it as a reason to test that.
+    first = run.trace[:, 1:]
+    before = problem.dataset.as_objective(problem.options.previous_objective)
+    if not problem.stop(np.column_stack([[before], first]))[0]:
+        return run
+    trace = np.column_stack([first, [problem.objective_of(run.parameters)]])
+    return replace(run, converged=problem.stop(trace))
 
 
-def in_order(parameters: Parameters) -> Parameters:
-    """Rising by the means' first column, then by their second, and last by their spreads."""
+def best_start(problem: Problem) -> Run:
+    """For each data set, a run to go on with. Starts keep whatever parts are given."""
+    options, family = problem.options, problem.rule.family
+    if options.previous:
+        return Run.begin(family.resumed(as_start(options.previous, problem)))
+    given = given_start(problem)
+    is_whole = all(part is not None for part in (given.weights, given.means, given.factors))
+    if is_whole and not family.extra_shapes(1, 1):
+        start = records.repeated(given, problem.n_sets) if problem.n_sets > 1 else given
+        return Run.begin(start if family.kind.linear else with_given(start, given, problem.rule))
+    if isinstance(options.n_init, str):
+        run = _improved(problem, *_best_short_run(problem, given))
+    elif options.n_init == 1:
+        run = _improved(problem, problem.begun(Starter(problem, given).make(range(1))))
+    else:
+        run = _best_long_run(Starter(problem, given), options.n_init)
+    return Run.begin(run.start, failed=run.failed) if run.start else run
+
+
+def arranged(problem: Problem, parameters: Parameters) -> Parameters:
+    """The components in an order that does not depend on the start, if theirs is free.
+
+    They rise by the means' first column, then by their second, and last by their spreads.
+    """
+    if problem.is_ordered or not problem.may_move:
+        return parameters
     means, variances = HOST.put(parameters.means), HOST.put(parameters.variances)
     middle = np.sort(variances, axis=1)[:, (variances.shape[1] - 1) // 2, None]
-    keys = np.round(means / (_TIE * np.sqrt(middle)))
-    sizes = np.broadcast_to(variances.sum(axis=-1), means.shape[:2])
+    keys = np.rint(means / (_TIE * np.sqrt(middle)))
+    sizes = variances.sum(axis=-1) + np.zeros(means.shape[:2])
     order = np.lexsort([sizes, *keys.transpose(2, 0, 1)[::-1]], axis=-1)
     return parameters.of_components(Place.of(parameters.means).put(order))
+
+
+def _best_long_run(starter: Starter, n_starts: int) -> Run:
+    """The best of so many starts, each run to the end."""
+    problem = starter.problem
+    size = 1 if _splits_and_merges(problem) or _removes_surplus(problem) else batch_size(problem)
+    best: list[Run] = []
+    for made in range(0, n_starts, size):
+        run = _improved(problem, problem.begun(starter.make(range(made, n_starts)[:size])))
+        best = [problem.best(Run.join([*best, problem.iterate(run, "Starts")]))]
+    return best[0]
+
+
+# Short runs.
+
+
+def _best_short_run(problem: Problem, given: Parameters) -> tuple[Run, np.ndarray]:
+    """For each data set, a run to go on with on all the rows, and whether the search is settled.
+
+    It is settled if enough starts agreed on that run's optimum, and they saw every row.
+    """
+    tuning, starter = problem.tuning, Starter(problem, given)
+    fewest, most = count_starts(problem)
+    if most == 1 or starter.is_single:
+        return problem.begun(starter.make(range(1))), np.zeros(problem.n_sets, bool)
+    is_whole, resolution = problem.start_sample.fraction == 1, _resolution(problem)
+    stop = SmallChange(resolution / tuning.same_optimum)
+    objectives = np.full((most, problem.n_sets), -np.inf)
+    is_settled = np.zeros(problem.n_sets, bool)
+    made, best = 0, None
+    while made < most and (sets := np.flatnonzero(~is_settled)).size:
+        if len(sets) < starter.problem.n_sets:
+            starter = Starter(problem.of_sets(sets), given)
+        own = starter.problem
+        count = min(max(2 * made, fewest), batch_size(own), most - made)
+        starts = own.begun(starter.make(range(made, made + count)))
+        data = own.data if is_whole else own.data_of(own.start_sample)
+        runs = own.iterate(starts, "Short runs", tuning.short_passes, stop, data)
+        reached = np.where(runs.failed, -np.inf, runs.objective)
+        objectives[made : made + count, sets] = reached.reshape(count, -1)
+        if best:
+            runs = Run.join([best.take(sets) if problem.n_sets > 1 else best, runs])
+        chosen = own.best(runs, keep=1 if is_whole else tuning.finalists)
+        best = best.with_members(sets, chosen) if best and problem.n_sets > 1 else chosen
+        made += count
+        if made >= fewest:
+            is_settled[sets] = _agree(objectives[:made, sets], resolution, problem)
+    assert best
+    if is_whole:
+        return problem.resumed(best), is_settled
+    # A run may be the best on more rows if it trails by less than the sampling error. But where the
+    # starts agree, those that reached the first one's optimum add nothing to it.
+    behind, n_rows = best.objective[0] - best.objective, problem.start_sample.block.n_rows
+    is_rival = behind < tuning.sampling_error / np.sqrt(n_rows)
+    is_rival &= ~is_settled[0] | (behind > resolution)
+    is_rival[0] = True
+    return best_finalist(problem, best.take(np.flatnonzero(is_rival))), np.zeros(1, bool)
+
+
+def _resolution(problem: Problem) -> float:
+    """The least difference in objective that tells two short runs apart."""
+    sample, least = problem.start_sample, 0.0
+    if problem.n_sets > 1:
+        least = problem.tuning.resolution_of_several_sets
+    elif sample.fraction < 1:  # one component's parameters gain this much there by chance
+        least = problem.n_parameters / problem.n_components / sample.block.n_rows
+    return max(least, problem.tuning.same_optimum * problem.short_tol)
+
+
+def _agree(objectives: np.ndarray, resolution: float, problem: Problem) -> np.ndarray:
+    """For which data sets (G,) enough of the starts (S, G) have reached the best objective."""
+    tuning = problem.tuning
+    most = tuning.most_agreeing if problem.n_sets == 1 else tuning.fewest_agreeing
+    enough = min(max(tuning.agreeing_share * len(objectives), tuning.fewest_agreeing), most)
+    return (objectives > objectives.max(axis=0) - resolution).sum(axis=0) >= enough
+
+
+def best_finalist(problem: Problem, finalists: Run) -> Run:
+    """Fewer and fewer runs go on with more and more rows, so that none wins by overfitting."""
+    tuning, sample = problem.tuning, problem.dataset.sample
+    stages = [(problem.data_of(sample), tuning.settling_passes, tuning.last_finalists)]
+    if sample.fraction < 1:
+        stages.append((problem.data, 1, 1))
+    for data, passes, keep in stages:
+        if len(finalists.passes) > 1:
+            runs = problem.iterate(problem.begun(finalists), "Finalists", passes, data=data)
+            finalists = problem.best(runs, keep)
+    # What failed on a sample may yet succeed on all the rows.
+    return problem.begun(Run.begin(finalists.take(np.arange(1)).parameters))
+
+
+# Moves from the best run.
+
+
+def _improved(problem: Problem, run: Run, is_settled: np.ndarray | None = None) -> Run:
+    """The run after split and merge, where the settings ask for that and it may still gain."""
+    if _removes_surplus(problem):
+        return without_surplus(problem, run)
+    sets = np.flatnonzero(~run.failed if is_settled is None else ~run.failed & ~is_settled)
+    if not (sets.size and _splits_and_merges(problem)):
+        return run
+    if problem.n_sets == 1:
+        return split_and_merge(problem, run)
+    each = [split_and_merge(problem.of_sets(one), run.take(one)) for one in sets[:, None]]
+    return run.with_members(sets, problem.begun(Run.join(each)))
+
+
+def _splits_and_merges(problem: Problem) -> bool:
+    options, tuning = problem.options, problem.tuning
+    is_large = problem.n_sets == 1 and problem.summary.positive[0] >= tuning.fewest_rows_to_split
+    is_wanted = options.n_init == "auto" or (options.init_params == "auto" and is_large)
+    is_possible = problem.n_components > 1 and options.max_iter > tuning.settling_passes
+    return is_wanted and is_possible and problem.may_move and not problem.rule.fixed
+
+
+def _removes_surplus(problem: Problem) -> bool:
+    """In a variational fit, unless a numeric `tol` asks for scikit-learn's plain iteration."""
+    options, is_variational = problem.options, isinstance(problem.spec.prior, VariationalPrior)
+    is_possible = options.max_iter > problem.tuning.settling_passes
+    return is_variational and isinstance(options.tol, str) and is_possible

@@ -16,6 +16,7 @@ from .._arrays.linalg import at_least, matmul, transposed
 from .._arrays.place import HOST, Array, Place, namespace, widened
 from .._arrays.random import stream
 from .._arrays.records import pick, repeated
+from .._data.dataset import Dataset
 from .._data.resolution import vary
 from .._data.sample import Sample
 from .._em.floor import relative_floor
@@ -33,10 +34,10 @@ class Labelled:
     means: np.ndarray  # (L, D) of those rows in the sample
 
     @staticmethod
-    def of(problem: Problem) -> "Labelled | None":
-        if not problem.summary.n_labels:
+    def of(dataset: Dataset) -> "Labelled | None":
+        if not dataset.summary.n_labels:
             return None
-        block = problem.sample.filled
+        block = dataset.sample.filled
         labels, weights, rows = (
             HOST.put(part, "float64")[0] for part in (block.labels, weights_of(block), block.rows)
         )
@@ -155,7 +156,7 @@ class Seeder:
 
     @cached_property
     def labelled(self) -> Labelled | None:
-        return Labelled.of(self.problem)
+        return Labelled.of(self.problem.dataset)
 
     def metrics(self, starts: range) -> Array:
         """The factors (B, D[, D]) by which each member measures distance."""
@@ -203,7 +204,7 @@ class Seeder:
 
     def _draws(self, starts: range, purpose: int, count: int) -> np.ndarray:
         """Uniform numbers (B, count). All the members of one start get the same."""
-        bits = np.random.PCG64([self.problem.seed, purpose]).advance(starts.start * count)
+        bits = np.random.PCG64([self.problem.dataset.seed, purpose]).advance(starts.start * count)
         uniforms = np.random.Generator(bits).random((len(starts), count))
         return np.repeat(uniforms, self.problem.n_sets, axis=0)
 

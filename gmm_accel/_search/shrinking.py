@@ -12,10 +12,10 @@ from .._arrays.place import Array, to_numpy
 from .._arrays.random import stream
 from .._em.fixed import NOTHING_FIXED
 from .._em.passes import Reader
-from .._em.rule import Rule
 from .._model.block import Block
 from .._model.parameters import Parameters
 from .._model.statistics import Statistics
+from .posing import as_start, given_start
 from .problem import Problem
 from .starts import Starter
 
@@ -23,23 +23,22 @@ _FOLDS = 5
 _SHRINKAGES = (0.0, 0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.22, 0.3, 0.4, 0.55, 0.75, 1.0)
 
 
-def best_shrunk(
-    problems: Sequence[Problem], rules: Sequence[Rule], init_params: str, given: Parameters
-) -> list[Rule]:
-    """The rules with the shrinkage that suits the held-out rows best.
+def with_chosen_shrinkage(problems: Sequence[Problem], together: bool = False) -> list[Problem]:
+    """The problems with the shrinkage that suits held-out rows best, in the place of "auto".
 
-    Each data set gets its own, unless they are parts of one table, as several problems must be.
+    Each data set gets its own, unless they choose `together`, as the classes of one table must.
     It costs a start and 8 passes.
     """
-    parts = [_Folds(*pair, init_params, given) for pair in zip(problems, rules, strict=True)]
-    is_one_table, candidates = problems[0].is_one_table, np.array(_SHRINKAGES)
+    if not isinstance(problems[0].spec.shrinkage, str):
+        return list(problems)
+    parts, candidates = [_Folds(problem) for problem in problems], np.array(_SHRINKAGES)
 
     @cache
     def scores(indices: tuple[int, ...]) -> np.ndarray:
         each = np.concatenate([part.scores(candidates[list(indices)]) for part in parts])
-        return each.sum(keepdims=True) if is_one_table else each
+        return each.sum(keepdims=True) if together else each
 
-    n_choices = 1 if is_one_table else problems[0].n_sets
+    n_choices = 1 if together else problems[0].n_sets
     low, high = np.zeros(n_choices, int), np.full(n_choices, len(candidates) - 1)
     while (low < high).any():  # a score has one peak, so its slope says on which side that lies
         middle = (low + high) // 2
@@ -51,17 +50,28 @@ def best_shrunk(
     best = best * trained_on / (best * trained_on + 1 - best)
     place = problems[0].parameter_place
     shrinkage = float(best[0]) if len(best) == 1 else place.put(best[:, None], place.wide)
-    return [replace(part.rule, shrinkage=shrinkage) for part in parts]
+    return [
+        replace(
+            problem,
+            spec=replace(problem.spec, shrinkage=shrinkage),
+            rule=replace(problem.rule, shrinkage=shrinkage),
+        )
+        for problem in problems
+    ]
 
 
 class _Folds:
     """One problem's estimates with each fold in turn left out."""
 
-    def __init__(self, problem: Problem, rule: Rule, init_params: str, given: Parameters) -> None:
-        self.problem, self.rule, self.trained = problem, rule, []
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.trained = problem, []
+        if previous := problem.options.previous:
+            known = Parameters(weights=None, means=as_start(previous, problem).means)
+        else:
+            known = given_start(problem)
         # Wholly shrunk covariances cannot have learnt which rows are their own.
-        starter = Starter(problem, replace(rule, shrinkage=1.0), init_params, given)
-        self.start = starter.make(range(1)).parameters
+        shrunk = replace(problem, rule=replace(problem.rule, shrinkage=1.0))
+        self.start = Starter(shrunk, known).make(range(1)).parameters
         first, data = self._reader(self.start), problem.data
         folds, means = (
             data.source.total(partial(_by_fold, first, data.unit)),
@@ -75,7 +85,7 @@ class _Folds:
         """Each data set's held-out log-likelihood, under one shrinkage or its own."""
         place, data = self.problem.parameter_place, self.problem.data
         fractions = place.put(shrinkages[:, None], place.wide)
-        rule = replace(self.rule, shrinkage=fractions, fixed=NOTHING_FIXED)
+        rule = replace(self.problem.rule, shrinkage=fractions, fixed=NOTHING_FIXED)
         fits, failed, _ = zip(
             *[rule.repair(rest, self.start) for rest in self.trained], strict=True
         )
@@ -84,8 +94,8 @@ class _Folds:
         return np.where(np.any(failed, axis=0), -np.inf, totals)
 
     def _reader(self, parameters: Parameters) -> Reader:
-        data, components = self.problem.data, self.rule.components(parameters)
-        return data.reader(components.rounded(data.source.layout.dtype), self.rule.request)
+        problem = self.problem
+        return problem.data.reader(problem.components(parameters), problem.rule.request)
 
 
 def _folds(block: Block) -> Iterator[Block]:

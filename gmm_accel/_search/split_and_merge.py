@@ -18,71 +18,70 @@ from .._arrays.place import HOST, Array, Place
 from .._arrays.records import pick
 from .._em.passes import Reader
 from .._em.sparse import short_round
-from .._em.state import Run, SmallChange, State
+from .._em.state import Run, SmallChange
 from .._em.step import Step
 from .._model.block import Block, weights_of
 from .._model.components import Top
 from .._model.parameters import Parameters
 from .moves import Candidates, Measured, Move
-from .runner import Runner
+from .problem import Problem
 
 _STAGE = "Split and merge"
 
 
-def split_and_merge(runner: Runner, run: Run) -> Run:
+def split_and_merge(problem: Problem, run: Run) -> Run:
     """One member's run after the moves that gain."""
-    problem, tuning = runner.problem, runner.problem.tuning
+    tuning = problem.tuning
     # While EM still gains much, no move could outdo one more pass.
-    passes = tuning.settling_passes * (2 if runner.rule.family.starts_slowly else 1)
-    run = _after_passes(runner, run, passes)
-    moved = _rounds(runner, run)
+    passes = tuning.settling_passes * (2 if problem.rule.family.starts_slowly else 1)
+    run = _after_passes(problem, run, passes)
+    moved = _rounds(problem, run)
     if moved is run:
         return moved
     # A start that missed groups may have missed others, which show only once EM has settled.
-    passes, stop = min(tuning.short_passes, runner.max_iter), SmallChange(runner.short_tol)
-    run = runner.iterate(State(moved), problem.data, passes, _STAGE, stop)
-    return _rounds(runner, runner.resumed(run))
+    run = problem.iterate(moved, _STAGE, tuning.short_passes, SmallChange(problem.short_tol))
+    return _rounds(problem, problem.resumed(run))
 
 
-def _after_passes(runner: Runner, run: Run, passes: int) -> Run:
+def _after_passes(problem: Problem, run: Run, passes: int) -> Run:
     """The run after a few passes on all the rows. Sparse ones are left out of its trace."""
-    data = runner.problem.data
-    may_be_sparse = runner.accelerate and not (run.passes[0] or run.failed[0])
-    if may_be_sparse and (sparse := short_round(Step(data, runner.rule), run.parameters, passes)):
-        return runner.begun(sparse)
-    return runner.iterate(State(run), data, passes, _STAGE)
+    data = problem.data
+    may_be_sparse = problem.options.accelerate and not (run.passes[0] or run.failed[0])
+    if may_be_sparse and (sparse := short_round(Step(data, problem.rule), run.parameters, passes)):
+        return problem.begun(sparse)
+    return problem.iterate(run, _STAGE, passes)
 
 
-def _rounds(runner: Runner, run: Run) -> Run:
+def _rounds(problem: Problem, run: Run) -> Run:
     if run.failed[0]:
         return run
-    problem, tuning = runner.problem, runner.problem.tuning
-    least = _least_gain(runner)
-    candidates, measured, failures = Candidates(problem, runner.rule, run.parameters), Measured(), 0
+    tuning = problem.tuning
+    least = _least_gain(problem)
+    candidates, measured, failures = Candidates(problem, run.parameters), Measured(), 0
     for _ in range(tuning.most_rounds):
         if failures > tuning.second_chances or not (moves := candidates.best(least, measured)):
             break
-        if better := _tried(runner, run, candidates, moves, measured):
+        if better := _tried(problem, run, candidates, moves, measured):
             run, failures = better, 0
-            candidates = Candidates(problem, runner.rule, run.parameters)
+            candidates = Candidates(problem, run.parameters)
         else:
             failures += 1
     return run
 
 
 def _tried(
-    runner: Runner, run: Run, candidates: Candidates, moves: list[Move], measured: Measured
+    problem: Problem, run: Run, candidates: Candidates, moves: list[Move], measured: Measured
 ) -> Run | None:
     """The run with those of the moves that gain, or None if none does. It updates `measured`."""
-    problem, k = runner.problem, runner.problem.n_components
-    moved = runner.begun(candidates.applied(moves))
-    trial = _after_passes(runner, moved, problem.tuning.settling_passes)
+    k = problem.n_components
+    moved = problem.begun(candidates.applied(moves))
+    trial = _after_passes(problem, moved, problem.tuning.settling_passes)
     if trial.failed[0]:
         measured.gains[moves[0].use] = -np.inf
         return None
-    losses, gains, elsewhere = outcomes(runner, run, trial.parameters, moves)
+    losses, gains, elsewhere = outcomes(problem, run, trial.parameters, moves)
     measured.record(moves, losses, gains)
-    is_kept = gains - losses > _least_gain(runner)
+    is_kept = gains - losses > _least_gain(problem)
     if not is_kept.any() or (gains - losses)[is_kept].sum() + elsewhere < 0:
         return None
 
@@ -93,22 +92,22 @@ def _tried(
     if not is_undone.any():
         return trial
     mixed = trial.parameters.with_components(is_undone, run.parameters)
-    return runner.begun(Run.begin(runner.rule.within_constraints(mixed, trial.parameters)[0]))
+    return problem.begun(Run.begin(problem.rule.within_constraints(mixed, trial.parameters)[0]))
 
 
-def _least_gain(runner: Runner) -> float:
-    n_rows = float(runner.problem.summary.most_rows[0])
-    return max(runner.problem.tuning.least_gain, runner.negligible * n_rows)
+def _least_gain(problem: Problem) -> float:
+    n_rows = float(problem.summary.most_rows[0])
+    return max(problem.tuning.least_gain, problem.negligible * n_rows)
 
 
 def outcomes(
-    runner: Runner, before: Run, after: Parameters, moves: list[Move]
+    problem: Problem, before: Run, after: Parameters, moves: list[Move]
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The log-likelihood that each merge lost, that each use gained, and that the other rows did.
 
     EM would have gained something without the moves too, and that is not credited to them.
     """
-    changes, rows = _changes(runner, before.parameters, after, moves)
+    changes, rows = _changes(problem, before.parameters, after, moves)
     last_gain = np.diff(before.trace[0, 1 : before.passes[0] + 1])[-1:].sum()
     without_moves = max(changes[-1] / rows[-1] if rows[-1] else last_gain, 0)
     of_merges, gains = (changes - without_moves * rows)[:-1].reshape(2, -1)
@@ -116,13 +115,13 @@ def outcomes(
 
 
 def _changes(
-    runner: Runner, before: Parameters, after: Parameters, moves: list[Move]
+    problem: Problem, before: Parameters, after: Parameters, moves: list[Move]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The change in log-likelihood on each part of the rows, and the parts' sizes.
 
     The parts are each move's merge, then each move's split or birth, and last all the other rows.
     """
-    problem, count = runner.problem, len(moves)
+    count = len(moves)
     k, (kept, freed) = problem.n_components, np.array([move.pair for move in moves]).T
     uses, merges = np.array([move.use for move in moves]), np.arange(count)
     # By a row's best component before, and after. A score past the K is in no move.
@@ -136,11 +135,8 @@ def _changes(
     parts[:, uses[uses < k]] = count + merges[uses < k]
     is_born = np.isin(np.arange(k + 1), freed[uses >= k])
 
-    dtype, data = problem.source.layout.dtype, problem.data
-    readers = [
-        data.reader(runner.rule.components(each).rounded(dtype), runner.rule.request)
-        for each in (before, after)
-    ]
+    data, request = problem.data, problem.rule.request
+    readers = [data.reader(problem.components(each), request) for each in (before, after)]
     changes, rows = data.source.total(partial(_changes_in, readers, parts, is_born))
     scale = problem.summary.most_rows[0] / data.weight[0]
     return scale * changes, scale * rows

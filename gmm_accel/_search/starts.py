@@ -14,7 +14,7 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.linalg import at_least
-from .._arrays.place import Array, Place, cast, namespace
+from .._arrays.place import Array, Place, cast, namespace, to_numpy
 from .._data.sample import Sample
 from .._em.floor import borrowing
 from .._em.loop import iterate
@@ -29,6 +29,7 @@ from .._model.families import Family
 from .._model.families.gaussian import Gaussian, GaussianComponents, gaussians
 from .._model.forms import DENSE, form_of
 from .._model.observations.exact import EXACT
+from .._model.observations.patterns import count_patterns
 from .._model.parameters import Parameters, log_weights
 from .._model.statistics import Estimates, Request
 from .k_means import fewer_means, k_means, k_means_of_at_least
@@ -41,15 +42,57 @@ _RESPONSIBILITIES = 3  # the purpose of their random numbers; the seeds have the
 _MOST_K_MEANS_PASSES = 300  # scikit-learn's
 _MOST_SEEDING_ELEMENTS = 2**22  # for the methods that scikit-learn has, which there see every row
 
+_BATCH_ELEMENTS = 2**18  # in the matrices of the starts that advance together
+_COPIED_ELEMENTS = 2**21  # in the copies of the rows that they are seeded on
+
+
+def batch_size(problem: Problem) -> int:
+    """Starts that advance together."""
+    matrices = problem.n_sets * problem.matrix_size
+    copied = problem.n_sets * problem.start_sample.block.n_rows * problem.n_features
+    return max(1, min(_BATCH_ELEMENTS // matrices, _COPIED_ELEMENTS // copied))
+
+
+def count_starts(problem: Problem) -> tuple[int, int]:
+    """The fewest and the most starts for each data set."""
+    tuning = problem.tuning
+    allowed = min(problem.options.max_iter / tuning.unhurried_passes, 1)
+    each = _start_work(problem)
+    if tuning.fewest_agreeing * each > allowed * tuning.most_work:
+        return 1, 1
+    work = min(max(problem.summary.n_rows * problem.row_work, tuning.least_work), tuning.most_work)
+    fewest = min(int(allowed * tuning.free_work / (problem.n_sets * each)), tuning.most_free_starts)
+    most = min(int(allowed * work / each), tuning.most_starts)
+    return max(fewest, tuning.fewest_agreeing), max(most, tuning.fewest_agreeing)
+
+
+def _start_work(problem: Problem) -> int:
+    """About the multiply-adds in one pass of one start."""
+    tuning, block, kind = problem.tuning, problem.start_sample.block, problem.family.kind
+    rows = block.n_rows
+    if kind.form is DENSE and not kind.shared:
+        rows += tuning.update_cost * problem.n_features
+    if kind.form is DENSE and problem.summary.has_missing:
+        missing = to_numpy(namespace(block.rows).isnan(block.rows[0, ...]))
+        rows += tuning.pattern_cost * (count_patterns(missing) - 1)
+    if problem.source.layout.error_form:
+        rows *= tuning.error_cost * problem.n_features
+    if block.censored is not None:
+        rows += tuning.censored_cost * int(
+            namespace(block.rows).count_nonzero(block.censored[0, ...])
+        )
+    return rows * problem.row_work
+
 
 @dataclass
 class Starter:
     """Start s depends on the problem's seed and s alone. Of data set g, it is member s·G + g."""
 
     problem: Problem
-    rule: Rule
-    method: str
     given: Parameters  # the parts that the user gave, with G or 1 members; the rest are None
+
+    def __post_init__(self) -> None:
+        self.rule, self.method = self.problem.rule, self.problem.options.init_params
 
     def make(self, starts: range) -> Run:
         members = np.arange(len(starts) * self.problem.n_sets)
@@ -81,7 +124,7 @@ class Starter:
     def _sample(self) -> Sample:
         """Without missing values or errors, and for a robust family without outliers."""
         problem = self.problem
-        sample = problem.start_sample if self.method == "auto" else problem.sample
+        sample = problem.start_sample if self.method == "auto" else problem.dataset.sample
         block = sample.filled
         if self.rule.family.is_robust:
             block = without_outliers(block, problem.tuning.trimmed)
@@ -199,7 +242,8 @@ class Starter:
         centres = place.xp.broadcast_to(
             cast(self._seeder.scalings.mean, dtype), (rows.shape[0], k, rows.shape[2])
         )
-        odds = problem.rng(_RESPONSIBILITIES, start).random((1, k, block.n_rows))
+        rng = np.random.default_rng([problem.dataset.seed, _RESPONSIBILITIES, start])
+        odds = rng.random((1, k, block.n_rows))
         weighted = place.put(odds / odds.sum(axis=1), place.wide) * weights_of(block)[:, None, :]
         statistics = given_responsibilities(self.rule.family.form, rows, weighted, centres)
         return records.transfer(

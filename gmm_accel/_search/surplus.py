@@ -19,14 +19,14 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import HOST
-from .._em.state import Run, SmallChange, State
+from .._em.state import Run, SmallChange
 from .._em.step import Step
 from .._model.parameters import Parameters
 from .._model.statistics import Estimates
 from .merges import merged, neighbours
 from .moves import Candidates, Measured
-from .runner import Runner
-from .short_runs import batch_size
+from .problem import Problem
+from .starts import batch_size
 
 _STAGE = "Merging"
 _FADED = 0.5  # rows
@@ -36,58 +36,56 @@ _SEPARATE = 4.5
 _STEPS = 4  # of n components, one step of a series merges at most n / 4 pairs
 
 
-def without_surplus(runner: Runner, run: Run) -> Run:
+def without_surplus(problem: Problem, run: Run) -> Run:
     """A run from the best fit that merges and splits lead to. Heavy components come first."""
-    run = runner.begun(run)
+    run = problem.begun(run)
     while not run.failed[0]:
-        unchanged, run = _after_merges(runner, run.parameters)
-        if not _gains(runner, run, unchanged):
-            run = _after_splits(runner, unchanged)
-        if not _gains(runner, run, unchanged):
-            return runner.begun(unchanged)
+        unchanged, run = _after_merges(problem, run.parameters)
+        if not _gains(problem, run, unchanged):
+            run = _after_splits(problem, unchanged)
+        if not _gains(problem, run, unchanged):
+            return problem.begun(unchanged)
     return run
 
 
-def _gains(runner: Runner, run: Run, other: Run) -> bool:
-    gain = (run.objective[0] - other.objective[0]) * runner.problem.summary.size[0]
+def _gains(problem: Problem, run: Run, other: Run) -> bool:
+    gain = (run.objective[0] - other.objective[0]) * problem.summary.size[0]
     return bool(gain > _LEAST_GAIN and not run.failed[0])
 
 
-def _after_merges(runner: Runner, parameters: Parameters) -> tuple[Run, Run]:
+def _after_merges(problem: Problem, parameters: Parameters) -> tuple[Run, Run]:
     """The run without merges, and the best of the series. Both have had a few more passes."""
-    series, runs = _series(runner, parameters), []
-    while some := list(islice(series, batch_size(runner.problem))):
-        groups = records.transfer(records.concatenate(some), runner.problem.parameter_place)
-        starts, failed, _ = runner.rule.repair(groups, None)
-        tried = _settled(runner, Run.begin(starts, failed=failed))
-        runs.append((tried.take(np.arange(1)), runner.best(tried)[0]))
-    return runs[0][0], runner.best(Run.join([best for _, best in runs]))[0]
+    series, runs = _series(problem, parameters), []
+    while some := list(islice(series, batch_size(problem))):
+        groups = records.transfer(records.concatenate(some), problem.parameter_place)
+        starts, failed, _ = problem.rule.repair(groups, None)
+        tried = _settled(problem, Run.begin(starts, failed=failed))
+        runs.append((tried.take(np.arange(1)), problem.best(tried)))
+    return runs[0][0], problem.best(Run.join([best for _, best in runs]))
 
 
-def _after_splits(runner: Runner, run: Run) -> Run:
+def _after_splits(problem: Problem, run: Run) -> Run:
     """The run after the moves of split and merge that should repay a component's parameters."""
-    problem = runner.problem
     if run.failed[0] or problem.n_components == 1:
         return run
     cost = problem.n_parameters / problem.n_components * math.log(problem.summary.size[0]) / 2
-    candidates = Candidates(problem, runner.rule, run.parameters)
+    candidates = Candidates(problem, run.parameters)
     if not (moves := candidates.best(cost, Measured())):
         return run
     moved = candidates.applied(moves)
     order = np.argsort(-HOST.put(moved.parameters.weights), axis=1, kind="stable")
-    return _settled(runner, replace(moved, parameters=moved.parameters.of_components(order)))
+    return _settled(problem, replace(moved, parameters=moved.parameters.of_components(order)))
 
 
-def _settled(runner: Runner, run: Run) -> Run:
-    problem = runner.problem
+def _settled(problem: Problem, run: Run) -> Run:
     stop = SmallChange(_LEAST_GAIN / 10 / float(problem.summary.size[0]))
-    return runner.iterate(State(run), problem.data, problem.tuning.settling_passes, _STAGE, stop)
+    return problem.iterate(run, _STAGE, problem.tuning.settling_passes, stop)
 
 
-def _series(runner: Runner, parameters: Parameters) -> Iterator[Estimates]:
+def _series(problem: Problem, parameters: Parameters) -> Iterator[Estimates]:
     """The groups that the parameters make of the rows, and then with more and more merged."""
-    problem, family = runner.problem, runner.rule.family
-    found = Step(problem.data, runner.rule).e_step(parameters).estimates
+    family = problem.rule.family
+    found = Step(problem.data, problem.rule).e_step(parameters).estimates
     groups, usual = records.transfer((found, family.as_estimates(parameters)), HOST)
     factor, n_merged = usual.form.factorise(usual.average_covariance())[0], 0
     while True:

@@ -55,7 +55,11 @@ class Survey:
     def of(problem: Problem, parameters: Parameters) -> "Survey":
         family, tuning = problem.family, problem.tuning
         # A small table is in memory as its own sample, and so is read alike from any source.
-        data = problem.data_of(problem.sample) if problem.sample.fraction == 1 else problem.data
+        data = (
+            problem.data_of(problem.dataset.sample)
+            if problem.dataset.sample.fraction == 1
+            else problem.data
+        )
         width, n_rows, layout = problem.n_features, problem.summary.positive[0], data.source.layout
         n_worst = min(int(tuning.worst_fraction * n_rows), _MOST_WORST, _WORST_NUMBERS // width)
         n_own = min(
@@ -69,7 +73,7 @@ class Survey:
             chances=np.append(chances, 0),  # a score past the K is no component's
             total_weight=float(data.weight[0]),
             has_missing=problem.summary.has_missing,
-            error_limits=problem.sample.error_limits,
+            error_limits=problem.dataset.sample.error_limits,
             to=layout.place if isinstance(data.source, ArraySource) else HOST,
             dtype=layout.dtype,
         )

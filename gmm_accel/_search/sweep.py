@@ -12,15 +12,15 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import HOST, to_numpy
 from .._arrays.random import stream
-from .._em.state import Run, SmallChange, State
+from .._em.state import Run, SmallChange
 from .._model.covariance import CovarianceType, unconstrained
 from .._model.families.gaussian import Gaussian
 from .._model.forms import DENSE
 from .._model.parameters import Parameters
 from .._model.statistics import Estimates, Request
-from .runner import Runner
-from .short_runs import best_finalist, count_starts
-from .starts import Starter, with_borrowed
+from .problem import Problem
+from .search import best_finalist
+from .starts import Starter, count_starts, with_borrowed
 
 _NOTHING_GIVEN = Parameters(weights=None, means=None)
 _SAME = 0.02  # partitions whose means differ by fewer deviations lead to the same fit
@@ -39,38 +39,34 @@ class Sweep:
         """Whether it has come up to this K one component at a time."""
         return n_components - 1 in self.sizes
 
-    def fit(self, runner: Runner, init_params: str) -> Run:
+    def fit(self, problem: Problem) -> Run:
         """A run that stops by a loose rule. That is enough to tell whether it may be the best."""
-        problem, tuning, sample = runner.problem, runner.problem.tuning, runner.problem.start_sample
-        stop = SmallChange(max(tuning.sweep_tol, runner.negligible))
+        tuning, sample = problem.tuning, problem.start_sample
+        stop = SmallChange(max(tuning.sweep_tol, problem.negligible))
         data = problem.data if sample.fraction == 1 else problem.data_of(sample)
-        state = State(self._starts(runner, init_params))
-        runs = runner.iterate(
-            state, data, min(tuning.sweep_passes, runner.max_iter), "Starts", stop
-        )
+        runs = problem.iterate(self._starts(problem), "Starts", tuning.sweep_passes, stop, data)
         if sample.fraction == 1:
-            best, _ = runner.best(runs)
+            best = problem.best(runs)
         else:
-            best = best_finalist(runner, runner.best(runs, tuning.finalists)[0])
+            best = best_finalist(problem, problem.best(runs, tuning.finalists))
         if best.converged.all():
             return best
-        best = best if problem.n_sets == 1 else runner.begun(best)
-        return runner.iterate(State(best), problem.data, runner.max_iter, "EM", stop)
+        best = best if problem.n_sets == 1 else problem.begun(best)
+        return problem.iterate(best, "EM", stop=stop)
 
-    def add(self, runner: Runner, parameters: Parameters) -> np.ndarray:
+    def add(self, problem: Problem, parameters: Parameters) -> np.ndarray:
         """Keep the moments of the groups that a fit makes. Gives its log-likelihood (G,)."""
-        problem, components = runner.problem, runner.rule.components(parameters)
+        components = problem.components(parameters)
         if self.dense and components.form is not DENSE:
             components = components.replace(factors=DENSE.from_diagonal(components.factors))
-        rounded = components.rounded(problem.source.layout.dtype)
-        found, total = problem.data.estimates(rounded, Request())
+        found, total = problem.data.estimates(components, Request())
         self.latest[problem.family.kind] = records.transfer(found.moments(), HOST)
         self.sizes.add(problem.n_components)
         return problem.data.unit * to_numpy(total)
 
-    def _starts(self, runner: Runner, init_params: str) -> Run:
-        problem, tuning, k = runner.problem, runner.problem.tuning, runner.problem.n_components
-        _, affordable = count_starts(problem, runner.max_iter)
+    def _starts(self, problem: Problem) -> Run:
+        tuning, k = problem.tuning, problem.n_components
+        _, affordable = count_starts(problem)
         others = [each for each in self.latest.values() if each.weights.shape[1] == k]
         groups = [_distinct(records.concatenate(others))] if others else []
         fewer = self.latest.get(problem.family.kind)
@@ -78,12 +74,12 @@ class Sweep:
             directions = tuning.sweep_directions if problem.n_features > 1 else 1
             n_splits = min(affordable, tuning.sweep_splits, directions * (k - 1))
             groups.append(_splits(fewer, n_splits))
-        starts = [_from_groups(runner, records.concatenate(groups))] if groups else []
+        starts = [_from_groups(problem, records.concatenate(groups))] if groups else []
         # With one column, the types hardly differ.
         if len(others) < min(tuning.seeded_types, problem.n_features):
             count = min(affordable, tuning.sweep_starts)
             own = range(len(others) * count, (len(others) + 1) * count)
-            starts.append(Starter(problem, runner.rule, init_params, _NOTHING_GIVEN).make(own))
+            starts.append(Starter(problem, _NOTHING_GIVEN).make(own))
         return Run.join(starts)
 
 
@@ -127,8 +123,8 @@ def _splits(fewer: Estimates, n_splits: int) -> Estimates:
     )
 
 
-def _from_groups(runner: Runner, groups: Estimates) -> Run:
-    problem, rule, family = runner.problem, runner.rule, runner.rule.family
+def _from_groups(problem: Problem, groups: Estimates) -> Run:
+    rule, family = problem.rule, problem.rule.family
     own = records.transfer(groups, problem.parameter_place)
     if family.form is not DENSE:
         own = own.replace(covariances=own.form.diagonal(own.covariances))

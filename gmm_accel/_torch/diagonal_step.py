@@ -11,7 +11,7 @@ import numpy as np
 from .._arrays.place import Array
 from .._em.floor import borrowing, enough_rows
 from .._em.rule import EMPTY, least_weight, step_size
-from .._estimators.online import LOST, births_are_due
+from .._fit.online import LOST, births_are_due
 from .._model.forms import DIAGONAL
 from .._model.statistics import SAFE_SHIFT
 

@@ -12,7 +12,7 @@ from .._arrays import records
 from .._arrays.linalg import at_least, log_softmax
 from .._arrays.place import HOST, Array, Place, namespace, widened
 from .._em.floor import floor_from_variances
-from .._estimators.online import History
+from .._fit.online import History
 from .._model.components import Components
 from .._model.covariance import LOW_RANK, CovarianceType, covariance_type_named
 from .._model.families import family_of

@@ -114,7 +114,7 @@ def test_a_cycle_reads_no_value_on_the_host(monkeypatch, engine, d, settings):
     model = ga.GaussianMixture(k, means_init=X[:k], engine="portable", **settings)
     monkeypatch.setattr(loop, "asynchronous", stop)
     monkeypatch.setattr(
-        "gmm_accel._search.problem.Problem.parameter_place", Place.of(torch.empty(0))
+        "gmm_accel._search.problem._parameter_place", lambda *_: Place.of(torch.empty(0))
     )
     with pytest.raises(Begun) as begun:
         model.fit(torch.tensor(X))

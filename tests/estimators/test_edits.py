@@ -11,6 +11,7 @@ from scipy.stats import multivariate_t
 
 import gmm_accel as ga
 from gmm_accel import reference
+from gmm_accel._estimators import attributes
 from tests.helpers import KINDS, blobs, error, host, plain_em, start_for
 
 X = blobs(n=120)[0]
@@ -220,3 +221,47 @@ def test_a_thread_that_scores_during_a_refresh_does_not_undo_an_edit(monkeypatch
     model.score(X)
     other.join()
     assert model.covariances_ is wanted
+
+
+def large_model(xp=np.asarray):
+    rows = np.random.default_rng(0).normal(size=(600, 48))
+    model = ga.GaussianMixture(2, max_iter=2, random_state=0).fit(xp(rows))
+    return model, xp(rows[:3])
+
+
+@pytest.mark.parametrize("how", ["fitted", "pickle", "read"])
+def test_scoring_does_not_compare_large_attributes_that_no_one_holds(how, monkeypatch):
+    model, rows = large_model()
+    model = CLONES["pickle"](model) if how == "pickle" else model
+    if how == "read":
+        assert model.covariances_.shape == (2, 48, 48)
+    model.predict(rows)
+    compared, differs = [], attributes._differs
+    monkeypatch.setattr(attributes, "_differs", lambda a, b: compared.append(a) or differs(a, b))
+    model.predict(rows)
+    assert [array.shape for array in compared] == [(2,), (2, 48)]
+
+
+@pytest.mark.parametrize("holder", ["attribute", "view", "shallow copy"])
+def test_a_large_attribute_is_followed_for_as_long_as_someone_holds_it(xp, holder):
+    model, rows = large_model(xp)
+    owner = copy.copy(model) if holder == "shallow copy" else model
+    held = owner.covariances_[0, ...] if holder == "view" else owner.covariances_
+    for _ in range(2):
+        before = host(model.score_samples(rows))
+        assert error(model.score_samples(rows), before) == 0
+        held *= 4
+        assert error(model.score_samples(rows), before) > 0.01
+
+
+def test_an_edit_of_a_large_attribute_that_leaves_no_reference_is_followed():
+    model, rows = large_model()
+    for _ in range(2):
+        before = model.score_samples(rows)
+        model.covariances_[0] *= 4
+        model.covariances_[1] *= 4
+        assert error(model.score_samples(rows), before) > 0.01
+    model.covariances_[0] *= -1
+    for _ in range(2):
+        with pytest.raises(ValueError, match="positive"):
+            model.score_samples(rows)

@@ -86,3 +86,11 @@ def test_what_cannot_travel_is_named():
 def test_an_unfitted_model_says_so(method):
     with pytest.raises(NotFittedError, match="instance is not fitted yet"):
         getattr(ga.GaussianMixture(), method)()
+
+
+def test_a_bayesian_model_has_enough_degrees_of_freedom_for_the_columns_that_were_set_aside():
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    rows = np.column_stack([rows, rows.sum(axis=1), np.ones(200)])
+    theirs = ga.BayesianGaussianMixture(4, random_state=0).fit(rows).to_sklearn()
+    assert theirs.degrees_of_freedom_.min() >= 4  # a Wishart needs more than D - 1
+    assert np.isfinite(theirs.predict_proba(rows)).all()

@@ -148,14 +148,15 @@ class Contaminated(families.Gaussian):
 
 
 class ContaminatedMixture(ga.GaussianMixture):
-    def _own_family(self, *, fitted):
-        return Contaminated(self._kind)
+    def _own_family(self, kind, attributes):
+        return Contaminated(kind)
 
 
 @pytest.fixture
 def contaminated(monkeypatch):
     monkeypatch.setattr(families, "FAMILIES", [*families.FAMILIES, Contaminated])
-    monkeypatch.setattr(attributes, "DEFINING", (*attributes.DEFINING, "contamination_"))
+    names = (*families.attribute_names, "contamination_")
+    monkeypatch.setattr(attributes, "attribute_names", names)
 
 
 def contaminated_scores(rows, weights, means, matrices, fractions):

@@ -7,10 +7,14 @@ from sklearn.datasets import load_breast_cancer, load_iris, load_wine
 
 import gmm_accel as ga
 from gmm_accel import GaussianMixture
-from gmm_accel._data.dataset import as_source
+from gmm_accel._data.dataset import Dataset, as_source
 from gmm_accel._model.block import Block
+from gmm_accel._model.covariance import covariance_type_named
+from gmm_accel._model.families.gaussian import Gaussian
 from gmm_accel._model.parameters import Parameters
 from gmm_accel._search import search, starts, sweep
+from gmm_accel._search.posing import pose
+from gmm_accel._search.spec import FitOptions, ModelSpec
 from tests.search.test_search import agreement, lattice, planted
 
 
@@ -94,13 +98,13 @@ def test_a_labelled_group_too_rare_for_the_sample_is_kept(estimator, n_init):
 
 
 def test_a_sweep_searches_only_the_cells_that_may_win(monkeypatch):
-    searched, best_start = [], search.Search.best_start
+    searched, best_start = [], search.best_start
 
-    def noted(self, given):
-        searched.append((self.rule.family.kind.name, self.problem.n_components))
-        return best_start(self, given)
+    def noted(problem):
+        searched.append((problem.family.kind.name, problem.n_components))
+        return best_start(problem)
 
-    monkeypatch.setattr(search.Search, "best_start", noted)
+    monkeypatch.setattr(search, "best_start", noted)
     X = load_iris().data
     selection = ga.select_model(X, covariance_types="all", random_state=0)
     assert len(selection.table) == 14 * 9
@@ -194,9 +198,9 @@ def test_a_few_rows_beside_one_that_is_repeated_get_a_component():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_refined_start_does_not_depend_on_the_others_in_its_batch(seed):
-    model = GaussianMixture(4, random_state=seed)
-    with model._fitting_context(as_source(Block(rows=load_wine().data), model._target)) as problem:
-        nothing = Parameters(weights=None, means=None)
-        starter = starts.Starter(problem, model._rule(problem), "auto", nothing)
-        alone, among = starter.make(range(1, 2)), starter.make(range(4))
+    spec = ModelSpec(4, Gaussian(covariance_type_named("full")))
+    dataset = Dataset.of(as_source(Block(rows=load_wine().data)), 4)
+    problem = pose(spec, dataset, FitOptions(random_state=seed))
+    starter = starts.Starter(problem, Parameters(weights=None, means=None))
+    alone, among = starter.make(range(1, 2)), starter.make(range(4))
     np.testing.assert_allclose(alone.parameters.means[0], among.parameters.means[1], rtol=1e-9)

@@ -190,6 +190,6 @@ def test_finalists_are_compared_on_all_the_rows(monkeypatch):
     groups = np.random.default_rng(0).choice([-1, 0, 1], 12_000, p=[0.35, 0.33, 0.32])
     X = 10.0 * groups[:, None] + np.random.default_rng(1).normal(size=(12_000, 1))
     monkeypatch.setattr("gmm_accel._data.sample.draw", lambda *_: Block(rows=-X[None, :2000]))
-    monkeypatch.setattr("gmm_accel._search.search.Search._splits_and_merges", False)
+    monkeypatch.setattr("gmm_accel._search.search._splits_and_merges", lambda _: False)
     model = GaussianMixture(2, random_state=0).fit(X)
     assert model.means_[0, 0] == pytest.approx(-10, abs=0.2)

@@ -2,28 +2,34 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from .._arrays.place import Array, Place
 from .._data.sources import Source
+from .._em.scoring import Scorer
 from .._em.state import Run, State
 from .._engines.cards import on_first_compile
-from .._mixture import Mixture
-from .._model.parameters import Parameters
-from .._search.problem import Problem
-from .._search.runner import Observer
-from .attributes import copied
-from .boundary import as_mixture
+from .._mixture import Mixture, mixture_of
+from .._model.density import Density
+from .._search.problem import Observer, Problem
+from .._search.search import arranged
+from .._search.spec import FitOptions
 
 _PATIENCE = 10  # passes without a new best on the validation rows
 _COMPILING = (
     "Compiling GPU kernels. The first fit on a card may take 5 to 15 s more; "
     "later processes load them from Triton's cache."
 )
+
+
+def copied(array: Array) -> Array:
+    place = Place.of(array)
+    with place.current():
+        return place.xp.asarray(array, copy=True)
 
 
 @dataclass(frozen=True)
@@ -49,32 +55,29 @@ class Progress:
 
 
 class Watcher:
-    def __init__(
-        self,
-        problem: Problem,
-        callback: Callable[[Progress], Any] | None,
-        validation: Source | None,
-    ) -> None:
-        if callback is not None and not callable(callback):
+    """It shows each pass to the callback, and scores it on the validation rows."""
+
+    def __init__(self, problem: Problem) -> None:
+        if not callable(callback := problem.options.callback) and callback is not None:
             raise TypeError(f"callback must be a function; got {type(callback).__name__}.")
-        self._problem, self._callback, self._validation = problem, callback, validation
+        self._problem = problem
         self._best: tuple[float, Run] | None = None
         self.interrupted = self._stalled = False
 
-    def __call__(self, state: State, arranged: Callable[[Parameters], Parameters]) -> bool:
+    def __call__(self, state: State) -> bool:
         """Whether the fit should stop here."""
         if state.failed[0]:
             return True
-        score = None
-        if self._validation:
-            score = self._score(self._validation, state.parameters)
+        problem, options, score = self._problem, self._problem.options, None
+        if options.validation:
+            score = self._score(options.validation, problem.density(state.parameters))
             if not self._best or score > self._best[0]:
                 self._best = score, state.run()
             self._stalled = state.count - self._best[1].passes[0] >= _PATIENCE
-        if self._callback:
-            objective = float(self._problem.as_reported(state.objective)[0])
-            mixture = as_mixture(self._problem, arranged(state.parameters).map(copied))
-            answer = self._callback(Progress(state.count, objective, mixture, score))
+        if options.callback:
+            objective = float(problem.dataset.as_reported(state.objective)[0])
+            mixture = mixture_of(problem.density(arranged(problem, state.parameters).map(copied)))
+            answer = options.callback(Progress(state.count, objective, mixture, score))
             self.interrupted = isinstance(answer, bool | np.bool_) and bool(answer)
         return self.interrupted or self._stalled
 
@@ -84,12 +87,15 @@ class Watcher:
             return run
         return replace(self._best[1], converged=run.converged | self._stalled)
 
-    def _score(self, source: Source, parameters: Parameters) -> float:
-        problem = self._problem
-        scorer = as_mixture(problem, parameters)._scorer(
+    def _score(self, source: Source, density: Density) -> float:
+        scorer = Scorer(
+            density.components(),
             "The fit, for its validation rows,",
-            engine=problem.engine, n_jobs=problem.n_jobs, marginalize=problem.marginalize,
-        )  # fmt: skip
+            engine=self._problem.options.engine,
+            n_jobs=self._problem.options.n_jobs,
+            marginalize=self._problem.dataset.allows_missing,
+            redundancy=density.redundancy,
+        )
         total, summary = scorer.total(source)
         return -math.inf if math.isnan(total) else total / float(summary.weight[0])
 
@@ -102,13 +108,13 @@ def reporting_compiles(verbose: bool) -> AbstractContextManager[None]:
 
         tqdm.write(_COMPILING, file=sys.stderr)
 
-    return on_first_compile(report if verbose else None)
+    return on_first_compile(report) if verbose else nullcontext()
 
 
 @contextmanager
-def progress_bar(verbose: int, interval: int) -> Iterator[Observer | None]:
-    """An observer that counts passes, and shows the best objective every `interval` of them."""
-    if not verbose:
+def progress_bar(options: FitOptions) -> Iterator[Observer | None]:
+    """An observer that counts passes, and shows the best objective every so many of them."""
+    if not options.verbose:
         yield None
         return
     from tqdm.auto import tqdm
@@ -119,7 +125,7 @@ def progress_bar(verbose: int, interval: int) -> Iterator[Observer | None]:
         def observe(stage: str, state: State) -> None:
             nonlocal best
             best = np.fmax.reduce(state.objective)
-            if bar.n % interval == 0:
+            if bar.n % options.verbose_interval == 0:
                 bar.set_postfix(objective=f"{best:.6g}", refresh=False)
             if stage != bar.desc:
                 bar.set_description_str(stage)
