@@ -1,7 +1,4 @@
-"""The backend selector: what can run here, and where the user asked for it to run.
-
-Importing the libraries that come with an extra.
-"""
+"""Choosing a place from a user's settings, what it can do, and importing optional libraries."""
 
 import os
 from importlib import import_module
@@ -11,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from . import cupy_only
 from .place import HOST, Place, backend_of
 
 _EXTRAS = {
@@ -45,7 +41,10 @@ def _devices(backend: str) -> list[str]:
             f"backend={backend!r} needs {backend}, which is not installed: {_EXTRAS[backend]}."
         ) from error
     if backend == "cupy":
-        return [f"cuda:{index}" for index in range(cupy_only.device_count())]
+        try:
+            return [f"cuda:{index}" for index in range(module.cuda.runtime.getDeviceCount())]
+        except module.cuda.runtime.CUDARuntimeError:  # CuPy imports without a GPU
+            return []
     gpus = [f"cuda:{index}" for index in range(module.cuda.device_count())]
     return ["cpu", *gpus, *(["mps:0"] if module.backends.mps.is_available() else [])]
 
@@ -70,7 +69,7 @@ def choose_place(backend: str | None, device: Any, default: Place = HOST) -> Pla
         return Place.of(import_module("torch").empty(0, device=name))
     index = name.partition(":")[2]
     if backend == "cupy":
-        return Place("cupy", cupy_only.device(int(index) if index else None))
+        return Place("cupy", import_module("cupy").cuda.Device(int(index) if index else None))
     return HOST
 
 
@@ -133,7 +132,7 @@ def _usual_backend(device: str, default: Place) -> str:
 def total_memory(place: Place) -> float:
     """Bytes that the device has in all. Unlike free memory, this is the same on every run."""
     if place.backend == "cupy":
-        return cupy_only.total_memory(place.device)
+        return place.device.mem_info[1]
     if place.is_cuda:
         return import_module("torch").cuda.get_device_properties(place.device).total_memory
     if hasattr(os, "sysconf"):

@@ -1,33 +1,10 @@
-"""Every line that only CuPy reaches."""
+"""Sharing arrays and streams between CuPy and torch."""
 
-import os
 import sys
 from typing import Any
 
 # CUDA's two default streams. Each waits for the other, so the first can stand in for the second.
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
-
-
-def device(index: int | None) -> Any:
-    """The numbered device, or the current one."""
-    return sys.modules["cupy"].cuda.Device(index)
-
-
-def device_count() -> int:
-    """CuPy imports without a GPU, and raises only when it is asked about one."""
-    runtime = sys.modules["cupy"].cuda.runtime
-    try:
-        return runtime.getDeviceCount()
-    except runtime.CUDARuntimeError:
-        return 0
-
-
-def total_memory(device: Any) -> int:
-    return device.mem_info[1]
-
-
-def download(array: Any) -> Any:
-    return array.get()
 
 
 def exportable(array: Any) -> Any:
@@ -53,11 +30,3 @@ class Importable:
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         stream = _LEGACY_STREAM if stream == _PER_THREAD_STREAM else stream
         return self._tensor.__dlpack__(stream=stream, **options)
-
-
-def normal(shape: tuple[int, ...], dtype: str, seed: int) -> Any:
-    return sys.modules["cupy"].random.default_rng(seed).standard_normal(shape, dtype=dtype)
-
-
-def uses_tf32() -> bool:
-    return os.environ.get("CUPY_TF32", "0") != "0"

@@ -1,9 +1,7 @@
-"""Linear algebra that behaves alike on every backend.
-
-Special functions, which the array API standard leaves out.
-"""
+"""Linear algebra and special functions that behave alike on every backend."""
 
 import math
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -12,12 +10,13 @@ import numpy as np
 import scipy.special
 from scipy.linalg import get_lapack_funcs
 
-from . import cupy_only
 from .backends import quick_dtype
 from .place import Array, Place, backend_of, cast, dtype_of, namespace, to_numpy
 
+TINY = 1e-300  # stands in for zero under a division or a logarithm
 _LARGE = 48  # past this many columns, a call to LAPACK for each matrix beats NumPy's batched ones
-_IN_PLACE = {"potrf": "overwrite_a", "trtri": "overwrite_c"}
+_FEW_NUMBERS = 1024  # up to so many in all, one general inverse is quicker than several steps
+_IN_PLACE = {"potrf": "overwrite_a", "trtri": "overwrite_c"}  # each routine's own keyword
 
 
 def at_least(array: Array, lowest: float) -> Array:
@@ -59,7 +58,7 @@ def in_parts(left: Array, right: Array) -> Array:
 
 
 def _high_part(array: Array) -> Array:
-    """Veltkamp's splitting. What would overflow in it stays whole."""
+    """Veltkamp's splitting. A number that would overflow in it is not split."""
     xp, spread = namespace(array), array * (2.0**13 + 1)
     return xp.where(xp.isfinite(spread), spread - (spread - array), array)
 
@@ -72,7 +71,7 @@ def rounds_products(array: Array) -> bool:
     """Whether the user lets float32 products of this array run in TF32 or bfloat16."""
     backend = backend_of(array)
     if backend != "torch":
-        return backend == "cupy" and cupy_only.uses_tf32()
+        return backend == "cupy" and os.environ.get("CUPY_TF32", "0") != "0"
     return _torch_rounds_products(array.device.type)
 
 
@@ -97,8 +96,8 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
         lower = _cholesky_or_nan(matrices)
         pivots = xp.linalg.diagonal(lower)
         valid = xp.all((pivots > 0) & xp.isfinite(pivots), axis=-1)
-    if isinstance(lower, np.ndarray) and valid.all():
-        return lower, ~valid
+        if isinstance(lower, np.ndarray) and xp.all(valid):
+            return lower, ~valid
     return xp.where(valid[..., None, None], lower, identity(lower)), ~valid
 
 
@@ -125,7 +124,7 @@ def invert_upper(upper: Array) -> Array:
         return sys.modules["torch"].linalg.solve_triangular(upper, identity(upper), upper=True)
     if upper.shape[-1] == 1:
         return 1 / upper
-    if not isinstance(upper, np.ndarray) or upper.size <= 1024:
+    if not isinstance(upper, np.ndarray) or upper.size <= _FEW_NUMBERS:
         return namespace(upper).linalg.inv(upper)  # LU finds nothing to pivot on
     if upper.shape[-1] > _LARGE:
         return _each_by_lapack("trtri", upper, lower=True)

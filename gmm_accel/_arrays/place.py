@@ -1,24 +1,43 @@
-"""A backend and a device, and moving arrays between them."""
+"""Where arrays live, and moving them there.
+
+A `Place` is a backend and one of its devices. `namespace` gives the array API functions for an
+array. Only libraries that are already imported are asked whether an array is theirs.
+"""
 
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
-from operator import attrgetter
+from operator import attrgetter, methodcaller
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import cupy_only, lean_numpy
+from . import cupy_only
 
 Array: TypeAlias = Any
 
 _BACKENDS = {"torch": "Tensor", "cupy": "ndarray"}
 
+# NumPy without the Python wrappers around its commonest functions. On a small table, those cost
+# more than the arithmetic.
+_NUMPY = SimpleNamespace(**vars(np))
+_NUMPY.sum = partial(np.add.reduce, axis=None)
+_NUMPY.max = partial(np.maximum.reduce, axis=None)
+_NUMPY.any = partial(np.logical_or.reduce, axis=None)
+_NUMPY.all = partial(np.logical_and.reduce, axis=None)
+_NUMPY.matrix_transpose = attrgetter("mT")
+_NUMPY.permute_dims = np.ndarray.transpose
+_NUMPY.reshape = np.ndarray.reshape
+_NUMPY.squeeze = np.ndarray.squeeze
+_NUMPY.linalg = SimpleNamespace(**vars(np.linalg))
+_NUMPY.linalg.diagonal = methodcaller("diagonal", 0, -2, -1)
+
 
 def backend_of(value: object) -> str | None:
-    """The library that owns an array, or None. Only libraries already imported are asked."""
+    """The library that owns an array, or None."""
     if type(value) is np.ndarray or isinstance(value, (np.ndarray, np.generic)):
         return "numpy"
     for backend, array_type in _BACKENDS.items():
@@ -31,7 +50,7 @@ def backend_of(value: object) -> str | None:
 def namespace(array: Array) -> Any:
     """The array API namespace of an array."""
     if type(array) is np.ndarray or (backend := backend_of(array)) == "numpy":
-        return lean_numpy.xp
+        return _NUMPY
     if backend == "torch":
         import array_api_compat.torch as xp  # a plain import is one that torch.compile can follow
 
@@ -98,7 +117,7 @@ class Place(NamedTuple):
     @property
     def xp(self) -> Any:
         if self.backend == "numpy":
-            return lean_numpy.xp
+            return _NUMPY
         wrapped = self.backend in _BACKENDS
         return import_module(f"array_api_compat.{self.backend}" if wrapped else self.backend)
 
@@ -169,7 +188,7 @@ class Place(NamedTuple):
         return self.device if self.backend == "cupy" else nullcontext()
 
     def without_autocast(self) -> AbstractContextManager[Any]:
-        """Of a torch device."""
+        """The context in which autocast is off, on a torch device."""
         torch = sys.modules["torch"]
         is_on = is_compiling() or torch.is_autocast_enabled(self.device.type)
         return torch.autocast(self.device.type, enabled=False) if is_on else nullcontext()
@@ -192,7 +211,7 @@ def _on_host(array: Array, origin: Place) -> Array:
     if origin.backend == "torch":
         return array.numpy(force=True)
     if origin.backend == "cupy":
-        return cupy_only.download(array)
+        return array.get()
     if origin.backend == "array_api_strict":
         return np.from_dlpack(array.to_device(origin.xp.Device("CPU_DEVICE")))
     return array

@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from . import cupy_only
 from .place import Array, Place
 
 RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
@@ -52,7 +51,7 @@ def normal(rng: np.random.Generator, shape: tuple[int, ...], place: Place, dtype
 
 def _on_gpu(seed: int, shape: tuple[int, ...], place: Place, dtype: str) -> Array:
     if place.backend == "cupy":
-        return cupy_only.normal(shape, dtype, seed)
+        return sys.modules["cupy"].random.default_rng(seed).standard_normal(shape, dtype=dtype)
     torch = sys.modules["torch"]
     source = torch.Generator(place.device).manual_seed(seed)
     return torch.randn(shape, generator=source, dtype=getattr(torch, dtype), device=place.device)

@@ -66,9 +66,10 @@ def apply(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tree:
 
 
 def arrays(tree: Any) -> list[Array]:
-    found: list[Array] = []
-    apply(found.append, tree)
-    return found
+    if isinstance(tree, Record | tuple):
+        parts = tree if isinstance(tree, tuple) else tree.__dict__.values()
+        return [array for part in parts for array in arrays(part)]
+    return [] if tree is None or type(tree) is Memo else [tree]
 
 
 def add(left: Tree, right: Tree) -> Tree:
@@ -78,7 +79,8 @@ def add(left: Tree, right: Tree) -> Tree:
 def pick(array: Array, indices: Array, axis: int = 0) -> Array:
     """``take``, with indices that may come from the host."""
     if isinstance(array, np.ndarray):
-        return array[(slice(None),) * (axis % array.ndim) + (indices,)]  # np.take copies views
+        # np.take would first copy the whole of a view.
+        return array[(slice(None),) * (axis % array.ndim) + (indices,)] if axis else array[indices]
     return namespace(array).take(array, Place.of(array).put(indices), axis=axis)
 
 
@@ -92,6 +94,8 @@ def columns_of(array: Array, columns: np.ndarray) -> Array:
 def gather(array: Array, indices: Array) -> Array:
     """For each member, the entries (B, M, ...) of its next axis that indices (B, M) name."""
     place, (batch, count, *rest) = Place.of(array), array.shape
+    if isinstance(array, np.ndarray):
+        return np.ascontiguousarray(array[np.arange(batch)[:, None], place.put(indices)])
     xp, firsts = place.xp, place.xp.arange(batch, device=array.device)[:, None] * count
     flat = xp.reshape(place.put(indices) + firsts, (-1,))
     return xp.reshape(pick(xp.reshape(array, (-1, *rest)), flat), (*indices.shape, *rest))
@@ -161,10 +165,9 @@ def unflatten(flat: Array, like: Tree) -> Tree:
 
 def transfer(tree: Tree, place: Place, dtype: str | None = None) -> Tree:
     """Move every field. To or from a GPU, those of one dtype travel together, which waits once."""
-    parts = arrays(tree)
-    origin = Place.of(parts[0])
+    origin = Place.of(arrays(tree)[0])
     if origin == place and dtype is None:
         return tree
-    if origin.is_gpu != place.is_gpu and len(set(map(dtype_of, parts))) == 1:
+    if origin.is_gpu != place.is_gpu and len(set(map(dtype_of, arrays(tree)))) == 1:
         return unflatten(place.put(flatten(tree), dtype), tree)
     return apply(lambda field: place.put(field, dtype), tree)

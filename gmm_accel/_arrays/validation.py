@@ -1,6 +1,6 @@
-"""Checks of the types and shapes of what users pass in. None of them reads a whole table.
+"""Checks of the types and shapes of what users pass in, and reading data frames.
 
-Data frames and series of any library that narwhals knows, such as pandas, polars and Arrow.
+A data frame or series may be of any library that narwhals knows, such as pandas, polars and Arrow.
 """
 
 import math
@@ -20,7 +20,7 @@ def as_array(value: Any, name: str, *, are_rows: bool = False) -> Array:
     """A real array of a known backend, with NaN for what is masked. Frames give NumPy's."""
     if type(value) is np.ndarray and value.dtype.char in "fd":  # by far the commonest
         return value
-    # A frame's columns pass for attributes, so only its type is asked.
+    # A frame with a column named "nnz" has that attribute too, so the type is checked.
     backend = backend_of(value)
     if hasattr(type(value), "nnz") or (backend == "torch" and "sparse" in str(value.layout)):
         raise TypeError(f"{name} is sparse, and a mixture needs dense rows. Convert it first.")
@@ -29,9 +29,8 @@ def as_array(value: Any, name: str, *, are_rows: bool = False) -> Array:
         value = _as_numpy(value if of_frame is None else of_frame, name)
     elif type(value).__name__ == "MaskedTensor":
         data = value.get_data()
-        value = cast(data, working_dtype(dtype_of(data), Place.of(data))).where(
-            value.get_mask(), math.nan
-        )
+        data = cast(data, working_dtype(dtype_of(data), Place.of(data)))
+        value = data.where(value.get_mask(), math.nan)
     if dtype_of(value).startswith("complex"):
         raise ValueError(
             f"Complex data not supported: give the real and imaginary parts of {name} as columns."
@@ -121,6 +120,8 @@ def check_number(
 
 def column_names(table: Any) -> list[Any] | None:
     """A data frame's column names, or the name of a series that has one."""
+    if backend_of(table):
+        return None
     if is_pandas_like_dataframe(table):  # narwhals refuses names that repeat
         return list(table.columns)
     if isinstance(found := _wrapped(table), nw.Series):
@@ -158,7 +159,7 @@ def frame_values(table: Any, name: str, *, are_rows: bool) -> np.ndarray | None:
     try:
         values = np.asarray(frame.to_native())
         values = values if values.dtype.kind in "biufc" else values.astype(float)
-    except (TypeError, ValueError):  # some nulls are no floats, and an error must name its column
+    except (TypeError, ValueError):  # some nulls are not floats, and an error must name its column
         values = np.column_stack(list(map(_numbers, frame.iter_columns(), titles)))
     return values[:, 0] if isinstance(found, nw.Series) else values
 

@@ -11,18 +11,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import at_least, eigh, from_spectrum
+from .._arrays.linalg import TINY, at_least, eigh, from_spectrum
 from .._arrays.place import Array, namespace, to_numpy
 from .._model.covariance import CovarianceType
 from .._model.forms import DENSE, Form
 from .._model.parameters import Parameters
 
-_TRIES, _GROWTH = 8, 16  # enough to outgrow any rounding that leaves a covariance indefinite
-_LEAST_ROUNDING = 2e-15  # in float64, the factorisation's own rounding matters too
-_ADMITTED = 0.99  # of the floor, for a covariance that was extrapolated along it
-_ROWS_FOR_A_SIZE = 8  # with so many, a component borrows the pooled shape but not the size
-_FEWEST_TO_SPARE = 6  # rows beyond those that determine a covariance
-_WIDE, _MOST_MULTIPLE = 100, 4  # r such rows become r² / 100 where that is more, up to 4 r
+# Where rounding has left Σ + F indefinite, F grows by this factor, up to so many times.
+_GROWTH, _TRIES = 16, 8
+# A dense covariance's rounding error, in roundings of one number: so many times √D, and at least
+# the second. In float64 the factorisation's own errors make one rounding count as the third.
+_ROUNDINGS, _FEWEST_ROUNDINGS, _LEAST_ROUNDING = 4, 8, 2e-15
+ADMITTED = 0.99  # of the floor, since an extrapolation along the floor may dip just under it
+_OF_LEAST_VARIANCE = 1e-6  # the floor without rows: a thousandth of the least standard deviation
+
+# A component with so many rows borrows the pooled shape but not the size; with half, the size too.
+ROWS_FOR_A_SIZE = 8
+_FEWEST_TO_SPARE = 6  # rows that a component needs beyond the r that determine its covariance
+_WIDE, _MOST_MULTIPLE = 100, 4  # it needs r² / 100 rows where that is more, up to 4 r
 
 
 @dataclass(frozen=True)
@@ -46,19 +52,16 @@ class Floor:
         """The diagonals (B, K or 1, D) of the floors under these covariances."""
         if form is not DENSE:
             return self.absolute
-        return namespace(covariances).maximum(
-            self.absolute, self.relative * abs(form.diagonal(covariances))
-        )
+        rounding = self.relative * abs(form.diagonal(covariances))
+        return namespace(covariances).maximum(self.absolute, rounding)
 
     def may_dip(self, parameters: Parameters) -> Array:
         """Covariances (B, K or 1) that may not be above the floor, by a test that is nearly free.
 
         The trace of F Σ⁻¹ bounds the ratio of floor to variance in any direction.
         """
-        form = parameters.form
-        ratios = form.precision_diagonal(parameters.factors) * self.under(
-            form, parameters.covariances
-        )
+        floor = self.under(parameters.form, parameters.covariances)
+        ratios = parameters.form.precision_diagonal(parameters.factors) * floor
         return namespace(ratios).sum(ratios, axis=-1) > 1
 
     def refuses(self, parameters: Parameters) -> Array:
@@ -66,7 +69,7 @@ class Floor:
         form, covariances = parameters.form, parameters.covariances
         if isinstance(covariances, np.ndarray) and not (flags := self.may_dip(parameters)).any():
             return flags
-        floor = form.from_diagonal(_ADMITTED * self.under(form, covariances))
+        floor = form.from_diagonal(ADMITTED * self.under(form, covariances))
         return form.cholesky(covariances - floor)[1]
 
     def lifted(self, form: Form, covariances: Array) -> Array:
@@ -88,8 +91,9 @@ class Floor:
 
 
 def relative_floor(dtype: str, n_features: int) -> float:
-    """The fraction of a dense covariance's variances under which its rounding would rule."""
-    return max(8, 4 * math.sqrt(n_features)) * max(float(np.finfo(dtype).eps), _LEAST_ROUNDING)
+    """The fraction of a dense covariance's variances that may be only rounding error."""
+    roundings = max(_FEWEST_ROUNDINGS, _ROUNDINGS * math.sqrt(n_features))
+    return roundings * max(float(np.finfo(dtype).eps), _LEAST_ROUNDING)
 
 
 def _raised(covariances: Array, floor: Array) -> Array:
@@ -129,7 +133,7 @@ def borrowing(form: Form, covariances: Array, counts: Array, enough: int) -> Arr
     if isinstance(counts, np.ndarray) and counts.min() >= max(enough, covariances.shape[-1] + 1):
         return covariances
     xp, is_shared = namespace(counts), covariances.shape[1] == 1
-    weights = counts / at_least(xp.sum(counts, axis=1, keepdims=True), 1e-300)
+    weights = counts / at_least(xp.sum(counts, axis=1, keepdims=True), TINY)
     pooled = covariances if is_shared else form.average(covariances, weights)
     if form is DENSE:
         freedom = xp.sum(at_least(counts - 1, 0.0), axis=1, keepdims=True)
@@ -137,12 +141,13 @@ def borrowing(form: Form, covariances: Array, counts: Array, enough: int) -> Arr
         pooled = records.interpolated(pooled, DENSE.from_diagonal(DENSE.diagonal(pooled)), lacking)
     if is_shared:
         return pooled
-    ratios = form.diagonal(covariances) / at_least(form.diagonal(pooled), 1e-300)
-    least = xp.clip(2 * (1 - counts / _ROWS_FOR_A_SIZE), 0.0, 1.0)
+    ratios = form.diagonal(covariances) / at_least(form.diagonal(pooled), TINY)
+    least = xp.clip(2 * (1 - counts / ROWS_FOR_A_SIZE), 0.0, 1.0)
     pooled = pooled * form.broadcast(xp.maximum(xp.mean(ratios, axis=-1), least))
     return records.interpolated(covariances, pooled, at_least(1 - counts / enough, 0.0))
 
 
 def floor_from_variances(parameters: Parameters) -> np.ndarray:
-    """A floor (D,) for a mixture whose rows are not known: a thousandth of its least deviations."""
-    return 1e-6 * to_numpy(parameters.form.diagonal(parameters.covariances))[0].min(axis=0)
+    """A floor (D,) for a mixture whose rows are not known."""
+    variances = to_numpy(parameters.form.diagonal(parameters.covariances))[0]
+    return _OF_LEAST_VARIANCE * variances.min(axis=0)

@@ -1,8 +1,8 @@
-"""Online EM (Cappé and Moulines, 2009): each batch moves the estimates part of the way.
+"""The M step: from the components' weighted moments to new parameters.
 
-The M step, from the components' weighted moments.
-
-Restarting a component that has lost all its rows, as one half of the heaviest.
+A `Rule` is the family's own M step, with any prior, shrinkage, fixed parts, floor and borrowing. In
+online EM (Cappé and Moulines, 2009), a `Blend` first averages a batch's moments with the earlier
+ones. A component that has lost all its rows is restarted as one half of the heaviest.
 """
 
 import math
@@ -25,40 +25,11 @@ from .fixed import NOTHING_FIXED, Fixed
 from .floor import Floor, borrowing, enough_rows
 from .prior import Conjugate
 
+EMPTY = 1e-12  # EM does not revive a component of a smaller weight
 _FORGETTING = 0.6  # any exponent in (0.5, 1] converges; a low one soon forgets a poor start
-# A covariance from the fewest rows that determine it is so narrow that it wins no new ones. With
+# A covariance from the fewest rows that determine it is so narrow that it gains no new rows. With
 # this many times as many, its smallest variance is within a factor of two or three.
 _ENOUGH = 8
-
-
-def first_shrinkage(rows_each: float, fewest_rows: int) -> float:
-    """The weight of the pooled covariance in a first one, in place of the rows that it lacks."""
-    return max(0.0, 1 - rows_each / (_ENOUGH * fewest_rows))
-
-
-def step_size(batch_weight: float, seen_before: float) -> float:
-    return (batch_weight / (batch_weight + seen_before)) ** _FORGETTING
-
-
-def least_weight(fewest_rows: int, row_weight: float) -> float:
-    """The weight of enough rows for a steady covariance, where one row has `row_weight`."""
-    return _ENOUGH * fewest_rows * row_weight
-
-
-@dataclass(frozen=True)
-class Blend:
-    old: Estimates
-    step: float
-    least_weight: float = 0.0  # a lighter component keeps more of its old covariance
-
-    def blended(self, family: Family, new: Estimates) -> Estimates:
-        blended = family.blend(self.old, new, self.step)
-        if not self.least_weight:
-            return blended
-        # The old covariance stands in for the rows that a light component lacks.
-        lacking = (1 - self.step) * at_least(self.least_weight - self.old.weights, 0.0)
-        total = namespace(lacking).where(lacking > 0, lacking + blended.weights, 1.0)
-        return blended.towards(self.old, lacking / total)
 
 
 class Prior(Protocol):
@@ -90,7 +61,7 @@ class Rule:
     shrinkage: float | Array = 0.0  # or (G, 1), for each data set
     fixed: Fixed = NOTHING_FIXED
     may_restart: bool = True  # false where labels leave a component empty
-    blend: Blend | None = None
+    blend: "Blend | None" = None
     hard: bool = False  # k-means
 
     @property
@@ -100,11 +71,10 @@ class Rule:
     @property
     def is_plain(self) -> bool:
         """Whether it is maximum likelihood for normals, with at most a ridge or the bounds."""
-        plain = Rule(family=Gaussian(self.family.kind))
-        has_arrays = not (isinstance(self.ridge, float) and isinstance(self.shrinkage, float))
-        if has_arrays or self.fixed:
+        if type(self.family) is not Gaussian or not isinstance(self.ridge, float):
             return False
-        return replace(self, ridge=0.0, floor=None, n_rows=None, fixed=NOTHING_FIXED) == plain
+        changed = self.prior or self.fixed or self.blend or self.hard or not self.may_restart
+        return is_zero(self.shrinkage) and not changed
 
     @property
     def restarts(self) -> bool:
@@ -131,9 +101,8 @@ class Rule:
         }
         if not isinstance(self.shrinkage, float):
             own["shrinkage"] = records.for_members(self.shrinkage, members)
-        return (
-            self if all(own[name] is getattr(self, name) for name in own) else replace(self, **own)
-        )
+        is_same = all(own[name] is getattr(self, name) for name in own)
+        return self if is_same else replace(self, **own)
 
     def components(self, parameters: Parameters) -> Components:
         return self.family.components(parameters, self.prior and self.prior.log_weights(parameters))
@@ -143,9 +112,9 @@ class Rule:
         return Request(hard=True, means_only=True) if self.hard else self.family.request()
 
     def m_step(self, estimates: Estimates, previous: Parameters | None) -> tuple[Parameters, Array]:
-        """New parameters, and the members (B,) that need `repair`. This never waits for a device.
+        """New parameters, and the members (B,) that need `repair`.
 
-        So a dense covariance that may dip under the floor is lifted at once only on the host.
+        To lift a dense covariance to the floor waits for the device, so on a GPU `repair` does it.
         """
         estimates = self._weighed(estimates)
         may_wait = isinstance(estimates.means, np.ndarray) or self.waits
@@ -167,7 +136,7 @@ class Rule:
     def within_constraints(
         self, proposed: Parameters, near: Parameters
     ) -> tuple[Parameters, Array]:
-        """Parameters that no M step made, within the constraints, and who (B,) can use them."""
+        """Extrapolated parameters brought within the constraints, and which (B,) are valid."""
         kind, xp = self.family.kind, namespace(near.means)
         proposed, singular = _factorised(proposed)
         if not kind.linear:
@@ -184,15 +153,13 @@ class Rule:
     def estimates_behind(self, parameters: Parameters) -> Estimates:
         """Estimates from which the M step would give these parameters: its inverse."""
         kind = self.family.kind
-        bare = parameters.replace(
-            covariances=kind.form.with_ridge(parameters.covariances, -self.ridge)
-        )
-        estimates = self.family.as_estimates(bare)
+        covariances = kind.form.with_ridge(parameters.covariances, -self.ridge)
+        estimates = self.family.as_estimates(parameters.replace(covariances=covariances))
         if 0 < self.shrinkage < 1:  # shrinking leaves its target as it is
             estimates = estimates.shrunk(-self.shrinkage / (1 - self.shrinkage), kind.shared)
-        return (
-            self.prior.removed_from(estimates) if isinstance(self.prior, Conjugate) else estimates
-        )
+        if isinstance(self.prior, Conjugate):
+            return self.prior.removed_from(estimates)
+        return estimates
 
     def _among_moved(self, flags: Array, previous: Parameters | None) -> Array:
         """Flags (B, K or 1) of covariances, without the fixed ones. A start's are all new."""
@@ -254,20 +221,19 @@ def _factorised(parameters: Parameters) -> tuple[Parameters, Array]:
     return parameters.replace(factors=factors), singular
 
 
-EMPTY = 1e-12  # a weight from which a component does not come back
-
-
 def restarted(
     family: Family, estimates: Estimates, least: float = EMPTY
 ) -> tuple[Estimates, np.ndarray]:
     """The estimates without components of a weight under `least`, and which (B, K) those were."""
-    empty = to_numpy(estimates.weights < least)
-    while (weights := to_numpy(estimates.weights)).min() < least:
+    weights = to_numpy(estimates.weights)
+    empty = weights < least
+    while weights.min() < least:
         lacking = (weights < least).sum(axis=1, keepdims=True)
         count = np.minimum(lacking, (weights >= 2 * least).sum(axis=1, keepdims=True))
         if not count.any():
             break
         estimates = _halved(family, estimates, np.argsort(-weights, axis=1, kind="stable"), count)
+        weights = to_numpy(estimates.weights)
     return estimates, empty
 
 
@@ -278,9 +244,8 @@ def _halved(
     place, form, ranks = Place.of(estimates.weights), estimates.form, np.argsort(order, axis=1)
     xp, from_end = place.xp, order.shape[1] - 1 - ranks
     parent, child = ranks < count, from_end < count
-    own = estimates.of_components(
-        np.take_along_axis(order, np.where(child, from_end, ranks), axis=1)
-    )
+    sources = np.take_along_axis(order, np.where(child, from_end, ranks), axis=1)
+    own = estimates.of_components(sources)
     variances = abs(form.diagonal(own.covariances))
     columns = place.put(np.arange(variances.shape[-1]))
     widest = xp.astype(xp.argmax(variances, axis=-1, keepdims=True) == columns, variances.dtype)
@@ -288,3 +253,33 @@ def _halved(
     deviation = form.apply(own.covariances, axis[..., None])[..., 0]
     side, fraction = place.put(1.0 * child - parent), place.put(np.where(child | parent, 0.5, 1.0))
     return family.split(own, side[..., None] * deviation, fraction)
+
+
+@dataclass(frozen=True)
+class Blend:
+    old: Estimates
+    step: float
+    least_weight: float = 0.0  # a lighter component keeps more of its old covariance
+
+    def blended(self, family: Family, new: Estimates) -> Estimates:
+        blended = family.blend(self.old, new, self.step)
+        if not self.least_weight:
+            return blended
+        # The old covariance stands in for the rows that a light component lacks.
+        lacking = (1 - self.step) * at_least(self.least_weight - self.old.weights, 0.0)
+        total = namespace(lacking).where(lacking > 0, lacking + blended.weights, 1.0)
+        return blended.towards(self.old, lacking / total)
+
+
+def first_shrinkage(rows_each: float, fewest_rows: int) -> float:
+    """The weight of the pooled covariance in a first one, in place of the rows that it lacks."""
+    return max(0.0, 1 - rows_each / (_ENOUGH * fewest_rows))
+
+
+def step_size(batch_weight: float, seen_before: float) -> float:
+    return (batch_weight / (batch_weight + seen_before)) ** _FORGETTING
+
+
+def least_weight(fewest_rows: int, row_weight: float) -> float:
+    """The weight of enough rows for a steady covariance, where one row has `row_weight`."""
+    return _ENOUGH * fewest_rows * row_weight

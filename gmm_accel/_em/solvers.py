@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import at_least
+from .._arrays.linalg import TINY, at_least
 from .._arrays.place import Array, namespace
 from .._model.parameters import Parameters
 from .rule import Rule
@@ -21,7 +21,10 @@ Result = TypeVar("Result", Update, Attempt)
 
 # The maximum step length, in EM steps, grows with each success. It starts at one, since a long
 # extrapolation in the first passes may land near another optimum than EM was heading for.
-FIRST_MAX_STEP, _LEAST_MAX_STEP, _GROWTH = 1.0, 2.0, 4
+FIRST_MAX_STEP, GROWTH = 1.0, 4
+# After a failure it is this fraction of the length that failed. It is never under two after the
+# first cycle, since a length of one is no extrapolation.
+RETREAT, LEAST_MAX_STEP = 0.5, 2.0
 
 
 class Solver:
@@ -93,9 +96,9 @@ def extrapolated_step(
     result = step(records.choose(valid, proposed, path[-1]))
     rejected = ~(result.objective >= last.objective)  # a NaN is rejected too
 
-    grown = xp.where(is_limited, _GROWTH * max_step, max_step)
-    max_step = records.where(rejected, length / 2, xp.where(valid, grown, length / 2))
-    return records.choose(rejected, last, result), at_least(max_step, _LEAST_MAX_STEP)
+    grown = xp.where(is_limited, GROWTH * max_step, max_step)
+    max_step = records.where(rejected, RETREAT * length, xp.where(valid, grown, RETREAT * length))
+    return records.choose(rejected, last, result), at_least(max_step, LEAST_MAX_STEP)
 
 
 def _extrapolate(
@@ -110,7 +113,7 @@ def _extrapolate(
     def squared_norm(change: Parameters) -> Array:
         return xp.sum(last.weights * family.squared_lengths(change, last), axis=1)
 
-    wanted = xp.sqrt(squared_norm(velocity) / at_least(squared_norm(curvature), 1e-300))
+    wanted = xp.sqrt(squared_norm(velocity) / at_least(squared_norm(curvature), TINY))
     length = xp.minimum(at_least(wanted, 1.0), max_step)
 
     def extend(start: Array, velocity: Array, curvature: Array) -> Array:

@@ -1,8 +1,8 @@
-"""Stopping rules. From a trace (B, 1 + passes) of objectives, each says which fits converged.
+"""The progress of a batch of fits, and the rules by which they stop.
 
-The first entry is the objective before this fit: minus infinity, except in a warm start.
-
-The progress of a batch of fits: a `State` while the loop runs, and a `Run` before and after.
+Progress is a `Run` before and after the loop, and a `State` while the loop runs. Both hold a
+*trace* (B, 1 + passes) of objectives, whose first entry is the objective before the fit: minus
+infinity, except in a warm start. A stopping rule says from the trace which fits have converged.
 """
 
 import math
@@ -17,8 +17,10 @@ from .._model.parameters import Parameters
 from .step import Shortcut, Update
 
 Stop: TypeAlias = Callable[[np.ndarray], np.ndarray]
+# It is shown the state after each pass, and ends the loop by returning True.
+Watch: TypeAlias = Callable[["State"], bool | None]
 
-_REMAINING = 1e-6  # gain per row still to come
+_REMAINING = 1e-6  # the gain per row still to come, under which tol="auto" stops
 # Large models converge slowly, and their last gains do not improve held-out likelihood. By chance
 # alone, P parameters gain P / 2 on any rows. So a large model also stops once a pass gains under
 # this fraction of that, provided that scikit-learn's default tol would stop it too.
@@ -26,66 +28,28 @@ _OF_CHANCE, _LARGEST_NEGLIGIBLE = 5e-4, 1e-3
 # Up to so many parameters, and so many of them times the rows, passes are cheap. Slow progress is
 # then followed to the end, since it may be a plateau.
 _SMALL_MODEL, _SMALL_FIT = 2000, 2e6
-_NOTHING = 1e-12
-
-_CYCLE = 3  # windows span whole cycles of SQUAREM
-_WINDOWS = 6  # and grow to this part of the run, which lifts slow gains over the rounding noise
-# Arriving on a plateau looks like convergence too. So, in units of the tolerance, the last window,
-# the one before it and the last pass must gain under these; and single gains must go on falling.
-_RECENT, _EARLIER, _LAST, _FALLING = 10, 100, 1 / 30, 0.7
-# A trace is only rounding noise if its net gain is under this fraction of all its ups and downs,
-# and those are under this size on average.
-_NET_GAIN, _NOISY_STEP = 1 / 3, 0.05
-
-
-def negligible_gain(n_parameters: int, n_rows: float) -> float:
-    """The gain per row that is not worth a pass. It is zero for a small fit."""
-    by_chance = max(n_parameters - min(_SMALL_MODEL, _SMALL_FIT / n_rows), 0) / (2 * n_rows)
-    return min(_OF_CHANCE * by_chance, _LARGEST_NEGLIGIBLE)
-
-
-def stopping_rule(tol: float | str, dtype: str, n_features: int, negligible: float) -> Stop:
-    if isinstance(tol, str):
-        noise = float(np.finfo(dtype).eps) * (1 + math.sqrt(n_features))
-        return Aitken(_REMAINING, max(noise, _NOTHING), negligible)
-    return SmallChange(tol)
 
 
 @dataclass(frozen=True)
-class SmallChange:
-    tol: float
+class _Stopping:
+    """The tuned numbers of `Aitken`. The compiled loop takes them under the same names."""
 
-    def __call__(self, trace: np.ndarray) -> np.ndarray:
-        return abs(trace[:, -1] - trace[:, -2]) < self.tol
+    cycle: int = 3  # a window spans whole cycles of SQUAREM, which have so many passes
+    windows: int = 6  # a run has about so many, so that slow gains add up to more than rounding
+    no_gain: float = 1e-12  # a smaller change is only rounding, even in float64
+    # Arriving on a plateau looks like convergence too. So, in units of the tolerance, the last
+    # window, the one before it and the last pass must gain under these.
+    recent: float = 10
+    earlier: float = 100
+    last: float = 1 / 30
+    falling: float = 0.7  # and a pass must gain at most this fraction of that a window before
+    # A trace is only rounding noise if its net gain is under this fraction of all its ups and
+    # downs, and those are under this size on average.
+    net_gain: float = 1 / 3
+    noisy_step: float = 0.05
 
 
-@dataclass(frozen=True)
-class Aitken:
-    """Stops when little gain is still to come, by Aitken's extrapolation (Böhning et al., 1994).
-
-    That compares the gains over the last two windows of passes.
-    A slow plateau has small gains that do not shrink, so its estimate stays large.
-    """
-
-    tol: float
-    noise: float  # what rounding may do to the objective
-    negligible: float  # a gain that is not worth a pass
-
-    def __call__(self, trace: np.ndarray) -> np.ndarray:
-        passes, tol = trace.shape[1] - 1, self.tol
-        window = _CYCLE * max(1, passes // (_CYCLE * _WINDOWS))
-        is_slow = SmallChange(self.negligible)(trace)
-        if passes <= 2 * window:
-            return SmallChange(_NOTHING)(trace) | is_slow
-        marks = trace[:, [-1, -1 - window, -1 - 2 * window]]
-        recent, earlier = abs(np.diff(marks, axis=1)).T
-        gains = abs(np.diff(trace[:, -1 - 2 * window :], axis=1))
-        shrinking = (recent < _RECENT * tol) & (recent * recent < tol * (earlier - recent))
-        shrinking &= (earlier < _EARLIER * tol) & (gains[:, -1] < _LAST * tol)
-        shrinking &= gains[:, -1] <= _FALLING * gains[:, -1 - window]
-        variation, net = gains.sum(axis=1), abs(trace[:, -1] - trace[:, -1 - 2 * window])
-        is_noise = (net < _NET_GAIN * variation) & (variation < _NOISY_STEP * 2 * window)
-        return shrinking | is_noise | is_slow | (recent <= self.noise)
+STOPPING = _Stopping()
 
 
 @dataclass(frozen=True)
@@ -126,7 +90,7 @@ class Run:
             return runs[0]
         width = max(run.trace.shape[1] for run in runs)
         alike = [
-            tuple(vars(replace(run, trace=_widened(run.trace, width))).values()) for run in runs
+            tuple(vars(replace(run, trace=with_width(run.trace, width))).values()) for run in runs
         ]
         return Run(*records.concatenate(alike))
 
@@ -134,22 +98,23 @@ class Run:
 class State:
     """`active` lists the members that are in the batch, and `live` marks those that still run.
 
-    A finished member's result is set aside at once, but it stays in the batch until `shrink`.
+    A finished member stays in the batch until `shrink`, so its parameters are set aside before the
+    next pass. No array that a `Run` can see is written to, so the two share them without copies.
     """
 
     def __init__(self, run: Run) -> None:
         self.reset(run)
 
     def reset(self, run: Run) -> None:
-        """Stand where the run ended."""
-        self.trace, self.passes = run.trace.copy(), run.passes.copy()
-        self.converged, self.failed = run.converged.copy(), run.failed.copy()
-        self.restarted, self.start = run.restarted.copy(), run.start
+        """Continue from where the run ended."""
         self.count, self.active = int(run.passes.max()), np.arange(len(run.passes))
+        self.trace, self.passes = run.trace[:, : self.count + 1], run.passes
+        self.converged, self.failed = run.converged, run.failed
+        self.restarted, self.start = run.restarted, run.start
         self.path = [run.parameters]  # the latest iterates, each one EM step from the one before
-        self.live = np.ones(len(self.active), bool)
-        self._aside: list[tuple[np.ndarray, Parameters]] = []
-        self._set_aside(self.converged | self.failed)
+        self.live = ~(run.converged | run.failed)
+        self._aside: list[tuple[np.ndarray, Parameters]] = []  # members, and their results
+        self._on_path = np.ones(len(self.active), bool)  # those that are not among them
 
     @property
     def parameters(self) -> Parameters:
@@ -164,14 +129,17 @@ class State:
         return self.count < max_passes and bool(self.live.any())
 
     def record(self, update: Update, stop: Stop, memory: int) -> None:
-        """Count a pass, and set aside the members that it finishes. `memory` bounds the path."""
+        """Count a pass, and mark the members that it finishes. `memory` bounds the path."""
+        self._set_finished_aside()
         is_plain = not isinstance(update, Shortcut)
         restarted = np.logical_or.reduce(update.restarted, axis=1)
         earlier = self.path if is_plain and not restarted.any() else []
         self.path = [*earlier, update.parameters][-memory:]
         self.count += 1
         if self.count == self.trace.shape[1]:
-            self.trace = _widened(self.trace, 2 * self.count + 30)
+            self.trace = with_width(self.trace, 2 * self.count + 30)
+        self.passes, self.restarted = self.passes.copy(), self.restarted.copy()
+        self.converged, self.failed = self.converged.copy(), self.failed.copy()
 
         live, members = self.live, self.active[self.live]
         self.trace[members, self.count] = update.objective[live]
@@ -180,40 +148,89 @@ class State:
         failed = (update.failed | ~np.isfinite(update.objective))[live]
         stopped = is_plain and stop(self.trace[members, : self.count + 1]) & ~restarted[live]
         self.failed[members], self.converged[members] = failed, stopped & ~failed
-        self._set_aside((self.failed | self.converged)[self.active])
+        self.live = ~(self.failed | self.converged)[self.active]
 
     def shrink(self) -> np.ndarray:
         """Drop the finished members from the batch. Returns the positions that the others had."""
+        self._set_finished_aside()
         kept = np.flatnonzero(self.live)
-        self.active, self.live = self.active[kept], self.live[kept]
+        self.active = self.active[kept]
+        self.live = self._on_path = self.live[kept]
         self.path = [records.take(iterate, kept) for iterate in self.path]
         return kept
 
     def run(self) -> Run:
-        parts = [*self._aside, *([self._part(self.live)] if self.live.any() else [])]
-        members, parameters = zip(*parts, strict=True)
-        joined = records.concatenate(parameters)
-        if len(parts) > 1:
-            joined = records.take(joined, np.argsort(np.concatenate(members)))
-        return Run(
-            joined, self.trace[:, : self.count + 1].copy(), self.passes.copy(),
-            self.converged.copy(), self.failed.copy(), self.restarted.copy(), self.start,
-        )  # fmt: skip
+        parameters = self.parameters
+        if self._aside:
+            members, parts = zip(*self._aside, self._part(self._on_path), strict=True)
+            order = np.argsort(np.concatenate(members))
+            parameters = records.take(records.concatenate(parts), order)
+        flags = self.converged, self.failed, self.restarted
+        return Run(parameters, self.trace[:, : self.count + 1], self.passes, *flags, self.start)
 
-    def _set_aside(self, done: np.ndarray) -> None:
-        if (done := done & self.live).any():
-            self._aside.append(self._part(done))
-            self.live = self.live & ~done
+    def _set_finished_aside(self) -> None:
+        if (finished := self._on_path & ~self.live).any():
+            self._aside.append(self._part(finished))
+            self._on_path = self.live
 
     def _part(self, chosen: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        if chosen.all():
-            return self.active, self.parameters
         return self.active[chosen], records.take(self.parameters, np.flatnonzero(chosen))
 
 
-# It is shown the state after each pass, and ends the loop by returning True.
-Watch: TypeAlias = Callable[[State], bool | None]
+def with_width(trace: np.ndarray, width: int) -> np.ndarray:
+    """A copy of the trace, padded with NaN."""
+    wide = np.full((len(trace), width), np.nan)
+    wide[:, : trace.shape[1]] = trace
+    return wide
 
 
-def _widened(trace: np.ndarray, width: int) -> np.ndarray:
-    return np.concatenate([trace, np.full((len(trace), width - trace.shape[1]), np.nan)], axis=1)
+def negligible_gain(n_parameters: int, n_rows: float) -> float:
+    """The gain per row that is not worth a pass. It is zero for a small fit."""
+    by_chance = max(n_parameters - min(_SMALL_MODEL, _SMALL_FIT / n_rows), 0) / (2 * n_rows)
+    return min(_OF_CHANCE * by_chance, _LARGEST_NEGLIGIBLE)
+
+
+def stopping_rule(tol: float | str, dtype: str, n_features: int, negligible: float) -> Stop:
+    if isinstance(tol, str):
+        noise = float(np.finfo(dtype).eps) * (1 + math.sqrt(n_features))
+        return Aitken(_REMAINING, max(noise, STOPPING.no_gain), negligible)
+    return SmallChange(tol)
+
+
+@dataclass(frozen=True)
+class SmallChange:
+    tol: float
+
+    def __call__(self, trace: np.ndarray) -> np.ndarray:
+        return abs(trace[:, -1] - trace[:, -2]) < self.tol
+
+
+@dataclass(frozen=True)
+class Aitken:
+    """Stops when little gain is still to come, by Aitken's extrapolation (Böhning et al., 1994).
+
+    That compares the gains over the last two windows of passes.
+    A slow plateau has small gains that do not shrink, so its estimate stays large.
+    """
+
+    tol: float
+    noise: float  # what rounding may do to the objective
+    negligible: float  # a gain that is not worth a pass
+
+    def __call__(self, trace: np.ndarray) -> np.ndarray:
+        passes, tol = trace.shape[1] - 1, self.tol
+        window = STOPPING.cycle * max(1, passes // (STOPPING.cycle * STOPPING.windows))
+        is_slow = SmallChange(self.negligible)(trace)
+        if passes <= 2 * window:
+            return SmallChange(STOPPING.no_gain)(trace) | is_slow
+        marks = trace[:, [-1, -1 - window, -1 - 2 * window]]
+        recent, earlier = abs(np.diff(marks, axis=1)).T
+        gains = abs(np.diff(trace[:, -1 - 2 * window :], axis=1))
+        shrinking = (recent < STOPPING.recent * tol) & (recent * recent < tol * (earlier - recent))
+        shrinking &= (earlier < STOPPING.earlier * tol) & (gains[:, -1] < STOPPING.last * tol)
+        shrinking &= gains[:, -1] <= STOPPING.falling * gains[:, -1 - window]
+        variation, net = gains.sum(axis=1), abs(trace[:, -1] - trace[:, -1 - 2 * window])
+        is_noise = (net < STOPPING.net_gain * variation) & (
+            variation < STOPPING.noisy_step * 2 * window
+        )
+        return shrinking | is_noise | is_slow | (recent <= self.noise)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import gmm_accel as ga
 from gmm_accel._arrays.place import HOST
 from gmm_accel._engines.native import Native, builds, library, tasks
-from gmm_accel._engines.native.interface import checked
+from gmm_accel._engines.native.library import checked
 from gmm_accel._engines.threads import thread_count
 from gmm_accel._model.block import Block
 from gmm_accel._model.statistics import Request
@@ -113,6 +114,16 @@ def test_a_fit_names_the_engine_that_made_its_passes():
 def test_no_pointer_crosses_to_an_array_that_a_kernel_would_misread(array, needs, message):
     with pytest.raises((TypeError, ValueError), match=message):
         checked(array, "float64", (2, 3, 4), **needs)
+
+
+def test_a_structure_keeps_the_arrays_that_it_points_into():
+    array = np.zeros((1, 2, 3))
+    alive = weakref.ref(array)
+    block = library.Block(rows=checked(array, "float64", array.shape))
+    del array
+    assert alive() is not None
+    del block
+    assert alive() is None
 
 
 def unaligned(array):

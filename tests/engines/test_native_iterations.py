@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import gmm_accel as ga
-from gmm_accel._engines.native import fits
+from gmm_accel._em.loop import CompiledFits
 from gmm_accel._model.covariance import MCLUST_TYPES
 from tests.helpers import assert_same_fit, blobs, error
 
@@ -17,13 +17,13 @@ X, GROUPS = blobs(n=301, d=5)
 @pytest.fixture
 def calls(build, monkeypatch):
     """The members that each call of the compiled loop handed back for a repair, on each build."""
-    seen, advance = [], fits.Fits.advance
+    seen, advance = [], CompiledFits.advance
 
-    def watched(self, until):
-        seen.append(advance(self, until))
+    def watched(self, members, until):
+        seen.append(advance(self, members, until))
         return seen[-1]
 
-    monkeypatch.setattr(fits.Fits, "advance", watched)
+    monkeypatch.setattr(CompiledFits, "advance", watched)
     return seen
 
 
@@ -45,18 +45,14 @@ def assert_same_iterates(*arguments, tolerance=1e-8, **settings):
 
 @pytest.mark.parametrize("accelerate", [False, True])
 @pytest.mark.parametrize("reg_covar", ["auto", 0.05])
-@pytest.mark.parametrize("kind", fits.KNOWN_TYPES)
-def test_every_listed_type(calls, kind, reg_covar, accelerate):
+@pytest.mark.parametrize("kind", MCLUST_TYPES)
+def test_each_of_mclusts_types(calls, kind, reg_covar, accelerate):
     assert_same_iterates(X, kind, reg_covar=reg_covar, accelerate=accelerate)
     assert calls
     assert not any(members.size for members in calls)
 
 
-def test_the_list_has_all_of_mclusts_types():
-    assert set(fits.KNOWN_TYPES) == set(MCLUST_TYPES)
-
-
-@pytest.mark.parametrize("kind", fits.KNOWN_TYPES)
+@pytest.mark.parametrize("kind", MCLUST_TYPES)
 @pytest.mark.parametrize(("n", "d", "k"), [(40, 1, 2), (67, 2, 1), (530, 17, 5)])
 def test_odd_shapes(calls, kind, n, d, k):
     rows, _ = blobs(n=n, d=d, k=k, gap=5)
@@ -105,7 +101,7 @@ def test_a_component_on_repeated_rows_meets_the_same_floor(calls, kind, accelera
 
 
 @pytest.mark.parametrize("accelerate", [False, True])
-@pytest.mark.parametrize("kind", fits.KNOWN_TYPES)
+@pytest.mark.parametrize("kind", MCLUST_TYPES)
 @pytest.mark.parametrize(
     "rows", [np.c_[X, GROUPS == 1, np.round(X[:, 0] / 4)], X[:14], X[:7]],
     ids=["ties", "small groups", "few rows in all"],
@@ -125,6 +121,24 @@ def test_an_empty_component_is_handed_back_and_restarted(calls, accelerate):
     model = assert_same_iterates(**start, accelerate=accelerate, random_state=0)
     assert any(members.size for members in calls)
     assert model.weights_.min() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        ("VVV", "_em.solvers.GROWTH", 1),
+        ("VVV", "_em.floor.ROWS_FOR_A_SIZE", 30),
+        ("VEE", "_model.covariance.INNER_ROUNDS", 1),
+        ("VVE", "_model.covariance.INNER_ROTATIONS", 3),
+    ],
+)
+def test_both_loops_follow_a_changed_tuned_number(calls, monkeypatch, kind, name, value):
+    rows = X[:24] if "floor" in name else blobs(n=301, d=5, gap=1)[0]
+    before = fitted("native", rows, kind)
+    monkeypatch.setattr(f"gmm_accel.{name}", value)
+    monkeypatch.setattr(f"gmm_accel._em.loop._TUNING.{name.split('.')[-1].lower()}", value)
+    after = assert_same_iterates(rows, kind, tolerance=1e-6)
+    assert error(after.covariances_, before.covariances_) > 1e-5
 
 
 def test_members_of_a_batch_keep_to_their_own_rows(calls):

@@ -1,4 +1,4 @@
-"""The native engine's sparse pass: each row meets its candidate components alone."""
+"""The native engine's sparse pass, in which each row is scored only under its candidates."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,16 +13,14 @@ from ..._model.block import Block
 from ..._model.components import FITTING_CUT, Components, Wanted
 from ..._model.statistics import Request, Statistics
 from ..threads import in_order, thread_count
-from . import interface
-from .arrangement import Arrangement, Sums
-from .blocks import crossing
-from .interface import checked, laid_out
-from .library import kernels
+from . import library
+from .exact import Arrangement, Sums
+from .library import checked, checked_block, kernels, laid_out
 from .tasks import CALL_WORK, pair_work, pieces, split
 
-_TASKS_EACH = 3  # for a thread, of about equally many pairs. The bits do not depend on it.
-# A run of rows has diagonal moments of its own, in the rows' dtype. It is long enough to repay
-# adding those to the rest, and short enough for their rounding.
+_TASKS_EACH = 3  # for each thread, with about as many pairs each. No result depends on it.
+# Diagonal moments are summed over runs of rows, in the rows' dtype. A run must be long enough that
+# adding its sums to the total costs little, and short enough that they round little.
 _ROWS_PER_COMPONENT, _SHORTEST_RUN, _LONGEST_RUN = 8, 2048, 2**14
 
 
@@ -40,9 +38,9 @@ class SparsePass:
         if candidates.max() >= arranged.n_components:
             raise ValueError(f"Candidate {candidates.max()} is not one of the components.")
         contiguous = laid_out(block.rows, arranged.dtype)
-        rows = crossing(block.replace(rows=contiguous), arranged.dtype, arranged.n_columns)
+        rows = checked_block(block.replace(rows=contiguous), arranged.dtype, arranged.n_columns)
         n_slots, log_density = candidates.shape[-1], np.empty(n_rows)
-        pairs = interface.Pairs(
+        pairs = library.Pairs(
             n_slots=n_slots,
             candidates=checked(candidates, "int32", (1, n_rows, n_slots)),
             log_density=checked(log_density, "float64", (n_rows,), written=True),
@@ -54,7 +52,7 @@ class SparsePass:
     def score(self, block: Block, wanted: Wanted) -> Array:
         raise NotImplementedError("A sparse pass only accumulates.")
 
-    def _by_row(self, rows: interface.Block, pairs: interface.Pairs) -> Sums:
+    def _by_row(self, rows: library.Block, pairs: library.Pairs) -> Sums:
         arranged, n_rows = self.arranged, rows.n_rows
         k, d, dtype = arranged.n_components, arranged.n_columns, arranged.dtype
 
@@ -75,7 +73,7 @@ class SparsePass:
             sums.second[0] += second
         return sums
 
-    def _by_component(self, rows: interface.Block, pairs: interface.Pairs) -> Sums:
+    def _by_component(self, rows: library.Block, pairs: library.Pairs) -> Sums:
         arranged, shape = self.arranged, (1, rows.n_rows, pairs.n_slots)
         values, order = np.empty(shape, arranged.dtype), np.empty(np.prod(shape), np.int32)
         starts = np.empty(arranged.n_components + 1, np.int64)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 TASK_WORK = 2**22  # what it costs to prepare a task in Python, which one thread does at a time
 CALL_WORK = 2**29  # the most for one call, since Python sees Ctrl-C only between calls
-MOST_TASKS = 64
-_TILE_ROWS = 256
-_TOTALS_ROWS = 512  # a task's own totals cost as much as so many rows
-_NEGLIGIBLE = 16  # a task with so many times its own cost in work
+MOST_TASKS = 64  # enough for the cores of a large machine
+_TILE_ROWS = 256  # the fewest rows in a task
+_TOTALS_ROWS = 512  # clearing and adding up a task's own sums costs as much as so many rows
+_NEGLIGIBLE = 16  # a task's own cost does not matter beside so many times as much work
 
 
 class Task(NamedTuple):

@@ -1,4 +1,4 @@
-// Distances as a matrix product with features of the rows. `_core/products.py` defines them.
+// Distances as a matrix product with features of the rows. `_model/products.py` defines them.
 #pragma once
 
 #include "tile.h"

@@ -1,4 +1,4 @@
-// The records that cross between Python and the kernels. `interface.py` mirrors them field by
+// The records that cross between Python and the kernels. `library.py` mirrors them field by
 // field, and checks every shape, stride and dtype. Nothing on this side checks a bound.
 //
 // B is the number of mixtures in a batch (its members), G of data sets, N of rows, K of
@@ -24,6 +24,7 @@ struct Matrix {
 template <class T>
 struct Array {
     T* data;
+    void* owner;       // the Python object, which only Python reads
     Index strides[3];  // in elements
 
     explicit operator bool() const { return data != nullptr; }
@@ -81,11 +82,11 @@ struct Sums {
     Array<double> squares;         // (B, K): the counts, with each row's weight squared
 };
 
-enum class Wanted : Index { LOG_DENSITY, LABELS, RESPONSIBILITIES, SCORES, BEST };
+enum class Output : Index { LOG_DENSITY, LABELS, RESPONSIBILITIES, SCORES, BEST };
 
 // What scoring writes for each row.
 struct Results {
-    Wanted wanted;
+    Output output;
     Index n_best;
     Array<Real> log_density;  // (B, N), for LOG_DENSITY and BEST
     Array<int64_t> indices;   // (B, N) for LABELS, or (B, N, n_best)
@@ -100,6 +101,23 @@ struct Pairs {
     Array<int64_t> starts;            // (K + 1): where each component's pairs begin in `sorted`
     Array<int32_t> sorted;            // (N · n_slots): row · n_slots + slot, by component
     Array<double> log_density;        // (N), times the row's weight
+};
+
+// The tuned numbers of the loop. Each stands with its reason in the Python module that is named.
+struct Tuning {
+    // _em/state.py
+    Index cycle, windows;
+    double no_gain, recent, earlier, last, falling, net_gain, noisy_step;
+    // _em/solvers.py
+    double least_max_step, growth, retreat;
+    // _em/rule.py and _em/floor.py
+    double empty, admitted, rows_for_a_size;
+    // _model/statistics.py and _model/families/gaussian.py
+    double no_rows;
+    Index measured_columns;
+    // _model/covariance.py
+    Index inner_rounds, inner_rotations, n_angle_fractions;
+    Array<const double> angle_fractions;
 };
 
 // How to fit. The letters are mclust's: each is 'E' for equal, 'V' for varying or 'I' for identity.
@@ -118,6 +136,7 @@ struct Settings {
     Array<const double> floor;      // (G, D): the absolute part of the floor, if there is one
     Array<const double> n_rows;     // (G): the sample size, if components may borrow
     Array<const double> weight;     // (G): the total weight of the rows
+    Tuning tuning;
 };
 
 enum class Status : int64_t {
@@ -125,17 +144,24 @@ enum class Status : int64_t {
     CONVERGED,
     FAILED,
     NEEDS_REPAIR,  // the caller must take the step that begins at the trial parameters
-    REPAIRED,      // it has: they hold the result, and `Fits::repair` what it found
+    REPAIRED,      // it has: they hold the result, and the member's `Progress` what it found
+};
+
+// Where one member stands.
+struct Progress {
+    Status status;
+    Index passes;
+    Index path_length;  // how many successive iterates it has
+    double max_step;    // the longest extrapolation allowed
+    // What the caller found in a step that it repaired:
+    double objective;
+    Index failed, restarted;
 };
 
 // A batch of running fits. Everything that one pass leaves for the next is here, so the results do
 // not depend on how the passes are divided among calls.
 struct Fits {
-    Array<double> parameters;    // (B, 4, size): three successive iterates, and the trial
-    Array<int64_t> path_length;  // (B): how many of those iterates there are
-    Array<double> max_step;      // (B): the longest extrapolation allowed
-    Array<double> trace;         // (B, width): the objective before the fit, then at each pass
-    Array<int64_t> passes;       // (B)
-    Array<Status> status;        // (B)
-    Array<double> repair;        // (B, 3): the objective, whether it failed, whether it restarted
+    Array<double> parameters;  // (B, 4, size): three successive iterates, and the trial
+    Array<double> trace;       // (B, width): the objective before the fit, then at each pass
+    Array<Progress> progress;  // (B)
 };

@@ -21,7 +21,7 @@ EXPORTED bool gmm_accumulate(const Block* block, const Model* model, Index first
     Arena arena;
     Accumulator accumulator(arena, *block, *model, cut, hard);
     if (arena.failed()) return false;
-    accumulator.add(*block, first, n_members, *sums);
+    accumulator.add(*block, 0, first, n_members, *sums);
     return true;
 }
 
@@ -31,20 +31,20 @@ EXPORTED bool gmm_score(const Block* block, const Model* model, Index first, Ind
     Scorer scorer(arena, *block, *model);
     Ranking best(arena, scorer.tile, results->n_best);
     if (arena.failed()) return false;
-    for_each_tile(*block, n_members, scorer.tile, [&](Index i, Index start) {
+    for_each_tile(*block, 0, n_members, scorer.tile, [&](Index i, Index start) {
         scorer.score(first + i);
         write_results(scorer.tile, scorer.table, best, cut, model->farthest, *results, i, start);
     });
     return true;
 }
 
-// Advances each of the listed members until it has made so many passes in all.
+// Advances each member from `first` to `stop` until it has made so many passes in all.
 EXPORTED bool gmm_iterate(const Block* block, const Settings* settings, const Fits* fits,
-                          const Array<const int64_t>* members, Index n_members, Index until) {
+                          Index first, Index stop, Index until) {
     Arena arena;
     Loop loop(arena, *block, *settings, *fits);
     if (arena.failed()) return false;
-    for (Index i = 0; i < n_members; i++) loop.advance((*members)(i), until);
+    for (Index member = first; member < stop; member++) loop.advance(member, until);
     return true;
 }
 

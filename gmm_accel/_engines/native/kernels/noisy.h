@@ -1,5 +1,5 @@
 // Rows that each have their own measurement error S, and so their own T = Σ + S to solve.
-// `_core/observations/noisy.py` has the mathematics.
+// `_model/observations/noisy.py` has the mathematics.
 //
 // Each lane factorises its row's T = L D Lᵀ. That is done twice, for the distances and then for the
 // moments, since every component's factors would not fit the cache.

@@ -74,12 +74,13 @@ struct Scorer {
     }
 };
 
-// Calls `work(i, start)` with each tile loaded, for the members `first + i`. The members of a batch
-// that has one data set share each tile.
-static void for_each_tile(const Block& block, Index n_members, Tile& tile, auto work) {
+// Calls `work(i, start)` with each tile loaded, for so many members. Member i reads the data set
+// `first_set + i`, or the only one.
+static void for_each_tile(const Block& block, Index first_set, Index n_members, Tile& tile,
+                          auto work) {
     for (Index start = 0; start < block.n_rows; start += tile.capacity) {
         for (Index i = 0; i < n_members; i++) {
-            if (i < block.n_sets) load_tile(block, i, start, tile);
+            load_tile(block, block.n_sets > 1 ? first_set + i : 0, start, tile);
             work(i, start);
         }
     }
@@ -99,8 +100,8 @@ class Accumulator {
           unused_(arena.zeros<double>(model.n_columns)) {}
 
     // Adds the statistics of the members from `first` on to the first entries of `sums`.
-    void add(const Block& block, Index first, Index n_members, const Sums& sums) {
-        for_each_tile(block, n_members, scorer_.tile,
+    void add(const Block& block, Index first_set, Index first, Index n_members, const Sums& sums) {
+        for_each_tile(block, first_set, n_members, scorer_.tile,
                       [&](Index i, Index) { add_tile(first + i, sums, i); });
         bool dense = model_.scheme == Scheme::DENSE || model_.scheme == Scheme::WHITENED ||
                      model_.scheme == Scheme::NOISY_DENSE;

@@ -56,28 +56,28 @@ Matrix<T> rows_of(const Array<T>& result, Index member, Index start) {
 
 static void write_results(const Tile& tile, const Table& table, const Ranking& best, Real cut,
                           Real farthest, const Results& results, Index member, Index start) {
-    switch (results.wanted) {
-        case Wanted::LABELS:
+    switch (results.output) {
+        case Output::LABELS:
             find_labels(tile.width, table);
             for (Index n = 0; n < tile.count; n++) {
                 results.indices(member, start + n) = int32_t(table.labels[n]);
             }
             return;
-        case Wanted::RESPONSIBILITIES:
+        case Output::RESPONSIBILITIES:
             normalise(tile, cut, table);
             weigh<false>(tile.width, table, nullptr);
             [[fallthrough]];
-        case Wanted::SCORES:
+        case Output::SCORES:
             transpose(table.values, table.n_scores, tile.count,
                       rows_of(results.values, member, start));
             return;
-        case Wanted::BEST:
+        case Output::BEST:
             rank(tile.width, table, farthest, best);
             normalise(tile, cut, table);
             write_best(tile, table, best, rows_of(results.indices, member, start),
                        rows_of(results.values, member, start));
             break;
-        case Wanted::LOG_DENSITY:
+        case Output::LOG_DENSITY:
             normalise(tile, cut, table);
     }
     copy(table.log_density, tile.count, &results.log_density(member, start));

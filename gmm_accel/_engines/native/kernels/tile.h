@@ -10,6 +10,7 @@ struct Tile {
     Index capacity;   // the most rows
     Index count = 0;  // of the rows that it holds now
     Index width = 0;  // that count rounded up to whole packs; the rows added have no weight
+    Index set = -1, start = 0;  // the data set and the row from which it was last loaded
     bool labelled;
     Matrix<Real> columns;  // (D, width)
     Matrix<Real> errors;   // (n_errors, width)
@@ -30,9 +31,11 @@ struct Tile {
         width = round_up(n_rows, PACK);
     }
 
-    // Enough rows to repay the sums across lanes, and few enough to stay in the cache.
+    // Enough rows to repay the sums across lanes, and few enough to stay in the cache. A narrow
+    // block of a few hundred more is taken whole, so that many passes need only one loading.
     static Index capacity_for(Index n_rows, Index n_values) {
         Index bytes = n_values <= 1024 ? 2048 : 1024;  // of each column
+        if (n_values <= 48 && n_rows * sizeof(Real) <= 5120) bytes = 5120;
         return round_up(min<Index>(max<Index>(n_rows, 1), bytes / sizeof(Real)), PACK);
     }
 };
@@ -65,8 +68,11 @@ STAGE void clear_weightless_rows(Tile& tile) {
     }
 }
 
-// Fills the tile with as many of a data set's rows as fit, from row `start`.
+// Fills the tile with as many of a data set's rows as fit, from row `start`, unless it has them.
 STAGE void load_tile(const Block& block, Index set, Index start, Tile& tile) {
+    if (set == tile.set && start == tile.start) return;
+    tile.set = set;
+    tile.start = start;
     tile.resize(min(tile.capacity, block.n_rows - start));
     load_field(block.rows, set, start, tile.n_columns, tile, tile.columns);
     if (block.errors) load_field(block.errors, set, start, block.n_errors, tile, tile.errors);

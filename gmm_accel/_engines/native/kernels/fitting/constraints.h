@@ -1,5 +1,5 @@
 // The M step of the covariances, for mclust's 14 types (Celeux and Govaert, 1995).
-// `_core/families/` defines each, and gives the reasons.
+// `_model/covariance.py` defines each, and gives the reasons.
 #pragma once
 
 #include "parameters.h"
@@ -7,7 +7,8 @@
 class Constraint {
   public:
     Constraint(Arena& arena, const Settings& settings, const Layout& layout)
-        : volume_(settings.volume),
+        : tuning_(settings.tuning),
+          volume_(settings.volume),
           shape_(settings.shape),
           orientation_(settings.orientation),
           form_(layout.form),
@@ -78,11 +79,10 @@ class Constraint {
 
     // VEI and VEE: multiples of one matrix. That and the multipliers are each best given the other.
     bool make_proportional(Form form, Matrix<double> covariances) {
-        constexpr int ROUNDS = 2;
         double *common = scratch_[COMMON], *factor = scratch_[FACTOR], *precision = scratch_[LEFT];
-        for (int round = 0; round < ROUNDS; round++) {
+        for (Index round = 0; round < tuning_.inner_rounds; round++) {
             for (Index k = 0; k < n_components_; k++)
-                weights_[k] = proportions_[k] / max(sizes_[k], 1e-300);
+                weights_[k] = proportions_[k] / max(sizes_[k], TINY);
             average(form, covariances, weights_, common);
             if (!form.factorise(common, factor, precision)) return false;
             if (form.dense) multiply_transposed(factor, factor, n_, precision);
@@ -110,23 +110,26 @@ class Constraint {
         return true;
     }
 
-    // EVE and VVE: a diagonal type along shared axes, which take one step from the previous ones.
+    // EVE and VVE: a diagonal type along shared axes, which turn from the previous ones.
     bool equalise_orientations(Matrix<double> covariances, Matrix<const double> previous) {
         Matrix<double> turned = each_;
         double *axes = scratch_[AXES], *new_axes = scratch_[RIGHT];
         average(form_, previous, proportions_, scratch_[COMMON]);
         eigen_decompose(scratch_[COMMON], n_, lengths_[0], axes);
-        for (Index k = 0; k < n_components_; k++) {
-            multiply_transposed(axes, covariances[k], n_, scratch_[LEFT]);
-            multiply_transposed(scratch_[LEFT], axes, n_, turned[k]);
-            for (Index d = 0; d < n_; d++) lengths_[k][d] = turned[k][form_.diagonal(d)];
+        for (Index round = 0; round < tuning_.inner_rotations; round++) {
+            for (Index k = 0; k < n_components_; k++) {
+                multiply_transposed(axes, covariances[k], n_, scratch_[LEFT]);
+                multiply_transposed(scratch_[LEFT], axes, n_, turned[k]);
+                for (Index d = 0; d < n_; d++) lengths_[k][d] = turned[k][form_.diagonal(d)];
+            }
+            if (!find_angles(turned)) return false;
+            choose_rotation(turned);
+            transposed_multiply(scratch_[ROTATION], axes, n_, new_axes);
+            copy(new_axes, n_ * n_, axes);
         }
-        if (!find_angles(turned)) return false;
-        choose_rotation(turned);
-        transposed_multiply(scratch_[ROTATION], axes, n_, new_axes);
         if (!constrain_sizes(along_axes_, lengths_)) return false;
         for (Index k = 0; k < n_components_; k++)
-            from_spectrum(lengths_[k], new_axes, n_, covariances[k]);
+            from_spectrum(lengths_[k], axes, n_, covariances[k]);
         return true;
     }
 
@@ -153,13 +156,14 @@ class Constraint {
         return true;
     }
 
-    // Pairs that turn together may overshoot, so several parts of the angles are tried, and none.
+    // Pairs that turn together may overshoot, so several parts of the angles are tried.
     // It keeps the best rotation, and the lengths after it.
     void choose_rotation(Matrix<const double> turned) {
-        constexpr double PARTS[] = {1.0, 0.4, 0.1};
         double *left = scratch_[LEFT], *rotation = scratch_[RIGHT], least = loss(lengths_);
         set_identity(scratch_[ROTATION], n_);
-        for (double part : PARTS) {
+        for (Index trial = 0; trial < tuning_.n_angle_fractions; trial++) {
+            double part = tuning_.angle_fractions(trial);
+            if (part == 0) continue;  // `least` began with that
             set_identity(left, n_);
             set_identity(rotation, n_);
             add_multiple(scratch_[ANGLES], -part / 2, n_ * n_, left);
@@ -186,7 +190,7 @@ class Constraint {
         double total = 0;
         for (Index k = 0; k < n_components_; k++) {
             double log_volume = 0;
-            for (Index d = 0; d < n_; d++) log_volume += log(max(variances[k][d], 1e-300)) / n_;
+            for (Index d = 0; d < n_; d++) log_volume += log(max(variances[k][d], TINY)) / n_;
             total += proportions_[k] * (volume_ == 'E' ? exp(log_volume) : log_volume);
         }
         return total;
@@ -194,6 +198,7 @@ class Constraint {
 
     enum { COMMON, FACTOR, AXES, ANGLES, ROTATION, LEFT, RIGHT, N_SCRATCH };
 
+    const Tuning& tuning_;
     Index volume_, shape_, orientation_;
     Form form_, along_axes_;
     Index n_components_, n_;

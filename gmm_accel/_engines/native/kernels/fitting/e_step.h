@@ -1,5 +1,5 @@
 // The E step of one fit: from its parameters to each component's own sample moments.
-// `Step.e_step` and `estimate` define it.
+// `Step.e_step` and `Statistics.estimates` define it.
 #pragma once
 
 #include "../pass.h"
@@ -30,23 +30,23 @@ class EStep {
 
     const Estimates& estimates() const { return found_; }
 
-    // A pass over one data set, whose total weight is given. Returns the mean log-likelihood.
-    double run(const Block& rows, double weight, const Parameters& parameters) {
+    // A pass over one data set. Returns the mean log-likelihood.
+    double run(const Block& block, Index set, const Parameters& parameters) {
         double baseline = round_parameters(parameters);
         Index n_means = layout_.n_components * layout_.n_columns;
         copy(means_.data, n_means, centres_.data);
-        double log_likelihood = estimate(rows);
+        double log_likelihood = estimate(block, set);
         if (needs_recentring()) {
             for (Index i = 0; i < n_means; i++) centres_.data[i] = found_.means.data[i];
-            estimate(rows);
+            estimate(block, set);
         }
-        return log_likelihood / weight + baseline;
+        return log_likelihood / settings_.weight(set) + baseline;
     }
 
   private:
     template <class T>
     static Array<T> batch_of_one(T* data, Index pitch) {
-        return {data, {0, pitch, 1}};
+        return {data, nullptr, {0, pitch, 1}};
     }
 
     Model model() const {
@@ -94,15 +94,14 @@ class EStep {
     }
 
     // Sums the moments around the centres, and turns them into estimates where they lie.
-    double estimate(const Block& rows) {
-        constexpr double NO_ROWS = 1e-18;  // divides an empty component's zero moments
+    double estimate(const Block& block, Index set) {
         Index n_components = layout_.n_components, n = layout_.n_columns;
         double log_likelihood = 0, total = 0;
         fill(found_.weights, n_components, 0.0);
         if (found_.own_rows) fill(found_.own_rows, n_components, 0.0);
         fill(found_.means.data, n_components * n, 0.0);
         fill(found_.covariances.data, n_components * layout_.form.size(), 0.0);
-        accumulator_.add(rows, 0, 1,
+        accumulator_.add(block, set, 0, 1,
                          {.counts = batch_of_one(found_.weights, 1),
                           .first = batch_of_one(found_.means.data, n),
                           .second = batch_of_one(found_.covariances.data, layout_.form.size()),
@@ -110,12 +109,13 @@ class EStep {
                           .tails = {},
                           .squares = batch_of_one(found_.own_rows, 1)});
         for (Index k = 0; k < n_components; k++) {
-            double count = max(found_.weights[k], NO_ROWS), *shift = found_.means[k];
+            double count = max(found_.weights[k], settings_.tuning.no_rows),
+                   *shift = found_.means[k];
             for (Index d = 0; d < n; d++) shift[d] /= count;
             centre_moment(found_.covariances[k], count, shift);
             for (Index d = 0; d < n; d++) found_.means[k][d] += centres_[k][d];
             if (found_.own_rows) {
-                double squares = max(found_.own_rows[k], 1e-300);
+                double squares = max(found_.own_rows[k], TINY);
                 found_.own_rows[k] =
                     settings_.inflation * found_.weights[k] * found_.weights[k] / squares;
             }

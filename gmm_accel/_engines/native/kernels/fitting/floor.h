@@ -1,4 +1,4 @@
-// The floor under the covariances, and borrowing. `_fitting/rules/floor.py` defines both.
+// The floor under the covariances, and borrowing. `_em/floor.py` defines both.
 #pragma once
 
 #include "parameters.h"
@@ -8,6 +8,7 @@ class Floor {
   public:
     Floor(Arena& arena, const Settings& settings, Form form)
         : relative_(settings.relative_floor),
+          admitted_(settings.tuning.admitted),
           form_(form),
           n_(form.n_columns),
           diagonal_(arena.zeros<double>(n_)),
@@ -23,8 +24,7 @@ class Floor {
     }
 
     bool refuses(const double* absolute, const double* covariance, const double* factor) {
-        constexpr double ADMITTED = 0.99;
-        return may_dip(absolute, covariance, factor) && !factorise_with(covariance, -ADMITTED);
+        return may_dip(absolute, covariance, factor) && !factorise_with(covariance, -admitted_);
     }
 
     // Returns false if rounding has left the covariance too far from positive definite.
@@ -41,7 +41,9 @@ class Floor {
         for (Index i = 0; i < n_ * n_; i++) factor[i] *= diagonal_[i / n_];
         multiply_transposed(factor, factor, n_, matrix);
         // A column whose floor is negligible takes no part, which saves most of the rotations.
-        for (Index i = 0; i < n_ * n_; i++) matrix[i] = fabs(matrix[i]) < 1e-13 ? 0 : matrix[i];
+        constexpr double NEGLIGIBLE = 1e-13;
+        for (Index i = 0; i < n_ * n_; i++)
+            matrix[i] = fabs(matrix[i]) < NEGLIGIBLE ? 0 : matrix[i];
         eigen_decompose(matrix, n_, values_, vectors);
         for (Index d = 0; d < n_; d++) values_[d] = 2 - 1 / max(values_[d], 0.5);
         for (Index i = 0; i < n_ * n_; i++) vectors[i] *= diagonal_[i % n_];
@@ -66,7 +68,7 @@ class Floor {
 
     enum { MATRIX, FACTOR, SPARE, N_SCRATCH };
 
-    double relative_;
+    double relative_, admitted_;
     Form form_;
     Index n_;
     double *diagonal_, *values_;
@@ -74,10 +76,11 @@ class Floor {
 };
 
 // Lets the pooled covariance stand in for the rows that components lack. `pooled` is scratch.
-static void borrow(const Layout& layout, const double* counts, double enough,
+static void borrow(const Settings& settings, const Layout& layout, const double* counts,
                    Matrix<double> covariances, double* pooled) {
     Index size = layout.form.size(), n = layout.n_columns;
     bool shared = layout.n_matrices == 1;
+    double enough = settings.enough_rows, for_a_size = settings.tuning.rows_for_a_size;
     double freedom = 0, fewest = counts[0], total = 0;
     for (Index k = 0; k < layout.n_components; k++) {
         freedom += max(counts[k] - 1, 0.0);
@@ -92,13 +95,12 @@ static void borrow(const Layout& layout, const double* counts, double enough,
         if (i % (n + 1)) pooled[i] *= freedom / n;
     }
     for (Index k = 0; k < layout.n_matrices; k++) {
-        constexpr double ROWS_FOR_A_SIZE = 8;
         double count = counts[k], ratio = 0;
         for (Index d = 0; d < n; d++) {
             Index at = layout.form.diagonal(d);
-            ratio += covariances[k][at] / max(pooled[at], 1e-300) / n;
+            ratio += covariances[k][at] / max(pooled[at], TINY) / n;
         }
-        double least = min(max(2 * (1 - count / ROWS_FOR_A_SIZE), 0.0), 1.0);
+        double least = min(max(2 * (1 - count / for_a_size), 0.0), 1.0);
         double part = shared ? 1 : max(1 - count / enough, 0.0);
         double scale = shared ? 1 : max(ratio, least);
         for (Index i = 0; i < size; i++)

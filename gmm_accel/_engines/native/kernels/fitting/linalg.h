@@ -6,6 +6,8 @@
 #include "../memory.h"
 #include "../vectors.h"
 
+constexpr double TINY = 1e-300;  // stands in for zero under a division or a logarithm
+
 static double dot(const double* a, const double* b, Index count) {
     double total = 0;
 #pragma omp simd reduction(+ : total)
@@ -16,6 +18,25 @@ static double dot(const double* a, const double* b, Index count) {
 // target += factor · source
 STAGE void add_multiple(const double* source, double factor, Index count, double* target) {
     for (Index i = 0; i < count; i++) target[i] += factor * source[i];
+}
+
+enum Entries { ALL, UPPER_TRIANGLE };  // of a matrix, that may be other than zero
+
+// target = Σᵢ weight(i) · matrix[i], over the first `count` rows of an n × n matrix. It sums WIDTH
+// columns at a time in registers, from column `first` on, and those left over in narrower groups.
+template <Entries ENTRIES = ALL, int WIDTH = 16>
+INLINED void combine_rows(auto weight, Index count, const double* matrix, Index n, double* target,
+                          Index first = 0) {
+    for (; first + WIDTH <= n; first += WIDTH) {
+        double totals[WIDTH] = {};
+        for (Index i = 0; i < (ENTRIES == ALL ? count : min(count, first + WIDTH)); i++) {
+            double own = weight(i);
+            UNROLLED for (int j = 0; j < WIDTH; j++) totals[j] += own * matrix[i * n + first + j];
+        }
+        copy(totals, WIDTH, target + first);
+    }
+    if constexpr (WIDTH > 1)
+        combine_rows<ENTRIES, WIDTH / 2>(weight, count, matrix, n, target, first);
 }
 
 static bool is_positive(double value) { return value > 0 && __builtin_isfinite(value); }
@@ -34,9 +55,8 @@ STAGE void multiply_transposed(const double* a, const double* b, Index n, double
 
 // product = aᵀ b
 STAGE void transposed_multiply(const double* a, const double* b, Index n, double* product) {
-    fill(product, n * n, 0.0);
-    for (Index m = 0; m < n; m++) {
-        for (Index i = 0; i < n; i++) add_multiple(b + m * n, a[m * n + i], n, product + i * n);
+    for (Index i = 0; i < n; i++) {
+        combine_rows([&](Index m) { return a[m * n + i]; }, n, b, n, product + i * n);
     }
 }
 
@@ -109,7 +129,8 @@ static void annihilate(double* matrix, Index n, Index p, Index q, double* vector
 // The rising eigenvalues of a symmetric matrix, which is overwritten, and their vectors as rows.
 // Jacobi's method is short, and keeps the digits of small eigenvalues when columns differ in units.
 STAGE void eigen_decompose(double* matrix, Index n, double* values, double* vectors) {
-    constexpr int MOST_SWEEPS = 50;  // it converges quadratically, in fewer than ten as a rule
+    constexpr int MOST_SWEEPS = 50;     // it converges quadratically, in fewer than ten as a rule
+    constexpr double ROUNDING = 1e-16;  // of a double; a relatively smaller entry counts as zero
     set_identity(vectors, n);
     bool rotated = true;
     for (int sweep = 0; rotated && sweep < MOST_SWEEPS; sweep++) {
@@ -117,7 +138,7 @@ STAGE void eigen_decompose(double* matrix, Index n, double* values, double* vect
         for (Index p = 0; p < n; p++) {
             for (Index q = p + 1; q < n; q++) {
                 double scale = sqrt(fabs(matrix[p * n + p])) * sqrt(fabs(matrix[q * n + q]));
-                if (!(fabs(matrix[p * n + q]) > 1e-16 * scale)) continue;
+                if (!(fabs(matrix[p * n + q]) > ROUNDING * scale)) continue;
                 annihilate(matrix, n, p, q, vectors);
                 rotated = true;
             }
@@ -137,11 +158,11 @@ STAGE void eigen_decompose(double* matrix, Index n, double* values, double* vect
 
 // The inverse of `eigen_decompose`, exactly symmetric.
 STAGE void from_spectrum(const double* values, const double* vectors, Index n, double* matrix) {
-    fill(matrix, n * n, 0.0);
     for (Index i = 0; i < n; i++) {
-        for (Index m = 0; m < n; m++) {
-            add_multiple(vectors + m * n, values[m] * vectors[m * n + i], i + 1, matrix + i * n);
-        }
+        auto weight = [&](Index m) {
+            return values[m] * vectors[m * n + i];
+        };
+        combine_rows(weight, n, vectors, n, matrix + i * n);
         for (Index j = 0; j < i; j++) matrix[j * n + i] = matrix[i * n + j];
     }
 }

@@ -1,4 +1,4 @@
-// Whole iterations of EM. `_fitting/iterating/loop.py` and `State.record` define them.
+// Whole iterations of EM. `iterate` and `State.record` define them.
 #pragma once
 
 #include "m_step.h"
@@ -14,16 +14,16 @@ class Loop {
           layout_(settings),
           e_step_(arena, block, settings, layout_),
           m_step_(arena, settings, layout_),
-          squarem_(arena, layout_),
+          squarem_(arena, settings.tuning, layout_),
           proposal_(arena.zeros<double>(layout_.size())) {}
 
     // Makes passes until the member has made so many in all, or ends, or needs a repair.
     void advance(Index member, Index until) {
         member_ = member;
         set_ = member % block_.n_sets;
-        while (fits_.passes(member_) < until) {
+        while (progress().passes < until) {
             if (status() != Status::RUNNING && status() != Status::REPAIRED) return;
-            fits_.path_length(member_) < 3 ? plain_pass() : extrapolated_pass();
+            progress().path_length < 3 ? plain_pass() : extrapolated_pass();
         }
     }
 
@@ -37,7 +37,7 @@ class Loop {
     };
 
     void plain_pass() {
-        Index length = fits_.path_length(member_);
+        Index length = progress().path_length;
         Step step = take_step(iterate(length - 1));
         if (step.needs_repair) return hand_back(iterate(length - 1));
         keep(TRIAL, settings_.accelerate && !step.restarted ? length : 0);
@@ -47,25 +47,25 @@ class Loop {
     // Steps from beyond the path. If that point scores under the last, the plain iterate is kept.
     void extrapolated_pass() {
         Parameters path[3] = {iterate(0), iterate(1), iterate(2)}, beyond = layout_.view(proposal_);
-        squarem_.extrapolate(path, fits_.max_step(member_), beyond);
+        squarem_.extrapolate(path, progress().max_step, beyond);
         bool admitted = m_step_.validated(beyond, path[2], set_);
         const Parameters& start = admitted ? beyond : path[2];
 
         Step step = take_step(start);
-        double last = fits_.trace(member_, fits_.passes(member_));
+        double last = fits_.trace(member_, progress().passes);
         bool accepted = step.objective >= last && !step.failed && !step.restarted;
         if (accepted && step.needs_repair) return hand_back(start);
-        fits_.max_step(member_) = squarem_.next_max_step(admitted && accepted);
+        progress().max_step = squarem_.next_max_step(admitted && accepted);
         keep(accepted ? TRIAL : 2, 0);
         record(accepted ? step.objective : last, false, false);
     }
 
     Step take_step(const Parameters& start) {
         if (status() == Status::REPAIRED) {
-            const double* found = fits_.repair.vector(member_);
-            return {.objective = found[0], .failed = found[1] != 0, .restarted = found[2] != 0};
+            const Progress& found = progress();
+            return {found.objective, found.failed != 0, found.restarted != 0};
         }
-        double objective = e_step_.run(data_set(), settings_.weight(set_), start);
+        double objective = e_step_.run(block_, set_, start);
         bool valid = m_step_.run(e_step_.estimates(), start, set_, iterate(TRIAL));
         return {.objective = objective, .needs_repair = !valid};
     }
@@ -78,11 +78,11 @@ class Loop {
     // Puts an iterate at a place of the path, which then ends there.
     void keep(Index slot, Index place) {
         layout_.assign(iterate(slot), iterate(place));
-        fits_.path_length(member_) = place + 1;
+        progress().path_length = place + 1;
     }
 
     void record(double objective, bool failed, bool may_stop) {
-        Index passes = ++fits_.passes(member_);
+        Index passes = ++progress().passes;
         double* last = &fits_.trace(member_, passes);
         *last = objective;
         if (failed || !__builtin_isfinite(objective)) {
@@ -94,17 +94,9 @@ class Loop {
         }
     }
 
-    Block data_set() const {
-        Block own = block_;
-        own.n_sets = 1;
-        own.rows.data = &block_.rows(set_);
-        if (own.weights) own.weights.data = &block_.weights(set_);
-        if (own.labels) own.labels.data = &block_.labels(set_);
-        return own;
-    }
-
     Parameters iterate(Index slot) const { return layout_.view(fits_.parameters[member_][slot]); }
-    Status& status() const { return fits_.status(member_); }
+    Progress& progress() const { return fits_.progress(member_); }
+    Status& status() const { return progress().status; }
 
     const Block& block_;
     const Settings& settings_;

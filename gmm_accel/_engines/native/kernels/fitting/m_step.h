@@ -21,10 +21,9 @@ class MStep {
     bool run(const Estimates& estimates, const Parameters& previous, Index set,
              const Parameters& updated) {
         const double* floor = floor_of(set);
-        constexpr double EMPTY = 1e-12;
         Index n_components = layout_.n_components;
         for (Index k = 0; floor && k < n_components; k++) {
-            if (estimates.weights[k] < EMPTY) return false;
+            if (estimates.weights[k] < settings_.tuning.empty) return false;
         }
         bool linear = constraint_.is_linear();
         if (!linear) regularise(estimates, set);
@@ -80,7 +79,7 @@ class MStep {
                 counts_[k] = estimates.own_rows ? estimates.own_rows[k]
                                                 : settings_.n_rows(set) * estimates.weights[k];
             }
-            borrow(layout_, counts_, settings_.enough_rows, estimates.covariances, scratch_);
+            borrow(settings_, layout_, counts_, estimates.covariances, scratch_);
         }
         for (Index k = 0; k < layout_.n_matrices; k++) {
             for (Index d = 0; d < layout_.n_columns; d++)

@@ -1,4 +1,4 @@
-// One mixture's parameters in float64, and the two forms of covariance. See `_core/forms.py`.
+// One mixture's parameters in float64, and the two forms of covariance. See `_model/forms.py`.
 #pragma once
 
 #include "linalg.h"

@@ -1,13 +1,14 @@
 // SQUAREM (Varadhan and Roland, 2008): after two plain steps, extrapolate along their path.
-// `_fitting/iterating/solvers.py` defines it.
+// `_em/solvers.py` defines it.
 #pragma once
 
 #include "parameters.h"
 
 class Squarem {
   public:
-    Squarem(Arena& arena, const Layout& layout)
-        : layout_(layout),
+    Squarem(Arena& arena, const Tuning& tuning, const Layout& layout)
+        : tuning_(tuning),
+          layout_(layout),
           velocity_(arena.zeros<double>(layout.size())),
           curvature_(arena.zeros<double>(layout.size())),
           scratch_(arena.matrix<double>(2, layout.n_columns)) {}
@@ -21,7 +22,7 @@ class Squarem {
             beyond.flat[i] = first;
         }
         double wanted = sqrt(squared_norm(layout_.view(velocity_), path[2]) /
-                             max(squared_norm(layout_.view(curvature_), path[2]), 1e-300));
+                             max(squared_norm(layout_.view(curvature_), path[2]), TINY));
         max_step_ = max_step;
         capped_ = wanted > max_step;
         step_ = min(max(wanted, 1.0), max_step);
@@ -31,17 +32,17 @@ class Squarem {
         softmax(beyond.weights);
     }
 
-    // The longest step to allow next. It grows with each success that it held back.
+    // The longest step to allow next. It grows with each success that it cut short.
     double next_max_step(bool succeeded) const {
-        constexpr double LEAST = 2, GROWTH = 4;
-        return max(succeeded ? max_step_ * (capped_ ? GROWTH : 1) : step_ / 2, LEAST);
+        double grown = capped_ ? tuning_.growth * max_step_ : max_step_;
+        return max(succeeded ? grown : tuning_.retreat * step_, tuning_.least_max_step);
     }
 
   private:
     // The i-th number of the flat parameters, with the weights as logarithms.
     double coordinate(const Parameters& parameters, Index i) const {
         double value = parameters.flat[i];
-        return i < layout_.n_components ? log(max(value, 1e-300)) : value;
+        return i < layout_.n_components ? log(max(value, TINY)) : value;
     }
 
     void softmax(double* values) const {
@@ -69,31 +70,30 @@ class Squarem {
     double whitened_norm(const double* vector, const double* factor) {
         Index n = layout_.n_columns;
         double* white = scratch_[0];
-        fill(white, n, 0.0);
-        for (Index i = 0; i < n; i++) {
-            Index count = layout_.form.dense ? n - i : 1;
-            add_multiple(factor + layout_.form.diagonal(i), vector[i], count, white + i);
+        if (layout_.form.dense) {
+            combine_rows<UPPER_TRIANGLE>([&](Index i) { return vector[i]; }, n, factor, n, white);
+        } else {
+            for (Index d = 0; d < n; d++) white[d] = factor[d] * vector[d];
         }
         return dot(white, white, n);
     }
 
     // |Pᵀ M P|². It need only be about right, so a large matrix is measured on some of its rows.
     double whitened_matrix_norm(const double* matrix, const double* factor) {
-        constexpr Index MEASURED_ROWS = 32;
-        Index n = layout_.n_columns, stride = max<Index>(1, n / MEASURED_ROWS);
+        Index n = layout_.n_columns, stride = max<Index>(1, n / tuning_.measured_columns);
         double total = 0, *row = scratch_[1];
         if (!layout_.form.dense) {
             for (Index d = 0; d < n; d++) row[d] = factor[d] * matrix[d];
             return whitened_norm(row, factor);
         }
         for (Index j = 0; j < n; j += stride) {
-            fill(row, n, 0.0);
-            for (Index i = 0; i <= j; i++) add_multiple(matrix + i * n, factor[i * n + j], n, row);
+            combine_rows([&](Index i) { return factor[i * n + j]; }, j + 1, matrix, n, row);
             total += whitened_norm(row, factor);
         }
         return stride * total;
     }
 
+    const Tuning& tuning_;
     const Layout& layout_;
     double *velocity_, *curvature_;  // the first and second differences of the path
     Matrix<double> scratch_;
