@@ -5,8 +5,11 @@ import sys
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from .._data import batches
 from .._model import covariance, forms
+from .._model.families import attribute_names
 
 # Pickles of release 4e46716 name private modules. These are the ones that have since moved.
 _MOVED = {
@@ -28,7 +31,10 @@ def migrated(model: Any, stored: dict[str, Any]) -> dict[str, Any]:
     """
     names = [name for name in ("engine", "engine_") if stored.get(name) == "numba"]
     fitted = {"weighting_": None} if "converged_" in stored else {}
-    return default_settings(model) | fitted | stored | dict.fromkeys(names, "native")
+    # Arrays that own their memory, so that `_is_unshared` can tell who else refers to them.
+    arrays = [name for name in attribute_names if type(stored.get(name)) is np.ndarray]
+    owned = {name: np.require(stored[name], requirements="O") for name in arrays}
+    return default_settings(model) | fitted | stored | owned | dict.fromkeys(names, "native")
 
 
 def default_settings(model: Any) -> dict[str, Any]:

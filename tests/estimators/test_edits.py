@@ -245,13 +245,15 @@ def test_scoring_does_not_compare_large_attributes_that_no_one_holds(how, monkey
 @pytest.mark.parametrize("holder", ["attribute", "view", "shallow copy"])
 def test_a_large_attribute_is_followed_for_as_long_as_someone_holds_it(xp, holder):
     model, rows = large_model(xp)
+    weights, means, covariances = parts(large_model(xp)[0])
     owner = copy.copy(model) if holder == "shallow copy" else model
     held = owner.covariances_[0, ...] if holder == "view" else owner.covariances_
     for _ in range(2):
-        before = host(model.score_samples(rows))
-        assert error(model.score_samples(rows), before) == 0
+        model.score_samples(rows)
         held *= 4
-        assert error(model.score_samples(rows), before) > 0.01
+        covariances[0 if holder == "view" else ...] *= 4
+        wanted = reference.e_step(host(rows), weights, means, covariances)[1]
+        assert error(model.score_samples(rows), wanted) < 1e-9
 
 
 def test_an_edit_of_a_large_attribute_that_leaves_no_reference_is_followed():
