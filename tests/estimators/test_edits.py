@@ -246,7 +246,7 @@ def test_scoring_does_not_compare_large_attributes_that_no_one_holds(how, monkey
 def test_a_large_attribute_is_followed_for_as_long_as_someone_holds_it(xp, holder):
     model, rows = large_model(xp)
     weights, means, covariances = parts(large_model(xp)[0])
-    owner = copy.copy(model) if holder == "shallow copy" else model
+    owner = copy(model) if holder == "shallow copy" else model
     held = owner.covariances_[0, ...] if holder == "view" else owner.covariances_
     for _ in range(2):
         model.score_samples(rows)
