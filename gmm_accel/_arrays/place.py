@@ -111,7 +111,7 @@ class Place(NamedTuple):
 
     @staticmethod
     def of(array: Array) -> "Place":
-        backend = backend_of(array)
+        backend = "numpy" if type(array) is np.ndarray else backend_of(array)
         return HOST if backend is None or backend == "numpy" else Place(backend, array.device)
 
     @property
@@ -193,9 +193,13 @@ class Place(NamedTuple):
         is_on = is_compiling() or torch.is_autocast_enabled(self.device.type)
         return torch.autocast(self.device.type, enabled=False) if is_on else nullcontext()
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> AbstractContextManager[Any]:
         """The context to compute in: this device, no autocast, and silent overflow on the host."""
+        is_plain = self.backend == "numpy" and not is_compiling()
+        return np.errstate(all="ignore") if is_plain else self._active()
+
+    @contextmanager
+    def _active(self) -> Iterator[None]:
         own = self.without_autocast() if self.backend == "torch" else self.current()
         with own, nullcontext() if is_compiling() else np.errstate(all="ignore"):
             yield

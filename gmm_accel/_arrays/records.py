@@ -6,7 +6,7 @@ tuples of records, and bare arrays.
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
@@ -18,7 +18,7 @@ Tree = TypeVar("Tree")
 
 
 class Memo(dict[Hashable, Any]):
-    """Results that were worked out from a record's arrays. A record of other arrays loses them."""
+    """Results cached from a record's arrays. `apply` drops them, since it makes other arrays."""
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -33,7 +33,7 @@ class Record:
 
     @classmethod
     def extending(cls, base: "Record", **changes: Any) -> Self:
-        """A record of this class with the fields of one that has fewer, and the changes."""
+        """A record of this class, from one of a base class and the fields that it lacks."""
         return cls(**{**base.__dict__, **changes})
 
     def replace(self, **changes: Any) -> Self:
@@ -66,10 +66,15 @@ def apply(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tree:
 
 
 def arrays(tree: Any) -> list[Array]:
-    if isinstance(tree, Record | tuple):
-        parts = tree if isinstance(tree, tuple) else tree.__dict__.values()
-        return [array for part in parts for array in arrays(part)]
-    return [] if tree is None or type(tree) is Memo else [tree]
+    return list(_each_array(tree))
+
+
+def _each_array(tree: Any) -> Iterator[Array]:
+    if isinstance(tree, (Record, tuple)):
+        for part in tree if isinstance(tree, tuple) else tree.__dict__.values():
+            yield from _each_array(part)
+    elif tree is not None and type(tree) is not Memo:
+        yield tree
 
 
 def add(left: Tree, right: Tree) -> Tree:
@@ -109,7 +114,7 @@ def repeated(tree: Tree, count: int) -> Tree:
     """A batch repeated whole until it has `count` members. A batch of one gives a view."""
 
     def repeat(array: Array) -> Array:
-        if array.shape[0] == 1:
+        if array.shape[0] == 1 and count != 1:
             return namespace(array).broadcast_to(array, (count, *array.shape[1:]))
         return concatenate([array] * (count // array.shape[0]))
 
@@ -165,7 +170,7 @@ def unflatten(flat: Array, like: Tree) -> Tree:
 
 def transfer(tree: Tree, place: Place, dtype: str | None = None) -> Tree:
     """Move every field. To or from a GPU, those of one dtype travel together, which waits once."""
-    origin = Place.of(arrays(tree)[0])
+    origin = Place.of(next(_each_array(tree)))
     if origin == place and dtype is None:
         return tree
     if origin.is_gpu != place.is_gpu and len(set(map(dtype_of, arrays(tree)))) == 1:

@@ -1,10 +1,10 @@
-"""Queue three EM steps on a GPU and read their diagnostics once, not synchronising after each.
+"""Queue three EM steps on a GPU and read their diagnostics once, since each reading waits.
 
 The precision of any matrix products is decided before the three, from the passes so far. If the
 diagnostics show that a step needed something else, it and those after it are dropped, and the
 ordinary solver takes over for a while. So the iterates are always those of the ordinary solver.
 
-Replaying a function of records as a CUDA graph, which costs one launch in place of hundreds.
+`Replay` can run the three as a CUDA graph, which costs one launch in place of hundreds.
 """
 
 import math
@@ -29,9 +29,14 @@ from .solvers import Solver, Squarem, extrapolated_step
 from .state import State
 from .step import Attempt, Shortcut, Step, Update
 
-_PASSES = 3  # one cycle of SQUAREM
+_PASSES = Squarem.memory  # one cycle of SQUAREM
 _MOST_NUMBERS = 2**21  # a larger model keeps the GPU busy anyway, and its iterates take memory
 _ACCURACY: dict[Precision | None, int] = {None: 0, "float32": 0, "float64": 1, "centred": 2}
+
+SWITCH = "GMM_ACCEL_CUDA_GRAPHS"
+_WARM_CALLS = 2  # they compile the kernels and size the scratch, and a short fit never captures
+_capturing = threading.Lock()  # all threads capture on one stream
+_failed = False
 
 
 class Cycle(Record):
@@ -76,18 +81,20 @@ def asynchronous(solver: Solver, parameters: Parameters) -> Solver:
         return solver
     # Missing values and errors need the host, and so do rows that are not all on the GPU.
     source = step.data.source
-    at_hand = isinstance(source, ArraySource) and Place.of(source.whole.rows) == place
-    return (
-        Asynchronous(solver, parameters) if at_hand and step.data.observation is EXACT else solver
-    )
+    is_on_gpu = isinstance(source, ArraySource) and Place.of(source.whole.rows) == place
+    if is_on_gpu and step.data.observation is EXACT:
+        return Asynchronous(solver, parameters)
+    return solver
 
 
 def reading_waits(place: Place) -> bool:
-    """Whether to read a value from there means to wait for all the work that is queued."""
+    """Whether reading a value from this place waits for all the work that is queued there."""
     return place.is_gpu
 
 
 class Asynchronous(Solver):
+    """It returns the queued steps one by one, and leaves any others to the ordinary solver."""
+
     def __init__(self, ordinary: Solver, parameters: Parameters) -> None:
         super().__init__(ordinary.step)
         self._ordinary, self.memory = ordinary, ordinary.memory
@@ -121,7 +128,7 @@ class Asynchronous(Solver):
         self.step, self._replays = self._ordinary.step, {}
 
     def _fill_queue(self, state: State) -> None:
-        """Run a cycle, and keep its steps up to the first that does not hold."""
+        """Run a cycle, and keep its steps up to the first that differs from the ordinary one."""
         used = self._decided
         squarem = self._ordinary if isinstance(self._ordinary, Squarem) else None
         if used not in self._replays:
@@ -138,7 +145,7 @@ class Asynchronous(Solver):
             self._queue[-1] = Shortcut.extending(self._queue[-1])
 
     def _holds(self, used: Precision | None, diagnostics: np.ndarray) -> bool:
-        """Whether a step was the ordinary one. Either way, it decides for the next cycle."""
+        """Whether a step equals the ordinary one. It also sets the next cycle's precision."""
         _, needs_repair, needs_recentring, separation = diagnostics
         self._decided = self._precision(float(separation[0]))
         is_accurate = _ACCURACY[self._decided] <= _ACCURACY[used]
@@ -152,17 +159,10 @@ class Asynchronous(Solver):
         return self._products.precision(separation, self._components, request, widest)
 
 
-SWITCH = "GMM_ACCEL_CUDA_GRAPHS"
-_WARM_CALLS = 2  # they compile the kernels and size the scratch, and a short fit never captures
-_capturing = threading.Lock()  # all threads capture on one stream
-_failed = False
-
-
 def graphs_are_on(place: Place) -> bool:
-    """They are off by default until they have passed on a card. CuPy's pool cannot be captured."""
-    return (
-        place.backend == "torch" and place.is_cuda and os.environ.get(SWITCH) == "1" and not _failed
-    )
+    """They are off by default, being untested on a card. CuPy's pool cannot be captured."""
+    is_wanted = os.environ.get(SWITCH) == "1" and not _failed
+    return is_wanted and place.backend == "torch" and place.is_cuda
 
 
 class Replay:
@@ -194,11 +194,8 @@ class Replay:
     def _capture(self, arguments: tuple[Any, ...]) -> None:
         """torch.cuda.graph would synchronise the whole device, and empty every thread's cache."""
         cuda = sys.modules["torch"].cuda
-        graph, side, callers = (
-            cuda.CUDAGraph(),
-            _side_stream(cuda.current_device()),
-            cuda.current_stream(),
-        )
+        graph, callers = cuda.CUDAGraph(), cuda.current_stream()
+        side = _side_stream(cuda.current_device())
         self._input = records.flatten(arguments)
         given = records.unflatten(self._input, arguments)
         side.wait_stream(callers)
@@ -218,9 +215,9 @@ class Replay:
 
 @cache
 def _side_stream(device: int) -> Any:
-    """torch deals streams out of pools, and a capture must not take in another thread's work.
+    """A stream that no other thread is likely to use, since a capture would include its work.
 
-    Other threads seldom draw on the pool of high priority.
+    torch takes streams from shared pools, and few programs use the pool of high priority.
     """
     return sys.modules["torch"].cuda.Stream(device, priority=-1)
 

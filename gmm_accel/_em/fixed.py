@@ -1,7 +1,4 @@
-"""The parts of a mixture that stay as the start gave them, for all components or for some.
-
-Reading the setting `fixed`.
-"""
+"""The parts of a mixture that keep their starting values, for all components or for some."""
 
 from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, field
@@ -20,7 +17,8 @@ from .._model.statistics import Estimates
 @dataclass(frozen=True, eq=False)
 class Fixed:
     whole: frozenset[str] = frozenset()  # the PARTS that every component keeps
-    partly: Mapping[str, np.ndarray] = field(default_factory=dict)  # which (K,) keep each other one
+    # For each part that only some components keep, a mask (K,) of those.
+    partly: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.whole or self.partly)
@@ -37,7 +35,7 @@ class Fixed:
 
     def around_means(self, estimates: Estimates, previous: Parameters) -> Estimates:
         """The estimates with their covariances taken around the fixed means."""
-        if not self.holds("means").any():
+        if not (self and self.holds("means").any()):
             return estimates
         return estimates.around(self._chosen("means", previous.means, estimates.means))
 
@@ -75,7 +73,7 @@ NOTHING_FIXED = Fixed()
 
 
 def fixed_parts(setting: Any, kind: CovarianceType, n_components: int) -> Fixed:
-    """From one part, several, or a mapping from each part to its components."""
+    """The setting `fixed`: one part, several, or a mapping from each part to its components."""
     if isinstance(setting, str) or not isinstance(setting, Collection):
         setting = [setting]
     for part in setting:

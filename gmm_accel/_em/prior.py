@@ -39,6 +39,8 @@ def pulled(
 
 @dataclass(frozen=True)
 class Conjugate:
+    """It has the methods of `rule.Prior`. The weights' prior is flat."""
+
     kind: CovarianceType
     beliefs: Beliefs
     mean_precision: float
@@ -83,12 +85,9 @@ class Conjugate:
         return self.beliefs.scale / repeats, form.broadcast(counts), form.broadcast(rows + power)
 
     def log_prior(self, before: Parameters, estimates: Estimates, updated: Parameters) -> Array:
-        """Up to a constant."""
-        form, xp, (_, n_components, n_features) = (
-            self.kind.form,
-            namespace(before.means),
-            before.means.shape,
-        )
+        """The log of the prior's density (B,), per row and up to a constant."""
+        form, xp = self.kind.form, namespace(before.means)
+        _, n_components, n_features = before.means.shape
         repeats, power = self._powers(n_features)
         offset = (before.means - self.beliefs.mean)[..., None]
         white = form.apply(form.transpose(before.factors), offset)

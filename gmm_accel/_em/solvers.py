@@ -52,6 +52,8 @@ class Solver:
 
 
 class Squarem(Solver):
+    """Every third step begins at an extrapolation."""
+
     memory = 3
 
     def __init__(self, step: Step, parameters: Parameters) -> None:

@@ -3,8 +3,6 @@
 A round begins with one exact scoring, which finds each row's candidates: its likeliest components.
 EM then runs on those pairs alone. The trace counts a round as one pass, with the exact likelihood
 of the parameters that it began from. Once a round gains little, exact passes finish the fit.
-
-How much quicker a sparse pass is than an exact one, on a CPU and on a GPU.
 """
 
 from collections.abc import Callable
@@ -15,7 +13,7 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import Array, cast, namespace, to_numpy, widened
 from .._arrays.random import stream
-from .._data.sources import ArraySource, Layout
+from .._data.sources import ArraySource
 from .._model.block import NO_CANDIDATE, Block, weights_of
 from .._model.components import Top
 from .._model.forms import DENSE
@@ -35,8 +33,21 @@ _MOST_LOST = 0.01  # of a row's responsibility, on average, outside its candidat
 _LEAST_SAVING = 2.0  # the work of an exact pass over that of a sparse one
 _PROBED_ROWS = 1000
 _FEWEST_PASSES, _MOST_PASSES = 6, 30  # in a round; between them, as many as cost two exact ones
-_STALE = 0.15  # of a round's mean gain for its work: under this, fresh candidates gain more
+_STALE = 0.15  # a round ends once a pass gains under this fraction of the round's mean gain
 _EXACT_PASSES, _SHORTEST_RUN = 2, 6  # the fewest passes at the end, and in a run that has rounds
+
+# Costs on a CPU, in multiply-adds: the overhead for a pair of a row and a component in an exact
+# pass, that in a sparse one, and fetching one column there.
+_PAIR, _SPARSE_PAIR, _FETCH = 30, 600, 16
+_LEAST_WORK = 2**27  # in an exact pass; under this, Python's overhead dominates
+
+# Estimated costs on a GPU, in units of which an H100 does 2³⁴ in a millisecond: the host's work in
+# a pass, and storing and reading one pair's score.
+_GPU_PASS, _GPU_PAIR = 2**35, 100
+# A pair in a sparse pass costs so many times more, since its row is read for it alone.
+_LISTED_DENSE, _LISTED_DIAGONAL = 8, 16
+# An exact dense pass in float32 of up to so many columns screens pairs, at this part of its cost.
+_SCREEN, _WIDEST_SCREENED = 1 / 7, 128
 
 
 class SparseEM(Solver):
@@ -54,7 +65,7 @@ class SparseEM(Solver):
         return update or self._exact.update(state, passes_left)
 
     def _round(self, state: State, passes_left: int) -> Shortcut | None:
-        """None if it failed."""
+        """One round, or None if it failed."""
         start, before, self._before = state.parameters, self._before, None
         candidates, objective = _candidates(self.step, start)
         if before is not None and not objective[0] >= state.objective[0]:
@@ -72,14 +83,14 @@ class SparseEM(Solver):
         return Shortcut.to(run.parameters, objective).replace(restarted=run.restarted)
 
     def _is_settled(self, run: Run, saving: float) -> bool:
-        """Whether a round's fresh candidates left too little to gain for its work."""
+        """Whether the round gained so little for its work that no other should follow."""
         passes = run.passes[0]
         stopped_at_once = passes <= _FEWEST_PASSES + 2 and self._stop(run.trace)[0]
         cost = 1 + passes / saving  # in exact passes
         return bool(stopped_at_once or self._stop(run.trace[:, [1, passes]] / cost)[0])
 
     def _begins_to_pay(self, state: State, passes_left: int) -> bool:
-        """Judged on a few rows, at ever longer intervals, and never again after a round."""
+        """Whether to begin rounds. A few rows are probed at growing intervals, until they do."""
         if state.count < self._next_probe or passes_left < _SHORTEST_RUN or self._exact.has_queue:
             return False
         pays = _pays(self.step, state.parameters)
@@ -149,7 +160,7 @@ def _source(step: Step) -> ArraySource:
 
 
 def _scorer(step: Step, parameters: Parameters) -> Callable[[Block], Top]:
-    """It gives log-densities that lack the baseline of `Step.components`."""
+    """A function for a block's best components. Its log-densities lack `Step`'s baseline."""
     reader = step.data.reader(step.components(parameters)[0], step.rule.request)
     count = min(_MOST_CANDIDATES, max(parameters.means.shape[1] // 4, _FEW_CANDIDATES))
     return lambda block: reader.score(block, count)
@@ -179,27 +190,8 @@ def _mean_count(candidates: Array) -> float:
 
 
 def _saving(step: Step, parameters: Parameters, n_candidates: float) -> float:
-    source = _source(step)
-    return times_quicker(source.layout, source.whole.n_rows, parameters, n_candidates)
-
-
-# On a CPU, in multiply-adds. What a pair of a row and a component costs beside its own: in an exact
-# pass, and in a sparse one, where each column must be fetched too.
-_PAIR, _SPARSE_PAIR, _FETCH = 30, 600, 16
-_LEAST_WORK = 2**27  # in an exact pass; under this, Python's overhead dominates
-
-# On a GPU, in units of which an H100 does 2³⁴ in a millisecond. These are estimates from prototypes
-# of the kernels. The host's share of a pass, and a pair's way through the table of scores:
-_GPU_PASS, _GPU_PAIR = 2**35, 100
-# A listed pair costs as many others: it cannot share its row's reading with other components.
-_LISTED_DENSE, _LISTED_DIAGONAL = 8, 16
-# Where few pairs count, an exact dense pass in float32 finds them itself, for a part of its cost.
-_SCREEN, _WIDEST_SCREENED = 1 / 7, 128
-
-
-def times_quicker(
-    layout: Layout, n_rows: int, parameters: Parameters, n_candidates: float
-) -> float:
+    """How many times quicker a sparse pass is than an exact one, by an estimate of their work."""
+    layout, n_rows = step.data.source.layout, _source(step).whole.n_rows
     _, k, d = parameters.means.shape
     is_dense = parameters.form is DENSE
     if layout.place.is_gpu:

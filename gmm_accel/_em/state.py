@@ -54,6 +54,8 @@ STOPPING = _Stopping()
 
 @dataclass(frozen=True)
 class Run:
+    """A batch of fits, each with its latest parameters and the passes that it has made."""
+
     parameters: Parameters
     trace: np.ndarray  # (B, 1 + passes): the objective before the run, then at each pass
     passes: np.ndarray  # (B,)
@@ -79,7 +81,7 @@ class Run:
         return Run(*records.take(tuple(vars(self).values()), members))
 
     def with_members(self, members: np.ndarray, other: "Run") -> "Run":
-        """The run with the other's members in these places."""
+        """The run with these members replaced by those of the other."""
         places = np.arange(len(self.passes))
         places[members] = len(places) + np.arange(len(members))
         return Run.join([self, other]).take(places)
@@ -89,10 +91,8 @@ class Run:
         if len(runs) == 1:
             return runs[0]
         width = max(run.trace.shape[1] for run in runs)
-        alike = [
-            tuple(vars(replace(run, trace=with_width(run.trace, width))).values()) for run in runs
-        ]
-        return Run(*records.concatenate(alike))
+        alike = [replace(run, trace=with_width(run.trace, width)) for run in runs]
+        return Run(*records.concatenate([tuple(vars(run).values()) for run in alike]))
 
 
 class State:
@@ -199,6 +199,8 @@ def stopping_rule(tol: float | str, dtype: str, n_features: int, negligible: flo
 
 @dataclass(frozen=True)
 class SmallChange:
+    """Stops when the last pass changed the objective by less than `tol`."""
+
     tol: float
 
     def __call__(self, trace: np.ndarray) -> np.ndarray:

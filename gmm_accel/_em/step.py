@@ -24,11 +24,11 @@ from .rule import Rule
 class Expectation(Record):
     """The result of an E step."""
 
-    parameters: Parameters  # that it began from
-    components: Components  # as the engine saw them
+    parameters: Parameters  # from which it began
+    components: Components  # those parameters, as the engine took them
     estimates: Estimates
     mean_log_likelihood: Array  # (B,)
-    n_rows: Array = None  # (B, K), in the place of the rule's, where the weights are uneven
+    n_rows: Array = None  # (B, K): replaces `Rule.n_rows` where the weights are uneven
 
 
 class Attempt(Record):
@@ -65,7 +65,7 @@ class Update(Record):
 
     @classmethod
     def to(cls, parameters: Parameters, objective: np.ndarray) -> Self:
-        """One in which nothing went wrong."""
+        """An update to these parameters, in which nothing failed or restarted."""
         none = np.zeros(parameters.weights.shape, bool)
         return cls(parameters=parameters, objective=objective, failed=none[:, 0], restarted=none)
 
@@ -76,6 +76,8 @@ class Shortcut(Update):
 
 @dataclass(frozen=True)
 class Step:
+    """Called with parameters, it makes one iteration, with any recentring and repair."""
+
     data: Data
     rule: Rule
 
@@ -119,7 +121,7 @@ class Step:
         )
 
     def m_step(self, expectation: Expectation) -> Attempt:
-        """It reads no value on the host."""
+        """The M step, unchecked. It reads no value on the host, so a GPU need not wait."""
         rule = self._rule_for(expectation)
         updated, needs_repair = rule.m_step(expectation.estimates, expectation.parameters)
         return Attempt(

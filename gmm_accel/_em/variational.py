@@ -80,12 +80,14 @@ class Posterior(NamedTuple):
         """What stands in for each log-weight in the E step."""
         freedom = self.degrees_of_freedom
         expected = digamma(self._halves(n_features)).sum(-1) + n_features * np.log(2 / freedom)
-        return (
-            self.mixing.expected_log_weights() + (expected - n_features / self.mean_precision) / 2
-        )
+        of_normal = (expected - n_features / self.mean_precision) / 2
+        return self.mixing.expected_log_weights() + of_normal
 
     def bound(self, log_determinants: np.ndarray, n_features: int) -> np.ndarray:
-        """The lower bound less the entropy, up to scikit-learn's constant, given the factors'."""
+        """The lower bound without the entropy, and without the constant that scikit-learn omits.
+
+        `log_determinants` are those of the precision factors.
+        """
         freedom = self.degrees_of_freedom
         wishart = freedom * (log_determinants + n_features / 2 * (math.log(2) - np.log(freedom)))
         wishart += gammaln(self._halves(n_features)).sum(axis=-1)
@@ -130,9 +132,8 @@ class Variational:
             spreads = estimates.replace(covariances=spreads).average_covariance()
         counts = form.broadcast(kind.average_components(counts))
         scatter = self.beliefs.scale + counts * form.with_ridge(spreads, self.ridge)
-        return estimates.replace(
-            means=means, covariances=scatter / (self.degrees_of_freedom + counts)
-        )
+        covariances = scatter / (self.degrees_of_freedom + counts)
+        return estimates.replace(means=means, covariances=covariances)
 
     def log_prior(self, before: Parameters, estimates: Estimates, updated: Parameters) -> Array:
         """The entropy is the log-likelihood less the expected score, which the estimates give."""

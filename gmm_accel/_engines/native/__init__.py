@@ -10,7 +10,7 @@ from ..._model.statistics import Request
 from .exact import ExactPass
 from .sparse import SparsePass
 
-# Each works beside a background, and with weights and labels.
+# The components and observations that have kernels. Each allows a background, weights and labels.
 _KERNELS = {
     (GaussianComponents, "exact"),
     (GaussianComponents, "missing"),

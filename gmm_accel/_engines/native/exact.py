@@ -29,6 +29,8 @@ _FEWEST_COLUMNS, _FEWEST_NUMBERS = 4, 256
 
 
 class ExactPass:
+    """A `Pass` that calls the kernels on all the threads."""
+
     def __init__(
         self, components: Components, request: Request, place: Place, n_jobs: int | None
     ) -> None:
@@ -131,6 +133,8 @@ class Sums(NamedTuple):
 
 
 class Arrangement:
+    """Components on the host, with their `Model` for the kernels."""
+
     def __init__(self, components: Components, request: Request) -> None:
         self.components = components = records.transfer(components, HOST)
         self.request, self.dense = request, components.form is DENSE

@@ -25,7 +25,7 @@ _ROWS_PER_COMPONENT, _SHORTEST_RUN, _LONGEST_RUN = 8, 2048, 2**14
 
 
 class SparsePass:
-    """For one mixture."""
+    """A `Pass` for one mixture. Diagonal pairs are taken row by row, dense ones by component."""
 
     def __init__(self, components: Components, request: Request, n_jobs: int | None) -> None:
         self.arranged = Arrangement(components, replace(request, precision="centred"))
