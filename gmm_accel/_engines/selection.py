@@ -115,6 +115,8 @@ class Guarded:
 
 
 class _GuardedPass:
+    """A pass that gives a block to the fallback if Triton fails on it."""
+
     def __init__(
         self, engine: Guarded, components: Components, request: Request, place: Place
     ) -> None:

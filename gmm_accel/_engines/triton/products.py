@@ -48,13 +48,10 @@ class ByProducts(Method):
             scaled = scaled / scales[..., None]
         background = model.background.score if model.background else None
         arrays = model.origin, model.constants, background, coefficients, factor
-        arrays, (self.units, scaled, scales) = on_device(
-            (arrays, (units, scaled, scales)), self.place
-        )
+        arrays, scaling = on_device((arrays, (units, scaled, scales)), self.place)
         origins, self.constants, self.background, self.coefficients, self.factor = arrays
-        self.split = (
-            (None, None, None) if scaled is None else (*halves.split_tensor(scaled), scales)
-        )
+        self.units, scaled, self.scales = scaling
+        self.halves = (None, None) if scaled is None else halves.split_tensor(scaled)
         parts, spare = self.n_terms // self.n_features, 2 + 2 * width * self.tied
         multiple = tiles.LONG if self.tied else tiles.SHORT
         self.staging = Staging(width, multiple, origins=origins, parts=parts, spare=spare)
@@ -74,7 +71,7 @@ class ByProducts(Method):
         launch(
             score, chunk.n_tiles(tile) * tiles.cdiv(self.n_components, tile.BLOCK_K), tile,
             chunk.rows, chunk.table, wild, squares, self.coefficients, self.constants,
-            self.units, *self.split, self.n_components, *chunk.sizes[:3],
+            self.units, *self.halves, self.scales, self.n_components, *chunk.sizes[:3],
             WIDTH=width, FARTHEST=self.farthest,
         )  # fmt: skip
 

@@ -127,7 +127,7 @@ class _Pass:
 
     @cached_property
     def _masked(self) -> Pass | None:
-        """A pass that needs no grouping, if there is one."""
+        """A pass by `MaskedProducts`, which needs no grouping, if that is accurate enough."""
         components, request = self.components, replace(self.request, observation="missing")
         if self.within is not EXACT or components.background:
             return None
@@ -182,9 +182,8 @@ class _Pass:
             rows = records.take(rows, np.repeat(np.arange(count), batch))
         shift = records.repeated(self.request.shift_from(self.components.means), count * batch)
         lifted = marginal.regression.lift(marginal.prepared.accumulate(rows), shift)
-        return lifted.map(
-            lambda field: xp.sum(xp.reshape(field, (count, batch, *field.shape[1:])), axis=0)
-        )
+        by_pattern = lifted.map(lambda field: xp.reshape(field, (count, batch, *field.shape[1:])))
+        return by_pattern.map(partial(xp.sum, axis=0))
 
     def _score_by_pattern(self, block: Block, grouping: Grouping, wanted: Wanted) -> Array:
         """Score all rows as if they were complete, then replace the results of the others."""
