@@ -12,6 +12,8 @@ from .._arrays import records
 from .._arrays.place import Array, Place, to_numpy
 from .._arrays.validation import column_names
 from .._model.block import Block
+from .._model.families.protocol import Family
+from .._model.parameters import Parameters
 from .._model.redundancy import CommonTerm, Redundancy
 from .redundant_columns import Relations, find_relations
 from .resolution import resolutions
@@ -209,6 +211,10 @@ class Dataset:
             return self
         kept = self._holding(of_columns(self.source, redundancy.kept))
         return replace(kept, redundancy=redundancy, whole=self)
+
+    def embedded(self, family: Family, parameters: Parameters) -> Parameters:
+        """Parameters of the kept columns, as those of all the columns."""
+        return self.redundancy.embedded(family, parameters) if self.redundancy else parameters
 
     def select(self, sets: np.ndarray) -> "Dataset":
         """Some of the data sets."""

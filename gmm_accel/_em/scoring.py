@@ -8,18 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import records
+from .._arrays.linalg import at_least
 from .._arrays.place import HOST, Array, Place, dtype_of, is_recorded, namespace, to_numpy, widened
 from .._arrays.validation import check_width
 from .._data.dataset import as_source
 from .._data.sources import WITH_THE_ROWS, ArraySource, Source, Target
 from .._data.summary import DataSummary, summarise_data, without_empty_rows
 from .._engines.selection import choose_engine, obstacle
-from .._model.block import Block, spans, weights_of
+from .._model.block import UNKNOWN, Block, spans
 from .._model.components import Components, Wanted
 from .._model.observations.exact import Observation
 from .._model.observations.redundant import WithRedundant
@@ -29,6 +30,8 @@ from .passes import Data, Reader, observation_of
 
 _FLOATS = np.dtype("float64"), np.dtype("float32")
 _FEW_VALUES = 2**16  # with more, the cost of opening a source is small beside the pass
+_RESPONSIBILITIES_AT_ONCE = 2**22
+_SMALLEST_LOGGED = 1e-30  # a responsibility under this adds no entropy
 
 
 @dataclass(frozen=True)
@@ -203,28 +206,39 @@ def _joined(parts: Iterator[Array], n_rows: int) -> Array:
     return whole
 
 
-_RESPONSIBILITIES_AT_ONCE = 2**22
+class Uncertainty(NamedTuple):
+    """How far the rows' responsibilities are from zeros and ones."""
+
+    entropy: float  # one minus the mean entropy over log K (Ramaswamy et al., 1993)
+    # What the total log-likelihood loses if each row counts in its best component alone.
+    loss: float
 
 
-def relative_entropy(data: Data, components: Components, request: Request) -> float:
-    """One minus the mean entropy over log K (Ramaswamy et al., 1993): 1 for crisp classes."""
-    layout = data.source.layout
+def uncertainty(data: Data, components: Components, request: Request) -> Uncertainty:
+    place = data.source.layout.place
     if components.n_scores == 1:
-        return 1.0
-    if layout.place.is_gpu:  # one pass does not repay compiling another kernel
-        data = replace(data, engine=choose_engine("portable", layout.place, None))
-    total = data.source.total(partial(_entropy, data.reader(components, request)))
-    return 1 - float(total[0] / data.weight[0]) / math.log(components.n_scores)
+        return Uncertainty(1.0, 0.0)
+    if place.is_gpu:  # one pass does not repay compiling another kernel
+        data = replace(data, engine=choose_engine("portable", place, None))
+    entropy, loss = data.source.total(partial(_uncertainty, data.reader(components, request)))
+    return Uncertainty(
+        1 - float(entropy / data.weight[0]) / math.log(components.n_scores), float(loss)
+    )
 
 
-def _entropy(reader: Reader, block: Block) -> np.ndarray:
-    xp, total = namespace(block.rows), np.zeros(1)
-    for span in spans(
-        block.n_rows, max(1, _RESPONSIBILITIES_AT_ONCE // reader.components.n_scores)
-    ):
-        part = block.map(itemgetter((slice(None), span, ...)))
-        responsibilities, weights = reader.score(part, "responsibilities"), weights_of(part)
-        logs = xp.log(xp.where(responsibilities > 0, responsibilities, 1.0))
-        each = widened(xp.sum(responsibilities * logs, axis=-1))
-        total -= HOST.put(xp.sum(xp.where(weights > 0, weights * each, 0.0), axis=1), "float64")
-    return total
+def _uncertainty(reader: Reader, block: Block) -> np.ndarray:
+    """The rows' total entropy, and their total loss. A row with a label loses nothing."""
+    xp, totals = namespace(block.rows), np.zeros(2)
+    step = max(1, _RESPONSIBILITIES_AT_ONCE // reader.components.n_scores)
+    for span in spans(block.n_rows, step):
+        part = block if block.n_rows <= step else block.span(span)
+        responsibilities = reader.score(part, "responsibilities")
+        logs = xp.log(at_least(responsibilities, _SMALLEST_LOGGED))
+        entropies, losses = xp.vecdot(responsibilities, logs), xp.max(logs, axis=-1)
+        if part.labels is not None:
+            losses = xp.where(widened(part.labels) == UNKNOWN, losses, 0.0)
+        each = widened(xp.concat([entropies, losses]))
+        if part.weights is not None:
+            each = xp.where(part.weights > 0, widened(part.weights) * each, 0.0)
+        totals -= HOST.put(xp.sum(each, axis=1), "float64")
+    return totals

@@ -21,6 +21,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._arrays.place import HOST, Array, Place, detached, dtype_of, namespace, widened
 from .._arrays.validation import as_array, check_shape, working_dtype
+from .._data.dataset import Dataset
 from .._data.sources import Layout
 from .._em.scoring import Scorer
 from .._fit import Fit
@@ -37,7 +38,6 @@ from .._model.parameters import (
     upper_factors,
 )
 from .._model.redundancy import Redundancy
-from .._search.problem import Problem
 from .diagnosis import warn
 from .settings import Settings, family_for
 
@@ -201,7 +201,7 @@ def attributes_of(result: Fit) -> dict[str, Any]:
     """Those that every estimator has, from the fit of one table."""
     dataset, run = result.problem.dataset, result.run
     summary = dataset.as_given.summary
-    return parameter_attributes(result.problem, run.parameters) | {
+    return parameter_attributes(dataset, result.problem.family, run.parameters) | {
         "n_samples_seen_": float(summary.weight[0]),
         "_counted_share": float(dataset.counted_share[0]),
         "_rows_per_weight": float(summary.rows_per_weight[0]),
@@ -223,11 +223,13 @@ def likelihood_attributes(result: Fit, entropy: float | None = None) -> dict[str
     }
 
 
-def parameter_attributes(problem: Problem, parameters: Parameters) -> dict[str, Any]:
+def parameter_attributes(
+    dataset: Dataset, family: Family, parameters: Parameters
+) -> dict[str, Any]:
     """Those that hold one member's parameters, and describe its columns."""
-    dataset, layout = problem.dataset, problem.source.layout
+    layout = dataset.source.layout
     with layout.place.active():
-        arrays = problem.family.to_arrays(problem.embedded(parameters))
+        arrays = family.to_arrays(dataset.embedded(family, parameters))
         own = {name: published(array, layout) for name, array in arrays.items()}
     if names := dataset.as_given.names:
         own["feature_names_in_"] = np.array(names, dtype=object)

@@ -118,7 +118,8 @@ def _results(result: Fit, sets: np.ndarray) -> tuple[Any, ...]:
     final = problem.dataset.as_reported(problem.mean_log_likelihood(run.parameters))
     final, collapsed = np.where(run.failed, np.nan, final), result.collapsed.any(axis=1)
     _report(result, sets)
-    return problem.embedded(run.parameters), final, run.converged, run.passes, collapsed
+    stored = problem.dataset.embedded(problem.family, run.parameters)
+    return stored, final, run.converged, run.passes, collapsed
 
 
 def _report(result: Fit, sets: np.ndarray) -> None:

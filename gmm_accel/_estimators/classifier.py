@@ -22,7 +22,6 @@ from .._fit.classes import AUTO, Classes, ClassFit, ClassProblem
 from .._mixture import Mixture, density_of, mixture_of
 from .._model.block import Block
 from .._model.observations.by_class import apart, slots_of
-from .._search.problem import Problem
 from .._search.spec import ModelSpec
 from .attributes import likelihood_attributes, parameter_attributes
 from .diagnosis import (
@@ -301,8 +300,7 @@ def _fitted_attributes(
     fits = problem.apart(counts)
     for each in fits:
         _report(problem, each)
-    whole = Problem.of(joint, problem.dataset, problem.options)
-    return parameter_attributes(whole, problem.joined(fits, whole.parameter_place)) | {
+    return parameter_attributes(problem.dataset, joint.family, problem.joined(fits)) | {
         "converged_": all(each.fit.run.converged.all() for each in fits),
         "n_iter_": max(int(each.fit.run.passes.max()) for each in fits),
         "engine_": fits[0].fit.engine,

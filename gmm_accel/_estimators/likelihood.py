@@ -184,7 +184,7 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
     def _fit(self, spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Self:
         result = fit(spec, dataset, options)
         report(result)
-        entropy = result.entropy(_ENTROPY_ROWS) if result.run.converged[0] else None
+        entropy = result.uncertainty(_ENTROPY_ROWS).entropy if result.run.converged[0] else None
         return self._adopt(likelihood_attributes(result, entropy))
 
     def _n_parameters(self) -> int:

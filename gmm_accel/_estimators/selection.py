@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -12,12 +12,12 @@ from sklearn.exceptions import ConvergenceWarning
 from .._arrays.validation import check_choice
 from .._data.dataset import Dataset, as_given, as_source
 from .._fit import computing, prepared
-from .._fit.selection import CRITERIA, fit_cells
+from .._fit.selection import CRITERIA, fit_cells, stored_as
 from .._fit.watching import reporting_compiles
 from .._model.covariance import MCLUST_TYPES, check_columns
 from .._model.forms import DENSE
 from .._search.spec import ModelSpec
-from .attributes import likelihood_attributes
+from .attributes import likelihood_attributes, parameter_attributes
 from .diagnosis import check_counts, report_collapsed, report_settings, warn
 from .gaussian import GaussianMixture, StudentMixture
 from .likelihood import LikelihoodEstimator
@@ -175,10 +175,17 @@ def select_model(
         _report(_name(best) | winner.figures, table)
         report_settings(winner.fit)
         report_collapsed(winner.fit.collapsed)
-        fits = {}
+        fits, common = (
+            {},
+            cache(lambda cell: likelihood_attributes(cell.fit, cell.figures["entropy"])),
+        )
         for model in reversed(ranked):  # the best rank stays
-            if not (cell := cells[model]).fit.run.failed[0]:
-                model._adopt(likelihood_attributes(cell.fit, cell.figures["entropy"]))
+            cell, family = cells[model], specs[model].family
+            if not cell.fit.run.failed[0]:
+                own = parameter_attributes(
+                    dataset, family, stored_as(family.kind, cell.fit.run.parameters)
+                )
+                model._adopt(common(cell) | own | {"lower_bounds_": cell.fit.history})
                 fits[model.covariance_type, int(model.n_components)] = model
     return Selection(best, table, criterion, fits)
 

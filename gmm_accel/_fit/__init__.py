@@ -17,7 +17,7 @@ from .._arrays.validation import as_array
 from .._data.dataset import Dataset
 from .._data.redundant_columns import find_constants, obeyed
 from .._data.sources import ArraySource
-from .._em.scoring import relative_entropy
+from .._em.scoring import Uncertainty, uncertainty
 from .._em.state import Run
 from .._engines.native import Native
 from .._engines.portable import Portable
@@ -91,13 +91,13 @@ class Fit:
         request = data.observation.for_engine(self.problem.family.request())
         return data.engine.name if data.engine.supports(self.components, request) else Portable.name
 
-    def entropy(self, most_rows: int | None = None) -> float:
-        """The relative entropy of all the rows' responsibilities, or of a sample's."""
+    def uncertainty(self, most_rows: int | None = None) -> Uncertainty:
+        """Of all the rows' responsibilities, or of a sample's."""
         problem, data = self.problem, self.problem.data
         with problem.source.layout.place.active():
             if most_rows:
                 data = problem.data_of(problem.dataset.sample.thinned(most_rows))
-            return relative_entropy(data, self.components, problem.family.request())
+            return uncertainty(data, self.components, problem.family.request())
 
 
 def fit(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Fit:

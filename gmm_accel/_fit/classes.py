@@ -180,8 +180,9 @@ class ClassProblem:
         fits = map(solve, with_chosen_shrinkage(problems, together=True))
         return list(map(ClassFit, groups, fits))
 
-    def joined(self, fits: Sequence[ClassFit], place: Place) -> Parameters:
+    def joined(self, fits: Sequence[ClassFit]) -> Parameters:
         """One mixture of the fits apart, in the order of the classes."""
+        place = fits[0].fit.problem.parameter_place
         parts = [records.transfer(each.fit.run.parameters, place).map(together) for each in fits]
         owners = np.concatenate([each.classes.ravel() for each in fits])
         whole = records.concatenate(parts, axis=1)
@@ -200,14 +201,14 @@ class ClassProblem:
             spec=replace(self.spec, reg_covar="auto", shrinkage=0.0, prior=None),
             options=replace(options, max_iter=min(options.max_iter, _FIRST_PASSES)),
         )
-        whole = Problem.of(joint, dataset, options)
-        start = whole.embedded(self.joined(alone.apart(counts), whole.parameter_place))
+        start = dataset.embedded(joint.family, self.joined(alone.apart(counts)))
         options = replace(options, start=GivenStart(start.weights, start.means), n_init=1)
         owners, stack = self.classes.pieces()
         source: Source = stack.settled()
         source = of_columns(source, dataset.columns) if dataset.redundancy else source
-        observation = ByClass(whole.data.observation, tuple(counts), tuple(owners))
-        data = replace(whole.data, source=source, observation=observation)
+        data = Problem.of(joint, dataset, options).data
+        observation = ByClass(data.observation, tuple(counts), tuple(owners))
+        data = replace(data, source=source, observation=observation)
         result = solve(pose(joint, dataset, options, data))
         return ClassFit(np.repeat(range(len(counts)), counts)[None], result)
 

@@ -11,8 +11,9 @@ from typing import Any
 from .._arrays.place import Array, namespace, to_numpy
 from .._data.dataset import Dataset
 from .._em.state import Run
-from .._model.covariance import LOW_RANK
+from .._model.covariance import LOW_RANK, CovarianceType
 from .._model.forms import DENSE
+from .._model.parameters import Parameters
 from .._search.posing import pose
 from .._search.problem import Problem
 from .._search.spec import FitOptions, ModelSpec
@@ -36,7 +37,7 @@ def criterion(name: str, log_likelihood: float, n_parameters: int, n_rows: float
     return float(n_parameters * _PENALTIES[name](n_rows) - 2 * log_likelihood)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cell:
     fit: Fit
     is_searched: bool  # whether it has had the search that a fit of its own would
@@ -50,7 +51,10 @@ def fit_cells(
     name: str,
     progress: Callable[[Sequence[Any]], Iterable[Any]],
 ) -> list[Cell]:
-    """A cell for each model. The dataset is prepared for the largest, and `name` is a criterion."""
+    """A cell for each model; equal models share one.
+
+    The dataset is `prepared` for the largest model, and `name` is that of the criterion.
+    """
     keys = [_key(spec, dataset.n_features, options) for spec in specs]
     distinct: dict[Hashable, ModelSpec] = {}
     for key, spec in zip(keys, specs, strict=True):
@@ -61,10 +65,7 @@ def fit_cells(
         cells[key] = _first_fit(pose(distinct[key], dataset, options, data), sweep)
     while contender := _next_contender(cells, name):
         cells[contender] = _searched(cells[contender])
-    return [
-        cells[key] if spec is distinct[key] else _as_cell_of(spec, cells[key])
-        for key, spec in zip(keys, specs, strict=True)
-    ]
+    return [cells[key] for key in keys]
 
 
 def _key(spec: ModelSpec, n_features: int, options: FitOptions) -> Hashable:
@@ -136,14 +137,20 @@ def _cell(result: Fit, is_searched: bool, total: float | None = None) -> Cell:
     problem, run = result.problem, result.run
     n_rows, scale = float(problem.summary.size[0]), float(problem.summary.rows_per_weight[0])
     common = n_rows * float(problem.dataset.common_term[0])
-    soft = common + scale * (_log_likelihood(result, hard=False) if total is None else total)
-    hard = common + scale * _log_likelihood(result, hard=True)
+    soft, entropy, loss = -math.inf, math.nan, 0.0
+    if not run.failed[0]:
+        if total is None:
+            total = float(
+                problem.mean_log_likelihood(run.parameters)[0] * problem.summary.weight[0]
+            )
+        soft, (entropy, loss) = common + scale * total, result.uncertainty()
+    hard = soft - scale * loss
     size = problem.spec.n_free(problem.n_features)
     figures = {
         "log_likelihood": soft,
         "n_parameters": size,
         **{n: criterion(n, hard if n == "icl" else soft, size, n_rows) for n in CRITERIA},
-        "entropy": math.nan if run.failed[0] else result.entropy(),
+        "entropy": entropy,
         "converged": bool(run.converged[0]),
         "collapsed": bool(run.failed[0] or result.collapsed.any()),
         "smallest": float(to_numpy(run.parameters.weights).min()) * n_rows,
@@ -151,26 +158,17 @@ def _cell(result: Fit, is_searched: bool, total: float | None = None) -> Cell:
     return Cell(result, is_searched, figures)
 
 
-def _log_likelihood(result: Fit, hard: bool) -> float:
-    if result.run.failed[0]:
-        return -math.inf
-    data, request = result.problem.data, replace(result.problem.family.request(), hard=hard)
-    return data.unit * float(to_numpy(data.estimates(result.components, request)[1])[0])
-
-
-def _as_cell_of(spec: ModelSpec, cell: Cell) -> Cell:
-    """The cell of an equal model, which may store its covariances in another shape."""
-    run, parameters = cell.fit.run, cell.fit.run.parameters
+def stored_as(kind: CovarianceType, parameters: Parameters) -> Parameters:
+    """A cell's parameters for an equal model, which may store its covariances in another shape."""
     xp, (_, k, width) = namespace(parameters.means), parameters.means.shape
-    count, shape = 1 if spec.kind.shared else k, [width] * spec.kind.form.axes
+    shape = (1, 1 if kind.shared else k, *[width] * kind.form.axes)
+    if parameters.covariances.shape == shape:
+        return parameters
 
     def reshaped(matrices: Array) -> Array:
-        matrices = xp.reshape(matrices, (1, -1, *shape))[:, :count, ...]
-        return xp.broadcast_to(matrices, (1, count, *shape))
+        matrices = xp.reshape(matrices, (1, -1, *shape[2:]))[:, : shape[1], ...]
+        return matrices if matrices.shape == shape else xp.broadcast_to(matrices, shape)
 
-    parameters = parameters.replace(
+    return parameters.replace(
         covariances=reshaped(parameters.covariances), factors=reshaped(parameters.factors)
     )
-    problem = cell.fit.problem
-    problem = replace(problem, spec=spec, rule=replace(problem.rule, family=spec.family))
-    return replace(cell, fit=Fit(problem, replace(run, parameters=parameters), cell.fit.objective))

@@ -27,8 +27,9 @@ _COMPILING = (
 
 
 def copied(array: Array) -> Array:
-    place = Place.of(array)
-    with place.current():
+    if type(array) is np.ndarray:
+        return array.copy(order="K")
+    with (place := Place.of(array)).current():
         return place.xp.asarray(array, copy=True)
 
 

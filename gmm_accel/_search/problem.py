@@ -159,15 +159,12 @@ class Problem:
         """As the E step sees them, in the rows' dtype."""
         return self.rule.components(parameters).rounded(self.source.layout.dtype)
 
-    def embedded(self, parameters: Parameters) -> Parameters:
-        """Parameters of the kept columns, as those of all the columns."""
-        redundancy = self.dataset.redundancy
-        return redundancy.embedded(self.family, parameters) if redundancy else parameters
-
     def density(self, parameters: Parameters, batch_shape: tuple[int, ...] = ()) -> Density:
         """Of all the columns, in the array type and the dtype of the rows."""
         layout = self.source.layout
-        stored = records.transfer(self.embedded(parameters), layout.origin, layout.dtype)
+        stored = records.transfer(
+            self.dataset.embedded(self.family, parameters), layout.origin, layout.dtype
+        )
         return Density(self.family.kind, stored, batch_shape, redundancy=self.dataset.redundancy)
 
     # The rows that the search reads.
