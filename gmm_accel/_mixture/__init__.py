@@ -10,7 +10,6 @@ from .._arrays.backends import choose_destination
 from .._arrays.place import Array, backend_of, to_numpy
 from .._arrays.random import RandomState
 from .._arrays.validation import working_dtype
-from .._em.scoring import Scorer
 from .._model.density import Density, from_logits, from_weights
 from . import distribution, integration, modes, quantiles, saving, scoring, segments
 from .segments import Statistics
@@ -579,45 +578,6 @@ class Mixture:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._density = saving.from_state(state)
-
-    # Forwards for callers that do not use a `Density` yet.
-    _kind: Any = property(lambda self: self._density.kind)
-    _stored: Any = property(lambda self: self._density.stored)
-    _batch_shape: Any = property(lambda self: self._density.batch_shape)
-    _family: Any = property(lambda self: self._density.family)
-    _place: Any = property(lambda self: self._density.place)
-    _dtype: Any = property(lambda self: self._density.dtype)
-    _is_normal: Any = property(lambda self: self._density.is_normal)
-    _is_plain: Any = property(lambda self: self._density.stored.is_plain)
-    _n_kept: Any = property(lambda self: self._density.n_kept)
-    _stored_covariances: Any = property(lambda self: self._density.covariances)
-    _stored_factors: Any = property(lambda self: self._density.factors)
-    _stored_roots: Any = property(lambda self: self._density.lower_roots)
-    _log_weights: Any = property(lambda self: self._density.log_weights)
-    _parameters: Any = property(lambda self: self._density.parameters)
-    _components: Any = property(lambda self: self._density.components)
-    _for_scoring: Any = property(lambda self: self._density.for_scoring)
-    _as_given: Any = property(lambda self: self._density.as_given)
-
-    @staticmethod
-    def _trusted(kind: Any, stored: Any, **fields: Any) -> "Mixture":
-        return mixture_of(Density(kind, stored, **fields))
-
-    def _changed(self, stored: Any, **changes: Any) -> "Mixture":
-        return mixture_of(self._density.holding(stored, **changes))
-
-    def _in_full(self) -> "Mixture":
-        return mixture_of(self._density.in_full())
-
-    def _as_dense(self) -> "Mixture":
-        return mixture_of(self._density.as_dense())
-
-    def _for_inexact_rows(self) -> "Mixture":
-        return mixture_of(self._density.for_inexact_rows())
-
-    def _scorer(self, *settings: Any, components: Any = None, **named: Any) -> Scorer:
-        own = self._density
-        return Scorer(components or own.components(), *settings, redundancy=own.redundancy, **named)
 
 
 def density_of(mixture: Mixture) -> Density:

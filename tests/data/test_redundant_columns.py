@@ -15,6 +15,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wi
 
 import gmm_accel as ga
 from gmm_accel._data import sources as changed
+from gmm_accel._mixture import density_of
 from gmm_accel._model.covariance import MCLUST_TYPES
 from gmm_accel.torch import GaussianMixtureLayer
 from tests.helpers import host
@@ -137,7 +138,7 @@ def test_samples_and_moments_keep_the_relations(name):
 @pytest.mark.parametrize("column", [1, 3])
 def test_a_marginal_integrates_to_one(name, column):
     marginal = made(name).fit(Z).mixture_.marginal([column])
-    uniform = marginal._stored.background
+    uniform = density_of(marginal).stored.background
     grid = np.linspace(*(uniform.bounds.ravel() if uniform else (-60, 60)), 4001)
     density = np.exp(marginal.log_prob(grid[:, None]))
     assert np.trapezoid(density, grid) == pytest.approx(1, abs=0.01)

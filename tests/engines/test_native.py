@@ -23,6 +23,7 @@ from gmm_accel._arrays.place import HOST
 from gmm_accel._engines.native import Native, builds, library, tasks
 from gmm_accel._engines.native.library import checked
 from gmm_accel._engines.threads import thread_count
+from gmm_accel._mixture import density_of
 from gmm_accel._model.block import Block
 from gmm_accel._model.statistics import Request
 from tests.helpers import blobs, plain_em, start_for
@@ -133,7 +134,7 @@ def unaligned(array):
 
 
 def test_unaligned_rows_and_parameters_are_copied_for_the_kernels():
-    components = ga.Mixture(*START)._components().rounded("float32")
+    components = density_of(ga.Mixture(*START)).components().rounded("float32")
     rows = Block(rows=X[None, :100])
     found = Native().prepare(components.map(unaligned), Request(), HOST)
     wanted = Native().prepare(components, Request(), HOST)

@@ -9,6 +9,7 @@ import gmm_accel as ga
 from gmm_accel._arrays import records
 from gmm_accel._arrays.place import HOST
 from gmm_accel._inference.bootstrapping import matched
+from gmm_accel._mixture import density_of
 from tests.helpers import blobs, error, host
 
 GROUPS = np.arange(400) % 2
@@ -146,7 +147,8 @@ def test_a_chosen_shrinkage_keeps_its_allowance_for_rare_values():
 
 
 def test_swapped_components_are_matched_back():
-    model = ga.GaussianMixture(3, random_state=0).fit(blobs(gap=8)[0]).mixture_._parameters(HOST)
+    fitted = ga.GaussianMixture(3, random_state=0).fit(blobs(gap=8)[0])
+    model = density_of(fitted.mixture_).parameters(HOST)
     swapped = records.repeated(model, 2).of_components(np.array([[1, 2, 0], [2, 1, 0]]))
     assert np.array_equal(matched(swapped, model).means, records.repeated(model, 2).means)
 
