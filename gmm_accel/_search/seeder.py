@@ -167,7 +167,8 @@ class Seeder:
     def spread_out(self, starts: range, count: int) -> tuple[Array, Array]:
         """Seeds (B, K, D) by k-means++, and the rows' mean squared distance (B,) to them."""
         rows, weights = self._rows(starts)
-        points = self.scalings.scaled(self.scalings.rows, self.metrics(starts))
+        metrics = self.metrics(starts[: len(self.scalings_in_turn)])  # later starts repeat them
+        points = self.scalings.scaled(self.scalings.rows, metrics)
         draws = partial(self._draws, starts, _SPREAD)
         indices, spread = spread_out(points, weights, count, draws, self.sample.fraction)
         return self._guided(records.gather(rows, indices), starts), spread

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from .._arrays import records
 from .._arrays.linalg import at_least, matmul, transposed
 from .._arrays.place import Array, Place, namespace, widened
 from .._arrays.records import gather
@@ -20,9 +21,9 @@ _MOST_TRIALS = 4  # for each seed of a round that picks several, since those sha
 def spread_out(
     points: Array, weights: Array, n_components: int, draws: Draws, fraction: float
 ) -> tuple[Array, Array]:
-    """Greedy k-means++ on points (B, N, D), with weights (B, N) that sum to one.
+    """Greedy k-means++ on points (S, N, D), with weights (B, N) that sum to one.
 
-    Gives indices (B, K), and the mean squared distance (B,) to the nearest of those points.
+    Member b has the points b mod S. Gives indices (B, K), and the mean squared distance (B,) to the nearest of those points.
 
     It picks many seeds in a round, so the rounds grow with the logarithm of K. The points are a
     `fraction` of all the rows. A candidate's own distance counts for that much, or else among wide
@@ -37,6 +38,7 @@ def spread_out(
     rows = xp.concat([points, norms, xp.ones_like(norms)], axis=-1)
     columns = transposed(xp.concat([-2 * points, xp.ones_like(norms), norms], axis=-1))
 
+    rows, columns = records.take((rows, columns), np.arange(weights.shape[0]) % points.shape[0])
     nearest, chosen = None, []
     for (count, trials), end in zip(rounds, ends, strict=True):
         odds = weights if nearest is None else weights * at_least(nearest, 1e-30)
