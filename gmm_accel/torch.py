@@ -30,8 +30,7 @@ from ._estimators.settings import (
 from ._fit import Fit, computing, fit
 from ._fit.online import check_step, online_step
 from ._fit.watching import Progress
-from ._mixture import Mixture
-from ._mixture.redundant import density_of, mixture_of
+from ._mixture import Mixture, density_of, mixture_of
 from ._model.block import Block
 from ._model.components import Components, Wanted
 from ._model.covariance import LOW_RANK, covariance_type_named

@@ -1,7 +1,8 @@
-"""Imports point one way, and fitting knows nothing that is particular to a family."""
+"""Imports point one way, and a family's particulars stay in its own file."""
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -9,31 +10,49 @@ import gmm_accel as ga
 
 PACKAGE = Path(ga.__file__).parent
 LAYERS = [
-    "__main__", "_cli", "__init__", "plot", "_plots", "torch", "_torch", "_inference",
+    "__main__", "_cli", "plot", "_plots", "__init__", "torch", "_torch", "_inference",
     "_estimators", "_fit", "_mixture", "_search", "_em", "_engines", "_data", "_model", "_arrays",
-    "_format", "_files",
+    "_format", "_files", "reference",
 ]  # fmt: skip
+PATHS = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def layers_imported_by(path):
+def imported_by(path):
+    """The package's modules that a file imports anywhere: also in a function, or only for types."""
     package = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), package)
-            names = [f"{module}.{alias.name}".split(".") for alias in node.names]
-            yield from (name[1] for name in names if name[0] == "gmm_accel" and name[1] in LAYERS)
+            names = [f"{module}.{alias.name}" for alias in node.names]
+            yield from PATHS.keys() & {name if name in PATHS else module for name in names}
+
+
+def layer_of(module):
+    return LAYERS.index(PATHS[module].relative_to(PACKAGE).parts[0].removesuffix(".py"))
 
 
 def test_imports_point_down_the_layers():
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "reference.py"}:
-        own = LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
-        assert set(layers_imported_by(path)) <= set(LAYERS[own:]), path
+    for module, path in PATHS.items():
+        assert [other for other in imported_by(path) if layer_of(other) < layer_of(module)] == []
+
+
+def test_no_imports_form_a_circle():
+    graph = {module: set(imported_by(path)) for module, path in PATHS.items()}
+    assert "gmm_accel._search.search" in graph["gmm_accel._fit"]
+    TopologicalSorter(graph).prepare()  # it raises with the circle
 
 
 def test_the_reference_shares_no_code():
-    assert list(layers_imported_by(PACKAGE / "reference.py")) == []
+    assert list(imported_by(PACKAGE / "reference.py")) == []
 
 
-def test_fitting_names_no_familys_own_fields():
-    for path in [*(PACKAGE / "_em").rglob("*.py"), *(PACKAGE / "_search").rglob("*.py")]:
-        assert not re.findall("dof|loadings|projections|background", path.read_text("utf-8")), path
+def test_fitting_names_no_particular_family():
+    names = re.compile("dof|loadings|projections|background|student|low_?rank", re.IGNORECASE)
+    for layer in ("_data", "_em", "_search", "_fit"):
+        for path in (PACKAGE / layer).rglob("*.py"):
+            nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+            used = [getattr(node, key, "") for node in nodes for key in ("id", "attr", "arg")]
+            assert names.findall(" ".join(filter(None, used))) == [], path

@@ -225,6 +225,13 @@ def to_numpy(array: Array) -> np.ndarray:
     return HOST.put(array)
 
 
+def copied(array: Array) -> Array:
+    if type(array) is np.ndarray:
+        return array.copy(order="K")
+    with (place := Place.of(array)).current():
+        return place.xp.asarray(array, copy=True)
+
+
 def cast(array: Array, dtype: str) -> Array:
     xp = namespace(array)
     kind = getattr(xp, dtype)

@@ -1,1 +1,1 @@
-"""From a source to fitted parameters: starts, the loop, acceleration and stopping."""
+"""The rows of a fit: their sources, their validation, and what is known of their columns."""

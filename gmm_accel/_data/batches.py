@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from .._arrays import records
-from .._arrays.place import Array, detached
+from .._arrays.place import copied, detached
 from .._arrays.validation import column_names
 from .._model.block import Block
 from .sources import Deferred, Layout, Source, T, Target, with_limits
@@ -168,9 +168,5 @@ class _BatchSource(Source):
         """Rows in the working dtype, and the rest in the widest, since weights may be any size."""
         place = self.layout.place
 
-        def copied(part: Array, dtype: str = place.wide) -> Array:
-            return place.xp.asarray(place.put(part, dtype), copy=True)
-
-        return (
-            batch.replace(rows=None).map(copied).replace(rows=copied(batch.rows, self.layout.dtype))
-        )
+        beside = batch.replace(rows=None).map(lambda part: copied(place.put(part, place.wide)))
+        return beside.replace(rows=copied(place.put(batch.rows, self.layout.dtype)))

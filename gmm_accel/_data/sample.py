@@ -1,6 +1,6 @@
-"""Rows in memory that stand for a source, for starts, short runs, splits and the floor.
+"""A sample: rows in memory that stand for a source, for the starts and the resolutions.
 
-Drawing rows at random, evenly from the whole of a source.
+It is drawn evenly from the whole source, by the rows' weights.
 """
 
 import math
@@ -25,6 +25,7 @@ from .unknown_values import (
 
 _THIN_ELEMENTS, _FEWEST_THIN_ROWS = 2**20, 1000
 _LEAST_DISTINCT = 0.05  # of a thinned sample's rows
+_ROWS_PER_LABEL = 16
 
 
 @dataclass(frozen=True)
@@ -115,9 +116,6 @@ def count_distinct(rows: Array) -> Array:
     multiples = place.put(np.sqrt(np.arange(2, rows.shape[-1] + 2)), place.wide)
     keys = xp.sort(xp.sum(widened(rows) * multiples, axis=-1), axis=1)
     return 1 + xp.count_nonzero(keys[:, 1:] != keys[:, :-1], axis=1)
-
-
-_ROWS_PER_LABEL = 16
 
 
 def draw(source: Source, summary: DataSummary, n_rows: int, seed: int) -> Block:

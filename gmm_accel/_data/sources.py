@@ -1,8 +1,7 @@
-"""The interface of a source of rows.
+"""Sources of rows. Each sums a function over its blocks, wherever those are kept.
 
-An array, a memory map, or a stack of data sets.
-
-A source whose blocks are changed as they are read, as when only some columns are kept.
+Here are the interface, the source for arrays, and one that changes another's blocks as they are
+read. Batches, Dask arrays and shards have files of their own.
 """
 
 import math
@@ -25,6 +24,7 @@ from .._model.forms import Form, form_of
 from .validation import are_common, validated
 
 T = TypeVar("T")
+_COPIED = 1 / 8  # of the memory
 
 
 class Target(NamedTuple):
@@ -201,9 +201,6 @@ class ArraySource(Source):
         source = copy(self)
         source.whole, source._memos = whole, defaultdict(Memo)
         return source
-
-
-_COPIED = 1 / 8  # of the memory
 
 
 def changed(source: Source, change: Callable[[Block], Block]) -> Source:

@@ -1,6 +1,6 @@
-"""Validating the types and shapes of users' rows, whichever source they come through.
+"""Checking the types and shapes of what users give with their rows, whatever the source.
 
-Checking a user's censoring limits, and marking the values that reach them.
+Censoring limits are checked here too, and become marks on the values that reach them.
 """
 
 import math

@@ -22,7 +22,7 @@ from .._arrays import records
 from .._arrays.place import Array, Place, namespace, to_numpy
 from .._arrays.records import Record
 from .._data.sources import ArraySource
-from .._model.observations.exact import EXACT
+from .._model.observations import EXACT
 from .._model.parameters import Parameters
 from .._model.statistics import Precision
 from .solvers import Solver, Squarem, extrapolated_step

@@ -22,9 +22,9 @@ from .._model import covariance
 from .._model.block import weights_of
 from .._model.components import FARTHEST, FITTING_CUT
 from .._model.covariance import COVARIANCE_TYPES, MCLUST_TYPES, CovarianceType
-from .._model.families.gaussian import MEASURED_COLUMNS
+from .._model.families.protocol import MEASURED_COLUMNS
 from .._model.forms import DENSE
-from .._model.observations.exact import EXACT
+from .._model.observations import EXACT
 from .._model.parameters import Parameters
 from .._model.statistics import NO_ROWS, SAFE_SHIFT
 from .asynchronous import asynchronous

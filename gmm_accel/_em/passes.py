@@ -14,8 +14,8 @@ from .._engines.selection import Choice
 from .._model.block import Block
 from .._model.components import Components, Pass, Wanted
 from .._model.forms import DENSE, DIAGONAL
+from .._model.observations import EXACT, Observation
 from .._model.observations.censored import Censored, with_missing
-from .._model.observations.exact import EXACT, Observation
 from .._model.observations.missing import Missing
 from .._model.observations.noisy import Noisy
 from .._model.statistics import Estimates, Request, Statistics
@@ -59,7 +59,7 @@ class Reader:
     def accumulate(self, unit: float, block: Block) -> Statistics:
         """Statistics with the weights divided by `unit`."""
         place = Place.of(block.rows)
-        if block.n_rows == 0:  # an empty shard still owes its zeros
+        if block.n_rows == 0:  # an empty shard must return zero statistics for the sum
             row = block.replace(weights=block.rows[..., 0])
             block = row.map(lambda field: place.put(np.zeros((1, 1, *field.shape[2:])), place.wide))
         elif unit != 1:

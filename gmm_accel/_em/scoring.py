@@ -1,6 +1,6 @@
-"""Scoring users' rows under given components, with results in the rows' array type and device.
+"""Scoring rows under given components: each row's results, their total, and their uncertainty.
 
-How crisply a fit classifies its rows: the entropy of their responsibilities.
+Results come in the array type and on the device of the rows.
 """
 
 import math
@@ -22,7 +22,7 @@ from .._data.summary import DataSummary, summarise_data, without_empty_rows
 from .._engines.selection import choose_engine, obstacle
 from .._model.block import UNKNOWN, Block, spans
 from .._model.components import Components, Wanted
-from .._model.observations.exact import Observation
+from .._model.observations import Observation
 from .._model.observations.redundant import WithRedundant
 from .._model.redundancy import Redundancy
 from .._model.statistics import Request

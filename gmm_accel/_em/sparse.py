@@ -17,7 +17,7 @@ from .._data.sources import ArraySource
 from .._model.block import NO_CANDIDATE, Block, weights_of
 from .._model.components import Top
 from .._model.forms import DENSE
-from .._model.observations.exact import EXACT
+from .._model.observations import EXACT
 from .._model.parameters import Parameters
 from .asynchronous import asynchronous
 from .solvers import Solver, Squarem

@@ -13,7 +13,7 @@ from .._model.block import Block, rows_at_once, spans
 from .._model.components import FITTING_CUT, Components, Evaluator, Wanted, as_columns
 from .._model.families.gaussian import GaussianComponents
 from .._model.forms import Form
-from .._model.observations.exact import e_step, score_rows
+from .._model.observations import e_step, score_rows
 from .._model.observations.noisy import NoisyGaussians
 from .._model.products import as_products
 from .._model.statistics import Request, Statistics

@@ -19,7 +19,7 @@ from .._model.components import FARTHEST, FITTING_CUT, Components, Wanted
 from .._model.families.gaussian import GaussianComponents
 from .._model.families.low_rank import LowRankComponents
 from .._model.forms import DENSE
-from .._model.observations.exact import is_plain_normal, results_from, score_rows
+from .._model.observations import is_plain_normal, results_from, score_rows
 from .._model.statistics import SAFE_SHIFT
 
 # Up to this N × K × D, or an eighth of it with a backward pass, centring is faster than products.

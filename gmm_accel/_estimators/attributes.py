@@ -19,13 +19,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from .._arrays.place import HOST, Array, Place, detached, dtype_of, namespace, widened
+from .._arrays.place import HOST, Array, Place, copied, detached, dtype_of, namespace, widened
 from .._arrays.validation import as_array, check_shape, working_dtype
 from .._data.dataset import Dataset
 from .._data.sources import Layout
 from .._em.scoring import Scorer
 from .._fit import Fit
-from .._fit.watching import copied
 from .._model.density import Density
 from .._model.families import attribute_names, spread_names
 from .._model.families.protocol import Family
@@ -255,7 +254,7 @@ def _parameters(
         return copied(place.put(arrays[name], dtype)[None, ...])
 
     for name in spreads:
-        is_precision = family.stores_precisions and name in (_FACTORS, _PRECISIONS)
+        is_precision = family.has_whole_covariances and name in (_FACTORS, _PRECISIONS)
         if name != family.spread_name and not is_precision:
             raise ValueError(
                 f"This model derives {name}. Delete that, and edit {family.spread_name}."
@@ -271,7 +270,7 @@ def _parameters(
         check_shape(arrays[name], shape, name)
         check_finite(arrays[name], name)
         extras[name] = batch(name)
-    if abs((total := float(place.xp.sum(weights))) - 1) > 1e-4 or "background_weight_" in extras:
+    if abs((total := float(place.xp.sum(weights))) - 1) > 1e-4 or not family.is_proper:
         weights = weights / total
     (covariances, factors), *others = (
         _spread(family, name, batch(name), means) for name in spreads if name == spreads[0]

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import validate_data
 
-from .._arrays.place import Array, backend_of, to_numpy
+from .._arrays.place import Array, backend_of, copied, to_numpy
 from .._arrays.random import RandomState
 from .._arrays.validation import (
     check_number,
@@ -22,7 +22,6 @@ from .._arrays.validation import (
 from .._data.dataset import Dataset, as_source
 from .._data.sources import Source
 from .._em.scoring import Scorer
-from .._fit.watching import copied
 from .._mixture import Mixture, mixture_of
 from .._model.block import Block
 from .._model.components import Components, Wanted

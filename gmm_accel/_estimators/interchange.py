@@ -45,7 +45,7 @@ def to_sklearn(model: Settings, fitted: Density) -> Any:
     if not fitted.is_normal:
         raise ValueError("scikit-learn has no Student components and no background.")
     bayesian, density = isinstance(model, BayesianSettings), fitted.in_full()
-    stored, is_whole = density.parameters(HOST), density.family.stores_precisions
+    stored, is_whole = density.parameters(HOST), density.family.has_whole_covariances
     if density.kind.form is DENSE or not is_whole:
         kind = covariance_type_named("tied" if density.kind.shared else "full")
     else:

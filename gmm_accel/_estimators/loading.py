@@ -13,7 +13,7 @@ from .._arrays.backends import choose_place
 from .._arrays.place import HOST, Place, dtype_of
 from .._arrays.validation import as_array, check_number, check_shape, working_dtype
 from .._format import check_sum, read
-from .._mixture import Mixture
+from .._mixture import mixture_of
 from .._mixture import saving as mixtures
 from .base import MixtureEstimator
 from .bayesian import BayesianGaussianMixture
@@ -60,7 +60,7 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None, device: An
     try:
         check_sum(metadata, tensors)
         if metadata["class"] == mixtures.CLASS:
-            mixtures.restore(mixture := object.__new__(Mixture), metadata, tensors)
+            mixture = mixture_of(mixtures.restored(metadata, tensors))
             return mixture if place == HOST else mixture.to(backend, device)
         model = _restored(metadata, tensors)
         spec_of(model)

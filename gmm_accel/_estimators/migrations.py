@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from .._data import batches
-from .._model import covariance, forms
+from .._data.batches import Batches
+from .._model.covariance import CovarianceType
 from .._model.families import attribute_names
+from .._model.forms import Form
 
-# Pickles of release 4e46716 name private modules. These are the ones that have since moved.
-_MOVED = {
-    "_core": None,
-    "_core.covariance": covariance,
-    "_core.forms": forms,
-    "_sources": None,
-    "_sources.batches": batches,
+# Pickles of release 4e46716 name private modules. Those of the estimators and of `Mixture` are
+# still where they were. These stand in for the others. The forms in such a pickle are never used.
+_MOVED: dict[str, dict[str, type]] = {
+    "_core": {},
+    "_core.covariance": {"CovarianceType": CovarianceType},
+    "_core.forms": {"Dense": Form, "Diagonal": Form},
+    "_sources": {},
+    "_sources.batches": {"Batches": Batches},
 }
 
-for _name, _module in _MOVED.items():
-    sys.modules[f"gmm_accel.{_name}"] = _module or ModuleType(f"gmm_accel.{_name}")
+for _name, _classes in _MOVED.items():
+    sys.modules[f"gmm_accel.{_name}"] = _module = ModuleType(f"gmm_accel.{_name}")
+    vars(_module).update(_classes)
 
 
 def migrated(model: Any, stored: dict[str, Any]) -> dict[str, Any]:

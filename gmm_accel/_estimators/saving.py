@@ -1,4 +1,4 @@
-"""Saving a model: one safetensors file, whose metadata holds the settings. Nothing is pickled."""
+"""Saving a model: one safetensors file, whose metadata holds the settings as JSON."""
 
 import json
 import os

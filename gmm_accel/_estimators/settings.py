@@ -171,7 +171,6 @@ def spec_of(settings: Settings) -> ModelSpec:
         shrinkage="auto" if isinstance(settings.shrinkage, str) else float(settings.shrinkage),
         prior=settings.prior,
         fixed=fixed_parts(settings.fixed, family.kind, k),
-        uniform_density=_background_density(settings),
         sets_aside="none" if keeps_columns else "all",
     )
 
@@ -229,18 +228,17 @@ def family_for(settings: Settings, attributes: Mapping[str, Any] | None = None) 
     kind = covariance_type_named(settings.covariance_type)
     family = settings._own_family(kind, attributes or {})
     is_beside = "background_weight_" in attributes if attributes else has_background(settings)
-    return WithBackground(family) if is_beside else family
+    return WithBackground(family, _background_density(settings)) if is_beside else family
 
 
 def has_background(settings: Settings) -> bool:
-    if not isinstance(settings, LikelihoodSettings):
-        return False
-    return bool(settings.background) or _background_density(settings) is not None
+    is_flagged = bool(getattr(settings, "background", False))
+    return is_flagged or _background_density(settings) is not None
 
 
-def _background_density(settings: LikelihoodSettings) -> float | None:
+def _background_density(settings: Settings) -> float | None:
     """The log-density, if one is given. The integers 0 and 1 stand for False and True."""
-    given = settings.background
+    given = getattr(settings, "background", False)
     return None if isinstance(given, Integral | np.bool_) and given in (0, 1) else given
 
 

@@ -14,7 +14,6 @@ from .._em.floor import Floor
 from .._em.rule import Blend, Rule, first_shrinkage, least_weight, step_size
 from .._em.state import Run
 from .._em.step import Step
-from .._model.covariance import LOW_RANK
 from .._model.parameters import Parameters, overall_moments
 from .._search.posing import as_start, conjugate, given_ridge
 from .._search.problem import Problem, with_sampling
@@ -45,7 +44,7 @@ class History:
 
 def for_first_batch(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> ModelSpec:
     """The model with enough shrinkage for covariances that a first batch could not determine."""
-    if spec.shrinkage != 0 or spec.kind is LOW_RANK or spec.kind.shared:
+    if spec.shrinkage != 0 or spec.kind.shared or not spec.family.has_whole_covariances:
         return spec
     with computing(dataset, options):
         width = prepared(spec, dataset, replace(options, random_state=0)).n_features

@@ -11,7 +11,7 @@ from typing import Any
 from .._arrays.place import Array, namespace, to_numpy
 from .._data.dataset import Dataset
 from .._em.state import Run
-from .._model.covariance import LOW_RANK, CovarianceType
+from .._model.covariance import CovarianceType
 from .._model.forms import DENSE
 from .._model.parameters import Parameters
 from .._search.posing import pose
@@ -71,7 +71,7 @@ def fit_cells(
 def _key(spec: ModelSpec, n_features: int, options: FitOptions) -> Hashable:
     """Equal for models that are the same. With one column or one component, many types are."""
     k, kind = spec.n_components, spec.kind
-    if kind is LOW_RANK:
+    if not spec.family.has_whole_covariances:
         return k, kind, spec.n_free(n_features)
     if 1 in (k, n_features) and spec.prior is None and options.start.precisions is None:
         return k, kind.n_parameters(k, n_features)
@@ -92,7 +92,8 @@ def _first_fit(problem: Problem, sweep: Sweep) -> Cell:
     """From the neighbours' fits, unless the model cannot use them or has to be searched anyway."""
     spec, options = problem.spec, problem.options
     has_own_start = options.n_init != "auto" or spec.fixed or options.start
-    if has_own_start or problem.is_ordered or spec.kind is LOW_RANK or spec.shrinkage == "auto":
+    takes_moments = spec.family.has_whole_covariances and spec.shrinkage != "auto"
+    if has_own_start or problem.is_ordered or not takes_moments:
         return _cell(solve(problem), is_searched=True)
     # A model that can afford only one start relies on split and merge.
     is_searched = count_starts(problem)[1] == 1 or not sweep.can_start(spec.n_components)

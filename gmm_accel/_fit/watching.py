@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._arrays.place import Array, Place
+from .._arrays.place import copied
 from .._data.sources import Source
 from .._em.scoring import Scorer
 from .._em.state import Run, State
@@ -24,13 +24,6 @@ _COMPILING = (
     "Compiling GPU kernels. The first fit on a card may take 5 to 15 s more; "
     "later processes load them from Triton's cache."
 )
-
-
-def copied(array: Array) -> Array:
-    if type(array) is np.ndarray:
-        return array.copy(order="K")
-    with (place := Place.of(array)).current():
-        return place.xp.asarray(array, copy=True)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,4 @@
-"""`bootstrap`: standard errors and intervals, from refits on resamples.
-
-A bootstrap as a text.
-"""
+"""`bootstrap`: standard errors and intervals, from refits on resamples."""
 
 import math
 from collections.abc import Iterator
@@ -25,8 +22,7 @@ from .._estimators.likelihood import LikelihoodEstimator
 from .._estimators.settings import dataset_of, options_of, spec_of, target_of
 from .._estimators.summary import aligned, alike
 from .._fit import computing, prepared
-from .._mixture import Mixture
-from .._mixture.redundant import density_of, mixture_of
+from .._mixture import Mixture, density_of, mixture_of
 from .._model.forms import DENSE
 from .._model.parameters import PARTS, Parameters
 from .._search.posing import as_start, pose
@@ -89,7 +85,7 @@ class Bootstrap:
         dict
             As `standard_errors`, with a leading axis for the lower and the upper end.
         """
-        return self._of_each_part(partial(np.quantile, q=self._percentiles(level)))
+        return self._of_each_part(partial(np.quantile, q=percentiles(self, level)))
 
     def summary(self, level: float = 0.95) -> str:
         """A table of each weight, mean and variance, with its standard error and its interval.
@@ -102,17 +98,10 @@ class Bootstrap:
         -------
         str
         """
-        return bootstrap_summary(self, level, self._percentiles(level))
+        return _summary(self, level)
 
     def __repr__(self) -> str:
         return self.summary()
-
-    def _percentiles(self, level: float) -> np.ndarray:
-        """The levels, among the refits, of an interval's two ends."""
-        check_level(level)
-        ends = np.array([(1 - level) / 2, (1 + level) / 2])
-        freedom = self.degrees_of_freedom
-        return ends if math.isinf(freedom) else ndtr(stdtrit(freedom, ends))
 
     def _of_each_part(self, statistic: Any) -> dict[str, Array]:
         found, like = {}, self.mixture.means
@@ -123,17 +112,21 @@ class Bootstrap:
         return found
 
 
+def percentiles(result: Bootstrap, level: float) -> np.ndarray:
+    """The levels, among the refits, of an interval's two ends."""
+    check_level(level)
+    ends, freedom = np.array([(1 - level) / 2, (1 + level) / 2]), result.degrees_of_freedom
+    return ends if math.isinf(freedom) else ndtr(stdtrit(freedom, ends))
+
+
 def _pieces(refits: Mixture, part: str) -> Iterator[np.ndarray]:
     """A part on the host. Covariances that are not stored come by columns, to save memory."""
     density = density_of(refits)
-    if part != "covariances" or density.family.stores_precisions:
+    if part != "covariances" or density.family.has_whole_covariances:
         yield HOST.put(getattr(refits, part), "float64")
         return
-    own: Any = density.parameters(HOST)
-    for column in range(refits.n_features):
-        piece = own.loadings @ own.loadings[:, :, column, :, None]
-        piece[:, :, column, 0] += own.covariances[:, :, column]
-        yield piece
+    own = density.parameters(HOST)
+    yield from map(own.matrix_column, range(refits.n_features))
 
 
 def bootstrap(
@@ -263,10 +256,10 @@ def matched(refits: Parameters, model: Parameters) -> Parameters:
     return refits.of_components(Place.of(refits.means).put(np.array(orders)))
 
 
-def bootstrap_summary(result: "Bootstrap", level: float, percentiles: np.ndarray) -> str:
+def _summary(result: Bootstrap, level: float) -> str:
     (estimates,), refits = _figures(result.estimate), _figures(result.mixture)
     errors = refits.std(axis=0, ddof=1)
-    lower, upper = np.quantile(refits, percentiles, axis=0)
+    lower, upper = np.quantile(refits, percentiles(result, level), axis=0)
     columns = result.feature_names or [f"column {j + 1}" for j in range(result.estimate.n_features)]
     spread = "deviation" if density_of(result.estimate).family.density == "normal" else "scale"
     names = ["weight", *(f"{part} of {name}" for part in ("mean", spread) for name in columns)]

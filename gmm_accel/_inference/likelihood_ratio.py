@@ -228,7 +228,7 @@ class _Ratio:
         start = Run.begin(records.repeated(self.null, fewer.n_sets))
         null = fewer.iterate(start, "EM", stop=SmallChange(fewer.tuning.sweep_tol))
         # Whole matrices show in which direction to split a diagonal component.
-        is_narrow = fewer.n_features <= fewer.tuning.wide and fewer.family.stores_precisions
+        is_narrow = fewer.n_features <= fewer.tuning.wide and fewer.family.has_whole_covariances
         sweep = Sweep(dense=is_narrow or fewer.family.form is DENSE)
         if fewer.n_components > 1:
             null = fewer.best(Run.join([null, sweep.fit(fewer)]))

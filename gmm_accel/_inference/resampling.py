@@ -1,6 +1,6 @@
 """New data sets like a fit's own: resampled, reweighted, or simulated from a mixture.
 
-Fitting resamples in batches until enough fits can be used, and counting those that cannot.
+They are fitted in batches until enough of the fits can be used. Those that cannot are counted.
 """
 
 import math
@@ -30,6 +30,8 @@ from .._search.problem import Problem
 _CPU_NUMBERS, _GPU_NUMBERS = 2**20, 2**25
 _MOST_SIMULATED = 2**28  # values in one data set, where weights stand for more rows than are given
 _MEAN_SQUARED_DRAW = 2  # both kinds of draw have a mean of one and a variance of one
+_MOST_TRIES = 5  # resamples for each one that is wanted
+_NOTABLE = 0.05  # of the refits
 
 
 def in_memory(source: Source, user: str) -> ArraySource:
@@ -186,10 +188,6 @@ class Resampler:
         errors = HOST.put(errors, "float64")
         values, vectors = eigh(form_of(errors, design.rows).dense(errors))
         return vectors * np.sqrt(at_least(values, 0.0))[..., None, :]
-
-
-_MOST_TRIES = 5  # resamples for each one that is wanted
-_NOTABLE = 0.05  # of the refits
 
 
 @dataclass(frozen=True)

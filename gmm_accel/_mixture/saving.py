@@ -67,11 +67,6 @@ def restored(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> Densit
     return density
 
 
-def restore(mixture: Any, metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> None:
-    """Fill an empty `Mixture` from a file."""
-    mixture.__setstate__(state_of(restored(metadata, tensors)))
-
-
 def _check(density: Density, tensors: dict[str, np.ndarray]) -> None:
     kind, family = density.kind, density.family
     batch, k, d = math.prod(density.batch_shape), density.n_components, density.n_features

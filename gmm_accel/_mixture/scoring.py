@@ -37,7 +37,7 @@ from .._model.block import Block
 from .._model.components import FARTHEST, Components, Wanted
 from .._model.density import Density
 from .._model.forms import DENSE
-from .._model.observations.exact import score_rows
+from .._model.observations import score_rows
 from .._model.observations.redundant import with_common, without_redundant
 from .._model.parameters import LOG_TWO_PI
 from .._model.redundancy import CommonTerm

@@ -80,7 +80,7 @@ def adapt(
     parts = (parts,) if isinstance(parts, str) else tuple(parts)
     for part in parts:
         check_choice("Each of parts", part, PARTS)
-    if "covariances" in parts and not density.family.stores_precisions:
+    if "covariances" in parts and not density.family.has_whole_covariances:
         raise ValueError("A low-rank mixture adapts only its weights and its means.")
     kind = unconstrained(density.kind) if "covariances" in parts else density.kind
     sums = _sums(density, X, lengths)

@@ -231,7 +231,7 @@ class Density:
 
     def with_precisions(self) -> "Density":
         """In a type whose factors are those of the whole precisions."""
-        return self if self.family.stores_precisions else self.as_dense()
+        return self if self.family.has_whole_covariances else self.as_dense()
 
 
 def from_weights(

@@ -118,8 +118,6 @@ class Form:
 
 
 DENSE, DIAGONAL = Form(is_dense=True), Form(is_dense=False)
-# Old pickles of mixtures name these classes. The instances in them are never used.
-Dense = Diagonal = Form
 
 
 def form_of(matrices: Array, vectors: Array) -> Form:

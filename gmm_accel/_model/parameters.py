@@ -68,6 +68,10 @@ class Parameters(PerComponent):
         """With `matrices` as the covariances, in the widest dtype, and without factors."""
         return self.replace(covariances=self.form.dense(widened(self.covariances)), factors=None)
 
+    def matrix_column(self, column: int) -> Array:
+        """One column (B, K or 1, D, 1) of `matrices`."""
+        return self.matrices[..., column : column + 1]
+
     def with_directions(self, mapped: Callable[[Array], Array]) -> Self:
         """With a linear map applied to any vectors (B, M, D) that a family adds to the record."""
         return self

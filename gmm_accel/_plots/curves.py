@@ -12,7 +12,7 @@ from .. import BayesianGaussianMixture, Bootstrap, GaussianMixtureModel, Selecti
 from .._arrays.place import HOST
 from .._arrays.validation import check_choice
 from .._fit.selection import CRITERIA
-from .._inference.bootstrapping import check_level
+from .._inference.bootstrapping import percentiles
 from . import style
 from .scene import Model, scene_of
 
@@ -122,8 +122,7 @@ def plot_profiles(
     chosen = scene.most_telling(_USUAL_COLUMNS) if columns is None else scene.indices(columns)
     values = scene.means[None]  # and then any lower and upper ends
     if isinstance(model, Bootstrap):
-        check_level(level)
-        tails = [(1 - level) / 2, (1 + level) / 2]
+        tails = percentiles(model, level)
         values = np.vstack([values, np.quantile(HOST.put(model.mixture.means), tails, axis=0)])
     if standardize:
         squares = scene.parameters.variances[0] + (scene.means - scene.centre) ** 2

@@ -1,9 +1,7 @@
-"""The moves of split and merge, and what is known of those that were tried.
+"""The moves of split and merge, each with its estimated change in log-likelihood.
 
-A move merges two components, which frees one. That is used to split a third component, or is
-inserted among rows that none fits (a birth).
-
-Candidate moves for split and merge, each with its estimated change in log-likelihood.
+A move merges two components, which frees one. The freed one has a *use*: it splits a third
+component, or is inserted among rows that none fits (a birth).
 """
 
 from dataclasses import dataclass, field
@@ -13,7 +11,6 @@ import numpy as np
 from scipy.special import entr
 
 from .._arrays import records
-from .._arrays.linalg import at_least
 from .._arrays.place import HOST, Array, namespace, to_numpy
 from .._em.state import Run
 from .._model.families.protocol import LEAST_LEFT
@@ -86,10 +83,8 @@ class Candidates:
     def applied(self, moves: list[Move]) -> Run:
         """A run from the parameters after these moves."""
         family, k = self.problem.rule.family, self.problem.n_components
-        pairs, uses = (
-            np.array([move.pair for move in moves]),
-            np.array([move.use for move in moves]),
-        )
+        pairs = np.array([move.pair for move in moves])
+        uses = np.array([move.use for move in moves])
         (kept, freed), splits = pairs.T, uses < k
         # Each component of the result is an old one, a merged one, a half, or a birth.
         pool = [self._own, merged(family, self._own, pairs)]
@@ -117,7 +112,10 @@ class Candidates:
 
     @cached_property
     def _merges(self) -> dict[tuple[int, int], float]:
-        """The estimated loss of each pair of neighbours. One with labelled rows comes first."""
+        """The estimated loss of merging each pair of neighbours.
+
+        The first of a pair keeps its place, so only it may have labelled rows.
+        """
         points = self._whitened(HOST.put(self.parameters.means)[0])
         pairs = neighbours(points - points.mean(axis=0), self.problem.tuning.neighbours)
         if self._labelled:
@@ -159,7 +157,7 @@ class Candidates:
 
     @cached_property
     def _own(self) -> Estimates:
-        """The components as sample moments. Undersized ones borrow, unless the rule saw to that."""
+        """The components as sample moments. Undersized ones borrow, if they have not yet."""
         own = self.problem.family.as_estimates(self.parameters).moments()
         return (
             own
@@ -169,12 +167,9 @@ class Candidates:
 
     @cached_property
     def _typical(self) -> tuple[Array, Array]:
-        """A usual covariance (1, 1, D[, D]) and its factor. Wide components count for less."""
-        own, xp = self._own, namespace(self._own.means)
-        logs = xp.mean(xp.log(at_least(own.form.diagonal(own.covariances), 1e-300)), axis=-1)
-        weights = own.weights * xp.exp(xp.min(logs) - logs)
-        covariance = own.replace(weights=weights / xp.sum(weights)).average_covariance()
-        return covariance, own.form.factorise(covariance)[0]
+        """The pooled covariance (1, 1, D[, D]), and its precision's factor."""
+        covariance = self._own.average_covariance()
+        return covariance, self._own.form.factorise(covariance)[0]
 
     def _whitened(self, vectors: np.ndarray) -> np.ndarray:
         factor = HOST.put(self._typical[1])[0, 0]
@@ -191,17 +186,13 @@ class Candidates:
         least = 2 * max(self._fewest, 2) / np.maximum(self._counts, 1e-9)
         if self.problem.n_features > self.problem.tuning.wide:
             factor = self._own.form.diagonal(self._typical[0]) ** -0.5
-        own_shapes = self._own.form is DENSE and not self._own.is_pooled
-        return best_splits(block, labels, means, factor[0, 0, ...], least, own_shapes)
+        return best_splits(block, labels, means, factor[0, 0, ...], least)
 
     def _split_gains(self) -> np.ndarray:
         splits, gains = self._splits, self._splits.gains
         if self._own.form is not DENSE and not self._own.is_pooled:
             gains = np.where(np.isfinite(gains), np.fmax(gains, self._gains_by_column()), gains)
-        # What few rows gain by chance would be multiplied by all the rows that they stand for.
-        unseen = np.maximum(1 - splits.n_rows / np.maximum(self._counts, 1), 0)
-        by_chance = self._overfit + self.problem.tuning.split_margin * unseen
-        gains = gains - by_chance / np.maximum(splits.n_rows, 1)
+        gains = gains - self._overfit / np.maximum(splits.n_rows, 1)
         gains = gains - self.problem.family.idle_split_gain(self.parameters)
         return np.maximum(self._counts, 1e-9) * gains
 

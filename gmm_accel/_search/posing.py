@@ -23,7 +23,6 @@ from .._em.rule import Rule
 from .._em.variational import Variational
 from .._model.block import Block
 from .._model.density import Density
-from .._model.families import Uniform, WithBackground
 from .._model.families.gaussian import GaussianComponents
 from .._model.forms import DIAGONAL
 from .._model.parameters import (
@@ -61,11 +60,8 @@ def _rule(problem: Problem) -> Rule:
     floor = problem.floor if spec.is_bounded else None
     if isinstance(spec.prior, VariationalPrior):
         return Rule(family=family, floor=floor, prior=_variational(spec.prior, problem))
-    if isinstance(family, WithBackground):
-        start = Uniform.start(_bounding_box(problem.dataset), spec.uniform_density)
-        family = replace(family, start=records.transfer(start, problem.parameter_place))
     return Rule(
-        family=family,
+        family=family.for_rows(partial(_bounding_box, problem.dataset), problem.parameter_place),
         ridge=given_ridge(problem),
         floor=floor,
         n_rows=problem.n_rows if spec.is_bounded and not spec.prior else None,

@@ -1,8 +1,7 @@
-"""The seeds of numbered starts, and the scaling of the columns in which each start measures.
+"""The seeds of numbered starts: which rows they are chosen among, and how distance is measured.
 
-Letting the rows whose components are known guide the starts, and split and merge.
-
-The rows that seeds are chosen among, and the ways to measure distance between them.
+No one scaling of the columns suits all data, so successive starts take turns among several. Rows
+with known labels guide the seeds.
 """
 
 from dataclasses import dataclass
@@ -26,10 +25,13 @@ from .problem import Problem
 from .seeding import at_random, random_means, spread_out
 
 _SPREAD, _RANDOM = 1, 2  # the purposes of random numbers
+_REFERENCES, _MOST_DISTANCES = 256, 2**22  # rows that outliers are measured against
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """What the rows with known labels say of their components."""
+
     components: np.ndarray  # (L,): those that have labelled rows
     means: np.ndarray  # (L, D) of those rows in the sample
 
@@ -61,10 +63,9 @@ class Labelled:
         return Place.of(seeds).put(result)
 
 
-_REFERENCES, _MOST_DISTANCES = 256, 2**22
-
-
 class Scalings:
+    """The ways to scale the columns. Each gives a precision factor for every data set."""
+
     def __init__(self, block: Block, dtype: str) -> None:
         self.rows, weights = widened(block.rows), weights_of(block)
         self.weights = weights / namespace(weights).sum(weights, axis=1, keepdims=True)
@@ -87,7 +88,7 @@ class Scalings:
         """Factors (G, D, D) that also remove the columns' correlations."""
         scaled = self.centred * self.standardised[:, None, :]
         correlations = matmul(transposed(scaled * self.weights[..., None]), scaled)
-        rounding = relative_floor(self._dtype, scaled.shape[-1])  # which must not be enlarged
+        rounding = relative_floor(self._dtype, scaled.shape[-1])  # whitening must not enlarge it
         factors, _ = DENSE.factorise(DENSE.with_ridge(correlations[:, None, ...], rounding))
         return self.standardised[..., None] * factors[:, 0, ...]
 
@@ -115,7 +116,7 @@ class Scalings:
 
     @cached_property
     def _varies(self) -> Array:
-        """Of a constant column's variance, only rounding is left."""
+        """Judged by the range, since rounding gives even a constant column some variance."""
         xp = namespace(self.rows)
         return vary(xp.max(self.rows, axis=1) - xp.min(self.rows, axis=1), self._dtype)
 
@@ -130,9 +131,8 @@ def without_outliers(block: Block, fraction: float) -> Block:
     points = rows / at_least(xp.mean(abs(rows), axis=1, keepdims=True), 1e-300)
     count = min(max(_MOST_DISTANCES // (n_sets * n_rows), 8), _REFERENCES, n_rows)
     others = pick(points, stream("neighbours").choice(n_rows, count, replace=False), axis=1)
-    distances = xp.sum(others * others, axis=-1)[:, None, :] - 2 * matmul(
-        points, transposed(others)
-    )
+    products = matmul(points, transposed(others))
+    distances = xp.sum(others * others, axis=-1)[:, None, :] - 2 * products
     # The second nearest, since the nearest may be the row itself.
     lonely = xp.sort(distances, axis=-1)[..., 1] + DIAGONAL.total(points * points)
     limit = xp.sort(lonely, axis=1)[:, n_rows - 1 - int(fraction * n_rows)]

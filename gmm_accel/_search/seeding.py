@@ -23,11 +23,12 @@ def spread_out(
 ) -> tuple[Array, Array]:
     """Greedy k-means++ on points (S, N, D), with weights (B, N) that sum to one.
 
-    Member b has the points b mod S. Gives indices (B, K), and the mean squared distance (B,) to the nearest of those points.
+    Member b has the points b mod S. Gives indices (B, K), and the mean squared distance (B,) to the
+    nearest of those points.
 
     It picks many seeds in a round, so the rounds grow with the logarithm of K. The points are a
-    `fraction` of all the rows. A candidate's own distance counts for that much, or else among wide
-    rows every seed would be an outlier.
+    `fraction` of all the rows, so a candidate gets only that much credit for its own distance.
+    Otherwise every seed among wide rows would be an outlier.
     """
     place, n_rows = Place.of(points), points.shape[1]
     xp, rounds = place.xp, list(_rounds(n_components, n_rows))
@@ -85,7 +86,7 @@ def _rounds(n_components: int, n_rows: int) -> Iterator[tuple[int, int]]:
 
 
 def _with_rivals_last(left: Array, rows: Array, nearest: Array) -> Array:
-    """What candidates would leave, made worst for those that a better one would serve as well."""
+    """The candidates' remaining distances, raised for any that lies close to a better candidate."""
     xp, norms = namespace(rows), namespace(rows).sum(rows * rows, axis=-1)
     between = norms[:, :, None] + norms[:, None, :] - 2 * matmul(rows, transposed(rows))
     ranks = xp.argsort(xp.argsort(left, axis=1), axis=1)
@@ -94,12 +95,13 @@ def _with_rivals_last(left: Array, rows: Array, nearest: Array) -> Array:
 
 
 def _draw_by_weight(odds: Array, uniforms: Array) -> Array:
-    """Winners (B, trials), from odds (B, N) and uniforms (B, trials). One search serves all B."""
+    """Indices (B, trials), drawn by odds (B, N) with uniform numbers (B, trials).
+
+    Each member's cumulative odds are shifted by an offset, so that one search serves them all.
+    """
     xp, (batch, n_rows) = namespace(odds), odds.shape
-    running, members = (
-        xp.cumulative_sum(odds, axis=1),
-        xp.arange(batch, device=odds.device)[:, None],
-    )
+    running = xp.cumulative_sum(odds, axis=1)
+    members = xp.arange(batch, device=odds.device)[:, None]
     offsets = 2 * xp.astype(members, odds.dtype)
     running, marks = running / running[:, -1:] + offsets, uniforms + offsets
     found = xp.searchsorted(xp.reshape(running, (-1,)), xp.reshape(marks, (-1,)), side="right")

@@ -69,7 +69,6 @@ class ModelSpec:
     shrinkage: Any = 0.0  # a fraction; one (G, 1) for each data set; or "auto" until it is chosen
     prior: Prior | VariationalPrior | None = None
     fixed: Fixed = NOTHING_FIXED
-    uniform_density: float | None = None
     # Which redundant columns are set aside. The torch layer stores no relations between columns,
     # so it sets aside only those that its covariances can express.
     sets_aside: Literal["all", "expressible", "none"] = "all"

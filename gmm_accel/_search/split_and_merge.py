@@ -5,8 +5,6 @@ component on two groups, as two components on one, or as rows that no component 
 
 A round makes all the moves that are estimated to gain, and runs a few passes of EM. It then
 measures what each move gained on its own rows, and undoes those that lost.
-
-Measuring what each of several simultaneous moves has gained, on the rows that it concerns.
 """
 
 from functools import partial
@@ -18,7 +16,7 @@ from .._arrays.place import HOST, Array, Place
 from .._arrays.records import pick
 from .._em.passes import Reader
 from .._em.sparse import short_round
-from .._em.state import Run, SmallChange
+from .._em.state import Run
 from .._em.step import Step
 from .._model.block import Block, weights_of
 from .._model.components import Top
@@ -35,12 +33,18 @@ def split_and_merge(problem: Problem, run: Run) -> Run:
     # While EM still gains much, no move could outdo one more pass.
     passes = tuning.settling_passes * (2 if problem.rule.family.starts_slowly else 1)
     run = _after_passes(problem, run, passes)
-    moved = _rounds(problem, run)
-    if moved is run:
-        return moved
-    # A start that missed groups may have missed others, which show only once EM has settled.
-    run = problem.iterate(moved, _STAGE, tuning.short_passes, SmallChange(problem.short_tol))
-    return _rounds(problem, problem.resumed(run))
+    if run.failed[0]:
+        return run
+    candidates, measured, failures = Candidates(problem, run.parameters), Measured(), 0
+    for _ in range(tuning.most_rounds):
+        if not (moves := candidates.best(_least_gain(problem), measured)):
+            break
+        if better := _tried(problem, candidates, moves, measured):
+            run, failures = better, 0
+            candidates = Candidates(problem, run.parameters)
+        elif (failures := failures + 1) > tuning.second_chances:
+            break
+    return run
 
 
 def _after_passes(problem: Problem, run: Run, passes: int) -> Run:
@@ -52,25 +56,8 @@ def _after_passes(problem: Problem, run: Run, passes: int) -> Run:
     return problem.iterate(run, _STAGE, passes)
 
 
-def _rounds(problem: Problem, run: Run) -> Run:
-    if run.failed[0]:
-        return run
-    tuning = problem.tuning
-    least = _least_gain(problem)
-    candidates, measured, failures = Candidates(problem, run.parameters), Measured(), 0
-    for _ in range(tuning.most_rounds):
-        if failures > tuning.second_chances or not (moves := candidates.best(least, measured)):
-            break
-        if better := _tried(problem, run, candidates, moves, measured):
-            run, failures = better, 0
-            candidates = Candidates(problem, run.parameters)
-        else:
-            failures += 1
-    return run
-
-
 def _tried(
-    problem: Problem, run: Run, candidates: Candidates, moves: list[Move], measured: Measured
+    problem: Problem, candidates: Candidates, moves: list[Move], measured: Measured
 ) -> Run | None:
     """The run with those of the moves that gain, or None if none does. It updates `measured`."""
     k = problem.n_components
@@ -79,7 +66,7 @@ def _tried(
     if trial.failed[0]:
         measured.gains[moves[0].use] = -np.inf
         return None
-    losses, gains, elsewhere = outcomes(problem, run, trial.parameters, moves)
+    losses, gains, elsewhere = _outcomes(problem, candidates.parameters, trial.parameters, moves)
     measured.record(moves, losses, gains)
     is_kept = gains - losses > _least_gain(problem)
     if not is_kept.any() or (gains - losses)[is_kept].sum() + elsewhere < 0:
@@ -91,7 +78,7 @@ def _tried(
     measured.forget(is_changed)
     if not is_undone.any():
         return trial
-    mixed = trial.parameters.with_components(is_undone, run.parameters)
+    mixed = trial.parameters.with_components(is_undone, candidates.parameters)
     return problem.begun(Run.begin(problem.rule.within_constraints(mixed, trial.parameters)[0]))
 
 
@@ -100,26 +87,12 @@ def _least_gain(problem: Problem) -> float:
     return max(problem.tuning.least_gain, problem.negligible * n_rows)
 
 
-def outcomes(
-    problem: Problem, before: Run, after: Parameters, moves: list[Move]
+def _outcomes(
+    problem: Problem, before: Parameters, after: Parameters, moves: list[Move]
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The log-likelihood that each merge lost, that each use gained, and that the other rows did.
 
-    EM would have gained something without the moves too, and that is not credited to them.
-    """
-    changes, rows = _changes(problem, before.parameters, after, moves)
-    last_gain = np.diff(before.trace[0, 1 : before.passes[0] + 1])[-1:].sum()
-    without_moves = max(changes[-1] / rows[-1] if rows[-1] else last_gain, 0)
-    of_merges, gains = (changes - without_moves * rows)[:-1].reshape(2, -1)
-    return -of_merges, gains, float(changes[-1])
-
-
-def _changes(
-    problem: Problem, before: Parameters, after: Parameters, moves: list[Move]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The change in log-likelihood on each part of the rows, and the parts' sizes.
-
-    The parts are each move's merge, then each move's split or birth, and last all the other rows.
+    The rows fall into parts: one for each merge, then one for each use, and last all the others.
     """
     count = len(moves)
     k, (kept, freed) = problem.n_components, np.array([move.pair for move in moves]).T
@@ -137,9 +110,9 @@ def _changes(
 
     data, request = problem.data, problem.rule.request
     readers = [data.reader(problem.components(each), request) for each in (before, after)]
-    changes, rows = data.source.total(partial(_changes_in, readers, parts, is_born))
-    scale = problem.summary.most_rows[0] / data.weight[0]
-    return scale * changes, scale * rows
+    changes = data.source.total(partial(_changes_in, readers, parts, is_born))
+    changes = changes * (problem.summary.most_rows[0] / data.weight[0])
+    return -changes[:count], changes[count:-1], float(changes[-1])
 
 
 def _changes_in(
@@ -147,7 +120,7 @@ def _changes_in(
 ) -> np.ndarray:
     others, place = int(parts[0, -1]), Place.of(block.rows).for_bookkeeping
     if not block.n_rows:
-        return np.zeros((2, others + 1))
+        return np.zeros(others + 1)
     xp, weights = place.xp, place.put(weights_of(block), place.wide)[0, :]
     old, new = (reader.score(block, 1).map(place.put) for reader in readers)
 
@@ -157,4 +130,4 @@ def _changes_in(
     was, now = looked_up(parts[0], old), looked_up(parts[1], new)
     part = xp.where((was == others) | looked_up(is_born, new), now, was)
     change = xp.where(weights > 0, weights * (new.log_density - old.log_density)[0, :], 0.0)
-    return HOST.put(sums_by_key(xp.stack([change, weights]), part, others + 1), "float64")
+    return HOST.put(sums_by_key(change, part, others + 1), "float64")

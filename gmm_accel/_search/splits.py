@@ -1,12 +1,8 @@
 """The log-likelihood that splitting each component would gain, on some of its own rows.
 
-The rows are stacked by component, so all components are cut at once. Each is cut in three ways:
-across its principal axis, between its farthest row and the rest, and across its direction of least
-kurtosis.
-
-A component's rows in their principal subspace, where two groups can be told apart cheaply.
-
-The rows (K, m, D) are centred, and their weights (K, 1, m) sum to one for each component.
+The rows (K, m, D) are stacked by component and centred, so all components are cut at once. Their
+weights (K, 1, m) sum to one for each. A component is cut in two ways: across its principal axis,
+and across its direction of least kurtosis.
 """
 
 import math
@@ -23,6 +19,9 @@ from .._model.forms import DENSE, form_of
 _POWER_STEPS, _K_MEANS_STEPS, _EM_STEPS = 5, 4, 3
 _MOST_NUMBERS = 2**23  # in the rows of the components that are cut together
 _FEWEST_SEEN = 2.5  # drawn rows in a half
+_MOST_DIRECTIONS = 16  # a few hundred rows can show the kurtosis in so many
+_RIDGE = 1e-5  # of the mean variance; whitening does not enlarge a direction thinner than this
+_THINNEST = 1e-3  # of the whole's variance: a half gains nothing by being thinner
 
 
 class Splits(Record):
@@ -43,25 +42,16 @@ class Splits(Record):
 
 
 def best_splits(
-    block: Block,
-    labels: np.ndarray,
-    means: Array,
-    metric: Array,
-    least: np.ndarray,
-    own_shapes: bool,
+    block: Block, labels: np.ndarray, means: Array, metric: Array, least: np.ndarray
 ) -> Splits:
-    """Cuts that leave each half at least the part `least` (K,), and gain minus infinity if none.
+    """Each half must have the fraction `least` (K,). Where no cut does, the gain is minus infinity.
 
-    `metric` (D[, D]) is a precision factor that whitens a typical component. With `own_shapes`,
-    the halves may gain by having covariances of their own.
+    `metric` (D[, D]) is a precision factor that whitens a typical component.
     """
     (indices, real), (count, width) = _stacked(labels, means.shape[0]), means.shape
     groups = np.array_split(np.arange(count), min(count, 1 + indices.size * width // _MOST_NUMBERS))
     splits = records.concatenate(
-        [
-            _cut(block, indices[k], real[k], records.pick(means, k), metric, least[k], own_shapes)
-            for k in groups
-        ]
+        [_cut(block, indices[k], real[k], records.pick(means, k), metric, least[k]) for k in groups]
     )
     metric = HOST.put(metric, "float64")
     white = np.stack([splits.shifts, splits.differences])
@@ -71,7 +61,7 @@ def best_splits(
 
 def _cut(
     block: Block, indices: np.ndarray, real: np.ndarray, means: Array, metric: Array,
-    least: np.ndarray, own_shapes: bool,
+    least: np.ndarray,
 ) -> Splits:  # fmt: skip
     place, dtype = Place.of(block.rows), dtype_of(block.rows)
     xp = place.xp
@@ -85,30 +75,22 @@ def _cut(
     rows = rows - centre  # (K, m, D)
     columns = transposed(rows)
 
+    # Power iteration, from the far rows, finds the principal axis. 2-means then moves the cut.
     distances = xp.sum(rows * rows, axis=-1) * place.put(real, dtype)
     farthest = records.gather(rows, xp.argmax(distances, axis=1, keepdims=True))
-    axis = matmul(weights * distances[:, None, :], rows) + farthest / indices.shape[1]
+    axis = _unit(matmul(weights * distances[:, None, :], rows) + farthest / indices.shape[1])
     for _ in range(_POWER_STEPS):
-        axis = _unit(matmul(matmul(_unit(axis), columns) * weights, rows))
-    along = matmul(xp.concat([axis, farthest], axis=1), columns)  # (K, 2 ways, m)
-    cuts = xp.concat([xp.zeros_like(axis), farthest * farthest / 2], axis=1)
-    side = xp.astype(along > xp.sum(cuts, axis=-1, keepdims=True), rows.dtype)
+        axis = _unit(matmul(matmul(axis, columns) * weights, rows))
+    side = xp.astype(matmul(axis, columns) > 0, rows.dtype)  # (K, 1, m)
     for _ in range(_K_MEANS_STEPS):
         part, difference = _halves(side, weights, rows)
         along = matmul(difference, columns)
-        side = xp.astype(
-            along > (0.5 - part) * xp.sum(difference * difference, axis=-1, keepdims=True),
-            rows.dtype,
-        )
-
-    white = principal(rows, weights)
-    flattest = least_kurtosis(white, weights)
-    along = xp.concat([along, flattest], axis=1)
+        middle = (0.5 - part) * xp.sum(difference * difference, axis=-1, keepdims=True)
+        side = xp.astype(along > middle, rows.dtype)
+    flattest = _least_kurtosis(_principal(rows, weights), weights)
+    along = xp.concat([along, flattest], axis=1)  # (K, ways, m)
     side = xp.concat([side, xp.astype(flattest > 0, rows.dtype)], axis=1)
     gains, side = _on_a_line(along, side, weights)
-    if own_shapes:
-        n_rows = place.put(real.sum(axis=1, keepdims=True), dtype)
-        gains = xp.maximum(gains, gain_of_own_shapes(white, side, weights, n_rows))
     part, difference = _halves(side, weights, rows)
     least = np.maximum(least, _FEWEST_SEEN / np.maximum(real.sum(axis=1), 1))
     valid = xp.minimum(part, 1 - part)[..., 0] > place.put(np.minimum(least, 1), dtype)[:, None]
@@ -155,7 +137,7 @@ def _on_a_line(along: Array, side: Array, weights: Array) -> tuple[Array, Array]
         each = xp.stack([1 - side, side]) * weights
         parts = at_least(xp.sum(each, axis=-1, keepdims=True), 1e-30)
         squares = (along - mean(along, each) / parts) ** 2
-        variances = at_least(mean(squares, each) / parts, THINNEST)
+        variances = at_least(mean(squares, each) / parts, _THINNEST)
         scores = xp.log(parts) - (xp.log(variances) + squares / variances) / 2
         responsibilities, log_density = softmax(scores, axis=0)
         side = responsibilities[1, ...]
@@ -168,12 +150,7 @@ def _unit(vectors: Array) -> Array:
     return vectors / at_least(xp.max(abs(vectors), axis=-1, keepdims=True), 1e-30)
 
 
-_MOST_DIRECTIONS = 16  # a few hundred rows can give two covariances of this size
-_RIDGE = 1e-5  # of the mean variance; whitening does not enlarge a direction thinner than this
-THINNEST = 1e-3  # of the whole's variance: a half gains nothing by being thinner
-
-
-def principal(rows: Array, weights: Array) -> Array:
+def _principal(rows: Array, weights: Array) -> Array:
     """Centred rows (K, m, D), whitened. Of many columns, only a principal subspace is kept."""
     weights = transposed(weights)
     if rows.shape[-1] <= _MOST_DIRECTIONS:
@@ -184,26 +161,11 @@ def principal(rows: Array, weights: Array) -> Array:
     return _whitened(white, weights)
 
 
-def gain_of_own_shapes(white: Array, side: Array, weights: Array, n_rows: Array) -> Array:
-    """The gain (K, ways) if each half has a covariance of its own, less what chance would give."""
-    xp, width = namespace(white), white.shape[-1]
-    each = xp.stack([1 - side, side]) * weights  # (2, K, ways, m)
-    parts = at_least(xp.sum(each, axis=-1), 1e-9)
-    weighted = transposed(white)[:, None, ...] * (each / parts[..., None])[..., None, :]
-    means = xp.sum(weighted, axis=-1)
-    covariances = matmul(weighted, white[:, None, ...]) - DENSE.outer(means, means)
-    absent = identity(covariances) - matmul(transposed(white) * weights, white)[:, None, ...]
-    lower, _ = DENSE.cholesky(covariances + absent + THINNEST * identity(covariances))
-    gains = xp.sum(parts * (xp.log(parts) - DENSE.log_determinant(lower)), axis=0)
-    has_enough = xp.min(parts, axis=0) * n_rows > 2 * width + 2
-    return xp.where(has_enough, gains - width * (width + 3) / (2 * n_rows), 0.0)
-
-
-def least_kurtosis(white: Array, weights: Array) -> Array:
+def _least_kurtosis(white: Array, weights: Array) -> Array:
     """Whitened rows (K, m, D) along their direction (K, 1, m) of least kurtosis.
 
-    Two groups of like size have less than a normal, however wide they are in other directions
-    (Peña, Prieto and Viladomat, 2010).
+    Two groups of similar size have less kurtosis than a normal, however wide they are in other
+    directions (Peña, Prieto and Viladomat, 2010).
     """
     xp, weights = namespace(white), transposed(weights)
     weighted = transposed(white * weights)

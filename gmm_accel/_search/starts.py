@@ -1,10 +1,8 @@
 """Starts: from seeds to a partition of the rows, and from that to first parameters.
 
-Spherical mixtures in scaled columns, whose responsibilities give a start its first moments.
-
-A sphere has too few parameters to overfit. So EM moves rows freely between spheres, where it would
-leave them with the full covariances that they began in. Unlike k-means, spheres also find groups
-that differ in spread more than in position.
+With few columns, the partition comes from equal spherical components around the seeds. A sphere has
+too few parameters to overfit, so EM moves rows freely between spheres, where it would leave them
+with the full covariances that they began in. With many columns, the partition comes from k-means.
 """
 
 from dataclasses import dataclass, replace
@@ -28,17 +26,18 @@ from .._model.covariance import covariance_type_named
 from .._model.families import Family
 from .._model.families.gaussian import Gaussian, GaussianComponents, gaussians
 from .._model.forms import DENSE, form_of
-from .._model.observations.exact import EXACT
+from .._model.observations import EXACT
 from .._model.observations.patterns import count_patterns
 from .._model.parameters import Parameters, log_weights
 from .._model.statistics import Estimates, Request
 from .k_means import fewer_means, k_means, k_means_of_at_least
 from .problem import Problem
-from .seeder import Scalings, Seeder, without_outliers
+from .seeder import Seeder, without_outliers
 
 INIT_METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 
 _RESPONSIBILITIES = 3  # the purpose of their random numbers; the seeds have the lower ones
+_LEAST_VARIANCE = 1e-12  # for when the seeds are all the distinct rows
 _MOST_K_MEANS_PASSES = 300  # scikit-learn's
 _MOST_SEEDING_ELEMENTS = 2**22  # for the methods that scikit-learn has, which there see every row
 
@@ -78,9 +77,8 @@ def _start_work(problem: Problem) -> int:
     if problem.source.layout.error_form:
         rows *= tuning.error_cost * problem.n_features
     if block.censored is not None:
-        rows += tuning.censored_cost * int(
-            namespace(block.rows).count_nonzero(block.censored[0, ...])
-        )
+        n_censored = namespace(block.rows).count_nonzero(block.censored[0, ...])
+        rows += tuning.censored_cost * int(n_censored)
     return rows * problem.row_work
 
 
@@ -164,18 +162,45 @@ class Starter:
         return self._moments(nearest, hard=True)
 
     def _spheres(self, starts: range) -> GaussianComponents:
-        problem, seeder = self.problem, self._seeder
-        seeds, spread = seeder.spread_out(starts, problem.n_components)
-        softness = np.repeat(np.take(problem.tuning.softness, starts, mode="wrap"), problem.n_sets)
-        spheres = Spheres.in_units_of(spread, problem, seeder.scalings, seeder.metrics(starts))
-        found = spheres.around(seeds, Place.of(spread).put(softness))
-        work = self._sample.block.n_rows * problem.row_work
-        if (
-            self._is_overparameterised
-            or problem.tuning.refining_work < work < problem.tuning.most_work
-        ):
-            found = spheres.refined(found, self._sample)
-        return spheres.components(found)
+        """Spherical components in each start's scaled columns, as components of the rows."""
+        problem, scalings, place = self.problem, self._seeder.scalings, self.problem.parameter_place
+        seeds, spread = self._seeder.spread_out(starts, problem.n_components)
+        # In these units the rows have the variance one around their seeds, so that one softness and
+        # one ridge suit every start.
+        xp, metrics = namespace(seeds), self._seeder.metrics(starts)
+        units = at_least(spread / problem.n_features, _LEAST_VARIANCE) ** -0.5
+        metrics = metrics * form_of(metrics, spread[:, None]).broadcast(units)
+        variances = xp.full_like(
+            seeds[:, :1, :] if problem.family.kind.shared else seeds, problem.tuning.softness
+        )
+        spheres = Parameters(
+            weights=xp.full_like(seeds[..., 0], 1 / problem.n_components),
+            means=seeds,
+            covariances=variances,
+            factors=variances**-0.5,
+        )
+        if self._is_overparameterised:
+            scaled = spheres.replace(means=scalings.scaled(seeds, metrics))
+            spheres = self._refined(records.transfer(scaled, place, place.wide), metrics)
+            spheres = spheres.replace(
+                means=scalings.unscaled(Place.of(metrics).put(spheres.means), metrics)
+            )
+        spheres = records.transfer(spheres, place, place.wide)
+        scales = spheres.factors[..., :1, None] if metrics.ndim == 3 else spheres.factors
+        components = gaussians(log_weights(spheres.weights), spheres.means, spheres.factors)
+        return components.replace(factors=place.put(metrics, place.wide)[:, None, ...] * scales)
+
+    def _refined(self, spheres: Parameters, metrics: Array) -> Parameters:
+        """Spheres in scaled columns, after a short run of EM."""
+        problem, tuning, sample = self.problem, self.problem.tuning, self._sample
+        points = self._seeder.scalings.scaled(sample.block.rows, metrics)
+        block = records.repeated(sample.block, points.shape[0])
+        block = block.replace(rows=cast(points, problem.source.layout.dtype))
+        kind = covariance_type_named("EII" if problem.family.kind.shared else "VII")
+        rule = Rule(family=Gaussian(kind), ridge=tuning.sphere_ridge)
+        step = Step(problem.data_of(replace(sample, block=block)), rule)
+        state, stop = State(Run.begin(spheres)), SmallChange(tuning.short_tol)
+        return iterate(state, step, stop, tuning.refining_passes, accelerate=True).parameters
 
     def _centres(self, starts: range, factors: Array) -> Array:
         """Means (B, K, D), of which each row will go to the nearest under the factors."""
@@ -252,7 +277,7 @@ class Starter:
 
 
 def with_borrowed(groups: Estimates, n_rows: Array, family: Family) -> Estimates:
-    """Groups for a start. Whatever the rule, one that is too small for a covariance borrows one."""
+    """Groups for a start. Under every rule, one that is too small for a covariance borrows one."""
     enough = family.fewest_rows(groups.means.shape[-1]) + 1
     covariances = borrowing(groups.form, groups.covariances, groups.counts(n_rows), enough)
     return groups.replace(covariances=covariances)
@@ -276,63 +301,3 @@ def with_given(parameters: Parameters, given: Parameters, rule: Rule) -> Paramet
     return parameters.replace(
         **{name: part for name, part in vars(given).items() if part is not None}
     )
-
-
-_LEAST_VARIANCE = 1e-12  # where the seeds are all the distinct rows
-
-
-@dataclass(frozen=True)
-class Spheres:
-    """A batch of mixtures, each in the coordinates of its own metric."""
-
-    problem: Problem
-    scalings: Scalings
-    metrics: Array  # (B, D[, D])
-
-    @staticmethod
-    def in_units_of(
-        spread: Array, problem: Problem, scalings: Scalings, metrics: Array
-    ) -> "Spheres":
-        """With the metrics scaled so that a mean squared distance (B,) is one for each column.
-
-        One ridge then suits every member, and none depends on the others in its batch.
-        """
-        units = at_least(spread / problem.n_features, _LEAST_VARIANCE) ** -0.5
-        return Spheres(
-            problem, scalings, metrics * form_of(metrics, spread[:, None]).broadcast(units)
-        )
-
-    def around(self, seeds: Array, variances: Array) -> Parameters:
-        """Equal spheres at seeds (B, K, D), with one variance (B,) for each member."""
-        problem, xp = self.problem, namespace(seeds)
-        shape = seeds[:, :1, :].shape if problem.family.kind.shared else seeds.shape
-        covariances = xp.broadcast_to(variances[:, None, None], shape)
-        spheres = Parameters(
-            weights=xp.ones_like(seeds[..., 0]) / problem.n_components,
-            means=self.scalings.scaled(seeds, self.metrics),
-            covariances=covariances,
-            factors=covariances**-0.5,
-        )
-        return records.transfer(spheres, problem.parameter_place, problem.parameter_place.wide)
-
-    def refined(self, spheres: Parameters, sample: Sample) -> Parameters:
-        """The spheres after a short run of EM."""
-        problem, tuning = self.problem, self.problem.tuning
-        points = self.scalings.scaled(sample.block.rows, self.metrics)
-        block = records.repeated(sample.block, points.shape[0])
-        block = block.replace(rows=cast(points, problem.source.layout.dtype))
-        kind = covariance_type_named("EII" if problem.family.kind.shared else "VII")
-        rule = Rule(family=Gaussian(kind), ridge=tuning.sphere_ridge)
-        step = Step(problem.data_of(replace(sample, block=block)), rule)
-        state, stop = State(Run.begin(spheres)), SmallChange(tuning.short_tol)
-        return iterate(state, step, stop, tuning.refining_passes, accelerate=True).parameters
-
-    def components(self, spheres: Parameters) -> GaussianComponents:
-        """The spheres in the rows' own coordinates."""
-        place, metrics = self.problem.parameter_place, self.metrics
-        means = self.scalings.unscaled(Place.of(metrics).put(spheres.means), metrics)
-        scales = spheres.factors[..., :1, None] if metrics.ndim == 3 else spheres.factors
-        return gaussians(log_weights(spheres.weights), spheres.means, spheres.factors).replace(
-            means=place.put(means, place.wide),
-            factors=place.put(metrics, place.wide)[:, None, ...] * scales,
-        )

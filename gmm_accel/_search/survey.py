@@ -1,13 +1,9 @@
 """One scoring of all the rows, which gathers those that splits and births are judged on.
 
 No fixed sample would do. It has too few rows of a small component to split it, and none at all of a
-rare group.
-
-Births, or component insertion: where among the worst-fitted rows a new one would gain most.
-
-A sample misses a rare group, but the fit leaves its rows with a low density. Those that lie close
-together are a group, and those that lie alone are outliers. Split and merge uses births, and so
-does online EM, for components that have lost their rows.
+rare group. But a fit leaves a rare group's rows with a low density. Among the worst-fitted rows,
+those that lie close together are a group, and those that lie alone are outliers. A *birth* inserts
+a component on such a group. Split and merge uses births, and so does online EM.
 """
 
 import math
@@ -30,6 +26,10 @@ from .problem import Problem
 _MOST_WORST, _WORST_NUMBERS, _OWN_NUMBERS = 2**14, 2**20, 2**23
 _GOLDEN = 2654435769  # 2³² over the golden ratio
 _FEWEST_ROWS = 64  # among the worst, and of each component
+_CANDIDATES_EACH, _MOST_CANDIDATES, _MOST_DISTANCES = 8, 256, 2**20
+_EM_STEPS = 2
+_FEWEST_OTHERS = 2  # rows beside the one that a new component is centred on
+_SHARED_ROWS = 0.3  # of a birth's rows; one that shares more with a better birth is dropped
 
 
 class Worst(Record):
@@ -90,7 +90,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class _Gatherer:
-    """It travels to where the blocks are."""
+    """The function of one block. For a Dask array it is pickled, so it holds no `Problem`."""
 
     reader: Reader
     n_worst: int
@@ -102,7 +102,7 @@ class _Gatherer:
     dtype: str
 
     def __call__(self, position: int, block: Block) -> tuple[Worst, Block, Array] | None:
-        """It works where the rows are, so that a GPU gives up only the few that are chosen."""
+        """It works where the rows are, so that only the chosen few leave a GPU."""
         if not block.n_rows:
             return None
         place = Place.of(block.rows).for_bookkeeping
@@ -158,11 +158,6 @@ def _evenly_spread(count: int, position: int, place: Place) -> Array:
     return widened((indices * _GOLDEN) & (2**32 - 1)) / 2**32
 
 
-_CANDIDATES_EACH, _MOST_CANDIDATES, _MOST_DISTANCES = 8, 256, 2**20
-_EM_STEPS = 2
-_FEWEST_OTHERS = 2  # rows beside the one that a new component is centred on
-
-
 class Births(Record):
     gains: np.ndarray  # (J,) in mean log-likelihood, largest first
     weights: np.ndarray  # (J,)
@@ -213,7 +208,7 @@ def best_births(worst: Worst, variances: np.ndarray, most: int, outliers: bool) 
         seen.sum(1) - known @ seen.T.astype(float)
     )
     odds = -(distances + normalisers) / 2 - worst.log_density  # (candidates, M)
-    odds[np.arange(len(centres)), centres] = -np.inf  # or any outlier would gain
+    odds[np.arange(len(centres)), centres] = -np.inf  # otherwise any lone outlier would gain
     weights = np.full((len(centres), 1), worst.weights.sum() / 4)
     for _ in range(_EM_STEPS):
         responsibilities = expit(odds + np.log(weights))
@@ -224,9 +219,8 @@ def best_births(worst: Worst, variances: np.ndarray, most: int, outliers: bool) 
     for candidate in np.argsort(-gains):
         if free[candidate] and gains[candidate] > 0 and len(chosen) < most:
             chosen.append(candidate)
-            free &= responsibilities @ responsibilities[candidate] < 0.3 * responsibilities.sum(
-                axis=1
-            )
+            shared = responsibilities @ responsibilities[candidate]
+            free &= shared < _SHARED_ROWS * responsibilities.sum(axis=1)
     responsibilities = responsibilities[chosen] * worst.weights
     means = origin + np.sqrt(2 * variances) * (responsibilities @ points) / (
         responsibilities @ seen + 1e-300

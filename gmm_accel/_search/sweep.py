@@ -1,8 +1,8 @@
 """Sharing a search among the fits of `select_model`, which differ in K or in covariance type.
 
 A fit starts from its neighbours: the fit of its type with one component fewer, with each in turn
-split, and the partitions that other types have found with its K. Only the first few types of each K
-make starts of their own.
+split, and the partitions that other types have found with its K. Only the first type of each K
+makes starts of its own.
 """
 
 from dataclasses import dataclass, field, replace
@@ -75,10 +75,8 @@ class Sweep:
             n_splits = min(affordable, tuning.sweep_splits, directions * (k - 1))
             groups.append(_splits(fewer, n_splits))
         starts = [_from_groups(problem, records.concatenate(groups))] if groups else []
-        # With one column, the types hardly differ.
-        if len(others) < min(tuning.seeded_types, problem.n_features):
-            count = min(affordable, tuning.sweep_starts)
-            own = range(len(others) * count, (len(others) + 1) * count)
+        if not others:
+            own = range(min(affordable, tuning.sweep_starts))
             starts.append(Starter(problem, _NOTHING_GIVEN).make(own))
         return Run.join(starts)
 

@@ -1,7 +1,7 @@
 """The search's tuned numbers, which trade time against the chance of a better optimum.
 
-A `Problem` carries one record, so a study can vary them. Limits that only bound memory stand beside
-the code that they bound.
+`FitOptions` carries one record, so a study can vary them. Limits that only bound memory stand
+beside the code that they bound.
 """
 
 from dataclasses import dataclass
@@ -29,15 +29,11 @@ class Tuning:
     seeding_rows: int = 500
     seeding_rows_of_several_sets: int = 200
     seeding_rows_per_component: int = 24
-    # The first spheres' variance, as a multiple of the rows' variance around their seeds. Each
-    # value favours other optima, so successive starts take turns.
-    softness: tuple[float, ...] = (2.0, 5.0, 1.0, 8.0)
+    # The first spheres' variance, as a multiple of the rows' variance around their seeds. Soft
+    # responsibilities let EM move the boundaries between the first groups.
+    softness: float = 2.0
     # Passes of k-means or spherical EM that refine a start. More would only make the starts alike.
     refining_passes: int = 10
-    # Multiply-adds in a start's pass, past which it is refined. Few such starts can be afforded, so
-    # it matters more that each is good than that they differ. Past `most_work`, split and merge
-    # gains more for the time.
-    refining_work: int = 2**19
     # Times the rows' variance around their seeds. It keeps a sphere from collapsing on its seed.
     sphere_ridge: float = 0.01
     # Past this many columns, rows are all about as far from each other, and k-means++ picks
@@ -47,8 +43,8 @@ class Tuning:
     # groups with strong factors are missed. Past the limit, split and merge is the cheaper repair.
     spare_seeds: int = 2
     most_spare_seeds: int = 128
-    # Among wide rows a group stays as small as it starts, so it needs this multiple of its fewest
-    # rows. But this fraction of an even share is always enough.
+    # Among wide rows a group stays as small as it starts. So it must start with this multiple of
+    # the rows that determine a component, or with this fraction of an even share if that is less.
     group_margin: float = 1.5
     small_share: float = 1 / 3
     # A component with no more rows is undersized, whatever its type.
@@ -74,23 +70,21 @@ class Tuning:
     most_agreeing: int = 7
     # Work is in multiply-adds, for one pass of all the starts together. This much takes about as
     # long as Python needs to prepare any starts, so it is always spent, on up to so many. They find
-    # an optimum that one start in seven reaches with a chance of 94%.
+    # an optimum that one start in four reaches with a chance of 92%.
     free_work: int = 3 * 2**20
-    most_free_starts: int = 18
+    most_free_starts: int = 9
     # The starts may cost as much as one run on all the rows, within these limits. The upper one is
     # low because models that reach it have many groups, of which every start misses some.
     least_work: int = 2**22
     most_work: int = 2**26
     most_starts: int = 48
-    # A `max_iter` under this is a sign of haste, and cuts the work in proportion.
+    # A `max_iter` under this shortens the search in proportion.
     unhurried_passes: int = 100
-    # Costs that are not a pass's, in rows: for each column, factorising a dense covariance, and
-    # solving for a row's own error; regressing on one pattern of missing values; and the moments of
-    # one censored value.
-    update_cost: int = 20
-    error_cost: int = 10
-    pattern_cost: int = 1000
-    censored_cost: int = 20
+    # Further costs of a pass, as numbers of ordinary rows.
+    update_cost: int = 20  # factorising a dense covariance, for each column
+    error_cost: int = 10  # a row that has its own measurement error, for each column
+    pattern_cost: int = 1000  # the regression for one pattern of missing values
+    censored_cost: int = 20  # the moments of one censored value
     # So many of the best distinct runs go on to the whole sample, and the second number from there
     # to all the rows. An optimum that is best on all the rows is seldom lower down.
     finalists: int = 6
@@ -100,13 +94,12 @@ class Tuning:
 
     # Sweeps over K and the covariance types.
 
-    # So many types of each K make so many starts of their own. The others' would add little.
-    seeded_types: int = 3
+    # The first type of each K makes so many starts of its own. The others' would add little.
     sweep_starts: int = 6
     # The most starts that split a component of the fit with one fewer, and the most for each one.
     sweep_splits: int = 8
     sweep_directions: int = 1
-    # Those starts are nearly fits already, so they soon show their worth.
+    # Those starts are nearly fits already, so they can be ranked after few passes.
     sweep_passes: int = 15
     # The gain for each row at which a cell stops, unless it may win.
     sweep_tol: float = 3e-5
@@ -124,8 +117,8 @@ class Tuning:
     fewest_rows_to_split: int = 1000
     # Passes before a change is judged: one cycle of SQUAREM, and a pass that scores its result.
     settling_passes: int = 4
-    # Each round mends most of the remaining misses. On real rows some move always gains a little,
-    # so the rounds need a limit.
+    # Each round corrects most of the remaining misses. On real rows some move always gains a
+    # little, so the rounds need a limit.
     most_rounds: int = 10
     # Rounds that may fail in a row. Each replaces wrong estimates by measurements.
     second_chances: int = 2
@@ -135,8 +128,6 @@ class Tuning:
     neighbours: int = 3
     # Rows of each component that its split is judged on. A part of 2% still has five.
     split_rows: int = 256
-    # The log-likelihood that the best cut of so few rows gains by chance, on top of D / 2.
-    split_margin: float = 4.0
     # The fraction of the rows, those of the lowest density, among which births are looked for.
     worst_fraction: float = 0.02
 

@@ -270,6 +270,15 @@ def test_classifiers_and_clusters_colour_their_components_alike():
         assert legend_texts(ax) == ["0", "1"]
 
 
+def test_profiles_show_the_wider_intervals_of_uneven_weights():
+    weights = np.random.default_rng(0).lognormal(size=len(X))
+    model = GaussianMixture(2, random_state=0).fit(X, sample_weight=weights)
+    result = bootstrap(model, X, sample_weight=weights, n_resamples=30, random_state=0)
+    bars = plot.plot_profiles(result, level=0.8, standardize=False).collections
+    ends = np.array([each.get_segments() for each in bars])[..., 1]
+    np.testing.assert_allclose(np.moveaxis(ends, -1, 0), result.intervals(0.8)["means"])
+
+
 def test_profiles_show_the_means_and_the_bootstraps_intervals():
     model = GaussianMixture(2, random_state=0).fit(X)
     result = bootstrap(model, X, n_resamples=30, kind="weights", random_state=0)

@@ -4,9 +4,9 @@ It is one more component beside those of any other family, and gives every row t
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -127,6 +127,7 @@ class WithBackground:
     """A `Family` that adds a background to another."""
 
     inner: Family
+    log_density: float | None = None  # by default, that of the uniform on the rows' box
     start: Uniform | None = None  # each data set's
 
     is_proper = False
@@ -137,7 +138,7 @@ class WithBackground:
     form = _of_inner("form")
     density = _of_inner("density")
     spread_name = _of_inner("spread_name")
-    stores_precisions = _of_inner("stores_precisions")
+    has_whole_covariances = _of_inner("has_whole_covariances")
     starts_slowly = _of_inner("starts_slowly")
     waits = _of_inner("waits")
     is_ordered = _of_inner("is_ordered")
@@ -160,6 +161,10 @@ class WithBackground:
     @property
     def qualifiers(self) -> list[str]:
         return [*self.inner.qualifiers, "background"]
+
+    def for_rows(self, bounds: Callable[[], np.ndarray], place: Place) -> Self:
+        start = Uniform.start(bounds(), self.log_density)
+        return replace(self, start=records.transfer(start, place))
 
     def select(self, members: np.ndarray) -> "WithBackground":
         return replace(self, start=records.for_members(self.start, members))

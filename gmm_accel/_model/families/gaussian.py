@@ -13,7 +13,6 @@ from ..parameters import LOG_TWO_PI, Parameters, log_weights
 from ..products import DiagonalProducts, MaskedProducts, Products, TiedProducts
 from ..sampling import Standard, Tiles
 from ..statistics import Request
-from .protocol import MEASURED_COLUMNS as MEASURED_COLUMNS
 from .protocol import Family
 
 

@@ -53,6 +53,12 @@ class LowRankParameters(Parameters):
         own = Parameters(weights=self.weights, means=self.means, background=self.background)
         return own.replace(covariances=self.map(widened).matrices)
 
+    def matrix_column(self, column: int) -> Array:
+        xp, loadings = namespace(self.means), self.loadings
+        is_own = xp.arange(loadings.shape[2], device=loadings.device) == column
+        residual = xp.where(is_own, self.covariances, 0.0)[..., None]
+        return loadings @ loadings[:, :, column, :, None] + residual
+
     def with_directions(self, mapped: Callable[[Array], Array]) -> Self:
         xp, (batch, k, d, rank) = namespace(self.means), self.loadings.shape
         vectors = mapped(xp.reshape(transposed(self.loadings), (batch, k * rank, d)))
@@ -266,7 +272,7 @@ class LowRank(Family):
     density = "normal"
     spread_name = "residual_variances_"
     extra_names = ("loadings_",)
-    stores_precisions = False
+    has_whole_covariances = False
     starts_slowly = True  # the first loadings are short
 
     @classmethod

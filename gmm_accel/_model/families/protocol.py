@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self, TypeAlias
 import numpy as np
 
 from ..._arrays.linalg import at_least, matmul, softmax, transposed
-from ..._arrays.place import Array, namespace, widened
+from ..._arrays.place import Array, Place, namespace, widened
 from ..._arrays.records import interpolated
 from ..components import Components
 from ..covariance import CovarianceType
@@ -34,7 +34,7 @@ class Family(Protocol):
     spread_name: str = "covariances_"  # the fitted attribute for `Parameters.covariances`
     extra_names: tuple[str, ...] = ()  # the fitted attributes in `extra_shapes`
     # False if `Parameters.covariances` are only a part, so that the factors give no precisions.
-    stores_precisions: bool = True
+    has_whole_covariances: bool = True
     is_proper: bool = True  # the K components are all there is, so the density integrates to one
     is_robust: bool = False  # it expects outliers, which its starts must then avoid
     starts_slowly: bool = False  # its first passes gain much, whatever the partition
@@ -57,6 +57,10 @@ class Family(Protocol):
     def qualifiers(self) -> list[str]:
         """The words that tell it from plain normal components, in a mixture's `repr`."""
         return [] if self.density == "normal" else [self.density]
+
+    def for_rows(self, bounds: Callable[[], np.ndarray], place: Place) -> Self:
+        """The family that fits rows within a box. `bounds` finds its corners (G, 2, D)."""
+        return self
 
     def select(self, members: np.ndarray) -> Self:
         """The family for these members of a batch."""

@@ -16,7 +16,7 @@ from ..._arrays.place import Array, Place, namespace
 from ..block import Block
 from ..components import Components, Engine, Pass, Wanted
 from ..statistics import Request, Statistics
-from .exact import Observation
+from . import Observation
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ..components import Components, Engine, Pass, Wanted, as_columns, differenc
 from ..forms import DENSE, DIAGONAL
 from ..parameters import LOG_TWO_PI
 from ..statistics import Request, Statistics
-from .exact import EXACT, Observation, is_plain_normal, with_seen_values
+from . import EXACT, Observation, is_plain_normal, with_seen_values
 from .missing import Completing, Missing, RowByRow
 from .patterns import Alike, by_count
 

@@ -35,7 +35,7 @@ from ..forms import DENSE, form_of
 from ..parameters import LOG_TWO_PI
 from ..products import MaskedProducts
 from ..statistics import Request, Statistics
-from .exact import (
+from . import (
     EXACT,
     Observation,
     e_step,

@@ -26,7 +26,7 @@ from ..conditioning import LinearRegression, regress_on_noisy
 from ..families.gaussian import GaussianComponents
 from ..forms import DENSE, DIAGONAL, Form, form_of
 from ..statistics import Request, Statistics
-from .exact import Observation, posterior_means, total_as_requested
+from . import Observation, posterior_means, total_as_requested
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from ..block import Block
 from ..components import Components, Engine, Pass, Top, Wanted
 from ..redundancy import CommonTerm, Redundancy
 from ..statistics import Request, Statistics
+from . import EXACT, Observation, with_seen_values
 from .censored import with_missing
-from .exact import EXACT, Observation, with_seen_values
 
 
 @dataclass(frozen=True)
