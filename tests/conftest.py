@@ -27,6 +27,11 @@ BACKENDS = {
     "cupy": ("cupy", "cuda", ["portable", "triton"]),
     "torch-cuda": ("torch", "cuda", ["portable", "triton"]),
 }
+# These start processes, compile, or run Triton's interpreter.
+SLOW_FILES = {
+    "test_benchmarks", "test_dask", "test_docs", "test_host_work", "test_native", "test_ranks",
+    "test_recorded", "test_triton", "test_triton_guard",
+}  # fmt: skip
 
 
 def is_present(name):
@@ -42,6 +47,16 @@ if REQUIRED - set(PRESENT):
     raise pytest.UsageError(f"Required backends are absent: {sorted(REQUIRED - set(PRESENT))}")
 if PRESENT.count("torch") and not PRESENT.count("torch-cuda"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    """Mark the first case of each test as quick, unless its file is a slow one."""
+    seen = set()
+    for item in items:
+        if (key := (item.path, item.originalname)) not in seen and item.path.stem not in SLOW_FILES:
+            item.add_marker("quick")
+        seen.add(key)
 
 
 def pytest_report_header():

@@ -28,7 +28,8 @@ class Record:
     names: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
-        made: Any = dataclass(frozen=True, kw_only=True, eq=False)(cls)
+        # Only the type checker holds them frozen. At run time that would triple their cost.
+        made: Any = dataclass(kw_only=True, eq=False)(cls)
         cls.names = tuple(field.name for field in fields(made))
 
     @classmethod

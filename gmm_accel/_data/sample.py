@@ -68,7 +68,7 @@ class Sample:
     def _thinned_to(self, n_rows: int) -> "Sample | None":
         block, count, weight = self.block, self.block.n_rows, float(self.weight[0])
         if block.weights is None:
-            kept = np.sort(stream("thinning").choice(count, n_rows, replace=False))
+            kept = np.sort(stream("thinning").choice(count, n_rows, replace=False, shuffle=False))
             part = block.map(lambda field: records.pick(field, kept, axis=1))
         else:
             seed = int(stream("thinning").integers(2**63))

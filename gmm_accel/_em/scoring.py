@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import at_least
+from .._arrays.linalg import at_least, transposed
 from .._arrays.place import HOST, Array, Place, dtype_of, is_recorded, namespace, to_numpy, widened
 from .._arrays.validation import check_width
 from .._data.dataset import as_source
@@ -232,9 +232,11 @@ def _uncertainty(reader: Reader, block: Block) -> np.ndarray:
     step = max(1, _RESPONSIBILITIES_AT_ONCE // reader.components.n_scores)
     for span in spans(block.n_rows, step):
         part = block if block.n_rows <= step else block.span(span)
-        responsibilities = reader.score(part, "responsibilities")
+        # Flattening makes the rows contiguous, and NumPy is slow to reduce along a short axis.
+        flat = xp.reshape(transposed(reader.score(part, "responsibilities")), (-1,))
+        responsibilities = xp.reshape(flat, (1, -1, part.n_rows))
         logs = xp.log(at_least(responsibilities, _SMALLEST_LOGGED))
-        entropies, losses = xp.vecdot(responsibilities, logs), xp.max(logs, axis=-1)
+        entropies, losses = xp.sum(responsibilities * logs, axis=1), xp.max(logs, axis=1)
         if part.labels is not None:
             losses = xp.where(widened(part.labels) == UNKNOWN, losses, 0.0)
         each = widened(xp.concat([entropies, losses]))

@@ -59,6 +59,8 @@ def fit_cells(
     distinct: dict[Hashable, ModelSpec] = {}
     for key, spec in zip(keys, specs, strict=True):
         distinct.setdefault(key, spec)
+    if dataset.n_features == 1:  # splits then find every optimum that seeds would
+        options = replace(options, tuning=replace(options.tuning, sweep_starts=0))
     sweep = Sweep(dense=any(spec.kind.form is DENSE for spec in distinct.values()))
     cells, data = {}, Problem.of(specs[0], dataset, options).data
     for key in progress(sorted(distinct, key=lambda key: _turn(distinct[key]))):

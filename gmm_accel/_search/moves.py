@@ -132,7 +132,9 @@ class Candidates:
     def _gains(self) -> np.ndarray:
         """The estimated gain of each use."""
         birth_gains = self._n_rows * self._births.gains - self._overfit
-        return np.nan_to_num(np.concatenate([self._split_gains(), birth_gains]), nan=-np.inf)
+        # With two components, none is left to split after a merge.
+        split_gains = self._split_gains() if self.problem.n_components > 2 else np.full(2, -np.inf)
+        return np.nan_to_num(np.concatenate([split_gains, birth_gains]), nan=-np.inf)
 
     @cached_property
     def _labelled(self) -> Labelled | None:

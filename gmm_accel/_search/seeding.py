@@ -95,15 +95,8 @@ def _with_rivals_last(left: Array, rows: Array, nearest: Array) -> Array:
 
 
 def _draw_by_weight(odds: Array, uniforms: Array) -> Array:
-    """Indices (B, trials), drawn by odds (B, N) with uniform numbers (B, trials).
-
-    Each member's cumulative odds are shifted by an offset, so that one search serves them all.
-    """
-    xp, (batch, n_rows) = namespace(odds), odds.shape
-    running = xp.cumulative_sum(odds, axis=1)
-    members = xp.arange(batch, device=odds.device)[:, None]
-    offsets = 2 * xp.astype(members, odds.dtype)
-    running, marks = running / running[:, -1:] + offsets, uniforms + offsets
-    found = xp.searchsorted(xp.reshape(running, (-1,)), xp.reshape(marks, (-1,)), side="right")
-    found = xp.reshape(found, marks.shape) - members * n_rows
-    return xp.where(found < n_rows, found, n_rows - 1)
+    """Indices (B, trials), drawn by odds (B, N) with uniform numbers (B, trials)."""
+    xp = namespace(odds)
+    running = xp.cumulative_sum(odds, axis=1)[:, None, :]
+    is_past = running > uniforms[..., None] * running[..., -1:]
+    return xp.argmax(xp.astype(is_past, xp.int8), axis=-1)

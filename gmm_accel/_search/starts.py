@@ -12,7 +12,7 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.linalg import at_least
-from .._arrays.place import Array, Place, cast, namespace, to_numpy
+from .._arrays.place import Array, Place, cast, dtype_of, namespace, to_numpy
 from .._data.sample import Sample
 from .._em.floor import borrowing
 from .._em.loop import iterate
@@ -163,44 +163,46 @@ class Starter:
 
     def _spheres(self, starts: range) -> GaussianComponents:
         """Spherical components in each start's scaled columns, as components of the rows."""
-        problem, scalings, place = self.problem, self._seeder.scalings, self.problem.parameter_place
+        problem, tuning, place = self.problem, self.problem.tuning, self.problem.parameter_place
         seeds, spread = self._seeder.spread_out(starts, problem.n_components)
-        # In these units the rows have the variance one around their seeds, so that one softness and
-        # one ridge suit every start.
+        # In these units the rows have the variance one around their seeds, so that the same
+        # softness and ridge suit every start.
         xp, metrics = namespace(seeds), self._seeder.metrics(starts)
         units = at_least(spread / problem.n_features, _LEAST_VARIANCE) ** -0.5
         metrics = metrics * form_of(metrics, spread[:, None]).broadcast(units)
-        variances = xp.full_like(
-            seeds[:, :1, :] if problem.family.kind.shared else seeds, problem.tuning.softness
-        )
+        softness = np.repeat(np.take(tuning.softness, starts, mode="wrap"), problem.n_sets)
+        ones = xp.ones_like(seeds[:, :1, :] if problem.family.kind.shared else seeds)
+        variances = ones * Place.of(seeds).put(softness[:, None, None], dtype_of(seeds))
         spheres = Parameters(
             weights=xp.full_like(seeds[..., 0], 1 / problem.n_components),
             means=seeds,
             covariances=variances,
             factors=variances**-0.5,
         )
-        if self._is_overparameterised:
-            scaled = spheres.replace(means=scalings.scaled(seeds, metrics))
-            spheres = self._refined(records.transfer(scaled, place, place.wide), metrics)
-            spheres = spheres.replace(
-                means=scalings.unscaled(Place.of(metrics).put(spheres.means), metrics)
-            )
+        work = self._sample.block.n_rows * problem.row_work
+        if self._is_overparameterised or tuning.refining_work < work < tuning.most_work:
+            spheres = self._refined(spheres, metrics)
         spheres = records.transfer(spheres, place, place.wide)
         scales = spheres.factors[..., :1, None] if metrics.ndim == 3 else spheres.factors
         components = gaussians(log_weights(spheres.weights), spheres.means, spheres.factors)
         return components.replace(factors=place.put(metrics, place.wide)[:, None, ...] * scales)
 
     def _refined(self, spheres: Parameters, metrics: Array) -> Parameters:
-        """Spheres in scaled columns, after a short run of EM."""
+        """The spheres after a short run of EM, which sees the columns scaled by the metrics."""
         problem, tuning, sample = self.problem, self.problem.tuning, self._sample
-        points = self._seeder.scalings.scaled(sample.block.rows, metrics)
+        scalings, place = self._seeder.scalings, problem.parameter_place
+        spheres = spheres.replace(means=scalings.scaled(spheres.means, metrics))
+        points = scalings.scaled(sample.block.rows, metrics)
         block = records.repeated(sample.block, points.shape[0])
         block = block.replace(rows=cast(points, problem.source.layout.dtype))
         kind = covariance_type_named("EII" if problem.family.kind.shared else "VII")
         rule = Rule(family=Gaussian(kind), ridge=tuning.sphere_ridge)
         step = Step(problem.data_of(replace(sample, block=block)), rule)
-        state, stop = State(Run.begin(spheres)), SmallChange(tuning.short_tol)
-        return iterate(state, step, stop, tuning.refining_passes, accelerate=True).parameters
+        state = State(Run.begin(records.transfer(spheres, place, place.wide)))
+        stop = SmallChange(tuning.short_tol)
+        found = iterate(state, step, stop, tuning.refining_passes, accelerate=True).parameters
+        found = records.transfer(found, Place.of(metrics))
+        return found.replace(means=scalings.unscaled(found.means, metrics))
 
     def _centres(self, starts: range, factors: Array) -> Array:
         """Means (B, K, D), of which each row will go to the nearest under the factors."""

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.special import expit, log_expit
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, namespace, to_numpy, widened
@@ -28,6 +27,7 @@ _GOLDEN = 2654435769  # 2³² over the golden ratio
 _FEWEST_ROWS = 64  # among the worst, and of each component
 _CANDIDATES_EACH, _MOST_CANDIDATES, _MOST_DISTANCES = 8, 256, 2**20
 _EM_STEPS = 2
+_MOST_LOG_ODDS = 200.0  # so that the odds neither overflow nor turn denormal
 _FEWEST_OTHERS = 2  # rows beside the one that a new component is centred on
 _SHARED_ROWS = 0.3  # of a birth's rows; one that shares more with a better birth is dropped
 
@@ -198,32 +198,42 @@ def best_births(worst: Worst, variances: np.ndarray, most: int, outliers: bool) 
     points = np.where(seen, worst.rows - origin, 0) / np.sqrt(2 * variances)
     # The very worst, and ever fewer of the better ones.
     n_tried = min(_CANDIDATES_EACH * (most + 4), _MOST_CANDIDATES, _MOST_DISTANCES // count)
-    tried = np.geomspace(1, count, n_tried)
+    tried = count ** np.linspace(0, 1, n_tried)
     if outliers:
         tried = np.concatenate([tried, np.linspace(1, count, _MOST_CANDIDATES)])
     centres = np.unique(tried.astype(int) - 1)
-    own, known = points[centres], seen[centres]
-    distances = (own * own) @ seen.T + known @ (points * points).T - 2 * own @ points.T
-    normalisers = seen @ (np.log(2 * variances) + LOG_TWO_PI) + (
-        seen.sum(1) - known @ seen.T.astype(float)
-    )
-    odds = -(distances + normalisers) / 2 - worst.log_density  # (candidates, M)
-    odds[np.arange(len(centres)), centres] = -np.inf  # otherwise any lone outlier would gain
-    weights = np.full((len(centres), 1), worst.weights.sum() / 4)
+    log_odds = _log_densities(points, seen, centres, variances) - worst.log_density  # (J, M)
+    log_odds[np.arange(len(centres)), centres] = -np.inf  # otherwise any lone outlier would gain
+    bounded = np.clip(log_odds, -_MOST_LOG_ODDS, _MOST_LOG_ODDS)
+    odds, weights = np.exp(bounded), np.full((len(centres), 1), worst.weights.sum() / 4)
     for _ in range(_EM_STEPS):
-        responsibilities = expit(odds + np.log(weights))
-        weights = responsibilities @ worst.weights[:, None] + 1e-300
-    gains = -log_expit(-odds - np.log(weights)) @ worst.weights - weights[:, 0]
-    free = responsibilities.sum(axis=1) >= _FEWEST_OTHERS
+        responsibilities = (weighted := odds * weights) / (1 + weighted)
+        weights = responsibilities @ worst.weights[:, None]
+    each = np.log1p(odds * weights) + np.maximum(log_odds - bounded, 0)
+    gains = each @ worst.weights - weights[:, 0]
+    sizes = responsibilities.sum(axis=1)
+    free = sizes >= _FEWEST_OTHERS
     chosen: list[int] = []
     for candidate in np.argsort(-gains):
         if free[candidate] and gains[candidate] > 0 and len(chosen) < most:
             chosen.append(candidate)
-            shared = responsibilities @ responsibilities[candidate]
-            free &= shared < _SHARED_ROWS * responsibilities.sum(axis=1)
+            free &= responsibilities @ responsibilities[candidate] < _SHARED_ROWS * sizes
     responsibilities = responsibilities[chosen] * worst.weights
-    means = origin + np.sqrt(2 * variances) * (responsibilities @ points) / (
-        responsibilities @ seen + 1e-300
-    )
+    means = (responsibilities @ points) / (responsibilities @ seen + 1e-300)
+    means = origin + np.sqrt(2 * variances) * means
     donors = worst.components[centres[chosen]].astype(int)
     return Births(gains=gains[chosen], weights=weights[chosen, 0], means=means, donors=donors)
+
+
+def _log_densities(
+    points: np.ndarray, seen: np.ndarray, centres: np.ndarray, variances: np.ndarray
+) -> np.ndarray:
+    """(J, M), of each point's `seen` values under a normal at each centre.
+
+    The points are in units of the normal's deviations, and are zero where they are not seen.
+    A value that the centre lacks counts as one deviation away.
+    """
+    own, known, seen = points[centres], seen[centres].astype(float), seen.astype(float)
+    left = np.hstack([own * own - known, known, -2 * own])
+    distances = left @ np.hstack([seen, points * points, points]).T
+    return -(distances + seen @ (np.log(2 * variances) + LOG_TWO_PI + 1)) / 2

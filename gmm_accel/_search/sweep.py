@@ -75,8 +75,8 @@ class Sweep:
             n_splits = min(affordable, tuning.sweep_splits, directions * (k - 1))
             groups.append(_splits(fewer, n_splits))
         starts = [_from_groups(problem, records.concatenate(groups))] if groups else []
-        if not others:
-            own = range(min(affordable, tuning.sweep_starts))
+        if not groups or (tuning.sweep_starts and not others):
+            own = range(min(affordable, tuning.sweep_starts or 1))
             starts.append(Starter(problem, _NOTHING_GIVEN).make(own))
         return Run.join(starts)
 

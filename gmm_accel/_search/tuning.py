@@ -29,11 +29,15 @@ class Tuning:
     seeding_rows: int = 500
     seeding_rows_of_several_sets: int = 200
     seeding_rows_per_component: int = 24
-    # The first spheres' variance, as a multiple of the rows' variance around their seeds. Soft
-    # responsibilities let EM move the boundaries between the first groups.
-    softness: float = 2.0
+    # The first spheres' variance, as a multiple of the rows' variance around their seeds. Each
+    # value favours other optima, so successive starts take turns.
+    softness: tuple[float, ...] = (2.0, 5.0, 1.0, 8.0)
     # Passes of k-means or spherical EM that refine a start. More would only make the starts alike.
     refining_passes: int = 10
+    # Multiply-adds in a start's pass, past which it is refined. Few such starts can be afforded, so
+    # it matters more that each is good than that they differ. Past `most_work`, split and merge
+    # gains more for the time.
+    refining_work: int = 2**19
     # Times the rows' variance around their seeds. It keeps a sphere from collapsing on its seed.
     sphere_ridge: float = 0.01
     # Past this many columns, rows are all about as far from each other, and k-means++ picks
@@ -70,9 +74,9 @@ class Tuning:
     most_agreeing: int = 7
     # Work is in multiply-adds, for one pass of all the starts together. This much takes about as
     # long as Python needs to prepare any starts, so it is always spent, on up to so many. They find
-    # an optimum that one start in four reaches with a chance of 92%.
+    # an optimum that one start in five reaches with a chance of 93%.
     free_work: int = 3 * 2**20
-    most_free_starts: int = 9
+    most_free_starts: int = 12
     # The starts may cost as much as one run on all the rows, within these limits. The upper one is
     # low because models that reach it have many groups, of which every start misses some.
     least_work: int = 2**22
