@@ -51,10 +51,11 @@ if PRESENT.count("torch") and not PRESENT.count("torch-cuda"):
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """Mark the first case of each test as quick, unless its file is a slow one."""
+    """Mark the first case of each test as quick, unless it is of a slow kind."""
     seen = set()
     for item in items:
-        if (key := (item.path, item.originalname)) not in seen and item.path.stem not in SLOW_FILES:
+        is_slow = item.path.stem in SLOW_FILES or "compiles" in item.originalname
+        if (key := (item.path, item.originalname)) not in seen and not is_slow:
             item.add_marker("quick")
         seen.add(key)
 

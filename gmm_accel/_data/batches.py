@@ -9,8 +9,7 @@ from .._arrays import records
 from .._arrays.place import copied, detached
 from .._arrays.validation import column_names
 from .._model.block import Block
-from .sources import Deferred, Layout, Source, T, Target, with_limits
-from .validation import validated
+from .sources import Deferred, Layout, Source, T, Target, validated, with_limits
 
 Picker: TypeAlias = Callable[[Any], Any] | None
 

@@ -14,8 +14,8 @@ from .._arrays.place import HOST, Array
 from .._arrays.records import Tree
 from .._arrays.validation import as_array, check_table_shape
 from .._model.block import Block
-from .sources import Layout, Source, T, Target
-from .validation import shaped, validated
+from .limits import shaped
+from .sources import Layout, Source, T, Target, validated
 
 _FAN_IN = 16  # statistics that one task adds up
 

@@ -15,12 +15,12 @@ from .._model.block import Block
 from .._model.families.protocol import Family
 from .._model.parameters import Parameters
 from .._model.redundancy import CommonTerm, Redundancy
+from .limits import are_common, limit_pair
 from .redundant_columns import Relations, find_relations
 from .resolution import resolutions
 from .sample import Sample
 from .sources import WITH_THE_ROWS, ArraySource, Deferred, Source, Target, of_columns
 from .summary import DataSummary, summarise_data, without_empty_rows
-from .validation import are_common, limit_pair
 
 _MOST_CHEAP_COLUMNS = 100  # in which a diagonal fit looks for exact relations
 
@@ -45,7 +45,9 @@ def as_source(given: Block, target: Target = WITH_THE_ROWS) -> Source:
 
 
 def _opened(given: Block, target: Target) -> Source:
-    X, given = given.rows, given.replace(limits=limit_pair(given.limits))
+    X = given.rows
+    if given.limits is not None:
+        given = given.replace(limits=limit_pair(given.limits))
     if isinstance(X, Deferred):
         if records.arrays(given.replace(rows=None, limits=None)):
             raise ValueError(

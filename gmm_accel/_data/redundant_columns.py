@@ -14,9 +14,8 @@ from .._arrays.place import HOST, Array, Place, namespace, widened
 from .._model.block import Block, weights_of
 from .._model.redundancy import CommonTerm, Redundancy
 from .resolution import FAR_OUT, median_among, vary
-from .sample import Sample, count_distinct
+from .sample import Sample, count_distinct, without_vague_values
 from .sources import ArraySource, Source
-from .unknown_values import without_vague_values
 
 # A first look uses only so many rows. They are enough to show that most tables have no relation.
 _FIRST_ROWS, _FIRST_ROWS_PER_COLUMN = 256, 16

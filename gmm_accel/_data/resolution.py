@@ -15,10 +15,9 @@ import numpy as np
 from .._arrays.place import HOST, Place, namespace
 from .._arrays.records import pick
 from .._model.block import Block
-from .sample import Sample, gathered
+from .sample import Sample, gathered, known_values
 from .sources import Source
 from .summary import DataSummary
-from .unknown_values import known_values
 
 _SMALLEST = {"float32": 1e-15, "float64": 1e-150}  # deviations whose squares the dtype can hold
 _TIE = 1e-15  # a relative difference up to this is float64's rounding of equal sums or ratios

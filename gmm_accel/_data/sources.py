@@ -18,10 +18,10 @@ from .._arrays import records
 from .._arrays.backends import choose_place, total_memory
 from .._arrays.place import Array, Place, detached, dtype_of
 from .._arrays.records import Memo, Tree, columns_of
-from .._arrays.validation import as_rows, working_dtype
+from .._arrays.validation import as_array, as_rows, column_names, one_for_each_row, working_dtype
 from .._model.block import Block
 from .._model.forms import Form, form_of
-from .validation import are_common, validated
+from .limits import are_common, censored_at, check_order
 
 T = TypeVar("T")
 _COPIED = 1 / 8  # of the memory
@@ -139,6 +139,37 @@ class Deferred(ABC):
     @abstractmethod
     def open_source(self, target: Target, limits: Any) -> Source:
         """Any `limits` are for every row."""
+
+
+def validated(given: Block, name: str = "X", ndim: Collection[int] = (2,)) -> Block:
+    """A block of arrays whose shapes agree, from whatever a user passed.
+
+    No value is read, unless there are limits to compare it with.
+    """
+    rows, censored = as_rows(given.rows, name, ndim=ndim), None
+    if given.limits is not None:
+        check_order(given.limits, column_names(given.rows) or [])
+        rows, censored = censored_at(given.limits, rows)
+    leading = tuple(rows.shape[:-1])
+    block = Block(
+        rows=rows,
+        weights=one_for_each_row(given.weights, leading, "sample_weight"),
+        labels=one_for_each_row(given.labels, leading, "labels"),
+        errors=None if given.errors is None else _errors(given.errors, tuple(rows.shape)),
+        censored=censored,
+    )
+    return block if rows.ndim == 3 else block.map(lambda field: field[None, ...])
+
+
+def _errors(value: Any, shape: tuple[int, ...]) -> Array:
+    errors, (n_rows, width) = as_array(value, "error_covariance"), shape
+    found = tuple(errors.shape)
+    if found[1:] not in ((width,), (width, width)) or found[0] not in (1, n_rows):
+        raise ValueError(
+            f"error_covariance must hold variances ({n_rows}, {width}) or matrices ({n_rows}, "
+            f"{width}, {width}), or have a leading 1 for all rows; got {found}."
+        )
+    return Place.of(errors).xp.broadcast_to(errors, (n_rows, *found[1:]))
 
 
 def with_limits(given: Block, limits: Any) -> Block:

@@ -16,8 +16,7 @@ from .._data.sources import ArraySource
 from .._engines.native import Native, library
 from .._engines.native.exact import products_pay
 from .._engines.native.library import checked, laid_out
-from .._engines.native.tasks import CALL_WORK, count_tasks, pair_work, split
-from .._engines.threads import in_order
+from .._engines.threads import CALL_WORK, count_tasks, in_order, pair_work, split
 from .._model import covariance
 from .._model.block import weights_of
 from .._model.components import FARTHEST, FITTING_CUT

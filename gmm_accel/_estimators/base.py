@@ -30,7 +30,8 @@ from .._model.parameters import check_finite
 from .._search.posing import number_above
 from .._search.spec import FitOptions, ModelSpec
 from .attributes import Attributes
-from .interchange import report_overrides, to_sklearn
+from .diagnosis import report_overrides
+from .interchange import to_sklearn
 from .migrations import migrated
 from .saving import save
 from .settings import (

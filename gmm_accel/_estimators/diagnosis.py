@@ -19,6 +19,12 @@ from .._model.families.protocol import Naming
 from .._search.spec import VariationalPrior
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
+# The private methods by which scikit-learn's own classes fit.
+_STEPS = (
+    "_e_step", "_m_step", "_initialize", "_initialize_parameters", "_compute_lower_bound",
+    "_estimate_log_prob", "_estimate_log_weights", "_estimate_weighted_log_prob",
+    "_estimate_log_prob_resp",
+)  # fmt: skip
 
 
 class DegenerateFitWarning(UserWarning):
@@ -118,5 +124,16 @@ def check_counts(summary: DataSummary) -> None:
         warn(
             f"sample_weight sums to {weight:.3g} over {n_rows} rows, and weighting='counts' takes "
             "that for the number of rows. If the weights are relative, use weighting='sampling'.",
+            UserWarning,
+        )
+
+
+def report_overrides(estimator: type) -> None:
+    """Warn if a subclass that was written for scikit-learn's class relies on its private steps."""
+    if ignored := [name for name in _STEPS if hasattr(estimator, name)]:
+        warn(
+            f"{estimator.__name__} defines {' and '.join(ignored)}, which scikit-learn would call "
+            "but gmm_accel never does. To hold parameters, use fixed=. For an iteration of your "
+            "own, loop over gmm_accel.em_step.",
             UserWarning,
         )

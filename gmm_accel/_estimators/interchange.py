@@ -11,7 +11,6 @@ from .._arrays.place import HOST, backend_of, to_numpy
 from .._model.covariance import covariance_type_named
 from .._model.density import Density
 from .._model.forms import DENSE
-from .diagnosis import warn
 from .settings import BayesianSettings, Settings
 
 _HISTORY = ("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "feature_names_in_")
@@ -22,22 +21,6 @@ _POSTERIOR = (
 )  # fmt: skip
 _PARAMETERS = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
 _SHAPED_BY_TYPE = ("precisions_init", "covariance_prior")
-_STEPS = (
-    "_e_step", "_m_step", "_initialize", "_initialize_parameters", "_compute_lower_bound",
-    "_estimate_log_prob", "_estimate_log_weights", "_estimate_weighted_log_prob",
-    "_estimate_log_prob_resp",
-)  # fmt: skip
-
-
-def report_overrides(estimator: type) -> None:
-    """Warn if a subclass that was written for scikit-learn's class relies on its private steps."""
-    if ignored := [name for name in _STEPS if hasattr(estimator, name)]:
-        warn(
-            f"{estimator.__name__} defines {' and '.join(ignored)}, which scikit-learn would call "
-            "but gmm_accel never does. To hold parameters, use fixed=. For an iteration of your "
-            "own, loop over gmm_accel.em_step.",
-            UserWarning,
-        )
 
 
 def to_sklearn(model: Settings, fitted: Density) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from operator import attrgetter, itemgetter
@@ -160,7 +161,7 @@ def select_model(
 
     hidden = None if verbose is None else not verbose
     bar = partial(tqdm, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
-    with computing(dataset, options), reporting_compiles(bool(verbose)):
+    with computing(dataset, options), reporting_compiles() if verbose else nullcontext():
         dataset = prepared(_covering(list(specs.values())), dataset, options)
         cells = dict(
             zip(

@@ -109,10 +109,10 @@ def fit(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Fit:
 
 def solve(problem: Problem) -> Fit:
     options = problem.options
-    (problem,) = with_chosen_shrinkage([problem])
+    problem = settled(problem)
     is_watched = options.callback is not None or options.validation is not None
     watcher = Watcher(problem) if is_watched else None
-    with progress_bar(options) as observe:
+    with progress_bar(options) if options.verbose else nullcontext() as observe:
         run = search(replace(problem, observe=observe, watch=watcher))
     if not watcher:
         return Fit.of(problem, run)
@@ -123,6 +123,11 @@ def solve(problem: Problem) -> Fit:
     return replace(result, objective=np.array([problem.objective_of(result.run.parameters)]))
 
 
+def settled(problem: Problem) -> Problem:
+    """The problem with its shrinkage chosen, if that was left to cross-validation."""
+    return with_chosen_shrinkage([problem])[0] if problem.spec.chooses_shrinkage else problem
+
+
 @contextmanager
 def computing(dataset: Dataset, options: FitOptions) -> Iterator[None]:
     """The context to fit in. Where the engine has threads of its own, BLAS gets none."""
@@ -131,7 +136,7 @@ def computing(dataset: Dataset, options: FitOptions) -> Iterator[None]:
         place.is_cpu and isinstance(choose_engine(options.engine, place).first, Native)
     )
     threads = serial_blas() if is_threaded else nullcontext()
-    with place.active(), threads, reporting_compiles(bool(options.verbose)):
+    with place.active(), threads, reporting_compiles() if options.verbose else nullcontext():
         yield
 
 

@@ -137,7 +137,7 @@ class ClassProblem:
 
     def chosen(self, given: np.ndarray) -> np.ndarray:
         """The counts of components, with the best by BIC in the place of AUTO."""
-        if isinstance(self.spec.shrinkage, str):
+        if self.spec.chooses_shrinkage:
             return replace(self, spec=replace(self.spec, shrinkage=0.0)).chosen(given)
         best, lowest = np.maximum(given, 1), np.full(len(given), np.inf)
         for count in range(1, _MOST_COMPONENTS + 1):
@@ -177,8 +177,9 @@ class ClassProblem:
             shared = np.repeat(self.dataset.resolutions, own.n_sets, axis=0)
             groups.append(np.repeat(group[:, None], spec.n_components, axis=1))
             problems.append(pose(spec, replace(own, given_resolutions=shared), self.options))
-        fits = map(solve, with_chosen_shrinkage(problems, together=True))
-        return list(map(ClassFit, groups, fits))
+        if self.spec.chooses_shrinkage:
+            problems = with_chosen_shrinkage(problems, together=True)
+        return list(map(ClassFit, groups, map(solve, problems)))
 
     def joined(self, fits: Sequence[ClassFit]) -> Parameters:
         """One mixture of the fits apart, in the order of the classes."""

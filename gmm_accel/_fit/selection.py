@@ -94,7 +94,7 @@ def _first_fit(problem: Problem, sweep: Sweep) -> Cell:
     """From the neighbours' fits, unless the model cannot use them or has to be searched anyway."""
     spec, options = problem.spec, problem.options
     has_own_start = options.n_init != "auto" or spec.fixed or options.start
-    takes_moments = spec.family.has_whole_covariances and spec.shrinkage != "auto"
+    takes_moments = spec.family.has_whole_covariances and not spec.chooses_shrinkage
     if has_own_start or problem.is_ordered or not takes_moments:
         return _cell(solve(problem), is_searched=True)
     # A model that can afford only one start relies on split and merge.

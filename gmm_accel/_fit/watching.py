@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -94,23 +94,20 @@ class Watcher:
         return -math.inf if math.isnan(total) else total / float(summary.weight[0])
 
 
-def reporting_compiles(verbose: bool) -> AbstractContextManager[None]:
-    """A context in which a long first wait for a GPU's kernels is explained, if that is wanted."""
+def reporting_compiles() -> AbstractContextManager[None]:
+    """A context in which a long first wait for a GPU's kernels is explained."""
 
     def report() -> None:
         from tqdm.auto import tqdm
 
         tqdm.write(_COMPILING, file=sys.stderr)
 
-    return on_first_compile(report) if verbose else nullcontext()
+    return on_first_compile(report)
 
 
 @contextmanager
-def progress_bar(options: FitOptions) -> Iterator[Observer | None]:
+def progress_bar(options: FitOptions) -> Iterator[Observer]:
     """An observer that counts passes, and shows the best objective every so many of them."""
-    if not options.verbose:
-        yield None
-        return
     from tqdm.auto import tqdm
 
     with tqdm(desc="Starting", unit=" passes") as bar:

@@ -21,13 +21,12 @@ from .._estimators.diagnosis import warn
 from .._estimators.likelihood import LikelihoodEstimator
 from .._estimators.settings import dataset_of, options_of, spec_of, target_of
 from .._estimators.summary import aligned, alike
-from .._fit import computing, prepared
+from .._fit import computing, prepared, settled
 from .._mixture import Mixture, density_of, mixture_of
 from .._model.forms import DENSE
 from .._model.parameters import PARTS, Parameters
 from .._search.posing import as_start, pose
 from .._search.problem import Problem
-from .._search.shrinking import with_chosen_shrinkage
 from .resampling import Refits, Resampler, in_memory, usable_refits
 
 _KINDS = {"rows": "resampled rows", "parametric": "simulated rows", "weights": "random weights"}
@@ -188,7 +187,7 @@ def bootstrap(
     options = options_of(model, previous=(fitted := model._resumable(spec, dataset)))
     options = replace(options, random_state=0, verbose=0)
     with computing(dataset, options):
-        (problem,) = with_chosen_shrinkage([pose(spec, prepared(spec, dataset, options), options)])
+        problem = settled(pose(spec, prepared(spec, dataset, options), options))
         start = as_start(fitted, problem)
         _check_same_rows(model, problem, start)
         resampler = Resampler(problem, stream("bootstrap", random_state))

@@ -25,12 +25,11 @@ from .._em.state import Run, SmallChange
 from .._estimators.diagnosis import check_counts, check_survived, warn
 from .._estimators.settings import dataset_of, options_of, settings_for, spec_of, target_of
 from .._estimators.summary import aligned
-from .._fit import computing, fit, prepared
+from .._fit import computing, fit, prepared, settled
 from .._model.forms import DENSE
 from .._model.parameters import Parameters
 from .._search.posing import pose
 from .._search.problem import Problem, with_sampling
-from .._search.shrinking import with_chosen_shrinkage
 from .._search.spec import FitOptions, ModelSpec
 from .._search.sweep import Sweep
 from .bootstrapping import check_level
@@ -199,7 +198,7 @@ class _Ratio:
     def of(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> "_Ratio":
         check_survived(null := fit(spec, dataset, options))
         larger = replace(spec, n_components=spec.n_components + 1)
-        (more,) = with_chosen_shrinkage([pose(larger, dataset, options, null.problem.data)])
+        more = settled(pose(larger, dataset, options, null.problem.data))
         return _Ratio(null.problem, more, null.run.parameters)
 
     def observed(self) -> float:

@@ -15,8 +15,8 @@ from sklearn.exceptions import ConvergenceWarning
 from .._arrays import records
 from .._arrays.linalg import at_least, eigh
 from .._arrays.place import HOST, Array
+from .._data.limits import censored_at, limits_for
 from .._data.sources import ArraySource, Source
-from .._data.validation import censored_at, limits_for
 from .._em.passes import Data, Uneven
 from .._em.state import Run
 from .._estimators.diagnosis import warn

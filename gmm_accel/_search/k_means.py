@@ -13,11 +13,11 @@ from .._model.covariance import covariance_type_named
 from .._model.families.gaussian import Gaussian
 from .._model.parameters import Parameters
 from .._model.statistics import Estimates
-from .merges import neighbours
 
 _TOL = 1e-4  # scikit-learn's
 _NEIGHBOURS = 3  # a group is merged only with one of so many nearest
 _STRAY = 0.2  # of an even share: a group with less is stray rows, however far they lie
+_MOST_DISTANCES = 2**22  # at once
 _STAGES = 3  # between them, groups that are too small start anew
 _RULE = Rule(
     family=Gaussian(covariance_type_named("tied_diag")),
@@ -90,3 +90,15 @@ def _even(means: Array, scales: Array) -> Parameters:
     scales = xp.where(scales > 0, scales, 1e-30)  # a constant column adds nothing either way
     weights = xp.ones_like(means[..., 0]) / means.shape[1]
     return Parameters(weights=weights, means=means, covariances=scales**-2, factors=scales)
+
+
+def neighbours(points: np.ndarray, count: int) -> np.ndarray:
+    """Pairs (M, 2) of points (K, D), in which one is among the `count` nearest to the other."""
+    count, norms, found = min(count, len(points) - 1), (points * points).sum(axis=1), []
+    for some in np.array_split(np.arange(len(points)), 1 + len(points) ** 2 // _MOST_DISTANCES):
+        distances = norms - 2 * points[some] @ points.T
+        distances[np.arange(len(some)), some] = np.inf
+        nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
+        found.append(np.column_stack([np.repeat(some, count), nearest.ravel()]))
+    pairs = np.sort(np.concatenate(found), axis=1)
+    return np.column_stack(np.divmod(np.unique(pairs @ [len(points), 1]), len(points)))

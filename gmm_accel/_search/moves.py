@@ -13,16 +13,18 @@ from scipy.special import entr
 from .._arrays import records
 from .._arrays.place import HOST, Array, namespace, to_numpy
 from .._em.state import Run
-from .._model.families.protocol import LEAST_LEFT
+from .._model.families.protocol import LEAST_LEFT, Family
 from .._model.forms import DENSE
 from .._model.parameters import Parameters
 from .._model.statistics import Estimates
-from .merges import merge_losses, merged, neighbours
+from .k_means import neighbours
 from .problem import Problem
-from .seeder import Labelled
+from .seeding import Labelled
 from .splits import Splits, best_splits
 from .starts import with_borrowed
 from .survey import Births, Survey, best_births
+
+_MOST_NUMBERS = 2**22  # in the matrices of one batch of pairs
 
 
 @dataclass(frozen=True)
@@ -239,3 +241,34 @@ class Candidates:
         means = place.put(self._births.means[None, chosen])
         covariances = place.xp.broadcast_to(usual, (1, len(chosen), *usual.shape[2:]))
         return Estimates(weights=weights, means=means, covariances=covariances)
+
+
+def merged(family: Family, own: Estimates, pairs: np.ndarray) -> Estimates:
+    """The moments (1, M, ...) of each pair together."""
+    return family.merge(own.of_components(pairs[None, :, 0]), own.of_components(pairs[None, :, 1]))
+
+
+def merge_losses(
+    own: Estimates, points: np.ndarray, pairs: np.ndarray, counts: np.ndarray, family: Family
+) -> np.ndarray:
+    """The log-likelihood that each merge would lose. `points` are the means, whitened."""
+    together, n_features = counts[pairs].sum(axis=1), points.shape[1]
+    parts = counts[pairs] / np.maximum(together, 1e-300)[:, None]
+    if own.is_pooled:
+        distances = ((points[pairs[:, 0]] - points[pairs[:, 1]]) ** 2).sum(axis=1)
+        growth = np.log1p(parts.prod(axis=1) * distances) / 2
+    else:
+        batches = np.array_split(pairs, 1 + len(pairs) * n_features**own.form.axes // _MOST_NUMBERS)
+        volumes = np.concatenate([_log_volumes(merged(family, own, some)) for some in batches])
+        growth = np.maximum(volumes - (parts * _log_volumes(own)[pairs]).sum(axis=1), 0)
+    # Overlapping components lose less, by the mutual information of a row and its component. That
+    # is at most the growth and at most the entropy of the parts, and near this smooth minimum.
+    information = (growth**-4.0 + entr(parts).sum(axis=1) ** -4.0) ** -0.25
+    overfit = (family.n_parameters(2, n_features) - family.n_parameters(1, n_features)) / 2
+    return together * (growth - information) - overfit
+
+
+def _log_volumes(own: Estimates) -> np.ndarray:
+    """Half the log-determinant (K,) of each covariance."""
+    lower, _ = own.form.cholesky(own.covariances)
+    return HOST.put(own.form.log_determinant(lower))[0]

@@ -16,7 +16,7 @@ from .._arrays.place import HOST, Array, cast, detached, dtype_of, namespace, to
 from .._arrays.validation import as_array, check_number, check_shape
 from .._data.dataset import Dataset
 from .._data.redundant_columns import mean_squared_residuals
-from .._data.unknown_values import without_vague_values
+from .._data.sample import without_vague_values
 from .._em.passes import Data, Reader
 from .._em.prior import Beliefs, Conjugate
 from .._em.rule import Rule
@@ -34,7 +34,7 @@ from .._model.parameters import (
 )
 from .._model.statistics import Request, Statistics
 from .problem import Problem, check_memory
-from .seeder import Labelled
+from .seeding import Labelled
 from .spec import FitOptions, ModelSpec, Prior, VariationalPrior
 
 _OF_THE_FLOOR = 1e-3  # so that a flag keeps its own variance, as in mclust's and sklearn's priors
@@ -66,7 +66,7 @@ def _rule(problem: Problem) -> Rule:
         floor=floor,
         n_rows=problem.n_rows if spec.is_bounded and not spec.prior else None,
         prior=conjugate(spec.prior, problem) if spec.prior else None,
-        shrinkage=0.0 if isinstance(spec.shrinkage, str) else spec.shrinkage,
+        shrinkage=0.0 if spec.chooses_shrinkage else spec.shrinkage,
         fixed=spec.fixed,
         may_restart=not problem.unclaimed.any(),
     )

@@ -275,10 +275,10 @@ class Problem:
 def _parameter_place(spec: ModelSpec, dataset: Dataset) -> Place:
     """Where the rows are, if that is a GPU and the model is large. Otherwise it is the host."""
     place = dataset.source.layout.place
+    if place.is_cpu or place.wide != "float64" or dataset.source.remote:
+        return HOST
     numbers = dataset.n_sets * spec.family.matrix_size(spec.n_components, dataset.n_features)
-    is_worthwhile = numbers > _SMALL_UPDATE or graphs_are_on(place)
-    stays = not place.is_cpu and (is_worthwhile or not place.is_gpu)
-    return place if stays and place.wide == "float64" and not dataset.source.remote else HOST
+    return place if numbers > _SMALL_UPDATE or graphs_are_on(place) or not place.is_gpu else HOST
 
 
 def with_sampling(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Dataset:

@@ -29,8 +29,6 @@ def with_chosen_shrinkage(problems: Sequence[Problem], together: bool = False) -
     Each data set gets its own, unless they choose `together`, as the classes of one table must.
     It costs a start and 8 passes.
     """
-    if not isinstance(problems[0].spec.shrinkage, str):
-        return list(problems)
     parts, candidates = [_Folds(problem) for problem in problems], np.array(_SHRINKAGES)
 
     @cache

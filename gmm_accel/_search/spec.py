@@ -82,6 +82,10 @@ class ModelSpec:
         """Whether the floor and borrowing keep the likelihood finite, in the place of a ridge."""
         return isinstance(self.reg_covar, str)
 
+    @property
+    def chooses_shrinkage(self) -> bool:
+        return isinstance(self.shrinkage, str)
+
     def n_free(self, n_features: int) -> int:
         """The parameters that are fitted."""
         counts = self.family.parameter_counts(self.n_components, n_features)

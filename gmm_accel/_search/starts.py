@@ -32,7 +32,7 @@ from .._model.parameters import Parameters, log_weights
 from .._model.statistics import Estimates, Request
 from .k_means import fewer_means, k_means, k_means_of_at_least
 from .problem import Problem
-from .seeder import Seeder, without_outliers
+from .seeding import Seeder, without_outliers
 
 INIT_METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 

@@ -23,8 +23,8 @@ from .._em.state import Run, SmallChange
 from .._em.step import Step
 from .._model.parameters import Parameters
 from .._model.statistics import Estimates
-from .merges import merged, neighbours
-from .moves import Candidates, Measured
+from .k_means import neighbours
+from .moves import Candidates, Measured, merged
 from .problem import Problem
 from .starts import batch_size
 

@@ -15,8 +15,8 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, namespace, to_numpy, widened
 from .._arrays.records import Record
+from .._data.sample import beyond_limits, without_vague_values
 from .._data.sources import ArraySource
-from .._data.unknown_values import beyond_limits, without_vague_values
 from .._em.passes import Reader
 from .._model.block import Block, weights_of
 from .._model.parameters import LOG_TWO_PI, Parameters

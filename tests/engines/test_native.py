@@ -20,7 +20,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import gmm_accel as ga
 from gmm_accel._arrays.place import HOST
-from gmm_accel._engines.native import Native, builds, library, tasks
+from gmm_accel._engines import threads as tasks
+from gmm_accel._engines.native import Native, builds, library
 from gmm_accel._engines.native.library import checked
 from gmm_accel._engines.threads import thread_count
 from gmm_accel._mixture import density_of

@@ -17,10 +17,9 @@ from ..._model.forms import DENSE
 from ..._model.observations.noisy import NoisyGaussians
 from ..._model.products import Products, TiedProducts, as_products
 from ..._model.statistics import Request, Statistics
-from ..threads import in_order
+from ..threads import Task, cut, in_order, pair_work
 from . import library
 from .library import Output, Scheme, checked, checked_block, kernels, laid_out
-from .tasks import Task, cut, pair_work
 
 _LOG_WORK = 20  # a logarithm and a division, in multiply-adds
 # In a model with fewer columns, or fewer numbers in its means, matrix products cost more to

@@ -12,11 +12,10 @@ from ..._arrays.place import Array, Place
 from ..._model.block import Block
 from ..._model.components import FITTING_CUT, Components, Wanted
 from ..._model.statistics import Request, Statistics
-from ..threads import in_order, thread_count
+from ..threads import CALL_WORK, in_order, pair_work, pieces, split, thread_count
 from . import library
 from .exact import Arrangement, Sums
 from .library import checked, checked_block, kernels, laid_out
-from .tasks import CALL_WORK, pair_work, pieces, split
 
 _TASKS_EACH = 3  # for each thread, with about as many pairs each. No result depends on it.
 # Diagonal moments are summed over runs of rows, in the rows' dtype. A run must be long enough that
