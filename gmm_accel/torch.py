@@ -19,7 +19,7 @@ from ._em.scoring import Scorer
 from ._engines.recorded import score_recorded
 from ._estimators.diagnosis import check_survived, report
 from ._estimators.settings import (
-    GaussianSettings,
+    LikelihoodSettings,
     dataset_of,
     has_background,
     options_of,
@@ -367,14 +367,16 @@ class GaussianMixtureLayer(FreeParameters):
             self._check(x)
         return Block(rows=x, weights=weights)
 
-    def _settings(self, caller: str, given: dict[str, Any]) -> GaussianSettings:
+    def _settings(self, caller: str, given: dict[str, Any]) -> LikelihoodSettings:
         own: dict[str, Any] = {"covariance_type": self.covariance_type}
         own |= {"rank": self.rank} if self.rank else {}
-        settings = settings_for(caller, self.n_components, dict(**own, **given))
-        if has_background(settings) or not isinstance(settings, GaussianSettings):
-            raise ValueError(
-                "The layer has no background and no Student components. Fit an estimator for those."
+        if fixed := given.keys() & {"covariance_type", "rank", "dof"}:
+            raise TypeError(
+                f"{caller} takes no {min(fixed)}, since the layer's own model is fixed."
             )
+        settings = settings_for(caller, self.n_components, own | given)
+        if has_background(settings):
+            raise ValueError("The layer has no background. Fit a GaussianMixture for that.")
         return settings
 
 

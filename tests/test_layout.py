@@ -7,6 +7,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import gmm_accel as ga
+from gmm_accel._model.families import FAMILIES
 
 PACKAGE = Path(ga.__file__).parent
 LAYERS = [
@@ -43,6 +44,10 @@ def test_no_imports_form_a_circle():
     graph = {module: set(imported_by(path)) for module, path in PATHS.items()}
     assert "gmm_accel._search.search" in graph["gmm_accel._fit"]
     TopologicalSorter(graph).prepare()  # it raises with the circle
+
+
+def test_each_family_can_be_recognised_by_its_fields():
+    assert len({family.record.names for family in FAMILIES}) == len(FAMILIES)
 
 
 def test_the_reference_shares_no_code():

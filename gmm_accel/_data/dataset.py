@@ -230,11 +230,13 @@ class Dataset:
     def parts(self, stack: Source) -> "Dataset":
         """Data sets that were made from this table, such as its classes or simulated copies.
 
-        They keep its resolutions and the meaning of its weights, so that their fits compare.
+        They keep the meaning of its weights.
         """
-        own = Dataset.of(stack, self.summary.n_labels, self.allows_missing, self._weighting)
-        shared = np.repeat(self.resolutions, own.n_sets, axis=0)
-        return replace(own, given_resolutions=shared)
+        return Dataset.of(stack, self.summary.n_labels, self.allows_missing, self._weighting)
+
+    def with_resolutions_of(self, table: "Dataset") -> "Dataset":
+        """Data sets that share a table's resolutions, so that their fits can be compared."""
+        return replace(self, given_resolutions=np.repeat(table.resolutions, self.n_sets, axis=0))
 
     def _holding(self, source: Source) -> "Dataset":
         source = source.settled()

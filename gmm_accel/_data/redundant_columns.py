@@ -14,7 +14,7 @@ from .._arrays.place import HOST, Array, Place, namespace, widened
 from .._model.block import Block, weights_of
 from .._model.redundancy import CommonTerm, Redundancy
 from .resolution import FAR_OUT, median_among, vary
-from .sample import Sample, count_distinct, without_vague_values
+from .sample import Sample, count_distinct, plain_rows
 from .sources import ArraySource, Source
 
 # A first look uses only so many rows. They are enough to show that most tables have no relation.
@@ -135,7 +135,7 @@ def _misses_in(
     redundancy: Redundancy, rounding: float, slack: float, error_limits: Array, block: Block
 ) -> Array:
     xp, common = namespace(block.rows), CommonTerm.of(redundancy, Place.of(block.rows))
-    rows = without_vague_values(block, error_limits).rows
+    rows = plain_rows(block, error_limits).rows
     misses, allowed = abs(common.residuals(rows)), slack * xp.sqrt(common.variances)
     if common.slopes is not None:
         sizes = xp.where(xp.isnan(widened(rows)), 0.0, abs(widened(rows)))

@@ -87,7 +87,7 @@ class Sample:
 
     @cached_property
     def error_limits(self) -> Array:
-        """The error variances (G, 1, D) above which values say nothing, or None if all do."""
+        """The error variances (G, 1, D) above which values are vague, or None if no value is."""
         return error_limits(self.block)
 
     @cached_property
@@ -97,7 +97,7 @@ class Sample:
     @cached_property
     def filled(self) -> Block:
         """The rows without errors, and with stand-ins for missing, vague and censored values."""
-        block = without_vague_values(self.block, self.error_limits)
+        block = plain_rows(self.block, self.error_limits)
         is_complete = not self.marginalize and self.error_limits is None
         block = block if is_complete else block.replace(rows=filled_in(block.rows))
         return block if block.censored is None else beyond_limits(block)
@@ -240,8 +240,11 @@ def error_limits(block: Block) -> Array:
     return limits if xp.any(seen & (errors > limits)) else None
 
 
-def without_vague_values(block: Block, limits: Array) -> Block:
-    """The block without its errors, and with NaN for the values whose errors exceed the limits."""
+def plain_rows(block: Block, limits: Array) -> Block:
+    """The block for all that reads rows outside an E step: starts, resolutions and priors.
+
+    It has no errors, and has NaN for the values whose errors exceed the limits.
+    """
     if limits is None:
         return block.replace(errors=None)
     xp, limits = namespace(block.rows), Place.of(block.rows).put(limits)
@@ -253,7 +256,7 @@ def without_vague_values(block: Block, limits: Array) -> Block:
 
 def known_values(block: Block, limits: Array) -> np.ndarray:
     """The rows (G, N, D) on the host, with NaN where they are vague, censored or without weight."""
-    rows = HOST.put(without_vague_values(block, limits).rows, "float64")
+    rows = HOST.put(plain_rows(block, limits).rows, "float64")
     if block.censored is not None:
         rows = np.where(HOST.put(block.censored) == 0, rows, np.nan)
     if block.weights is not None:

@@ -63,7 +63,7 @@ class Layout(NamedTuple):
 
     @property
     def block_elements(self) -> int:
-        """Wide rows get larger blocks, whose rows can repay their statistics and fill threads."""
+        """Wide rows get larger blocks, to amortise their statistics and to use every thread."""
         if self.place.is_gpu or self.has_large_blocks:
             return 2**26
         return min(max(2**15 * self.n_features, 2**22), 2**24)
@@ -283,6 +283,5 @@ def _on_changed(function: Callable[..., T], change: Callable[[Block], Block], *a
 
 
 def _picked(columns: np.ndarray, block: Block) -> Block:
-    by_column = Block(rows=block.rows, errors=block.errors, censored=block.censored)
-    picked = by_column.map(partial(columns_of, columns=columns))
-    return block.replace(rows=picked.rows, errors=picked.errors, censored=picked.censored)
+    by_column = {name: part for name, part in vars(block).items() if getattr(part, "ndim", 0) > 2}
+    return block.replace(**{name: columns_of(part, columns) for name, part in by_column.items()})

@@ -98,7 +98,7 @@ def can_compile(state: State, step: Step, stop: Stop) -> bool:
     batch, k, d = state.parameters.means.shape
     work = _pass_work(kind, k, d, data.source.whole.n_rows)
     if kind.shared and kind.form is DENSE and products_pay(k, d):
-        work *= batch  # it has no matrix products, which would save nearly all of that work
+        work *= batch  # the C++ loop lacks the tied matrix products, so all members' work counts
     return work <= _MOST_WORK
 
 

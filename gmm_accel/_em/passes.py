@@ -130,10 +130,7 @@ class Data:
         return bool(self.uneven and not to_numpy(weights).min() >= n_rows * self.uneven.heaviest)
 
     def sizes(self, components: Components, request: Request, estimates: Estimates) -> Array:
-        """For each component (B, K), the sample size if all the rows had weights like its own.
-
-        Under uneven weights, a component's share of this is its number of rows. It costs a pass.
-        """
+        """Each component's effective sample size (B, K), divided by its mixing weight."""
         assert self.uneven
         reader = self.reader(components, replace(request, means_only=True))
         squares = self.source.total(partial(reader.accumulate_squared, self.unit)).row_counts

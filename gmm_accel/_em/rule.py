@@ -116,7 +116,7 @@ class Rule:
 
         To lift a dense covariance to the floor waits for the device, so on a GPU `repair` does it.
         """
-        estimates = self._weighed(estimates)
+        estimates = self._with_history_and_prior(estimates)
         may_wait = isinstance(estimates.means, np.ndarray) or self.waits
         updated, invalid = self.maximised(estimates, previous, may_wait)
         if self.restarts:
@@ -127,7 +127,10 @@ class Rule:
         self, estimates: Estimates, previous: Parameters | None
     ) -> tuple[Parameters, np.ndarray, np.ndarray]:
         """The slow M step: parameters, members that failed (B,), restarted components (B, K)."""
-        estimates, empty = self._weighed(estimates), np.zeros(estimates.weights.shape, bool)
+        estimates, empty = (
+            self._with_history_and_prior(estimates),
+            np.zeros(estimates.weights.shape, bool),
+        )
         if self.restarts:
             estimates, empty = restarted(self.family, estimates)
         updated, failed = self.maximised(estimates, previous)
@@ -165,7 +168,7 @@ class Rule:
         """Flags (B, K or 1) of covariances, without the fixed ones. A start's are all new."""
         return self.fixed.among_free("covariances", flags) if previous else flags
 
-    def _weighed(self, estimates: Estimates) -> Estimates:
+    def _with_history_and_prior(self, estimates: Estimates) -> Estimates:
         """The estimates, combined with the earlier batches and the prior."""
         if self.blend:
             estimates = self.blend.blended(self.family, estimates)

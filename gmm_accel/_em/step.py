@@ -93,7 +93,7 @@ class Step:
 
     @property
     def counts_own_rows(self) -> bool:
-        """Whether components borrow by Kish's size of their own rows.
+        """Whether borrowing uses each component's own effective sample size (Kish's).
 
         They do not in `partial_fit`, since that size needs all the rows and it sees one batch.
         """

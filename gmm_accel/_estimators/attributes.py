@@ -8,13 +8,14 @@ be edited by someone who has it. So a large one is compared only after it has be
 long as a reference to it may remain outside the estimator.
 """
 
+import inspect
 import math
 import sys
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -51,7 +52,8 @@ class Reading:
     """The attributes as they last were, and what they came to."""
 
     copies: dict[str, Array]
-    unshared: dict[str, Array] = field(default_factory=dict)  # large, and held by no one else
+    # The large ones that have not been read since they were last known to equal their copies.
+    unread: dict[str, Callable[[], Array]] = field(default_factory=dict)  # as weak references
     family: Family | None = None
     density: Density | None = None
     scorers: dict[Hashable, Scorer] = field(default_factory=dict)  # with their prepared passes
@@ -63,20 +65,18 @@ _refreshing = threading.RLock()
 
 
 class _Watched:
-    """An ordinary attribute, except that reading it marks it as shared."""
+    """An ordinary attribute, except that the model notes when it is read."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __get__(self, model: Any, owner: type) -> Array:
-        if model is None:
-            return self
-        if self.name not in vars(model):
-            raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
-        array = vars(model)[self.name]
-        if reading := _readings.get(model):
-            reading.unshared.pop(self.name, None)
-        return array
+        with _refreshing:
+            if model is None or self.name not in vars(model):
+                raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
+            if reading := _readings.get(model):
+                reading.unread.pop(self.name, None)
+            return vars(model)[self.name]
 
     def __set__(self, model: Any, array: Array) -> None:
         vars(model)[self.name] = array
@@ -108,12 +108,36 @@ class Attributes(Settings):
         """
         outdated = (*attribute_names, "_ended_at_likelihood", "_entropy", "feature_names_in_")
         kept = {name: v for name, v in vars(self).items() if is_update or name not in outdated}
-        self.__dict__ = kept | fitted
-        reading = self._remember()
-        for name in fitted.keys() & reading.copies.keys():
-            if math.prod(reading.copies[name].shape) >= _FEW_VALUES:
-                reading.unshared[name] = fitted[name]
+        with _refreshing:
+            self.__dict__ = kept | fitted
+            reading = self._remember()
+            reading.unread = {name: ref(fitted[name]) for name in self._watched() if name in fitted}
         return self
+
+    def _watched(self) -> list[str]:
+        """The large attributes whose reading is noted. A subclass may have shadowed one."""
+        own = vars(self)
+        return [
+            name
+            for name in attribute_names
+            if math.prod(getattr(own.get(name), "shape", ())) >= _FEW_VALUES
+            and isinstance(inspect.getattr_static(type(self), name, None), _Watched)
+        ]
+
+    def _edited(self, last: Reading) -> set[str]:
+        """The attributes that differ from their copies, or were added or deleted."""
+        own = vars(self)
+        last.unread = {
+            n: r for n, r in last.unread.items() if r() is own.get(n) and _is_alone(own, n)
+        }
+        names = [name for name in attribute_names if name in own and name not in last.unread]
+        edited = _differing(_arrays(own, names), last.copies)
+        # Every view of a NumPy array refers to the one that owns the memory. A tensor's need not.
+        owners = [n for n in names if type(own[n]) is np.ndarray and own[n].size >= _FEW_VALUES]
+        for name in set(owners).intersection(self._watched() if owners else ()) - edited:
+            if own[name].flags.owndata and _is_alone(own, name):
+                last.unread[name] = ref(own[name])
+        return edited | (last.copies.keys() - own.keys())
 
     def _remember(self) -> Reading:
         """Take the attributes as they are to agree with each other."""
@@ -131,7 +155,7 @@ class Attributes(Settings):
         family = family_for(self, vars(self))
         with _refreshing:
             last = _readings.get(self) or Reading({})
-            edited = _edited(vars(self), last)
+            edited = self._edited(last)
             if last.family == family and not edited:
                 return last
             density = self._refreshed(family, edited)
@@ -149,12 +173,12 @@ class Attributes(Settings):
         """The attributes that hold the covariances as they were before an edit to another."""
         with _refreshing:
             last = _readings.get(self) or Reading({})
-            edited = _edited(vars(self), last).intersection(spread_names, vars(self))
+            edited = self._edited(last).intersection(spread_names, vars(self))
         return [name for name in spread_names if name not in edited] if edited else []
 
     def _share(self) -> None:
         """Note that every attribute has been handed out, as to a shallow copy."""
-        _readings.get(self, Reading({})).unshared.clear()
+        _readings.get(self, Reading({})).unread.clear()
 
     def _refreshed(self, family: Family, edited: set[str]) -> Density:
         arrays = _arrays(vars(self), attribute_names)
@@ -318,60 +342,30 @@ def _arrays(own: dict[str, Any], names: Iterable[str]) -> dict[str, Array]:
     return {name: detached(as_array(own[name], name)) for name in names if name in own}
 
 
-def _edited(own: dict[str, Any], last: Reading) -> set[str]:
-    """The attributes that differ from their copies, or were added or deleted."""
-    names = [n for n in attribute_names if n in own and last.unshared.get(n, own) is not own[n]]
-    # They are marked first, so that a thread which reads one during the comparison unmarks it.
-    last.unshared.update({name: own[name] for name in names if _is_unshared(own, name)})
-    edited = set(names)
-    try:
-        edited = _differing(_arrays(own, names), last.copies)
-    finally:
-        for name in edited:
-            last.unshared.pop(name, None)
-    return edited | (last.copies.keys() - own.keys())
-
-
-def _is_unshared(own: dict[str, Any], name: str) -> bool:
-    """Whether it is a large NumPy array to whose memory nothing else refers.
-
-    Every view counts as a reference to the array that owns the memory. A tensor's views do not.
-    """
-    if type(own[name]) is not np.ndarray or own[name].size < _FEW_VALUES:
-        return False
+def _is_alone(own: dict[str, Any], name: str) -> bool:
+    """Whether nothing but this dictionary refers to the array."""
     alone = {name: np.empty(0)}
-    return own[name].flags.owndata and sys.getrefcount(own[name]) == sys.getrefcount(alone[name])
+    return name in own and sys.getrefcount(own[name]) == sys.getrefcount(alone[name])
 
 
 def _differing(arrays: dict[str, Array], copies: dict[str, Array]) -> set[str]:
     """The names whose values differ. Where none does, a device is waited for once."""
-    changes = {
-        name: _differs(array, copies[name])
-        for name, array in arrays.items()
-        if _are_comparable(array, copies.get(name))
-    }
-    if _on_one_gpu(compared := [arrays[name] for name in changes]):
-        with Place.of(compared[0]).current():
-            if not sum(changes.values()):
-                return arrays.keys() - changes
-    return {name for name in arrays if changes.get(name, True)}
+    changes = {name: _differs(array, copies.get(name)) for name, array in arrays.items()}
+    counts = [change for change in changes.values() if type(change) is not bool]
+    if counts and len({str(Place.of(count)) for count in counts}) == 1:
+        with Place.of(counts[0]).current():
+            if not sum(counts):
+                return {name for name, change in changes.items() if change is True}
+    return {name for name, change in changes.items() if change}
 
 
-def _are_comparable(array: Array, other: Array) -> bool:
+def _differs(array: Array, other: Array) -> bool | Array:
+    """Whether any value does; or how many do, as a count that is left on the arrays' device."""
     if type(array) is not type(other):
-        return False
-    return (array.device, array.dtype, array.shape) == (other.device, other.dtype, other.shape)
-
-
-def _differs(array: Array, other: Array) -> Array:
-    """Non-zero if any value does. It is left on the arrays' device."""
+        return True
+    if (array.device, array.dtype, array.shape) != (other.device, other.dtype, other.shape):
+        return True
     if type(array) is np.ndarray and array.size < _FEW_VALUES:
         return array.tobytes() != other.tobytes()
     with Place.of(array).current():
         return namespace(array).count_nonzero(array != other)
-
-
-def _on_one_gpu(arrays: list[Array]) -> bool:
-    if not (arrays and Place.of(arrays[0]).is_gpu):
-        return False
-    return len({str(Place.of(array)) for array in arrays}) == 1

@@ -30,7 +30,6 @@ from .._model.parameters import check_finite
 from .._search.posing import number_above
 from .._search.spec import FitOptions, ModelSpec
 from .attributes import Attributes
-from .diagnosis import report_overrides
 from .interchange import to_sklearn
 from .migrations import migrated
 from .saving import save
@@ -260,7 +259,6 @@ class MixtureEstimator(Attributes, DensityMixin, BaseEstimator):
         """The arguments of `fit` that the settings and these rows stand for."""
         source = as_source(given, target_of(self))
         spec = spec_of(self)
-        report_overrides(type(self))
         dataset, options = dataset_of(self, source), options_of(self)
         if self.warm_start and self.__sklearn_is_fitted__():
             previous = self._resumable(spec, dataset)
@@ -325,7 +323,7 @@ class MixtureEstimator(Attributes, DensityMixin, BaseEstimator):
         assigns = wanted != "log_density"
         scorer = self._scorer(assigns=assigns)
         unnamed = not hasattr(self, "feature_names_in_")
-        is_exact = given.errors is None and given.limits is None
+        is_exact = sum(part is not None for part in vars(given).values()) == 1  # the rows alone
         if unnamed and is_exact and scorer.takes_directly(given.rows):
             return scorer.directly(given.rows, wanted)
         scorer, source = self._scoring(given, assigns=assigns)

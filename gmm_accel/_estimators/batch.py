@@ -11,7 +11,7 @@ from .._arrays.place import Array
 from .._arrays.validation import as_array
 from .._data.dataset import Dataset
 from .._data.sources import ArraySource
-from .._fit import Fit, computing, fit, surveyed
+from .._fit import Fit, computing, find_redundant, fit
 from .._mixture import Mixture, mixture_of
 from .._model.block import Block
 from .._model.density import Density
@@ -74,7 +74,7 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
     dataset = dataset_of(checked, source.detached())
     origin, dtype = source.layout.origin, source.layout.dtype
     with computing(dataset, options):
-        dataset, redundancy = surveyed(spec, dataset, options)
+        dataset, redundancy = find_redundant(spec, dataset, options)
         groups = [np.arange(n_sets)]  # of data sets that have the same redundant columns
         if redundancy:
             _, patterns = np.unique(redundancy.is_redundant, axis=0, return_inverse=True)
@@ -100,14 +100,14 @@ def _start_for(
     """With only these sets' entries of any part that has one for each."""
     k, d = spec.n_components, dataset.n_features
 
-    def picked(part: Any, shape: tuple[int, ...]) -> Any:
-        has_each = part is not None and tuple(np.shape(part)) == (dataset.n_sets, *shape)
-        return records.pick(as_array(part, "A start"), sets) if has_each else part
+    def picked(part: Any, name: str, shape: tuple[int, ...]) -> Any:
+        has_each = part is not None and as_array(part, name).shape == (dataset.n_sets, *shape)
+        return records.pick(as_array(part, name), sets) if has_each else part
 
     return GivenStart(
-        picked(start.weights, (k,)),
-        picked(start.means, (k, d)),
-        picked(start.precisions, spec.kind.shape(k, d)),
+        picked(start.weights, "weights_init", (k,)),
+        picked(start.means, "means_init", (k, d)),
+        picked(start.precisions, "precisions_init", spec.kind.shape(k, d)),
     )
 
 

@@ -55,7 +55,7 @@ def report(result: Fit) -> None:
     if isinstance(spec.prior, VariationalPrior):  # its surplus components are meant to be empty
         return
     report_settings(result)
-    if spec.is_bounded and options.max_iter:
+    if spec.uses_floor and options.max_iter:
         has_own_start = options.start.means is not None or options.previous is not None
         report_components(result, result.run.restarted[0] & has_own_start)
 

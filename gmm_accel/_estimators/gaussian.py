@@ -1,12 +1,13 @@
 """`GaussianMixture` and `StudentMixture`."""
 
+from copy import copy
 from typing import Any, Self
 
 from .._arrays.place import HOST, Array
-from .._data.dataset import Dataset, as_source
+from .._data.dataset import as_source
 from .._data.sources import Source
 from .._em.floor import floor_from_variances
-from .._fit.online import History, check_step, for_first_batch, update
+from .._fit.online import History, check_step, shrinkage_for_first_batch, update
 from .._model.block import Block
 from .attributes import attributes_of
 from .base import check_source
@@ -15,8 +16,8 @@ from .likelihood import LikelihoodEstimator
 from .settings import (
     GaussianSettings,
     StudentSettings,
+    dataset_of,
     has_background,
-    marginalizes,
     options_of,
     spec_of,
     target_of,
@@ -140,8 +141,10 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         given = Block(rows=X, weights=sample_weight)
         if self.__sklearn_is_fitted__():
             return self._update(as_source(given, target_of(self)), step)
-        spec, dataset, options = self._posed(given)
-        return self._fit(for_first_batch(spec, dataset, options), dataset, options)
+        first = copy(self)
+        first.shrinkage = shrinkage_for_first_batch(*self._posed(given))
+        first.fit(X, sample_weight=sample_weight)
+        return self._adopt(vars(first) | {"shrinkage": self.shrinkage})
 
     def denoise(self, X: Any, error_covariance: Any) -> Array:
         """Take the measurement error out of rows.
@@ -171,8 +174,7 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
             )
         # Sampling weights stay so, even if this batch's are whole.
         stays_sampled = self.weighting == "auto" and weighting == "sampling"
-        setting = "sampling" if stays_sampled else self.weighting
-        dataset = Dataset.of(source, spec.n_components, marginalizes(self), setting)
+        dataset = dataset_of(self, source, "sampling" if stays_sampled else None)
         previous = self._resumable(spec, dataset)
         if dataset.summary.has_no_values:
             return self

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays.place import Array
-from .._data.dataset import Dataset, as_given, validation_source
+from .._data.dataset import as_given, validation_source
 from .._em.fixed import fixed_parts
 from .._fit import fit
 from .._fit.selection import criterion
@@ -15,7 +15,7 @@ from .._fit.watching import Progress
 from .._mixture import mixture_of
 from .._model.block import Block
 from .._model.families import spread_names
-from .._search.spec import FitOptions, ModelSpec
+from .._search.spec import ModelSpec
 from .attributes import likelihood_attributes
 from .base import MixtureEstimator
 from .diagnosis import check_counts, report
@@ -70,7 +70,11 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         spec, dataset, options = self._posed(given)
         if validation is not None:
             validation = validation_source(validation, dataset.source, target_of(self))
-        return self._fit(spec, dataset, replace(options, callback=callback, validation=validation))
+        report(
+            result := fit(spec, dataset, replace(options, callback=callback, validation=validation))
+        )
+        entropy = result.uncertainty(_ENTROPY_ROWS).entropy if result.run.converged[0] else None
+        return self._adopt(likelihood_attributes(result, entropy))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **more: Any) -> Array:
         """Fit, then label the same rows.
@@ -180,12 +184,6 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         """Whether another attribute holds what the family stores in their place."""
         others = set(spread_names) - {"covariances_", "precisions_", "precisions_cholesky_"}
         return not others.isdisjoint(vars(self))
-
-    def _fit(self, spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Self:
-        result = fit(spec, dataset, options)
-        report(result)
-        entropy = result.uncertainty(_ENTROPY_ROWS).entropy if result.run.converged[0] else None
-        return self._adopt(likelihood_attributes(result, entropy))
 
     def _n_parameters(self) -> int:
         """Free parameters; fixed parts are not among them."""

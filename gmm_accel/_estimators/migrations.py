@@ -34,7 +34,7 @@ def migrated(model: Any, stored: dict[str, Any]) -> dict[str, Any]:
     """
     names = [name for name in ("engine", "engine_") if stored.get(name) == "numba"]
     fitted = {"weighting_": None} if "converged_" in stored else {}
-    # Arrays that own their memory, so that `_is_unshared` can tell who else refers to them.
+    # Arrays that own their memory, so that an estimator can tell who else refers to them.
     arrays = [name for name in attribute_names if type(stored.get(name)) is np.ndarray]
     owned = {name: np.require(stored[name], requirements="O") for name in arrays}
     return default_settings(model) | fitted | stored | owned | dict.fromkeys(names, "native")

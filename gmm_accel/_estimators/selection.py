@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -13,9 +13,10 @@ from sklearn.exceptions import ConvergenceWarning
 from .._arrays.validation import check_choice
 from .._data.dataset import Dataset, as_given, as_source
 from .._fit import computing, prepared
-from .._fit.selection import CRITERIA, fit_cells, stored_as
+from .._fit.selection import CRITERIA, Cell, fit_cells, stored_as
 from .._fit.watching import reporting_compiles
 from .._model.covariance import MCLUST_TYPES, check_columns
+from .._model.families.protocol import Family
 from .._model.forms import DENSE
 from .._search.spec import ModelSpec
 from .attributes import likelihood_attributes, parameter_attributes
@@ -163,32 +164,31 @@ def select_model(
     bar = partial(tqdm, desc="Selecting", unit=" models", disable=hidden, leave=bool(verbose))
     with computing(dataset, options), reporting_compiles() if verbose else nullcontext():
         dataset = prepared(_covering(list(specs.values())), dataset, options)
-        cells = dict(
-            zip(
-                specs,
-                fit_cells(list(specs.values()), dataset, options, criterion, bar),
-                strict=True,
-            )
-        )
+        fitted = fit_cells(list(specs.values()), dataset, options, criterion, bar)
+        cells = dict(zip(specs, fitted, strict=True))
         table = [_name(model) | cell.figures for model, cell in cells.items()]
         ranked = sorted(cells, key=lambda model: cells[model].figures[criterion])
         best, winner = ranked[0], cells[ranked[0]]
         _report(_name(best) | winner.figures, table)
         report_settings(winner.fit)
         report_collapsed(winner.fit.collapsed)
-        fits, common = (
-            {},
-            cache(lambda cell: likelihood_attributes(cell.fit, cell.figures["entropy"])),
-        )
-        for model in reversed(ranked):  # the best rank stays
-            cell, family = cells[model], specs[model].family
-            if not cell.fit.run.failed[0]:
-                own = parameter_attributes(
-                    dataset, family, stored_as(family.kind, cell.fit.run.parameters)
-                )
-                model._adopt(common(cell) | own | {"lower_bounds_": cell.fit.history})
-                fits[model.covariance_type, int(model.n_components)] = model
+        usable = [model for model in ranked if not cells[model].fit.run.failed[0]]
+        _adopt_fits([(model, specs[model].family, cells[model]) for model in usable])
+    # Of several ranks, the best is written last.
+    fits = {(model.covariance_type, int(model.n_components)): model for model in reversed(usable)}
     return Selection(best, table, criterion, fits)
+
+
+def _adopt_fits(models: list[tuple[LikelihoodEstimator, Family, Cell]]) -> None:
+    """Make each model the fit of its cell. Equal models share a cell, but not arrays."""
+    described: dict[Cell, dict[str, Any]] = {}
+    for model, family, cell in models:
+        if cell not in described:
+            described[cell] = likelihood_attributes(cell.fit, cell.figures["entropy"])
+        parameters = stored_as(family.kind, cell.fit.run.parameters)
+        own = parameter_attributes(cell.fit.problem.dataset, family, parameters)
+        own["lower_bounds_"] = list(described[cell]["lower_bounds_"])
+        model._adopt(described[cell] | own)
 
 
 def _possible(specs: dict[Any, ModelSpec], dataset: Dataset) -> dict[Any, ModelSpec]:

@@ -29,7 +29,7 @@ from .._model.families.protocol import Family
 from .._model.families.student import Student
 from .._search.spec import FitOptions, GivenStart, ModelSpec, Prior, VariationalPrior
 from .._search.starts import INIT_METHODS
-from .diagnosis import warn
+from .diagnosis import report_overrides, warn
 
 T = TypeVar("T")
 _classes: list[type] = []
@@ -205,11 +205,21 @@ def marginalizes(settings: Settings) -> bool:
     return missing == "marginalize"
 
 
-def dataset_of(settings: Settings, source: Source) -> Dataset:
-    """The rows, validated for a fit with these settings."""
+def dataset_of(settings: Settings, source: Source, weighting: str | None = None) -> Dataset:
+    """The rows, validated for a fit with these settings. It warns of any that may be misread."""
+    report_overrides(type(settings))
+    background = getattr(settings, "background", False)
+    if not isinstance(background, bool | np.bool_) and _background_density(settings) is None:
+        warn(
+            f"background={background} is taken as {bool(background)}. For that log-density, give "
+            f"the float {float(background)}.",
+            UserWarning,
+        )
     check_columns(settings.covariance_type, source.layout.n_features)
     check_observable(settings, source)
-    return Dataset.of(source, settings.n_components, marginalizes(settings), settings.weighting)
+    return Dataset.of(
+        source, settings.n_components, marginalizes(settings), weighting or settings.weighting
+    )
 
 
 def check_observable(settings: Settings, source: Source) -> None:
@@ -262,7 +272,7 @@ def _variational_prior(settings: BayesianSettings) -> VariationalPrior:
 
 
 def _features(settings: LikelihoodSettings) -> set[str]:
-    """Those in use that not every other works with."""
+    """The features in use, named as in `_REFUSED`."""
     kind = covariance_type_named(settings.covariance_type)
     used = {
         _STUDENT: isinstance(settings, StudentSettings),
@@ -319,12 +329,5 @@ def _check_regularisers(settings: LikelihoodSettings) -> None:
     marginalizes(settings)
     if not isinstance(settings.prior, Prior | None):
         raise ValueError(f"prior must be None or a gmm_accel.Prior; got {settings.prior!r}.")
-    if isinstance(background, bool | np.bool_):
-        return
-    check_number("background, unless it is True or False,", background, -1e300)
-    if _background_density(settings) is None:
-        warn(
-            f"background={background} is taken as {bool(background)}. For that log-density, give "
-            f"the float {float(background)}.",
-            UserWarning,
-        )
+    if not isinstance(background, bool | np.bool_):
+        check_number("background, unless it is True or False,", background, -1e300)

@@ -109,7 +109,7 @@ def fit(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Fit:
 
 def solve(problem: Problem) -> Fit:
     options = problem.options
-    problem = settled(problem)
+    problem = with_shrinkage(problem)
     is_watched = options.callback is not None or options.validation is not None
     watcher = Watcher(problem) if is_watched else None
     with progress_bar(options) if options.verbose else nullcontext() as observe:
@@ -119,11 +119,11 @@ def solve(problem: Problem) -> Fit:
     result = Fit.of(problem, watcher.kept(run), watcher.interrupted)
     if options.validation is None or result.run.failed[0]:
         return result
-    # EM was still gaining, and the trace is one update behind the parameters.
+    # EM stopped early, so the objective is computed again at the parameters that are returned.
     return replace(result, objective=np.array([problem.objective_of(result.run.parameters)]))
 
 
-def settled(problem: Problem) -> Problem:
+def with_shrinkage(problem: Problem) -> Problem:
     """The problem with its shrinkage chosen, if that was left to cross-validation."""
     return with_chosen_shrinkage([problem])[0] if problem.spec.chooses_shrinkage else problem
 
@@ -142,11 +142,11 @@ def computing(dataset: Dataset, options: FitOptions) -> Iterator[None]:
 
 def prepared(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Dataset:
     """One table with a sample that suits the model, and without its redundant columns."""
-    dataset, redundancy = surveyed(spec, dataset, options)
+    dataset, redundancy = find_redundant(spec, dataset, options)
     return dataset.without(redundancy)
 
 
-def surveyed(
+def find_redundant(
     spec: ModelSpec, dataset: Dataset, options: FitOptions
 ) -> tuple[Dataset, Redundancy | None]:
     """The dataset with a sample that suits the model, and the columns that it should set aside."""
@@ -161,7 +161,7 @@ def surveyed(
     found = find_constants(dataset.source, dataset.sample, dataset.resolutions[:, 0, :])
     if kind.form is DENSE or not is_limited:
         found = found.beside(dataset.relations.exact) if found else dataset.relations.exact
-    if found and not spec.is_bounded:
+    if found and not spec.uses_floor:
         ridge = ridge_of_each_column(spec, dataset.n_features)
         variances = np.maximum(ridge, found.variances * (found.is_combination | (ridge == 0)))
         found = found.replace(variances=variances * found.is_redundant)

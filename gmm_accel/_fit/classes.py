@@ -160,7 +160,7 @@ class ClassProblem:
         spec = self.spec
         if spec.kind.shared or not spec.kind.linear:
             return True
-        if not spec.is_bounded or spec.prior or spec.shrinkage != 0:
+        if not spec.uses_floor or spec.prior or spec.shrinkage != 0:
             return False
         enough = enough_rows(spec.family.fewest_rows(self.dataset.n_features))
         sizes = self.classes.sample_sizes(self.dataset.summary.weighting)
@@ -172,11 +172,10 @@ class ClassProblem:
         for group, stack in self.classes.stacks(counts):
             spec = replace(self.spec, n_components=int(counts[group[0]]))
             # Each class has a sample of its own size, and the whole table's resolutions.
-            own = self.dataset.as_given.parts(stack)
-            own = with_sampling(spec, own, self.options).without(self.dataset.redundancy)
-            shared = np.repeat(self.dataset.resolutions, own.n_sets, axis=0)
+            own = with_sampling(spec, self.dataset.as_given.parts(stack), self.options)
+            own = own.without(self.dataset.redundancy).with_resolutions_of(self.dataset)
             groups.append(np.repeat(group[:, None], spec.n_components, axis=1))
-            problems.append(pose(spec, replace(own, given_resolutions=shared), self.options))
+            problems.append(pose(spec, own, self.options))
         if self.spec.chooses_shrinkage:
             problems = with_chosen_shrinkage(problems, together=True)
         return list(map(ClassFit, groups, map(solve, problems)))

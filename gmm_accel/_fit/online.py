@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -42,15 +43,14 @@ class History:
     rows_per_weight: float = 1.0  # times `seen`, it is their sample size
 
 
-def for_first_batch(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> ModelSpec:
-    """The model with enough shrinkage for covariances that a first batch could not determine."""
+def shrinkage_for_first_batch(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Any:
+    """The model's own, or else enough for covariances that the batch could not determine."""
     if spec.shrinkage != 0 or spec.kind.shared or not spec.family.has_whole_covariances:
-        return spec
+        return spec.shrinkage
     with computing(dataset, options):
         width = prepared(spec, dataset, replace(options, random_state=0)).n_features
     rows_each = float(dataset.summary.most_rows[0]) / spec.n_components
-    shrinkage = first_shrinkage(rows_each, spec.family.fewest_rows(width))
-    return replace(spec, shrinkage=shrinkage, sets_aside="all") if shrinkage else spec
+    return first_shrinkage(rows_each, spec.family.fewest_rows(width))
 
 
 def check_step(step: float | None) -> None:
@@ -136,7 +136,7 @@ def _rules(
     spec, place = problem.spec, problem.parameter_place
     old_size, size = ((each.seen or 0.0) * each.rows_per_weight for each in (before, after))
     rule = Rule(family=spec.family, fixed=spec.fixed, ridge=given_ridge(problem))
-    if spec.is_bounded:
+    if spec.uses_floor:
         absolute = place.put(after.floor[None, None, problem.dataset.columns], place.wide)
         floor = Floor.of(absolute, problem.source.layout.dtype, spec.kind)
         n_rows = None if spec.prior else place.put([[size]], place.wide)

@@ -21,7 +21,7 @@ from .._estimators.diagnosis import warn
 from .._estimators.likelihood import LikelihoodEstimator
 from .._estimators.settings import dataset_of, options_of, spec_of, target_of
 from .._estimators.summary import aligned, alike
-from .._fit import computing, prepared, settled
+from .._fit import computing, prepared, with_shrinkage
 from .._mixture import Mixture, density_of, mixture_of
 from .._model.forms import DENSE
 from .._model.parameters import PARTS, Parameters
@@ -187,7 +187,7 @@ def bootstrap(
     options = options_of(model, previous=(fitted := model._resumable(spec, dataset)))
     options = replace(options, random_state=0, verbose=0)
     with computing(dataset, options):
-        problem = settled(pose(spec, prepared(spec, dataset, options), options))
+        problem = with_shrinkage(pose(spec, prepared(spec, dataset, options), options))
         start = as_start(fitted, problem)
         _check_same_rows(model, problem, start)
         resampler = Resampler(problem, stream("bootstrap", random_state))

@@ -25,7 +25,7 @@ from .._em.state import Run, SmallChange
 from .._estimators.diagnosis import check_counts, check_survived, warn
 from .._estimators.settings import dataset_of, options_of, settings_for, spec_of, target_of
 from .._estimators.summary import aligned
-from .._fit import computing, fit, prepared, settled
+from .._fit import computing, fit, prepared, with_shrinkage
 from .._model.forms import DENSE
 from .._model.parameters import Parameters
 from .._search.posing import pose
@@ -198,7 +198,7 @@ class _Ratio:
     def of(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> "_Ratio":
         check_survived(null := fit(spec, dataset, options))
         larger = replace(spec, n_components=spec.n_components + 1)
-        more = settled(pose(larger, dataset, options, null.problem.data))
+        more = with_shrinkage(pose(larger, dataset, options, null.problem.data))
         return _Ratio(null.problem, more, null.run.parameters)
 
     def observed(self) -> float:
@@ -255,5 +255,6 @@ class _Ratio:
             sweep_tol=min(given.tuning.sweep_tol, _LAST_GAIN / given.summary.most_rows[0]),
         )
         options = replace(given.options, tuning=tuning)
-        dataset = with_sampling(given.spec, given.dataset.parts(source), options)
+        dataset = given.dataset.parts(source).with_resolutions_of(given.dataset)
+        dataset = with_sampling(given.spec, dataset, options)
         return given.on(dataset, options=options), self.more.on(dataset, options=options)

@@ -73,13 +73,13 @@ def _between_pairs(components: Components, precisions: Array) -> Array:
 def _highest(components: Components, points: Array, count: int) -> Array:
     """The `count` points (B, D, S) that have the highest density, or all if they are fewer."""
     xp, pieces = namespace(components.means), _in_pieces(components, points)
-    heights = xp.concat([_weighed(components, piece)[1] for piece in pieces], axis=1)
+    heights = xp.concat([_with_history_and_prior(components, piece)[1] for piece in pieces], axis=1)
     best = xp.argsort(-heights, axis=1)[:, : min(count, points.shape[-1])]
     return transposed(records.gather(transposed(points), best))
 
 
 def _nudged(components: Components, precisions: Array, points: Array) -> Array:
-    totals = _total_precisions(precisions, _weighed(components, points)[0])
+    totals = _total_precisions(precisions, _with_history_and_prior(components, points)[0])
     deviations = transposed(components.form.diagonal(totals)) ** -0.5
     draws = stream("starts of modal EM").normal(size=points.shape[1:])
     return points + _NUDGE * deviations * Place.of(points).put(draws, Place.of(points).wide)
@@ -90,7 +90,7 @@ def _cycle(points: Array, given: tuple[Components, Array]) -> tuple[Array, Array
     xp, (components, precisions) = namespace(points), given
 
     def step(start: Array) -> tuple[Array, Array]:
-        return _pulled(components, precisions, start, _weighed(components, start)[0])
+        return _pulled(components, precisions, start, _with_history_and_prior(components, start)[0])
 
     first, length = step(points)
     second = step(points + first)[0]
@@ -98,13 +98,16 @@ def _cycle(points: Array, given: tuple[Components, Array]) -> tuple[Array, Array
     ratio = xp.sqrt(xp.sum(first * first, axis=1) / xp.sum(bend * bend, axis=1))
     ratio = xp.where(xp.isfinite(ratio), at_least(ratio, 1.0), 1.0)[:, None, :]
     plain, further = points + first + second, points + ratio * (2 * first + ratio * bend)
-    is_higher = _weighed(components, further)[1] >= _weighed(components, plain)[1]
+    is_higher = (
+        _with_history_and_prior(components, further)[1]
+        >= _with_history_and_prior(components, plain)[1]
+    )
     goes_on = (length > _SHORTEST) & xp.any(points + first != points, axis=1)
     better = xp.where(is_higher[:, None, :], further, plain)
     return xp.where(goes_on[:, None, :], better, points), ~xp.any(goes_on, axis=1)
 
 
-def _weighed(components: Components, points: Array) -> tuple[Array, Array]:
+def _with_history_and_prior(components: Components, points: Array) -> tuple[Array, Array]:
     """The pulls (B, K, S), which weigh the components in a step, and the log-densities (B, S)."""
     scores, evaluated = components.evaluate(Block(rows=points))
     responsibilities, log_density = softmax(scores, -2)

@@ -106,7 +106,7 @@ class Components(Evaluator):
         return Statistics(counts=xp.sum(responsibilities, axis=-1), first=first, second=second)
 
     def precision_multiples(self, evaluated: Any) -> Array | float:
-        """What each row (B, K, rows) is expected to multiply a component's precision by."""
+        """In a normal scale mixture, each row's expected factor (B, K, rows) on the precision."""
         return 1.0
 
     def marginal(self, observed: Array) -> "tuple[Components, Any]":

@@ -197,7 +197,7 @@ class Candidates:
         if self._own.form is not DENSE and not self._own.is_pooled:
             gains = np.where(np.isfinite(gains), np.fmax(gains, self._gains_by_column()), gains)
         gains = gains - self._overfit / np.maximum(splits.n_rows, 1)
-        gains = gains - self.problem.family.idle_split_gain(self.parameters)
+        gains = gains - self.problem.family.null_split_gain(self.parameters)
         return np.maximum(self._counts, 1e-9) * gains
 
     def _gains_by_column(self) -> np.ndarray:

@@ -16,7 +16,7 @@ from .._arrays.place import HOST, Array, cast, detached, dtype_of, namespace, to
 from .._arrays.validation import as_array, check_number, check_shape
 from .._data.dataset import Dataset
 from .._data.redundant_columns import mean_squared_residuals
-from .._data.sample import without_vague_values
+from .._data.sample import plain_rows
 from .._em.passes import Data, Reader
 from .._em.prior import Beliefs, Conjugate
 from .._em.rule import Rule
@@ -37,7 +37,8 @@ from .problem import Problem, check_memory
 from .seeding import Labelled
 from .spec import FitOptions, ModelSpec, Prior, VariationalPrior
 
-_OF_THE_FLOOR = 1e-3  # so that a flag keeps its own variance, as in mclust's and sklearn's priors
+# The floor must not raise a binary column's variance in a prior, as mclust and scikit-learn do not.
+_OF_THE_FLOOR = 1e-3
 _SHORT_SIDE, _LONGER_BY = 20, 3  # of the bounding box, in deviations at the floor
 # In variational Bayes, reg_covar="auto" adds scikit-learn's default to each variance, so that
 # ordinary fits equal theirs. A column of a small scale gets no more than the second number times
@@ -57,14 +58,14 @@ def pose(
 
 def _rule(problem: Problem) -> Rule:
     spec, family = problem.spec, problem.family
-    floor = problem.floor if spec.is_bounded else None
+    floor = problem.floor if spec.uses_floor else None
     if isinstance(spec.prior, VariationalPrior):
         return Rule(family=family, floor=floor, prior=_variational(spec.prior, problem))
     return Rule(
         family=family.for_rows(partial(_bounding_box, problem.dataset), problem.parameter_place),
         ridge=given_ridge(problem),
         floor=floor,
-        n_rows=problem.n_rows if spec.is_bounded and not spec.prior else None,
+        n_rows=problem.n_rows if spec.uses_floor and not spec.prior else None,
         prior=conjugate(spec.prior, problem) if spec.prior else None,
         shrinkage=0.0 if spec.chooses_shrinkage else spec.shrinkage,
         fixed=spec.fixed,
@@ -75,8 +76,8 @@ def _rule(problem: Problem) -> Rule:
 def given_ridge(problem: Problem) -> float | Array:
     """What `reg_covar` adds to the variances: one number, or an array (D,)."""
     spec, dataset, place = problem.spec, problem.dataset, problem.parameter_place
-    if spec.is_bounded or np.ndim(spec.reg_covar) == 0:
-        return 0.0 if spec.is_bounded else float(spec.reg_covar)
+    if spec.uses_floor or np.ndim(spec.reg_covar) == 0:
+        return 0.0 if spec.uses_floor else float(spec.reg_covar)
     ridge = ridge_of_each_column(spec, dataset.as_given.n_features)[dataset.columns]
     return spec.kind.average_columns(place.put(ridge, place.wide))
 
@@ -189,7 +190,7 @@ def _variational(prior: VariationalPrior, problem: Problem) -> Variational:
     kind, k, d = problem.family.kind, problem.n_components, problem.n_features
     beliefs = _beliefs(problem, (prior.mean, "mean_prior"), (prior.scale, "covariance_prior"))
     ridge = given_ridge(problem)
-    if problem.spec.is_bounded:
+    if problem.spec.uses_floor:
         variances = kind.form.diagonal(beliefs.scale)[0, 0, :]
         ridge = problem.parameter_place.xp.clip(_MOST_RIDGE * variances, max=_USUAL_RIDGE)
     concentration, freedom = prior.weight_concentration, prior.degrees_of_freedom
@@ -269,7 +270,7 @@ def _moments_of_rows(problem: Problem) -> tuple[Array, Array]:
 
 def _sums(reader: Reader, unit: float, error_limits: Array, block: Block) -> Statistics:
     """Of the rows alone, with each missing or vague value at the mean."""
-    block = without_vague_values(block, error_limits)
+    block = plain_rows(block, error_limits)
     xp, mean = namespace(block.rows), reader.place.put(reader.components.means)
     rows = cast(block.rows, "float32" if mean.dtype == xp.float32 else "float64")
     return reader.accumulate(
@@ -295,7 +296,7 @@ def _extremes(error_limits: Array, _: int, block: Block) -> np.ndarray:
     xp, (n_sets, n_rows, width) = namespace(block.rows), block.rows.shape
     if n_rows == 0:
         return np.array([math.inf, -math.inf])[:, None, None] * np.ones((n_sets, width))
-    rows = without_vague_values(block, error_limits).rows
+    rows = plain_rows(block, error_limits).rows
     rows = rows if dtype_of(rows) == "float32" else widened(rows)
     ignored = xp.isnan(rows)
     if block.weights is not None:

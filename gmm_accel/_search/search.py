@@ -28,8 +28,8 @@ def search(problem: Problem) -> Run:
     run = problem.iterate(best_start(problem), "EM", watch=problem.watch)
     if not problem.options.previous or problem.options.max_iter != 1:
         return run
-    # The rows or the settings may have changed, so a first pass with the earlier objective proves
-    # no convergence. Only a fit that may make no second pass takes it as a reason to test that.
+    # A warm start of one pass has no second objective to compare with. If its first matches the
+    # earlier fit's, a further pass tests convergence: the rows or the settings may have changed.
     first = run.trace[:, 1:]
     before = problem.dataset.as_objective(problem.options.previous_objective)
     if not problem.stop(np.column_stack([[before], first]))[0]:
@@ -58,9 +58,9 @@ def best_start(problem: Problem) -> Run:
 
 
 def arranged(problem: Problem, parameters: Parameters) -> Parameters:
-    """The components in an order that does not depend on the start, if theirs is free.
+    """The components sorted by their means, then by their total variances.
 
-    They rise by the means' first column, then by their second, and last by their spreads.
+    So their order does not depend on the start. Settings or labels that fix an order keep it.
     """
     if problem.is_ordered or not problem.may_move:
         return parameters
@@ -87,20 +87,20 @@ def _best_long_run(starter: Starter, n_starts: int) -> Run:
 
 
 def _best_short_run(problem: Problem, given: Parameters) -> tuple[Run, np.ndarray]:
-    """For each data set, a run to go on with on all the rows, and whether the search is settled.
+    """For each data set, a run to go on with on all the rows, and whether its starts agree.
 
-    It is settled if enough starts agreed on that run's optimum, and they saw every row.
+    They agree if enough of them reached that run's optimum, and they saw every row.
     """
     tuning, starter = problem.tuning, Starter(problem, given)
     fewest, most = count_starts(problem)
     if most == 1 or starter.is_single:
         return problem.begun(starter.make(range(1))), np.zeros(problem.n_sets, bool)
-    is_whole, resolution = problem.start_sample.fraction == 1, _resolution(problem)
-    stop = SmallChange(resolution / tuning.same_optimum)
+    is_whole, tolerance = problem.start_sample.fraction == 1, _tolerance(problem)
+    stop = SmallChange(tolerance / tuning.same_optimum)
     objectives = np.full((most, problem.n_sets), -np.inf)
-    is_settled = np.zeros(problem.n_sets, bool)
+    starts_agree = np.zeros(problem.n_sets, bool)
     made, best = 0, None
-    while made < most and (sets := np.flatnonzero(~is_settled)).size:
+    while made < most and (sets := np.flatnonzero(~starts_agree)).size:
         if len(sets) < starter.problem.n_sets:
             starter = Starter(problem.of_sets(sets), given)
         own = starter.problem
@@ -116,39 +116,38 @@ def _best_short_run(problem: Problem, given: Parameters) -> tuple[Run, np.ndarra
         best = best.with_members(sets, chosen) if best and problem.n_sets > 1 else chosen
         made += count
         if made >= fewest:
-            is_settled[sets] = _agree(objectives[:made, sets], resolution, problem)
+            starts_agree[sets] = _agree(objectives[:made, sets], tolerance, problem)
     assert best
     if is_whole:
-        return problem.resumed(best), is_settled
-    # A run may be the best on more rows if it trails by less than the sampling error. But where the
-    # starts agree, those that reached the first one's optimum add nothing to it.
+        return problem.resumed(best), starts_agree
+    # Keep the runs within sampling error of the best. If the starts agree, drop its duplicates.
     behind, n_rows = best.objective[0] - best.objective, problem.start_sample.block.n_rows
     is_rival = behind < tuning.sampling_error / np.sqrt(n_rows)
-    is_rival &= ~is_settled[0] | (behind > resolution)
+    is_rival &= ~starts_agree[0] | (behind > tolerance)
     is_rival[0] = True
     return best_finalist(problem, best.take(np.flatnonzero(is_rival))), np.zeros(1, bool)
 
 
-def _resolution(problem: Problem) -> float:
+def _tolerance(problem: Problem) -> float:
     """The least difference in objective that tells two short runs apart."""
     sample, least = problem.start_sample, 0.0
     if problem.n_sets > 1:
-        least = problem.tuning.resolution_of_several_sets
+        least = problem.tuning.tolerance_of_several_sets
     elif sample.fraction < 1:  # one component's parameters gain this much there by chance
         least = problem.n_parameters / problem.n_components / sample.block.n_rows
     return max(least, problem.tuning.same_optimum * problem.short_tol)
 
 
-def _agree(objectives: np.ndarray, resolution: float, problem: Problem) -> np.ndarray:
+def _agree(objectives: np.ndarray, tolerance: float, problem: Problem) -> np.ndarray:
     """For which data sets (G,) enough of the starts (S, G) have reached the best objective."""
     tuning = problem.tuning
     most = tuning.most_agreeing if problem.n_sets == 1 else tuning.fewest_agreeing
     enough = min(max(tuning.agreeing_share * len(objectives), tuning.fewest_agreeing), most)
-    return (objectives > objectives.max(axis=0) - resolution).sum(axis=0) >= enough
+    return (objectives > objectives.max(axis=0) - tolerance).sum(axis=0) >= enough
 
 
 def best_finalist(problem: Problem, finalists: Run) -> Run:
-    """Fewer and fewer runs go on with more and more rows, so that none wins by overfitting."""
+    """Compare the runs on more rows, dropping the worst at each stage, so that none overfits."""
     tuning, sample = problem.tuning, problem.dataset.sample
     stages = [(problem.data_of(sample), tuning.settling_passes, tuning.last_finalists)]
     if sample.fraction < 1:
@@ -164,11 +163,11 @@ def best_finalist(problem: Problem, finalists: Run) -> Run:
 # Moves from the best run.
 
 
-def _improved(problem: Problem, run: Run, is_settled: np.ndarray | None = None) -> Run:
+def _improved(problem: Problem, run: Run, starts_agree: np.ndarray | None = None) -> Run:
     """The run after split and merge, where the settings ask for that and it may still gain."""
     if _removes_surplus(problem):
         return without_surplus(problem, run)
-    sets = np.flatnonzero(~run.failed if is_settled is None else ~run.failed & ~is_settled)
+    sets = np.flatnonzero(~run.failed if starts_agree is None else ~run.failed & ~starts_agree)
     if not (sets.size and _splits_and_merges(problem)):
         return run
     if problem.n_sets == 1:

@@ -78,7 +78,7 @@ class ModelSpec:
         return self.family.kind
 
     @property
-    def is_bounded(self) -> bool:
+    def uses_floor(self) -> bool:
         """Whether the floor and borrowing keep the likelihood finite, in the place of a ridge."""
         return isinstance(self.reg_covar, str)
 

@@ -15,7 +15,7 @@ import numpy as np
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, namespace, to_numpy, widened
 from .._arrays.records import Record
-from .._data.sample import beyond_limits, without_vague_values
+from .._data.sample import beyond_limits, plain_rows
 from .._data.sources import ArraySource
 from .._em.passes import Reader
 from .._model.block import Block, weights_of
@@ -114,7 +114,7 @@ class _Gatherer:
         lowest = _lowest(log_density, self.n_worst)
         poor = block.map(partial(records.pick, indices=lowest, axis=1))
         worst = Worst(
-            rows=place.put(without_vague_values(poor, self.error_limits).rows)[0, ...],
+            rows=place.put(plain_rows(poor, self.error_limits).rows)[0, ...],
             weights=records.pick(weights, lowest),
             log_density=records.pick(log_density, lowest),
             components=widened(records.pick(components, lowest)),

@@ -66,7 +66,7 @@ class Tuning:
     same_optimum: float = 10
     # In a batch, runs within this log-likelihood a row agree. A tenth of it takes over twice as
     # long, and gains 0.002 a row.
-    resolution_of_several_sets: float = 0.01
+    tolerance_of_several_sets: float = 0.01
     # No more starts are made once this fraction of them has reached the best optimum, counting at
     # least the first number below and at most the second. In a batch, the first is enough.
     agreeing_share: float = 0.6

@@ -267,3 +267,31 @@ def test_an_edit_of_a_large_attribute_that_leaves_no_reference_is_followed():
     for _ in range(2):
         with pytest.raises(ValueError, match="positive"):
             model.score_samples(rows)
+
+
+class Shadowing(ga.GaussianMixture):
+    covariances_ = None
+
+
+class WithOwnState(ga.GaussianMixture):
+    def __getstate__(self):
+        return dict(vars(self))
+
+
+@pytest.mark.parametrize("estimator", [Shadowing, WithOwnState])
+def test_a_subclass_that_hands_out_large_attributes_its_own_way_follows_edits(estimator):
+    rows = np.random.default_rng(0).normal(size=(600, 48))
+    model = estimator(2, max_iter=2, random_state=0).fit(rows)
+    before = model.score(rows)
+    held = copy(model).covariances_ if estimator is WithOwnState else model.covariances_
+    held *= 4
+    assert model.score(rows) < before - 1
+
+
+def test_the_first_partial_fit_calls_a_subclasss_fit():
+    class Noting(ga.GaussianMixture):
+        def fit(self, X, y=None, sample_weight=None):
+            self.noted_ = len(X)
+            return super().fit(X, y, sample_weight)
+
+    assert Noting(2).partial_fit(X).noted_ == len(X)

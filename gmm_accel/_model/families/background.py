@@ -149,7 +149,7 @@ class WithBackground:
     split = _of_inner("split")
     merge = _of_inner("merge")
     inherits_covariances = _of_inner("inherits_covariances")
-    idle_split_gain = _of_inner("idle_split_gain")
+    null_split_gain = _of_inner("null_split_gain")
     standard = _of_inner("standard")
     along = _of_inner("along")
     covariances = _of_inner("covariances")

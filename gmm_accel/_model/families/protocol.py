@@ -24,7 +24,7 @@ from ..statistics import Estimates, Request
 LEAST_LEFT = 0.02  # of a component's variance in any direction, after a split
 MEASURED_COLUMNS = 32  # a step's length need only be about right, so large matrices are thinned
 
-# It puts flags (B, K) into words: as components, or as the data sets or classes that have any.
+# Formats a mask (B, K) as text, such as "components 1, 2" or "data set 3".
 Naming: TypeAlias = Callable[[np.ndarray], str]
 
 
@@ -37,7 +37,7 @@ class Family(Protocol):
     has_whole_covariances: bool = True
     is_proper: bool = True  # the K components are all there is, so the density integrates to one
     is_robust: bool = False  # it expects outliers, which its starts must then avoid
-    starts_slowly: bool = False  # its first passes gain much, whatever the partition
+    starts_slowly: bool = False  # its first passes gain much likelihood from any start
 
     @property
     def form(self) -> Form:
@@ -129,10 +129,10 @@ class Family(Protocol):
     # Splitting and merging.
 
     def split(self, whole: Estimates, difference: Array, fraction: Array) -> Estimates:
-        """One of two parts of each component, which have equal covariances and its moments.
+        """Split each component into two with equal covariances, keeping its moments. Gives one.
 
         It has this `fraction` (B, K) of the rows, and its mean lies `difference` (B, K, D) from the
-        other part's. With a fraction of one, a component stays as it is.
+        other's. With a fraction of one, a component stays as it is.
         """
         xp, form, between = namespace(whole.means), whole.form, fraction * (1 - fraction)
         if form is DENSE:
@@ -172,7 +172,7 @@ class Family(Protocol):
         """Whether a split or merged component takes its parent's covariance, not its own rows'."""
         return self.kind.shared
 
-    def idle_split_gain(self, parameters: Any) -> np.ndarray | float:
+    def null_split_gain(self, parameters: Any) -> np.ndarray | float:
         """What two normals gain over one, per row, on rows that follow each component (K,)."""
         return 0.0
 
@@ -217,7 +217,7 @@ class Family(Protocol):
         return self.kind.squeeze(parameters.covariances)
 
     def centres(self, parameters: Any) -> tuple[Array, Array]:
-        """The weights and the means of all that makes up the mixture."""
+        """The weights and the means of the components and of any background."""
         return parameters.weights, parameters.means
 
     def within(self, parameters: Any) -> Array:

@@ -233,7 +233,7 @@ class Student(Family):
             dof = 1 / namespace(dof).clip(free.dof, 1 / MOST_DOF, 1 / FEWEST_DOF)
         return super().from_free(free, near).replace(dof=dof)
 
-    def idle_split_gain(self, parameters: Any) -> np.ndarray | float:
+    def null_split_gain(self, parameters: Any) -> np.ndarray | float:
         """Two normals can imitate its tails, and gain what a Student gains over one normal."""
         dof = np.maximum(HOST.put(parameters.dof)[0], _FINITE_VARIANCE)
         entropy = (dof + 1) / 2 * (digamma((dof + 1) / 2) - digamma(dof / 2)) + betaln(dof / 2, 0.5)
