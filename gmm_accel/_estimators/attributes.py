@@ -20,7 +20,17 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from .._arrays.place import HOST, Array, Place, copied, detached, dtype_of, namespace, widened
+from .._arrays.place import (
+    HOST,
+    Array,
+    Place,
+    copied,
+    detached,
+    dtype_of,
+    is_compiling,
+    namespace,
+    widened,
+)
 from .._arrays.validation import as_array, check_shape, working_dtype
 from .._data.dataset import Dataset
 from .._data.sources import Layout
@@ -71,12 +81,14 @@ class _Watched:
         self.name = name
 
     def __get__(self, model: Any, owner: type) -> Array:
+        if model is None or self.name not in model.__dict__:
+            raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
+        if is_compiling():  # torch cannot trace a lock
+            return model.__dict__[self.name]
         with _refreshing:
-            if model is None or self.name not in vars(model):
-                raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
             if reading := _readings.get(model):
                 reading.unread.pop(self.name, None)
-            return vars(model)[self.name]
+            return model.__dict__[self.name]
 
     def __set__(self, model: Any, array: Array) -> None:
         vars(model)[self.name] = array

@@ -74,9 +74,9 @@ class Tuning:
     most_agreeing: int = 7
     # Work is in multiply-adds, for one pass of all the starts together. This much takes about as
     # long as Python needs to prepare any starts, so it is always spent, on up to so many. They find
-    # an optimum that one start in five reaches with a chance of 93%.
+    # an optimum that one start in seven reaches with a chance of 94%.
     free_work: int = 3 * 2**20
-    most_free_starts: int = 12
+    most_free_starts: int = 18
     # The starts may cost as much as one run on all the rows, within these limits. The upper one is
     # low because models that reach it have many groups, of which every start misses some.
     least_work: int = 2**22

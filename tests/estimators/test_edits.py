@@ -295,3 +295,10 @@ def test_the_first_partial_fit_calls_a_subclasss_fit():
             return super().fit(X, y, sample_weight)
 
     assert Noting(2).partial_fit(X).noted_ == len(X)
+
+
+def test_a_function_that_reads_an_attribute_compiles_as_one_graph():
+    torch = pytest.importorskip("torch")
+    model = fitted("full", rows := torch.tensor(X))
+    compiled = torch.compile(lambda x: x @ model.means_.T, fullgraph=True, backend="eager")
+    assert torch.equal(compiled(rows), rows @ model.means_.T)
