@@ -42,8 +42,8 @@ def test_a_whole_default_fit_of_a_million_rows_keeps_to_its_budget():
     X, model = rows_for(1_000_000, 32, 32), ga.GaussianMixture(32, random_state=0)
     card = counted(model, X)
     assert model.engine_ == "triton"
-    assert card.work <= 4000  # ten seeds take up to 3,600, and up to 61 waits
-    assert card.counts["waits"] <= 70
+    assert card.work <= 3000  # ten seeds take up to 2,600, and up to 50 waits
+    assert card.counts["waits"] <= 55
     assert card.launched <= card.checked
 
 
