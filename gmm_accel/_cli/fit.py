@@ -11,6 +11,9 @@ import numpy as np
 
 from .. import Bootstrap, GaussianMixture, Selection, StudentMixture, bootstrap, select_model
 from .._arrays.backends import choose_place
+from .._data.dataset import as_source
+from .._data.summary import summarise_data, without_empty_rows
+from .._model.block import Block
 from .messages import counted, listed, note
 from .reading import Dialect, Roles, Rows, read
 from .writing import check_outputs, check_picture, fit_figure, write_labels, write_picture
@@ -229,16 +232,10 @@ def _total_weight(rows: Rows, weighting: str) -> float:
     """Sampling weights are first scaled to sum to Kish's sample size, as they are for BIC."""
     if rows.weights is None:
         return len(rows.values)
-    weights = rows.weights.astype(float)
-    if weighting == "auto":  # floats that are too large to hold a fraction are not taken as counts
-        largest = 1 / np.finfo(rows.weights.dtype).eps if rows.weights.dtype.kind == "f" else np.inf
-        are_counts = not (weights % 1).any() and weights[weights > 0].mean() <= largest
-        weighting = "counts" if are_counts else "sampling"
-    if weighting == "counts":
-        return float(weights.sum())
-    weights /= weights.max()  # so that their squares cannot overflow
-    counted = weights[~np.isnan(rows.values).all(axis=1)]
-    return float(weights.sum() * counted.sum() / (counted @ counted))
+    source = as_source(Block(rows=rows.values, weights=rows.weights))
+    given = summarise_data(source, fitting=False, allow_nan=True, weighting=weighting)
+    _, counted = without_empty_rows(source, given)
+    return float(given.weight[0] * counted.rows_per_weight[0])
 
 
 def _summary(report: dict[str, Any], selection: Selection | None, errors: Bootstrap | None) -> str:

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import at_least, matmul, transposed
+from .._arrays.linalg import TINY, at_least, matmul, transposed
 from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, to_numpy, widened
 from .._arrays.random import stream
 from .._arrays.validation import working_dtype
@@ -235,7 +235,7 @@ def error_limits(block: Block) -> Array:
         weights = (1 + (errors - least) / variances) ** -2
         weights = weights / xp.sum(weights, axis=1, keepdims=True)
         offsets = rows - xp.sum(weights * rows, axis=1, keepdims=True)
-        variances = at_least(xp.sum(weights * offsets * offsets, axis=1, keepdims=True), 1e-300)
+        variances = at_least(xp.sum(weights * offsets * offsets, axis=1, keepdims=True), TINY)
     limits = _VAGUE * (variances + least)
     return limits if xp.any(seen & (errors > limits)) else None
 
@@ -274,7 +274,7 @@ def filled_in(rows: Array) -> Array:
     medians = _medians(rows)
     offsets = widened(rows - medians)
     spreads = xp.mean(xp.where(xp.isnan(rows), 0.0, abs(offsets)), axis=1, keepdims=True)
-    points = offsets / at_least(spreads, 1e-300)
+    points = offsets / at_least(spreads, TINY)
 
     count = min(max(_MOST_DISTANCES // (n_sets * n_rows), _FEWEST_DONORS), _MOST_DONORS, n_rows)
     donors = stream("donors").choice(n_rows, count, replace=False)

@@ -28,7 +28,7 @@ from .._model.families.gaussian import Gaussian
 from .._model.forms import DENSE
 from .._model.parameters import PARTS, Parameters, check_finite
 from .._model.statistics import Estimates
-from .._search.problem import Problem, check_memory
+from .._search.problem import Problem
 from .._search.spec import FitOptions, ModelSpec
 from .diagnosis import check_survived, report_components
 
@@ -305,7 +305,6 @@ def _rows(X: Any) -> Source:
 def _problem(source: ArraySource, n_clusters: int) -> Problem:
     """Plain EM, with the floor but no borrowing."""
     spec, dataset = ModelSpec(n_clusters, _FULL), Dataset.of(source, n_clusters)
-    check_memory(spec, source.layout)
     # The seed only picks the rows that set the floor, which no caller's seed should move.
     options = FitOptions(max_iter=sys.maxsize, accelerate=False, random_state=0)
     problem = Problem.of(spec, dataset, options)

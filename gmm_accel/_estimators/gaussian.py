@@ -7,7 +7,13 @@ from .._arrays.place import HOST, Array
 from .._data.dataset import as_source
 from .._data.sources import Source
 from .._em.floor import floor_from_variances
-from .._fit.online import History, check_step, shrinkage_for_first_batch, update
+from .._fit.online import (
+    History,
+    check_step,
+    may_shrink_first_batch,
+    shrinkage_for_first_batch,
+    update,
+)
 from .._model.block import Block
 from .attributes import attributes_of
 from .base import check_source
@@ -142,7 +148,8 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         if self.__sklearn_is_fitted__():
             return self._update(as_source(given, target_of(self)), step)
         first = copy(self)
-        first.shrinkage = shrinkage_for_first_batch(*self._posed(given))
+        if may_shrink_first_batch(spec_of(self)):
+            first.shrinkage = shrinkage_for_first_batch(*self._posed(given))
         first.fit(X, sample_weight=sample_weight)
         return self._adopt(vars(first) | {"shrinkage": self.shrinkage})
 

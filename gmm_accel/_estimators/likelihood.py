@@ -70,9 +70,8 @@ class LikelihoodEstimator(LikelihoodSettings, MixtureEstimator):
         spec, dataset, options = self._posed(given)
         if validation is not None:
             validation = validation_source(validation, dataset.source, target_of(self))
-        report(
-            result := fit(spec, dataset, replace(options, callback=callback, validation=validation))
-        )
+        result = fit(spec, dataset, replace(options, callback=callback, validation=validation))
+        report(result)
         entropy = result.uncertainty(_ENTROPY_ROWS).entropy if result.run.converged[0] else None
         return self._adopt(likelihood_attributes(result, entropy))
 

@@ -206,7 +206,7 @@ def marginalizes(settings: Settings) -> bool:
 
 
 def dataset_of(settings: Settings, source: Source, weighting: str | None = None) -> Dataset:
-    """The rows, validated for a fit with these settings. It warns of any that may be misread."""
+    """The rows, validated for a fit with these settings. It also warns of misleading settings."""
     report_overrides(type(settings))
     background = getattr(settings, "background", False)
     if not isinstance(background, bool | np.bool_) and _background_density(settings) is None:
@@ -237,8 +237,8 @@ def family_for(settings: Settings, attributes: Mapping[str, Any] | None = None) 
     """
     kind = covariance_type_named(settings.covariance_type)
     family = settings._own_family(kind, attributes or {})
-    is_beside = "background_weight_" in attributes if attributes else has_background(settings)
-    return WithBackground(family, _background_density(settings)) if is_beside else family
+    with_background = "background_weight_" in attributes if attributes else has_background(settings)
+    return WithBackground(family, _background_density(settings)) if with_background else family
 
 
 def has_background(settings: Settings) -> bool:

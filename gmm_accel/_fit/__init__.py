@@ -1,4 +1,4 @@
-"""`fit(spec, dataset, options)`, on which every public call stands.
+"""`fit(spec, dataset, options)`, on which the public calls that fit a model stand.
 
 It has three stages, which callers that fit many models or resamples may also take one by one:
 `prepared` sets the redundant columns aside, `pose` builds the M step, and `solve` runs the search.
@@ -150,7 +150,7 @@ def find_redundant(
     spec: ModelSpec, dataset: Dataset, options: FitOptions
 ) -> tuple[Dataset, Redundancy | None]:
     """The dataset with a sample that suits the model, and the columns that it should set aside."""
-    check_memory(spec, dataset.source.layout)
+    check_memory(spec, dataset.source.layout)  # before the search for relations, which costs D²
     dataset.check_enough_rows(spec.n_components)
     dataset, kind = with_sampling(spec, dataset, options), spec.kind
     is_limited = spec.sets_aside == "expressible"

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -43,10 +42,13 @@ class History:
     rows_per_weight: float = 1.0  # times `seen`, it is their sample size
 
 
-def shrinkage_for_first_batch(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Any:
-    """The model's own, or else enough for covariances that the batch could not determine."""
-    if spec.shrinkage != 0 or spec.kind.shared or not spec.family.has_whole_covariances:
-        return spec.shrinkage
+def may_shrink_first_batch(spec: ModelSpec) -> bool:
+    """Whether each component has a covariance of its own, and no shrinkage has been asked for."""
+    return spec.shrinkage == 0 and not spec.kind.shared and spec.family.has_whole_covariances
+
+
+def shrinkage_for_first_batch(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> float:
+    """Enough for covariances that the batch could not determine."""
     with computing(dataset, options):
         width = prepared(spec, dataset, replace(options, random_state=0)).n_features
     rows_each = float(dataset.summary.most_rows[0]) / spec.n_components

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import ndtr, stdtrit
 
 from .._arrays import records
+from .._arrays.linalg import TINY
 from .._arrays.place import HOST, Array, Place, dtype_of
 from .._arrays.random import RandomState, stream
 from .._arrays.validation import check_choice, check_number
@@ -250,7 +251,7 @@ def matched(refits: Parameters, model: Parameters) -> Parameters:
         else:
             variances = wanted.variances[0, shared]
             squares = np.sum((own.variances + offsets**2) / variances + np.log(variances), axis=-1)
-        costs.append(own.weights * (squares / 2 - np.log(max(weight, 1e-300))))
+        costs.append(own.weights * (squares / 2 - np.log(max(weight, TINY))))
     orders = [linear_sum_assignment(each)[1] for each in np.stack(costs, axis=1)]
     return refits.of_components(Place.of(refits.means).put(np.array(orders)))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
+from .._arrays.linalg import TINY
 from .._arrays.place import HOST, Array, Place, dtype_of, namespace
 from .._arrays.validation import check_number
 from .._data.dataset import as_given, as_source
@@ -181,7 +182,7 @@ def _joins(
         possible = np.where(absorbing if absorbing.any() else pairs, gains, -np.inf)
         first, second = np.unravel_index(np.argmax(possible), possible.shape)
         falls.append(gains[first, second])
-        overlaps.append(falls[-1] / max(min(responsibilities[[first, second]] @ weights), 1e-300))
+        overlaps.append(falls[-1] / max(min(responsibilities[[first, second]] @ weights), TINY))
         responsibilities[first] += responsibilities[second]
         responsibilities[second], is_empty[[first, second]] = 0, False
         gains[first] = gains[:, first] = _gains(responsibilities, weights, int(first))

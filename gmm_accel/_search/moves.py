@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import entr
 
 from .._arrays import records
+from .._arrays.linalg import TINY
 from .._arrays.place import HOST, Array, namespace, to_numpy
 from .._em.state import Run
 from .._model.families.protocol import LEAST_LEFT, Family
@@ -253,7 +254,7 @@ def merge_losses(
 ) -> np.ndarray:
     """The log-likelihood that each merge would lose. `points` are the means, whitened."""
     together, n_features = counts[pairs].sum(axis=1), points.shape[1]
-    parts = counts[pairs] / np.maximum(together, 1e-300)[:, None]
+    parts = counts[pairs] / np.maximum(together, TINY)[:, None]
     if own.is_pooled:
         distances = ((points[pairs[:, 0]] - points[pairs[:, 1]]) ** 2).sum(axis=1)
         growth = np.log1p(parts.prod(axis=1) * distances) / 2

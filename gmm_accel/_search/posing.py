@@ -33,7 +33,7 @@ from .._model.parameters import (
     checked_factors,
 )
 from .._model.statistics import Request, Statistics
-from .problem import Problem, check_memory
+from .problem import Problem
 from .seeding import Labelled
 from .spec import FitOptions, ModelSpec, Prior, VariationalPrior
 
@@ -50,7 +50,6 @@ def pose(
     spec: ModelSpec, dataset: Dataset, options: FitOptions, data: Data | None = None
 ) -> Problem:
     """The problem with the model's own rule. Models of the same rows may share their `data`."""
-    check_memory(spec, dataset.source.layout)
     problem = Problem.of(spec, dataset, options, data)
     problem.rule = _rule(problem)
     return problem

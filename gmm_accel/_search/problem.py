@@ -63,6 +63,7 @@ class Problem:
         spec: ModelSpec, dataset: Dataset, options: FitOptions, data: Data | None = None
     ) -> "Problem":
         """With the family's plain M step as its rule. `pose` gives it the model's own."""
+        check_memory(spec, dataset.source.layout)
         if not data:
             source = dataset.source
             n_jobs = source.n_jobs or options.n_jobs
@@ -84,8 +85,6 @@ class Problem:
 
     def of_sets(self, sets: np.ndarray) -> "Problem":
         """The problem of some of the data sets."""
-        if len(sets) == self.n_sets:
-            return self
         return self.on(self.dataset.select(sets), rule=self.rule.select(sets))
 
     # Sizes.

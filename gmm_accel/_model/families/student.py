@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betaincinv, betaln, digamma, gammaln, stdtr, stdtrit
 
-from ..._arrays.linalg import at_least
+from ..._arrays.linalg import TINY, at_least
 from ..._arrays.place import HOST, Array, Place, detached, dtype_of, namespace
 from ..block import Block
 from ..components import FARTHEST, Components, differences, scores_from
@@ -309,5 +309,5 @@ def _updated_dof(
     wanted = mean_u - 1 - np.log1p(width / dof) + mean_log
     grid = np.geomspace(MOST_DOF, FEWEST_DOF, 512)
     values = digamma((grid + width) / 2) - digamma(grid / 2) - np.log1p(width / grid)
-    found = np.exp(np.interp(np.log(np.maximum(wanted, 1e-300)), np.log(values), np.log(grid)))
+    found = np.exp(np.interp(np.log(np.maximum(wanted, TINY)), np.log(values), np.log(grid)))
     return np.where(np.isfinite(wanted), found, dof)
