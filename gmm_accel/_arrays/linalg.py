@@ -178,6 +178,13 @@ def log_softmax(values: Array) -> Array:
     return relative - log_sum_exp(relative)[..., None]
 
 
+def lowest(values: Array, count: int) -> Array:
+    """The indices of so many of the lowest values (N,), in any order."""
+    if isinstance(values, np.ndarray):
+        return np.argpartition(values, min(count, len(values) - 1))[:count]
+    return namespace(values).argsort(values)[: min(count, values.shape[0])]
+
+
 def sums_by_key(terms: Array, keys: Array, count: int) -> Array:
     """The sums (..., count) of terms (..., n), by their keys (n,).
 

@@ -85,7 +85,8 @@ def add(left: Tree, right: Tree) -> Tree:
 def pick(array: Array, indices: Array, axis: int = 0) -> Array:
     """``take``, with indices that may come from the host."""
     if isinstance(array, np.ndarray):
-        # np.take would first copy the whole of a view.
+        if array.flags.c_contiguous:  # `take` is faster, but would first copy the whole of a view
+            return array.take(indices, axis=axis)
         return array[(slice(None),) * (axis % array.ndim) + (indices,)] if axis else array[indices]
     return namespace(array).take(array, Place.of(array).put(indices), axis=axis)
 

@@ -243,7 +243,7 @@ def changed(source: Source, change: Callable[[Block], Block]) -> Source:
 
 def of_columns(source: Source, columns: np.ndarray) -> Source:
     """An array's columns are copied once, if they fit. Otherwise each pass picks them anew."""
-    is_too_large = isinstance(source, ArraySource) and not _fits(source)
+    is_too_large = isinstance(source, ArraySource) and not is_in_memory(source)
     narrow = (_Changed if is_too_large else changed)(source, partial(_picked, columns))
     narrow.layout = source.layout._replace(n_features=len(columns))
     narrow.common_error = columns_of(source.common_error, columns)
@@ -271,7 +271,10 @@ class _Changed(Source):
         return part
 
 
-def _fits(source: ArraySource) -> bool:
+def is_in_memory(source: Source) -> bool:
+    """Whether it is an array so small that it can be copied, or read in any order."""
+    if not isinstance(source, ArraySource):
+        return False
     rows = source.whole.rows
     size = math.prod(rows.shape) * np.dtype(source.layout.dtype).itemsize
     return size < _COPIED * total_memory(Place.of(rows))

@@ -30,7 +30,6 @@ from .asynchronous import asynchronous
 from .floor import ADMITTED, ROWS_FOR_A_SIZE
 from .rule import EMPTY
 from .solvers import FIRST_MAX_STEP, GROWTH, LEAST_MAX_STEP, RETREAT, Solver, Squarem
-from .sparse import SparseEM, is_possible
 from .state import STOPPING, Aitken, Run, SmallChange, State, Stop, Watch, with_width
 from .step import Step
 
@@ -66,7 +65,7 @@ def iterate(
     """Go on until every member has stopped, or has made `max_passes` with its earlier ones."""
     if can_compile(state, step, stop):
         return CompiledFits(state.run(), step, stop, accelerate).iterate(state, max_passes, watch)
-    solver = _choose_solver(state, step, stop, accelerate)
+    solver = _choose_solver(state, step, accelerate)
     while state.goes_on(max_passes):
         if solver.should_shrink(state.live):
             solver.select(state.shrink())
@@ -77,10 +76,9 @@ def iterate(
     return state.run()
 
 
-def _choose_solver(state: State, step: Step, stop: Stop, accelerate: bool) -> Solver:
+def _choose_solver(state: State, step: Step, accelerate: bool) -> Solver:
     step, start = step.select(state.active), state.parameters
-    solver = asynchronous(Squarem(step, start) if accelerate else Solver(step), start)
-    return SparseEM(solver, stop) if accelerate and is_possible(step, start) else solver
+    return asynchronous(Squarem(step, start) if accelerate else Solver(step), start)
 
 
 def can_compile(state: State, step: Step, stop: Stop) -> bool:

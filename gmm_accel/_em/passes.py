@@ -1,6 +1,7 @@
 """A source, checked and joined to the engine that reads it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -91,6 +92,7 @@ class Data:
     sparse: bool = False  # whether the blocks hold candidates
     sampled_rows: float = math.inf  # of a sample, which stands for more rows than it has
     uneven: Uneven | None = None
+    on_pass: Callable[[], None] | None = None  # for a progress bar, where no loop shows the passes
 
     @staticmethod
     def of(source: Source, summary: DataSummary, engine: Choice) -> "Data":
@@ -119,6 +121,8 @@ class Data:
         has_patterns = isinstance(self.observation, Missing) and components.form is DENSE
         source = self.source.in_large_blocks() if has_patterns else self.source
         total = source.total(partial(self.reader(components, request).accumulate, self.unit))
+        if self.on_pass:
+            self.on_pass()
         around = components.means if request.centres is None else request.centres
         return total.estimates(around), total.log_likelihood
 

@@ -15,6 +15,7 @@ from .._arrays import records
 from .._arrays.place import Array, cast, detached, dtype_of, namespace, to_numpy
 from .._arrays.records import Record
 from .._model.components import Components
+from .._model.forms import DENSE
 from .._model.parameters import Parameters
 from .._model.statistics import Estimates, Precision
 from .passes import Data
@@ -109,8 +110,9 @@ class Step:
         request = self.rule.request
         request = replace(request, precision=precision) if precision else request
         estimates, total = self.data.estimates(components, request)
+        for_pooled = parameters.means.shape[-1] + 1 if parameters.form is DENSE else 0
         may_borrow = self.counts_own_rows and self.data.may_have_under(
-            max(self.rule.enough_rows, parameters.means.shape[-1] + 1), estimates.counts(1.0)
+            max(self.rule.enough_rows, for_pooled), estimates.counts(1.0)
         )
         return Expectation(
             parameters=parameters,

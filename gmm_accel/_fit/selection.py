@@ -55,6 +55,7 @@ def fit_cells(
 
     The dataset is `prepared` for the largest model, and `name` is that of the criterion.
     """
+    options = replace(options, is_compared=True)
     keys = [_key(spec, dataset.n_features, options) for spec in specs]
     distinct: dict[Hashable, ModelSpec] = {}
     for key, spec in zip(keys, specs, strict=True):
@@ -126,8 +127,7 @@ def _next_contender(cells: dict[Hashable, Cell], name: str) -> Hashable | None:
 def _searched(cell: Cell) -> Cell:
     """The better of the cell's run, taken to convergence, and a search of its own."""
     problem, earlier = cell.fit.problem, cell.fit.run
-    tuning = replace(problem.tuning, least_work=problem.tuning.contending_work)
-    problem = replace(problem, options=replace(problem.options, tuning=tuning))
+    problem = problem.tuned(least_work=problem.tuning.contending_work)
     result = solve(problem)
     if earlier.objective[0] > result.run.objective[0]:
         finished = problem.iterate(problem.begun(earlier), "EM")

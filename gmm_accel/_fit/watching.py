@@ -113,10 +113,10 @@ def progress_bar(options: FitOptions) -> Iterator[Observer]:
     with tqdm(desc="Starting", unit=" passes") as bar:
         best = np.nan
 
-        def observe(stage: str, state: State) -> None:
+        def observe(stage: str, objectives: np.ndarray | None) -> None:
             nonlocal best
-            best = np.fmax.reduce(state.objective)
-            if bar.n % options.verbose_interval == 0:
+            best = best if objectives is None else np.fmax.reduce(objectives)
+            if bar.n % options.verbose_interval == 0 and not np.isnan(best):
                 bar.set_postfix(objective=f"{best:.6g}", refresh=False)
             if stage != bar.desc:
                 bar.set_description_str(stage)

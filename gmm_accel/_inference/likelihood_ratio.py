@@ -196,7 +196,7 @@ class _Ratio:
 
     @staticmethod
     def of(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> "_Ratio":
-        check_survived(null := fit(spec, dataset, options))
+        check_survived(null := fit(spec, dataset, replace(options, is_compared=True)))
         larger = replace(spec, n_components=spec.n_components + 1)
         more = with_shrinkage(pose(larger, dataset, options, null.problem.data))
         return _Ratio(null.problem, more, null.run.parameters)

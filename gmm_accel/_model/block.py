@@ -9,7 +9,7 @@ from .._arrays.records import Memo, Record
 T = TypeVar("T")
 
 UNKNOWN = -1  # the label of a row whose component is not known
-NO_CANDIDATE = -1  # pads the candidates of a row that has fewer than others
+NO_CANDIDATE = -1  # a gap among a row's candidates
 
 # Numbers in one temporary array: few enough to stay in a CPU's cache, or enough to fill a GPU.
 _CPU_NUMBERS, _GPU_NUMBERS = 2**18, 2**25
@@ -22,7 +22,7 @@ class Block(Record):
     errors: Array = None  # (G, N, D[, D]): the covariance of each row's measurement error
     limits: Any = None  # a user's (lower, upper), which validation turns into `censored`
     censored: Array = None  # (G, N, D): -1 or 1 where the true value lies under or over the given
-    candidates: Array = None  # (1, N, C) int32: in a sparse pass, a row's only components
+    candidates: Array = None  # (1, N, C) int32: a row's only components. They may repeat.
     memo: Memo | None = None  # present if every pass reads these same rows and candidates
 
     def replace(self, **changes: Any) -> Self:

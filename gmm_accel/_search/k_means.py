@@ -17,7 +17,7 @@ from .._model.statistics import Estimates
 _TOL = 1e-4  # scikit-learn's
 _NEIGHBOURS = 3  # a group is merged only with one of so many nearest
 _STRAY = 0.2  # of an even share: a group with less is stray rows, however far they lie
-_MOST_DISTANCES = 2**22  # at once
+_MOST_DISTANCES = 2**18  # at once, so that they stay in the cache
 _STAGES = 3  # between them, groups that are too small start anew
 _RULE = Rule(
     family=Gaussian(covariance_type_named("tied_diag")),
@@ -94,11 +94,15 @@ def _even(means: Array, scales: Array) -> Parameters:
 
 def neighbours(points: np.ndarray, count: int) -> np.ndarray:
     """Pairs (M, 2) of points (K, D), in which one is among the `count` nearest to the other."""
-    count, norms, found = min(count, len(points) - 1), (points * points).sum(axis=1), []
+    count, norms = min(count, len(points) - 1), (points * points).sum(axis=1)
+    found = [np.zeros((0, 2), int)]
     for some in np.array_split(np.arange(len(points)), 1 + len(points) ** 2 // _MOST_DISTANCES):
-        distances = norms - 2 * points[some] @ points.T
+        distances = -2 * points[some] @ points.T
+        distances += norms
         distances[np.arange(len(some)), some] = np.inf
-        nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
-        found.append(np.column_stack([np.repeat(some, count), nearest.ravel()]))
+        for _ in range(count):
+            nearest = distances.argmin(axis=1)
+            distances[np.arange(len(some)), nearest] = np.inf
+            found.append(np.column_stack([some, nearest]))
     pairs = np.sort(np.concatenate(found), axis=1)
     return np.column_stack(np.divmod(np.unique(pairs @ [len(points), 1]), len(points)))

@@ -58,7 +58,7 @@ class Measured:
 
 
 @dataclass
-class Candidates:
+class Moves:
     """The moves that are possible from one member's parameters."""
 
     problem: Problem
@@ -96,10 +96,13 @@ class Candidates:
         slots = np.concatenate([kept, uses[splits], freed[splits], freed[~splits]])
         origins, parents = np.arange(k), np.arange(k)
         origins[slots] = k + np.arange(len(slots))
-        # Whatever else a family's components have comes from the heavier parent.
-        heavier = pairs[np.arange(len(pairs)), self._counts[pairs].argmax(axis=1)]
+        heavier = self._heavier(pairs)
         parents[kept], parents[freed] = heavier, np.where(splits, uses, heavier)
+        return self._assembled(pool, origins, parents)
 
+    def _assembled(self, pool: list[Estimates], origins: np.ndarray, parents: np.ndarray) -> Run:
+        """Each component takes its moments from the pool, and all else from its present parent."""
+        family = self.problem.rule.family
         previous = self.parameters.of_components(parents[None, :])
         estimates = family.as_estimates(previous)
         if family.inherits_covariances:
@@ -112,6 +115,9 @@ class Candidates:
         )
         parameters, failed, _ = self.problem.rule.repair(estimates, previous)
         return Run.begin(parameters, failed=failed)
+
+    def _heavier(self, pairs: np.ndarray) -> np.ndarray:
+        return pairs[np.arange(len(pairs)), self._counts[pairs].argmax(axis=1)]
 
     @cached_property
     def _merges(self) -> dict[tuple[int, int], float]:
@@ -136,7 +142,7 @@ class Candidates:
         """The estimated gain of each use."""
         birth_gains = self._n_rows * self._births.gains - self._overfit
         # With two components, none is left to split after a merge.
-        split_gains = self._split_gains() if self.problem.n_components > 2 else np.full(2, -np.inf)
+        split_gains = self._split_gains if self.problem.n_components > 2 else np.full(2, -np.inf)
         return np.nan_to_num(np.concatenate([split_gains, birth_gains]), nan=-np.inf)
 
     @cached_property
@@ -150,6 +156,11 @@ class Candidates:
     @cached_property
     def _counts(self) -> np.ndarray:
         return self._n_rows * to_numpy(self.parameters.weights)[0]
+
+    @property
+    def _own_rows(self) -> np.ndarray:
+        """How many rows (K,) determine each component."""
+        return self._counts
 
     @property
     def _overfit(self) -> float:
@@ -188,18 +199,19 @@ class Candidates:
     def _splits(self) -> Splits:
         block, labels = self._survey.own, self._survey.components
         means, factor = self.parameters.means[0, ...], self._typical[1]
-        least = 2 * max(self._fewest, 2) / np.maximum(self._counts, 1e-9)
+        least = 2 * max(self._fewest, 2) / np.maximum(self._own_rows, 1e-9)
         if self.problem.n_features > self.problem.tuning.wide:
             factor = self._own.form.diagonal(self._typical[0]) ** -0.5
         return best_splits(block, labels, means, factor[0, 0, ...], least)
 
+    @cached_property
     def _split_gains(self) -> np.ndarray:
         splits, gains = self._splits, self._splits.gains
         if self._own.form is not DENSE and not self._own.is_pooled:
             gains = np.where(np.isfinite(gains), np.fmax(gains, self._gains_by_column()), gains)
         gains = gains - self._overfit / np.maximum(splits.n_rows, 1)
         gains = gains - self.problem.family.null_split_gain(self.parameters)
-        return np.maximum(self._counts, 1e-9) * gains
+        return np.where(np.isnan(gains), -np.inf, np.maximum(self._counts, 1e-9) * gains)
 
     def _gains_by_column(self) -> np.ndarray:
         """A split narrows a diagonal component in every column in which its halves differ.

@@ -14,7 +14,7 @@ from .._arrays.place import HOST, Array, Place, to_numpy
 from .._arrays.random import generator
 from .._data.dataset import Dataset, Sampling
 from .._data.sample import Sample
-from .._data.sources import Layout
+from .._data.sources import Layout, is_in_memory
 from .._em.asynchronous import graphs_are_on
 from .._em.floor import Floor
 from .._em.loop import iterate
@@ -37,8 +37,8 @@ _BYTES_TO_UPDATE = 6 * 8  # for each number: an update holds about six such arra
 _USUAL_SAMPLE, _LARGEST_SAMPLE = 2**22, 2**25  # numbers
 _PAIR_WORK = 32  # multiply-adds that a row and a component cost beside their distance and moments
 
-# It is told the stage of the search, and the state after a pass.
-Observer: TypeAlias = Callable[[str, State], None]
+# It is told the stage of the search, and the objectives (B,) after a pass.
+Observer: TypeAlias = Callable[[str, np.ndarray | None], None]
 
 
 @dataclass(eq=False)
@@ -82,6 +82,12 @@ class Problem:
         """The problem of other rows, with the same rule unless that is among the changes."""
         data = Data.of(dataset.source, dataset.summary, self.data.engine)
         return replace(self, dataset=dataset, data=data, **changes)
+
+    def with_components(self, count: int) -> "Problem":
+        return replace(self, spec=replace(self.spec, n_components=count))
+
+    def tuned(self, **changes: Any) -> "Problem":
+        return replace(self, options=replace(self.options, tuning=replace(self.tuning, **changes)))
 
     def of_sets(self, sets: np.ndarray) -> "Problem":
         """The problem of some of the data sets."""
@@ -204,18 +210,26 @@ class Problem:
 
         By default it reads all the rows, and stops by the user's rule.
         """
-
-        def watch_both(state: State) -> bool | None:
-            if self.observe:
-                self.observe(stage, state)
-            return watch and watch(state)
-
         data, options, state = data or self.data, self.options, State(run)
         del run  # a large model's start takes much memory, which the loop can now free
         step = Step(data, self.rule.on_at_most(data.sampled_rows))
         most = int(min(passes, options.max_iter))
-        each_pass = watch_both if self.observe or watch else None
+        each_pass = self.watching(stage, watch) if self.observe or watch else None
         return iterate(state, step, stop or self.stop, most, options.accelerate, each_pass)
+
+    def watching(self, stage: str, watch: Watch | None = None) -> Watch:
+        """A watch that also shows each pass to any observer."""
+
+        def both(state: State) -> bool | None:
+            self.show(stage, state.objective)
+            return watch and watch(state)
+
+        return both
+
+    def show(self, stage: str, objectives: np.ndarray | None = None) -> None:
+        """Tell any observer of a pass, which may have no objective."""
+        if self.observe:
+            self.observe(stage, objectives)
 
     def begun(self, run: Run) -> Run:
         """A run with no passes behind it, from where this one ended.
@@ -285,11 +299,14 @@ def with_sampling(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Dat
     if dataset.sampling:
         return dataset
     tuning, k = options.tuning, spec.n_components
+    fraction = tuning.sample_fraction if is_in_memory(dataset.source) else tuning.streamed_fraction
+    of_the_rows = min(int(fraction * dataset.summary.n_rows), tuning.most_sample_rows)
 
     def n_rows(width: int) -> int:
         for_spreads = tuning.sample_margin * k * spec.family.fewest_rows(width)
         for_spreads = min(for_spreads, _USUAL_SAMPLE // width)
         wanted = max(tuning.sample_rows, tuning.sample_rows_per_component * k, for_spreads)
+        wanted = max(wanted, min(of_the_rows, _USUAL_SAMPLE // 8 // width))
         return max(min(wanted, _LARGEST_SAMPLE // width), 16 * k)
 
     @cache

@@ -123,4 +123,6 @@ class FitOptions:
     verbose_interval: int = 10
     callback: Callable[[Any], Any] | None = None  # is shown a `Progress` after each pass
     validation: Source | None = None  # held-out rows, which decide when to stop
+    # Whether its likelihood will be compared with others. Even a large fit must then converge.
+    is_compared: bool = False
     tuning: Tuning = TUNING

@@ -15,13 +15,11 @@ from .._arrays.linalg import sums_by_key
 from .._arrays.place import HOST, Array, Place
 from .._arrays.records import pick
 from .._em.passes import Reader
-from .._em.sparse import short_round
 from .._em.state import Run
-from .._em.step import Step
 from .._model.block import Block, weights_of
 from .._model.components import Top
 from .._model.parameters import Parameters
-from .moves import Candidates, Measured, Move
+from .moves import Measured, Move, Moves
 from .problem import Problem
 
 _STAGE = "Split and merge"
@@ -32,41 +30,30 @@ def split_and_merge(problem: Problem, run: Run) -> Run:
     tuning = problem.tuning
     # While EM still gains much, no move could outdo one more pass.
     passes = tuning.settling_passes * (2 if problem.rule.family.starts_slowly else 1)
-    run = _after_passes(problem, run, passes)
+    run = problem.iterate(run, _STAGE, passes)
     if run.failed[0]:
         return run
-    candidates, measured, failures = Candidates(problem, run.parameters), Measured(), 0
+    possible, measured, failures = Moves(problem, run.parameters), Measured(), 0
     for _ in range(tuning.most_rounds):
-        if not (moves := candidates.best(_least_gain(problem), measured)):
+        if not (moves := possible.best(_least_gain(problem), measured)):
             break
-        if better := _tried(problem, candidates, moves, measured):
+        if better := _tried(problem, possible, moves, measured):
             run, failures = better, 0
-            candidates = Candidates(problem, run.parameters)
+            possible = Moves(problem, run.parameters)
         elif (failures := failures + 1) > tuning.second_chances:
             break
     return run
 
 
-def _after_passes(problem: Problem, run: Run, passes: int) -> Run:
-    """The run after a few passes on all the rows. Sparse ones are left out of its trace."""
-    data = problem.data
-    may_be_sparse = problem.options.accelerate and not (run.passes[0] or run.failed[0])
-    if may_be_sparse and (sparse := short_round(Step(data, problem.rule), run.parameters, passes)):
-        return problem.begun(sparse)
-    return problem.iterate(run, _STAGE, passes)
-
-
-def _tried(
-    problem: Problem, candidates: Candidates, moves: list[Move], measured: Measured
-) -> Run | None:
+def _tried(problem: Problem, possible: Moves, moves: list[Move], measured: Measured) -> Run | None:
     """The run with those of the moves that gain, or None if none does. It updates `measured`."""
     k = problem.n_components
-    moved = problem.begun(candidates.applied(moves))
-    trial = _after_passes(problem, moved, problem.tuning.settling_passes)
+    moved = problem.begun(possible.applied(moves))
+    trial = problem.iterate(moved, _STAGE, problem.tuning.settling_passes)
     if trial.failed[0]:
         measured.gains[moves[0].use] = -np.inf
         return None
-    losses, gains, elsewhere = _outcomes(problem, candidates.parameters, trial.parameters, moves)
+    losses, gains, elsewhere = _outcomes(problem, possible.parameters, trial.parameters, moves)
     measured.record(moves, losses, gains)
     is_kept = gains - losses > _least_gain(problem)
     if not is_kept.any() or (gains - losses)[is_kept].sum() + elsewhere < 0:
@@ -78,7 +65,7 @@ def _tried(
     measured.forget(is_changed)
     if not is_undone.any():
         return trial
-    mixed = trial.parameters.with_components(is_undone, candidates.parameters)
+    mixed = trial.parameters.with_components(is_undone, possible.parameters)
     return problem.begun(Run.begin(problem.rule.within_constraints(mixed, trial.parameters)[0]))
 
 

@@ -13,11 +13,10 @@ from .._arrays import records
 from .._arrays.linalg import at_least, eigh, identity, invert_upper, matmul, softmax, transposed
 from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace
 from .._arrays.records import Record
-from .._model.block import Block, weights_of
+from .._model.block import Block, rows_at_once, weights_of
 from .._model.forms import DENSE, form_of
 
 _POWER_STEPS, _K_MEANS_STEPS, _EM_STEPS = 5, 4, 3
-_MOST_NUMBERS = 2**23  # in the rows of the components that are cut together
 _FEWEST_SEEN = 2.5  # drawn rows in a half
 _MOST_DIRECTIONS = 16  # a few hundred rows can show the kurtosis in so many
 _RIDGE = 1e-5  # of the mean variance; whitening does not enlarge a direction thinner than this
@@ -48,11 +47,16 @@ def best_splits(
 
     `metric` (D[, D]) is a precision factor that whitens a typical component.
     """
-    (indices, real), (count, width) = _stacked(labels, means.shape[0]), means.shape
-    groups = np.array_split(np.arange(count), min(count, 1 + indices.size * width // _MOST_NUMBERS))
-    splits = records.concatenate(
-        [_cut(block, indices[k], real[k], records.pick(means, k), metric, least[k]) for k in groups]
-    )
+    counts = np.bincount(labels, minlength=means.shape[0] + 1)[: means.shape[0]]
+    order, starts = np.argsort(labels, kind="stable"), np.cumsum(counts) - counts
+    most_rows = rows_at_once(Place.of(block.rows), means.shape[1], fewest=1)
+    groups, parts = _of_similar_counts(counts, most_rows), []
+    for some in groups:
+        offsets = np.arange(max(counts[some].max(), 1))
+        indices = order[np.minimum(starts[some, None] + offsets, len(order) - 1)]
+        real = offsets < counts[some, None]
+        parts.append(_cut(block, indices, real, records.pick(means, some), metric, least[some]))
+    splits = records.take(records.concatenate(parts), np.argsort(np.concatenate(groups)))
     metric = HOST.put(metric, "float64")
     white = np.stack([splits.shifts, splits.differences])
     shifts, differences = white @ invert_upper(metric) if metric.ndim == 2 else white / metric
@@ -108,12 +112,11 @@ def _cut(
     )
 
 
-def _stacked(labels: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray]:
-    """Indices (K, m) of each component's rows, and which are real."""
-    counts = np.bincount(labels, minlength=n_components + 1)[:n_components]
-    length, order = max(1, counts.max()), np.argsort(labels, kind="stable")
-    places = (np.cumsum(counts) - counts)[:, None] + np.arange(length)
-    return order[np.minimum(places, len(order) - 1)], np.arange(length) < counts[:, None]
+def _of_similar_counts(counts: np.ndarray, most_rows: int) -> list[np.ndarray]:
+    """Groups of components with about `most_rows` together, which need little padding."""
+    order = np.argsort(counts, kind="stable")
+    group = np.cumsum(counts[order]) // most_rows
+    return np.split(order, np.flatnonzero(np.diff(group)) + 1)
 
 
 def _halves(side: Array, weights: Array, rows: Array) -> tuple[Array, Array]:

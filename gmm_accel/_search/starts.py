@@ -6,7 +6,7 @@ with the full covariances that they began in. With many columns, the partition c
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -88,6 +88,7 @@ class Starter:
 
     problem: Problem
     given: Parameters  # the parts that the user gave, with G or 1 members; the rest are None
+    is_quick: bool = False  # each row goes to its nearest seed, with no passes to refine those
 
     def __post_init__(self) -> None:
         self.rule, self.method = self.problem.rule, self.problem.options.init_params
@@ -133,7 +134,10 @@ class Starter:
         """The rows to partition. scikit-learn's k-means sees them all, as ours does if it can."""
         plain = self.problem.data.observation is EXACT and not self.rule.family.is_robust
         sees_all = self.method == "kmeans" and plain
-        return self.problem.data if sees_all else self.problem.data_of(self._sample)
+        return self._shown(self.problem.data if sees_all else self.problem.data_of(self._sample))
+
+    def _shown(self, data: Data) -> Data:
+        return replace(data, on_pass=partial(self.problem.show, "Starts"))
 
     @cached_property
     def _seeder(self) -> Seeder:
@@ -152,7 +156,8 @@ class Starter:
         return Seeder(problem, sample, scalings)
 
     def _from_seeds(self, starts: range) -> Estimates:
-        if self.method == "auto" and self.given.means is None and not self._is_wide:
+        is_soft = self.method == "auto" and not (self._is_wide or self.is_quick)
+        if is_soft and self.given.means is None:
             return self._moments(self._spheres(starts), hard=False)
         place = self.problem.parameter_place
         factors = place.put(self._seeder.metrics(starts), place.wide)[:, None, ...]
@@ -197,7 +202,7 @@ class Starter:
         block = block.replace(rows=cast(points, problem.source.layout.dtype))
         kind = covariance_type_named("EII" if problem.family.kind.shared else "VII")
         rule = Rule(family=Gaussian(kind), ridge=tuning.sphere_ridge)
-        step = Step(problem.data_of(replace(sample, block=block)), rule)
+        step = Step(self._shown(problem.data_of(replace(sample, block=block))), rule)
         state = State(Run.begin(records.transfer(spheres, place, place.wide)))
         stop = SmallChange(tuning.short_tol)
         found = iterate(state, step, stop, tuning.refining_passes, accelerate=True).parameters
@@ -213,7 +218,7 @@ class Starter:
             )
         if self.method == "random_from_data":
             return place.put(seeder.at_random(starts), place.wide)
-        if self._is_wide:
+        if self._is_wide and not self.is_quick:
             return self._wide_centres(starts, factors)
         seeds = place.put(seeder.spread_out(starts, self.problem.n_components)[0], place.wide)
         if self.method == "kmeans":

@@ -24,7 +24,7 @@ from .._em.step import Step
 from .._model.parameters import Parameters
 from .._model.statistics import Estimates
 from .k_means import neighbours
-from .moves import Candidates, Measured, merged
+from .moves import Measured, Moves, merged
 from .problem import Problem
 from .starts import batch_size
 
@@ -69,10 +69,10 @@ def _after_splits(problem: Problem, run: Run) -> Run:
     if run.failed[0] or problem.n_components == 1:
         return run
     cost = problem.n_parameters / problem.n_components * math.log(problem.summary.size[0]) / 2
-    candidates = Candidates(problem, run.parameters)
-    if not (moves := candidates.best(cost, Measured())):
+    possible = Moves(problem, run.parameters)
+    if not (moves := possible.best(cost, Measured())):
         return run
-    moved = candidates.applied(moves)
+    moved = possible.applied(moves)
     order = np.argsort(-HOST.put(moved.parameters.weights), axis=1, kind="stable")
     return _settled(problem, replace(moved, parameters=moved.parameters.of_components(order)))
 

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import TINY
+from .._arrays.linalg import TINY, lowest
 from .._arrays.place import HOST, Array, Place, namespace, to_numpy, widened
 from .._arrays.records import Record
 from .._data.sample import beyond_limits, plain_rows
@@ -58,7 +58,7 @@ class Survey:
         # A small table is in memory as its own sample, and so is read alike from any source.
         data = (
             problem.data_of(problem.dataset.sample)
-            if problem.dataset.sample.fraction == 1
+            if problem.dataset.sample.fraction == 1 and not problem.data.sparse
             else problem.data
         )
         width, n_rows, layout = problem.n_features, problem.summary.positive[0], data.source.layout
@@ -84,9 +84,9 @@ class Survey:
             worst = [records.concatenate([*worst, more]).lowest(n_worst)]
             drawn.append((block, components))
         own, components = records.concatenate(drawn, axis=1)
-        lowest = records.transfer(worst[0], HOST, "float64")
-        lowest = records.take(lowest, np.flatnonzero(lowest.weights > 0))
-        return Survey(lowest, records.transfer(own, layout.place), to_numpy(components)[0])
+        poorest = records.transfer(worst[0], HOST, "float64")
+        poorest = records.take(poorest, np.flatnonzero(poorest.weights > 0))
+        return Survey(poorest, records.transfer(own, layout.place), to_numpy(components)[0])
 
 
 @dataclass(frozen=True)
@@ -112,13 +112,13 @@ class _Gatherer:
         components = place.put(top.indices)[0, :, 0]
         log_density = xp.where(weights > 0, place.put(top.log_density)[0, :], math.inf)
 
-        lowest = _lowest(log_density, self.n_worst)
-        poor = block.map(partial(records.pick, indices=lowest, axis=1))
+        poorest = lowest(log_density, self.n_worst)
+        poor = block.map(partial(records.pick, indices=poorest, axis=1))
         worst = Worst(
             rows=place.put(plain_rows(poor, self.error_limits).rows)[0, ...],
-            weights=records.pick(weights, lowest),
-            log_density=records.pick(log_density, lowest),
-            components=widened(records.pick(components, lowest)),
+            weights=records.pick(weights, poorest),
+            log_density=records.pick(log_density, poorest),
+            components=widened(records.pick(components, poorest)),
         )
 
         chances = records.pick(place.put(self.chances, place.wide), components)
@@ -141,13 +141,6 @@ class _Gatherer:
             return block.rows
         expected = self.reader.score(block, "expected")
         return beyond_limits(block, expected).rows if is_censored else expected
-
-
-def _lowest(values: Array, count: int) -> Array:
-    """The indices of so many of the lowest values, in any order."""
-    if isinstance(values, np.ndarray):
-        return np.argpartition(values, min(count, len(values) - 1))[:count]
-    return namespace(values).argsort(values)[: min(count, values.shape[0])]
 
 
 def _evenly_spread(count: int, position: int, place: Place) -> Array:

@@ -19,7 +19,7 @@ from .._model.forms import DENSE
 from .._model.parameters import Parameters
 from .._model.statistics import Estimates, Request
 from .problem import Problem
-from .search import best_finalist
+from .short_runs import best_finalist
 from .starts import Starter, count_starts, with_borrowed
 
 _NOTHING_GIVEN = Parameters(weights=None, means=None)

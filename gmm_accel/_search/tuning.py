@@ -13,6 +13,11 @@ class Tuning:
 
     # With so many rows, likelihoods err by about 0.01 a row.
     sample_rows: int = 10_000
+    # Of very many rows it has this fraction, up to so many. That costs little beside a pass, and
+    # tells two groups that overlap from the halves of one.
+    sample_fraction: float = 0.01
+    most_sample_rows: int = 40_000
+    streamed_fraction: float = 1 / 16  # of rows that are not in memory, whose passes cost more
     # So that a group of a tenth of the usual size still has a few.
     sample_rows_per_component: int = 100
     # Times the fewest rows that a component needs, so that covariances are not noise.
@@ -134,6 +139,57 @@ class Tuning:
     split_rows: int = 256
     # The fraction of the rows, those of the lowest density, among which births are looked for.
     worst_fraction: float = 0.02
+
+    # Large fits.
+
+    # A fit has many rows if the sample is under this fraction of them, and a pass takes so many
+    # multiply-adds. In a smaller one, Python's overhead takes what small blocks would save.
+    many_rows_fraction: float = 1 / 8
+    many_rows_work: int = 2**26
+    # The same for a fit with many components, on however few rows.
+    many_components: int = 64
+    many_components_work: int = 2**28
+    # A GPU makes a smaller pass in less time than the host takes for four steps. It is an estimate.
+    large_gpu_work: int = 2**37
+    # A smaller `max_iter` asks for less work than a large fit's search.
+    large_max_iter: int = 20
+    # Up to so many components come from short runs. A larger model grows from those, by this factor
+    # at each level and with so many passes. Growing faster puts too many in the wrong places.
+    first_components: int = 32
+    growth: float = 1.4
+    growing_passes: int = 3
+    # The rows that its rival's seeds are chosen among. Twice as many find no more groups.
+    quick_rows_per_component: int = 10
+    # The share of the components that each round splits: on the sample, and then on more rows. Each
+    # round moves about a third as many as the one before.
+    first_shares: tuple[float, ...] = (0.5, 0.35, 0.2)
+    later_shares: tuple[float, ...] = (0.25,)
+    # A further round is made for a split that gains so many times more than most others.
+    standing_out: float = 4.0
+    # Passes after a round's splits, in which the halves move apart, and after its merges. They end
+    # early at this gain for each row. On new rows, so many smaller steps take the place of each.
+    added_passes: int = 6
+    merged_passes: int = 3
+    settled_tol: float = 3e-5
+    steps_per_pass: float = 1.5
+    # The total log-likelihood that makes a move sure, beyond overfit. A normal's tails give less.
+    sure_gain: float = 10.0
+    # And for each of its rows, since estimates err in proportion to those.
+    sure_each: float = 0.2
+    # How far the estimated loss of merging a component's two halves may be off, for each row.
+    merge_error: float = 0.04
+    # A component may be a spare one if a merge is estimated to lose no more for each of its rows.
+    spare_loss: float = 0.5
+    # A component that is free to choose its rows gains up to so many times P / 2 by chance.
+    spare_overfit: float = 5.0
+    # If the sample is a larger fraction of the rows, an importance sample would be most of them.
+    stepwise_fraction: float = 1 / 4
+    # Stepwise EM is left out if a few passes on the importance sample end with a gain under this
+    # fraction of what the parameters gain there by chance.
+    quick_convergence: float = 1e-3
+    # At most this fraction of the rows count as rare, and at most so many. Every block holds them.
+    most_rare_rows: int = 2**14
+    rare_fraction: float = 0.01
 
 
 TUNING = Tuning()

@@ -203,6 +203,28 @@ def test_a_sparse_pass_meets_only_the_candidates(where, kind, d, dtype):
     assert error(sums.log_likelihood[0], weights @ log_density) < TOLERANCE[dtype]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("kind", "d"), [("full", 3), ("diag", 37)])
+def test_a_sparse_pass_ranks_each_distinct_candidate_once(where, kind, d, dtype):
+    rng, (X, _) = np.random.default_rng(0), blobs(n=100 if where.engine == "triton" else 2500, d=d)
+    start, candidates = start_for(X, 30, kind), rng.integers(-1, 30, (len(X), 20), dtype="int32")
+    rows, components = where(X[None].astype(dtype)), components_of([start], kind, dtype)
+    engine, place = choose_engine(where.engine, Place.of(rows)), Place.of(rows)
+    with place.active():
+        ready = engine.prepare(components, Request(sparse=True), place)
+        top = ready.score(Block(rows=rows, candidates=where(candidates[None])), 4).map(host)
+
+    responsibilities, log_density = reference.e_step(X, *start, kind)
+    responsibilities *= (candidates[..., None] == np.arange(30)).any(axis=1)
+    total = responsibilities.sum(axis=1)
+    best = -np.sort(-responsibilities, axis=1)[:, :4] / total[:, None]
+    chosen = np.take_along_axis(responsibilities, top.indices[0], axis=1) / total[:, None]
+    assert error(top.responsibilities[0], best) < TOLERANCE[dtype]
+    assert error(chosen, best) < TOLERANCE[dtype]
+    assert np.diff(np.sort(top.indices[0]), axis=1).all()
+    assert error(top.log_density[0], log_density + np.log(total)) < TOLERANCE[dtype]
+
+
 @pytest.mark.parametrize("gap", [4, 1e3])
 def test_many_diagonal_components_of_which_few_are_responsible(where, gap):
     n = 300 if where.engine == "triton" else 1500

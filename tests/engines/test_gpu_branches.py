@@ -122,6 +122,14 @@ def test_split_and_merge_mends_a_start_on_many_rows():
     assert len(set(zip(labels, classes, strict=True))) == 8
 
 
+def test_a_large_fit_finds_the_groups(monkeypatch):
+    monkeypatch.setattr("gmm_accel._search.large._is_large", lambda problem: True)
+    X, classes = blobs(n=45_000, d=2, gap=8)
+    model = ga.GaussianMixture(3, covariance_type="tied", random_state=0).fit(on_card(X))
+    wanted = np.stack([X[classes == k].mean(axis=0) for k in range(3)])
+    assert error(model.means_, wanted[np.argsort(wanted[:, 0])]) < 0.02
+
+
 def test_a_mixtures_methods_give_the_hosts_results():
     def results(put):
         X, mixture = put(ROWS), from_a_start(covariance_type="diag").fit(put(ROWS)).mixture_

@@ -160,6 +160,14 @@ def test_a_sparse_pass_meets_only_each_rows_candidates(kernels, monkeypatch, d, 
     Both(kernels, components, block, sparse=True).assert_same_sums()
 
 
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_a_sparse_pass_ranks_each_distinct_candidate_once(kernels, kind):
+    components, block = mixture(9, 12, kind, n=70)
+    drawn = np.random.default_rng(0).integers(NO_CANDIDATE, 12, (1, 70, 10), dtype="int32")
+    drawn[..., :3] = np.arange(70)[:, None] % 10 + np.arange(3)
+    Both(kernels, components, block.replace(candidates=drawn), sparse=True).assert_same(3)
+
+
 def test_the_best_components_come_in_order_even_when_they_tie(kernels):
     components, block = mixture(3, 11, "diag")
     doubled = components.map(lambda field: field[:, [*range(11), 3, 0]])

@@ -58,6 +58,7 @@ def test_sound_kernels_are_checked_once(kernels, auto, launched):
         (9, 70, "diag", None, {"hard": True}),
         (9, 3, "diag", 2, {"precision": "centred"}),
         (9, 3, "full", None, {"sparse": True}),
+        (9, 12, "diag", 8, {"sparse": True}),
         (9, 3, "tied", "responsibilities", {}),
         (3, 3, "diag", None, {"observation": "missing", "precision": "float32"}),
     ],
@@ -65,7 +66,7 @@ def test_sound_kernels_are_checked_once(kernels, auto, launched):
 def test_a_trial_takes_every_kernel_of_the_real_pass(kernels, launched, d, k, kind, wanted, asked):
     components, block = mixture(d, k, kind)
     if "sparse" in asked:
-        block = block.replace(candidates=np.zeros((1, 100, 1), "int32"))
+        block = block.replace(candidates=np.zeros((1, 100, 8), "int32"))
     both = Both(kernels, components, block, engine=Triton(screened_work=0), **asked)
     trial.check(both.ours, both.on_device, wanted)
     tried = set(launched)

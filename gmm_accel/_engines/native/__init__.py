@@ -35,5 +35,5 @@ class Native:
 
     def prepare(self, components: Components, request: Request, place: Place) -> Pass:
         if request.sparse:
-            return SparsePass(components, request, self.n_jobs)
+            return SparsePass(components, request, place, self.n_jobs)
         return ExactPass(components, request, place, self.n_jobs)

@@ -7,13 +7,12 @@ its scores into responsibilities. Then the method sums the moments, or the resul
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._model.block import Block, spans
+from ..._model.block import NO_CANDIDATE, Block, spans
 from ..._model.components import FITTING_CUT, SCORING_CUT, Top, Wanted
 from ..._model.families.student import StudentStatistics
 from ..._model.statistics import Statistics
@@ -93,7 +92,10 @@ class Sweep:
                 chunk.table, lines, chunk.depth, n_best, chunk.length, chunk.pitch,
             )  # fmt: skip
             best = lines[..., : span.stop - span.start]
-            top.indices[:, span] = best.mT
+            if self.block.candidates is None:
+                top.indices[:, span] = best.mT
+            else:  # the table has a line for each candidate
+                top.indices[:, span] = self._candidates(span)[None].gather(2, best.mT)
             scores = chunk.table.gather(1, best)
             top.responsibilities[:, span] = self._responsibilities(scores, span).mT
             top.log_density[:, span] = self._summary(common.LOG_DENSITY, span)
@@ -116,10 +118,18 @@ class Sweep:
             yield span
 
     def _listed(self, span: slice) -> Pairs:
-        """The candidates of a span. They stay the same for a round, and so are sorted once."""
-        candidates, n_components = self.block.candidates[0, span], self.method.n_components
-        listing = partial(self.chunk.by_component, candidates, n_components)
-        return self.block.remembered(("pairs", span.start, self.chunk.pitch, n_components), listing)
+        """The candidates of a span. They stay the same for several passes, and are sorted once."""
+        n_components = self.method.n_components
+        return self.block.remembered(
+            ("pairs", span.start, self.chunk.pitch, n_components),
+            lambda: self.chunk.by_component(self._candidates(span), n_components),
+        )
+
+    def _candidates(self, span: slice) -> Tensor:
+        """A span's candidates (rows, C), with a gap in the place of each repeat."""
+        ordered = self.block.candidates[0, span].sort(dim=1).values
+        ordered[:, 1:].masked_fill_(ordered[:, 1:] == ordered[:, :-1], NO_CANDIDATE)
+        return ordered
 
     def _by_component(self, kernel: Any, *arguments: Any, **constants: Any) -> None:
         """Launch a Student kernel, with a program for each tile of each component's scores."""

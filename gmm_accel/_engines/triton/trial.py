@@ -196,7 +196,8 @@ def _like(
     if block.labels is not None:
         made = made.replace(labels=np.where(rng.random(shape) < 0.5, owners, UNKNOWN))
     if request.sparse:
-        made = made.replace(candidates=(owners[..., None] + np.arange(min(k, 2))) % k)
+        n_slots = min(k, block.candidates.shape[2])
+        made = made.replace(candidates=(owners[..., None] + np.arange(n_slots)) % k)
     # Both engines must see the numbers as the real rows' dtype rounds them.
     return components, request, _placed_like(real, block, made).map(HOST.put)
 

@@ -96,7 +96,7 @@ struct Results {
 // Each row's candidate components in a sparse pass. A pair is a row and one of its candidates.
 struct Pairs {
     Index n_slots;
-    Array<const int32_t> candidates;  // (1, N, n_slots); a negative one ends a row's list
+    Array<int32_t> candidates;  // (1, N, n_slots); a negative one ends a row's list
     Array<Real> values;               // (1, N, n_slots): distances, and later responsibilities
     Array<int64_t> starts;            // (K + 1): where each component's pairs begin in `sorted`
     Array<int32_t> sorted;            // (N · n_slots): row · n_slots + slot, by component

@@ -50,10 +50,25 @@ EXPORTED bool gmm_iterate(const Block* block, const Settings* settings, const Fi
 
 // The stages of a sparse pass, each for a range of rows or of components.
 
+EXPORTED bool gmm_list_pairs(const Block*, const Model* model, const Pairs* pairs, Index start,
+                             Index stop, const Array<const int32_t>* given) {
+    return list_pairs(*model, *pairs, start, stop, *given);
+}
+
 EXPORTED bool gmm_add_diagonal_pairs(const Block* block, const Model* model, const Pairs* pairs,
-                                     Index start, Index stop, double cut,
-                                     const Array<double>* counts, const Array<Real>* moments) {
-    return add_diagonal_pairs(*block, *model, *pairs, start, stop, cut, *counts, *moments);
+                                     Index start, Index stop, double cut, const Sums* sums) {
+    return add_diagonal_pairs(*block, *model, *pairs, start, stop, cut, *sums);
+}
+
+EXPORTED bool gmm_score_diagonal_pairs(const Block* block, const Model* model, const Pairs* pairs,
+                                       Index start, Index stop) {
+    return score_diagonal_pairs(*block, *model, *pairs, start, stop);
+}
+
+// The results have one place more than `n_best`, which is scratch space.
+EXPORTED bool gmm_rank_pairs(const Block* block, const Model* model, const Pairs* pairs,
+                             Index start, Index stop, double cut, const Results* best) {
+    return rank_pairs(*block, *model, *pairs, start, stop, cut, *best);
 }
 
 EXPORTED bool gmm_sort_pairs(const Block* block, const Model* model, const Pairs* pairs) {

@@ -11,15 +11,40 @@ static Index count_candidates(const Pairs& pairs, Index row) {
     return count;
 }
 
+// Copies the components that rows `start` to `stop` are given, without any repeats and gaps.
+static bool list_pairs(const Model& model, const Pairs& pairs, Index start, Index stop,
+                       const Array<const int32_t>& given) {
+    Arena arena;
+    Index* last_row = arena.zeros<Index>(model.n_components + 1);  // at which each was listed
+    if (arena.failed()) return false;
+    fill<Index>(last_row, model.n_components + 1, -1);
+    for (Index n = start; n < stop; n++) {
+        int32_t* listed = pairs.candidates[0][n];
+        Index count = 0;
+        last_row[0] = n;  // which stands for the gaps
+        for (Index i = 0; i < pairs.n_slots; i++) {
+            int32_t k = max(given[0][n][i], -1);
+            listed[count] = k;
+            count += last_row[k + 1] != n;
+            last_row[k + 1] = n;
+        }
+        if (count < pairs.n_slots) listed[count] = -1;
+    }
+    return true;
+}
+
+static Real score_of(const Model& model, Index k, Real distance) {
+    return model.constants(0, k) - min<Real>(model.farthest, distance / 2);
+}
+
 // Turns one row's distances into weighted responsibilities, and writes its log-density.
 // `exponents` has room for the slots, rounded up to whole registers.
 STAGE void normalise_row(const Block& block, const Model& model, const Pairs& pairs, Index row,
-                         Real cut, Real* values, Real* exponents) {
+                         Index count, Real cut, Real* values, Real* exponents) {
     const int32_t* candidates = pairs.candidates[0][row];
-    Index count = count_candidates(pairs, row);
     Real highest = -INFINITE, total = 0, weight = block.weights ? block.weights(0, row) : 1;
     for (Index i = 0; i < count; i++) {
-        exponents[i] = model.constants(0, candidates[i]) - min<Real>(model.farthest, values[i] / 2);
+        exponents[i] = score_of(model, candidates[i], values[i]);
         highest = max(highest, exponents[i]);
     }
     for (Index i = 0; i < count; i += LANES) {
@@ -31,51 +56,141 @@ STAGE void normalise_row(const Block& block, const Model& model, const Pairs& pa
     pairs.log_density(row) = weight > 0 ? weight * (highest + __builtin_log(total)) : 0;
 }
 
-// Diagonal components. A pair is little work beside fetching its row, so each row is read once, and
-// is scored, normalised and added while it is in the nearest cache.
-
-static Real row_distance(const Real* row, const Real* mean, const Real* scales, Index length) {
-    Real total = 0;
-#pragma omp simd reduction(+ : total)
-    for (Index d = 0; d < length; d++) {
-        Real white = (row[d] - mean[d]) * scales[d];
-        total += white * white;
-    }
-    return total;
-}
-
-static void add_row(const Real* row, Real responsibility, const Real* centre, Index length,
-                    Real* first, Real* second) {
-#pragma omp simd
-    for (Index d = 0; d < length; d++) {
-        Real offset = row[d] - centre[d];
-        first[d] += responsibility * offset;
-        second[d] += responsibility * offset * offset;
-    }
-}
-
-// Adds rows `start` to `stop` to the counts (K) and to the moments (2, K, D).
-static bool add_diagonal_pairs(const Block& block, const Model& model, const Pairs& pairs,
-                               Index start, Index stop, Real cut, const Array<double>& counts,
-                               const Array<Real>& moments) {
+// From the distances of rows `start` to `stop`, writes their best candidates in order. A pair's
+// place is the number of pairs that beat it, which takes no branch to find. Of equal scores, the
+// first is better. Places that a row cannot fill are left as they are.
+static bool rank_pairs(const Block& block, const Model& model, const Pairs& pairs, Index start,
+                       Index stop, Real cut, const Results& best) {
     Arena arena;
-    Real* values = arena.zeros<Real>(pairs.n_slots);
-    Real* exponents = arena.zeros<Real>(round_up(pairs.n_slots, LANES));
+    Index room = round_up(pairs.n_slots, LANES);
+    Real *scores = arena.zeros<Real>(room), *exponents = arena.zeros<Real>(room);
+    Real *slots = arena.zeros<Real>(room), *places = arena.zeros<Real>(room);
+    if (arena.failed()) return false;
+    for (Index i = 0; i < room; i++) slots[i] = i;
+    for (Index n = start; n < stop; n++) {
+        const int32_t* candidates = pairs.candidates[0][n];
+        Real* values = pairs.values[0][n];
+        Index count = count_candidates(pairs, n);
+        for (Index i = 0; i < count; i++) scores[i] = score_of(model, candidates[i], values[i]);
+        normalise_row(block, model, pairs, n, count, cut, values, exponents);
+        for (Index first = 0; first < count; first += LANES) {
+            Vector own = Vector::load(scores + first), slot = Vector::load(slots + first), place;
+            for (Index i = 0; i < count; i++) {
+                Vector if_equal = if_greater(slot, slots[i], 1, 0);
+                place += if_greater(own, scores[i], 0, if_greater(scores[i], own, 1, if_equal));
+            }
+            place.store(places + first);
+        }
+        for (Index i = 0; i < count; i++) {
+            Index place = min<Index>(places[i], best.n_best);  // the last place takes all the rest
+            best.indices(0, n, place) = candidates[i];
+            best.values(0, n, place) = values[i];
+        }
+    }
+    return true;
+}
+
+// Diagonal components. A pair is little work beside fetching its row, so each row is read once, and
+// meets all its candidates while it is in the nearest cache.
+class DiagonalPairs {
+  public:
+    // It copies the components, padded with zeros to whole registers.
+    DiagonalPairs(Arena& arena, const Model& model)
+        : n_columns_(model.n_columns),
+          length_(round_up(model.n_columns, LANES)),
+          row_(arena.zeros<Real>(length_)),
+          means_(padded(arena, model, model.means)),
+          scales_(padded(arena, model, model.factors)),
+          centres_(model.centres.data == model.means.data ? means_
+                                                          : padded(arena, model, model.centres)) {}
+
+    Index length() const { return length_; }
+    void load(const Real* row) { copy(row, n_columns_, row_); }
+
+    void distances(const int32_t* candidates, Index count, Real* values) const {
+        for (Index first = 0; first < count; first += 4) {
+            Index k[4];
+            UNROLLED for (int r = 0; r < 4; r++) k[r] = candidates[min(first + r, count - 1)];
+            Vector totals[4];
+            for (Index d = 0; d < length_; d += LANES) {
+                Vector x = Vector::load(row_ + d);
+                UNROLLED for (int r = 0; r < 4; r++) {
+                    Vector offset = x - Vector::load(means_[k[r]] + d);
+                    Vector white = offset * Vector::load(scales_[k[r]] + d);
+                    totals[r] += white * white;
+                }
+            }
+            double sums[4] = {};
+            add_totals(totals, sums);
+            UNROLLED for (int r = 0; r < 4; r++) {
+                values[min(first + r, count - 1)] = sums[r];
+            }
+        }
+    }
+
+    void add(Index k, Real responsibility, Real* first, Real* second) const {
+        for (Index d = 0; d < length_; d += LANES) {
+            Vector offset = Vector::load(row_ + d) - Vector::load(centres_[k] + d);
+            Vector weighted = offset * responsibility;
+            (Vector::load(first + d) + weighted).store(first + d);
+            (Vector::load(second + d) + weighted * offset).store(second + d);
+        }
+    }
+
+  private:
+    Matrix<Real> padded(Arena& arena, const Model& model, const Array<const Real>& values) const {
+        Matrix<Real> result = arena.matrix<Real>(model.n_components, length_);
+        for (Index k = 0; result.data && k < model.n_components; k++) {
+            copy(values[0][k], n_columns_, result[k]);
+        }
+        return result;
+    }
+
+    Index n_columns_, length_;
+    Real* row_;
+    Matrix<Real> means_, scales_, centres_;
+};
+
+// Writes the distances of the pairs of rows `start` to `stop`.
+static bool score_diagonal_pairs(const Block& block, const Model& model, const Pairs& pairs,
+                                 Index start, Index stop) {
+    Arena arena;
+    DiagonalPairs diagonal(arena, model);
     if (arena.failed()) return false;
     for (Index n = start; n < stop; n++) {
-        const Real* row = block.rows[0][n];
+        diagonal.load(block.rows[0][n]);
+        diagonal.distances(pairs.candidates[0][n], count_candidates(pairs, n), pairs.values[0][n]);
+    }
+    return true;
+}
+
+// Adds rows `start` to `stop` to the sums. They are first summed in their own dtype.
+static bool add_diagonal_pairs(const Block& block, const Model& model, const Pairs& pairs,
+                               Index start, Index stop, Real cut, const Sums& sums) {
+    Arena arena;
+    DiagonalPairs diagonal(arena, model);
+    Real* values = arena.zeros<Real>(pairs.n_slots);
+    Real* exponents = arena.zeros<Real>(round_up(pairs.n_slots, LANES));
+    Matrix<Real> first = arena.matrix<Real>(model.n_components, diagonal.length());
+    Matrix<Real> second = arena.matrix<Real>(model.n_components, diagonal.length());
+    if (arena.failed()) return false;
+    for (Index n = start; n < stop; n++) {
         const int32_t* candidates = pairs.candidates[0][n];
-        Index count = count_candidates(pairs, n), length = model.n_columns;
-        for (Index i = 0; i < count; i++) {
-            Index k = candidates[i];
-            values[i] = row_distance(row, model.means[0][k], model.factors[0][k], length);
-        }
-        normalise_row(block, model, pairs, n, cut, values, exponents);
+        Index count = count_candidates(pairs, n);
+        diagonal.load(block.rows[0][n]);
+        diagonal.distances(candidates, count, values);
+        normalise_row(block, model, pairs, n, count, cut, values, exponents);
         for (Index i = 0; i < count; i++) {
             if (!(values[i] > 0)) continue;
             Index k = candidates[i];
-            counts(k) += values[i];
-            add_row(row, values[i], model.centres[0][k], length, moments[0][k], moments[1][k]);
+            sums.counts(0, k) += values[i];
+            diagonal.add(k, values[i], first[k], second[k]);
+        }
+    }
+    for (Index k = 0; k < model.n_components; k++) {
+        for (Index d = 0; d < model.n_columns; d++) {
+            sums.first[0][k][d] += first[k][d];
+            sums.second[0][k][d] += second[k][d];
         }
     }
     return true;
@@ -148,7 +263,8 @@ static bool normalise_dense_pairs(const Block& block, const Model& model, const 
     Real* exponents = arena.zeros<Real>(round_up(pairs.n_slots, LANES));
     if (arena.failed()) return false;
     for (Index n = start; n < stop; n++) {
-        normalise_row(block, model, pairs, n, cut, pairs.values[0][n], exponents);
+        Index count = count_candidates(pairs, n);
+        normalise_row(block, model, pairs, n, count, cut, pairs.values[0][n], exponents);
     }
     return true;
 }
