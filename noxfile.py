@@ -21,6 +21,7 @@ PEERS = [
     "gmmx",
     "astroML",
     "pygmmis",
+    "faiss-cpu",
     "scikit-learn-intelex; platform_machine in 'x86_64 AMD64'",
 ]
 # Flags that lay the kernels out as for another processor's registers, on any machine.

@@ -27,14 +27,18 @@ def iteration(case: Case, model: Any, X: np.ndarray, passes: int, **given: Any) 
     return (long - short) / passes
 
 
-@pytest.mark.parametrize("change", ["Student", "background", "2% censored"])
+@pytest.mark.parametrize("change", ["Student", "background", "2% censored", "2% missing"])
 def test_family_iteration(case: Case, change: str) -> None:
     X, start = CYTO.make("float32")
     settings = start.settings()
     estimator = ga.StudentMixture if change == "Student" else ga.GaussianMixture
     model = estimator(16, background=change == "background", **settings)
     given = {"censoring": (np.quantile(X, 0.02, axis=0), None)} if "censored" in change else {}
-    ours = iteration(case, model, X, 10, **given)
+    rows = X
+    if "missing" in change:
+        rows = np.where(np.random.default_rng(0).random(X.shape) < 0.02, np.float32("nan"), X)
+        model.set_params(missing="marginalize")
+    ours = iteration(case, model, rows, 10, **given)
     plain = iteration(case, ga.GaussianMixture(16, **settings), X, 10)
     case.record(what=f"An iteration on cyto: {change}", ours=ours, against="plain", theirs=plain)
 

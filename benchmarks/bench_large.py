@@ -1,8 +1,10 @@
-"""Large models: whole default fits beside scikit-learn's, and what sparse passes save."""
+"""Large models: whole default fits beside scikit-learn's, and large ones beside k-means too."""
 
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -25,9 +27,10 @@ WHOLE = {
     "token embeddings, full": (real.tokens, 16, "full"),
     "planted groups, diag": (partial(real.groups, 200, 16), 200, "diag"),
 }
-SPARSE = {
-    "tokens, K=1,024 diag": (real.tokens, 1024, "diag"),
-    "patches, K=256 full": (partial(real.patches, 100_000), 256, "full"),
+LARGE = {
+    "groups that overlap": (partial(real.overlapping, 2_500_000, 8, 16), 16, "full"),
+    "6×6 patches, many rows": (partial(real.patches, 500_000, 6), 64, "diag"),
+    "6×6 patches, many components": (partial(real.patches, 125_000, 6), 1024, "diag"),
 }
 
 
@@ -37,11 +40,11 @@ def once(work: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-@pytest.mark.limit(600)
-@pytest.mark.parametrize("name", WHOLE)
-def test_whole_fit(case: Case, name: str) -> None:
-    make, k, kind = WHOLE[name]
-    train, held = real.split(make())
+def beside_scikit_learn(
+    case: Case, name: str, rows: np.ndarray, k: int, kind: str
+) -> tuple[np.ndarray, ga.GaussianMixture, float]:
+    """Records both default fits. Gives the fitted rows, our model and its time."""
+    train, held = real.split(rows)
     ours, theirs = (
         m.GaussianMixture(k, covariance_type=kind, random_state=0) for m in (ga, mixture)
     )
@@ -54,18 +57,30 @@ def test_whole_fit(case: Case, name: str) -> None:
     scores = [float(model.score(held)) for model in (ours, theirs)]
     note = f"{scores[0]:.2f} a held-out row against {scores[1]:.2f}"
     case.record(what=what, ours=seconds, against="scikit-learn", theirs=others, scores=scores)
-    case.record(note=note, headline=True)
+    case.record(note=note)
+    return train, ours, seconds
+
+
+@pytest.mark.limit(600)
+@pytest.mark.parametrize("name", WHOLE)
+def test_whole_fit(case: Case, name: str) -> None:
+    make, k, kind = WHOLE[name]
+    beside_scikit_learn(case, name, make(), k, kind)
+    case.record(headline=True)
 
 
 @pytest.mark.limit(900)
-@pytest.mark.parametrize("name", SPARSE)
-def test_sparse_fit(case: Case, name: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    make, k, kind = SPARSE[name]
-    train, held = real.split(make())
-    sparse, exact = (ga.GaussianMixture(k, covariance_type=kind, random_state=0) for _ in range(2))
-    ours = case.benchmark(partial(sparse.fit, train), np.inf)
-    monkeypatch.setattr("gmm_accel._em.sparse._MOST_BYTES", 0)  # for the candidates
-    theirs = once(partial(exact.fit, train))
-    note = f"{sparse.score(held):.2f} a held-out row against {exact.score(held):.2f}"
-    what = f"Sparse passes in a default fit of {name}"
-    case.record(what=what, ours=ours, against="SQUAREM alone", theirs=theirs, note=note)
+@pytest.mark.parametrize("name", LARGE)
+def test_large_fit(case: Case, name: str) -> None:
+    make, k, kind = LARGE[name]
+    train, model, seconds = beside_scikit_learn(case, name, make(), k, kind)
+    one_pass = case.seconds(partial(ga.em_step, train, model.mixture_, reg_covar=1e-3))
+    case.record(passes=seconds / one_pass)
+    if find_spec("faiss"):
+        k_means = import_module("faiss").Kmeans(train.shape[1], k, seed=0)
+
+        def cluster() -> None:
+            k_means.train(train)
+            k_means.assign(train)
+
+        case.record(k_means=case.seconds(cluster))

@@ -1,5 +1,7 @@
 """Real rows, and planted groups, for the benchmarks of whole fits."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_sample_image
@@ -24,14 +26,20 @@ def tokens() -> np.ndarray:
         return file.get_tensor("embeddings.word_embeddings.weight").astype("float32")
 
 
-def patches(count: int) -> np.ndarray:
-    """Grey 8×8 patches from scikit-learn's two photographs, dithered by uniform noise."""
+def patches(count: int, side: int = 8) -> np.ndarray:
+    """Grey square patches from scikit-learn's two photographs, dithered by uniform noise."""
     greys = (load_sample_image(name).mean(axis=2) for name in ("china.jpg", "flower.jpg"))
-    parts = [
-        extract_patches_2d(grey, (8, 8), max_patches=count // 2, random_state=0) for grey in greys
-    ]
-    rows = np.concatenate(parts).reshape(-1, 64)
+    cut = partial(extract_patches_2d, patch_size=(side, side), max_patches=count // 2)
+    parts = [cut(grey, random_state=0) for grey in greys]
+    rows = np.concatenate(parts).reshape(-1, side * side)
     return (rows + np.random.default_rng(0).random(rows.shape)).astype("float32")
+
+
+def overlapping(n_rows: int, n_features: int, n_groups: int) -> np.ndarray:
+    """Equal unit groups, whose centres are standard normal."""
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(n_groups, n_features))[rng.integers(n_groups, size=n_rows)]
+    return (centres + rng.normal(size=centres.shape)).astype("float32")
 
 
 def groups(n_groups: int, n_features: int) -> np.ndarray:

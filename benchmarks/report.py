@@ -112,6 +112,18 @@ def comparisons(records: list[Record]) -> str:
     return table(["", "gmm_accel, ms", "against", "ms", "speed-up", "result"], map(row, records))
 
 
+def _large_fits(records: list[Record]) -> str:
+    def row(record: Record) -> list[str]:
+        if record["status"] != "ok":
+            return [record["case"], record["status"], "", "", "", ""]
+        ours, theirs = shown([record], "ours"), shown([record], "theirs")
+        k_means = shown([record], "k_means") if "k_means" in record else "absent"
+        return [record["what"], ours, f"{record['passes']:.0f}", theirs, k_means, record["note"]]
+
+    header = ["", "gmm_accel", "in exact passes", "scikit-learn", "faiss's k-means", "result"]
+    return table(header, map(row, records))
+
+
 def _huge(records: list[Record]) -> str:
     rows = [
         [
@@ -153,6 +165,7 @@ def markdown(results: dict[str, Any], heading: str = "###") -> str:
     parts += _main_tables(records, heading)
     sections = {
         "whole_fit": ("Whole fits, with each library's defaults", comparisons),
+        "large_fit": ("Large fits, with each library's defaults, in ms", _large_fits),
         "growth": ("Other shapes: one float32 iteration, in ms", _growth),
         "small": ("A small model", _huge),
         "huge": ("Large models", _huge),

@@ -30,7 +30,7 @@ class Portable:
     name = "portable"
 
     def supports(self, components: Components, request: Request) -> bool:
-        return True
+        return request.observation != "incomplete"  # `RowByRow` has the array code for those
 
     def prepare(self, components: Components, request: Request, place: Place) -> "_Pass":
         return _Pass(components, request, place, self.n_jobs)

@@ -29,7 +29,8 @@ class Request:
     """How an engine is to make a pass."""
 
     # With "missing", rows hold NaN. With "noisy", each row comes with its measurement error.
-    observation: Literal["exact", "missing", "noisy"] = "exact"
+    # With "incomplete", they hold NaN or censored values, which each component fills in row by row.
+    observation: Literal["exact", "missing", "noisy", "incomplete"] = "exact"
     hard: bool = False  # give each row to its best component, and sum that component's score
     centres: Array = None  # (B, K, D): take the moments around these, not the means
     pooled: bool = False  # dense second moments come summed over the components

@@ -21,14 +21,10 @@ from .._em.step import Step
 from .._model.block import NO_CANDIDATE
 from .._model.parameters import Parameters
 from .problem import Problem
-from .resizing import Resizing
+from .resizing import Resizing, SampleFailedError
 
 _BORN = -1  # the origin of a component that no split has made
 _NONE = np.zeros(0, int)
-
-
-class SampleFailedError(Exception):
-    """A covariance became singular. The same model may yet be fitted to all the rows."""
 
 
 class Growth:
@@ -66,14 +62,13 @@ class Growth:
             self._add(self._resizing.best_splits(size - self._size), _NONE)
             self.settle("Growing", tuning.growing_passes)
 
-    def rounds(self, shares: tuple[float, ...]) -> None:
+    def rounds(self, shares: tuple[float, ...], with_births: bool = True) -> None:
         """Each splits this share of the components. More follow while a group is clearly missed."""
         k = self._size
         for number in range(self._problem.tuning.most_rounds):
             moves, before = self._resizing, (self.parameters, self.objective)
             count = math.ceil(shares[min(number, len(shares) - 1)] * k)
-            # In an importance sample, births are for `find_rare_groups`.
-            births = _NONE if self.data.uneven else moves.sure_births()[:count]
+            births = moves.sure_births()[:count] if with_births else _NONE
             has_moved = self._round(moves.best_splits(count), births)
             if is_undone := self.objective < before[1]:
                 self._go_back(*before)

@@ -19,10 +19,11 @@ from .._em.step import Step
 from .._em.stepwise import exact_passes, growing_blocks, on_a_block
 from .._model.block import Block
 from .._model.parameters import Parameters
-from .growth import Growth, SampleFailedError
+from .growth import Growth
 from .importance import Sampler
 from .posing import given_start
 from .problem import Problem
+from .resizing import SampleFailedError
 from .short_runs import best_short_run
 from .starts import Starter
 
@@ -173,7 +174,7 @@ def _by_importance(problem: Problem, parameters: Parameters) -> Parameters:
         start, [n_first] * round(tuning.steps_per_pass * count)
     )
     growth.settle("Split and merge", tuning.merged_passes)
-    growth.rounds(tuning.later_shares)
+    growth.rounds(tuning.later_shares, with_births=False)
     # SQUAREM on the sample, for about the cost of one pass, covers what is too slow for any steps.
     few, chance = tuning.settling_passes + 1, problem.n_parameters / (2 * n_others)
     passes, stop = max(n_rows // n_others, few), SmallChange(tuning.quick_convergence * chance)

@@ -13,8 +13,13 @@ import numpy as np
 from .._arrays.place import to_numpy
 from .._model.parameters import Parameters
 from .moves import Moves, merged
+from .survey import Survey
 
 _OUTWEIGHS = 10  # times the error, for a rare group that is to be kept at first
+
+
+class SampleFailedError(Exception):
+    """The search cannot go on with these rows. The same model may yet be fitted to all of them."""
 
 
 @dataclass
@@ -32,6 +37,13 @@ class Resizing(Moves):
         given = problem.components(self.parameters), problem.rule.request
         sizes = data.sizes(*given, data.estimates(*given)[0])
         return np.clip(self._n_rows / np.maximum(to_numpy(sizes)[0], 1), 1e-12, 1)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        survey = Survey.of(self.problem, self.parameters)
+        if not survey.components.size:  # a background has every row, so there is nothing to split
+            raise SampleFailedError
+        return survey
 
     # Adding components.
 
@@ -126,7 +138,7 @@ class Resizing(Moves):
     @property
     def spare_gain(self) -> float:
         """The most that a spare component gains for each row, by seeking out a sample's noise."""
-        return self.problem.tuning.spare_overfit * self._chance / self._n_rows
+        return self._overfit_of_spare / self._n_rows
 
     @property
     def _error(self) -> float:
@@ -146,6 +158,10 @@ class Resizing(Moves):
         """What one component's parameters gain on any rows."""
         return self.problem.n_parameters / self.problem.n_components / 2
 
+    @property
+    def _overfit_of_spare(self) -> float:
+        return self.problem.tuning.spare_overfit * self._chance
+
     def _is_sure(self, gains: np.ndarray, n_rows: np.ndarray | int) -> np.ndarray:
         """Whether these gains, with a weight of one for each row, are more than chance gives."""
         tuning = self.problem.tuning
@@ -159,6 +175,6 @@ class Resizing(Moves):
         needed = self._fewest + 1
 
         def of(counts: np.ndarray) -> np.ndarray:
-            return 2 * self._chance * needed / np.maximum(counts - needed, needed / 2)
+            return self._overfit_of_spare * needed / np.maximum(counts - needed, needed / 2)
 
         return of(first) + of(second) - of(first + second)

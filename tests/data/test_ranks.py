@@ -43,6 +43,16 @@ def shards_equal_the_array(rank, device):
         assert_same_on_all_ranks(ga.GaussianMixture(3, n_init=2).fit(source).means_)
 
 
+def a_large_fit_finds_a_rare_group_on_one_rank(rank, device):
+    rows = blobs(n=60_000, gap=9, seed=0)[0] + 1e-3 * rank
+    rows[: 20 * (rank == 0)] += 40
+    with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as all_reduce:
+        model = ga.GaussianMixture(4).fit(sharded(torch.tensor(rows, device=device)))
+    assert all_reduce.call_count <= 8
+    assert float(model.means_.max()) > 30
+    assert_same_on_all_ranks(model.means_)
+
+
 def bad_rows_on_one_rank_raise_on_all(rank, device):
     spoiled = X[:50].copy()
     spoiled[7, 1] = np.nan
@@ -93,6 +103,7 @@ def loopback(monkeypatch):
 def test_two_gloo_ranks(tmp_path):
     checks = [
         shards_equal_the_array,
+        a_large_fit_finds_a_rare_group_on_one_rank,
         bad_rows_on_one_rank_raise_on_all,
         replicas_of_a_layer_stay_together,
     ]

@@ -201,6 +201,12 @@ def test_more_components_than_distinct_rows(k):
     assert len(set(model.predict(np.unique(X, axis=0)))) == 9
 
 
+@pytest.mark.filterwarnings("ignore::gmm_accel.DegenerateFitWarning")
+def test_a_background_may_take_every_row():
+    X = np.random.default_rng(0).random((150_000, 3))
+    assert ga.GaussianMixture(2, background=True, random_state=0).fit(X).background_weight_ > 0.9
+
+
 def test_the_progress_bar_names_every_stage(capsys):
     ga.GaussianMixture(4, random_state=0, verbose=1).fit(planted(CENTRES / 2)[0])
     stages = set(re.findall(r"([A-Z][\w ]+): ", capsys.readouterr().err))

@@ -10,11 +10,13 @@ from ..._model.statistics import Request
 from .exact import ExactPass
 from .sparse import SparsePass
 
-# The components and observations that have kernels. Each allows a background, weights and labels.
+# The components and observations that have kernels. Each allows weights and labels, and all but
+# incomplete rows allow a background.
 _KERNELS = {
     (GaussianComponents, "exact"),
     (GaussianComponents, "missing"),
     (GaussianComponents, "noisy"),
+    (GaussianComponents, "incomplete"),
     (StudentComponents, "exact"),
     (MarginalStudent, "exact"),
 }

@@ -4,7 +4,7 @@ An `Arrangement` lays the components out as the kernels take them, and turns the
 statistics. `ExactPass` divides a block among the threads, and calls the kernels.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ..._model.products import Products, TiedProducts, as_products
 from ..._model.statistics import Request, Statistics
 from ..threads import Task, cut, in_order, pair_work
 from . import library
+from .completion import for_incomplete_rows
 from .library import Output, Scheme, checked, checked_block, kernels, laid_out
 
 _LOG_WORK = 20  # a logarithm and a division, in multiply-adds
@@ -216,7 +217,7 @@ class Arrangement:
             "whitening": (batch, d, d),
             "sharpness": (batch, d),
         }
-        fields = {}
+        fields: dict[str, Any] = {}
         for name, array in arrays.items():
             if array is not None:
                 array = laid_out(array, dtype)
@@ -224,6 +225,8 @@ class Arrangement:
                 shared = 1 if name == "factors" else None
                 fields[name] = checked(array, dtype, shapes[name], shared=shared)
         fields.setdefault("centres", fields["means"])
+        if self.request.observation == "incomplete":
+            fields["incomplete"] = for_incomplete_rows(self.components, dtype)
         return library.Model(
             scheme=self.scheme, n_components=k, n_columns=d, n_scores=self.components.n_scores,
             n_features=self.n_features, farthest=FARTHEST[dtype_of(self.components.means)],
@@ -235,6 +238,8 @@ def _rewritten(components: Components, request: Request) -> NoisyGaussians | Pro
     """The components in another form that this pass needs, or that makes it faster."""
     if request.observation == "noisy":
         return NoisyGaussians.of(components)
+    if request.observation == "incomplete":
+        return None
     if not (request.observation == "missing" or products_pay(*components.means.shape[1:])):
         return None
     # For diagonal components, subtracting each mean costs less than products in a wider dtype.

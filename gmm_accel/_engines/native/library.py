@@ -40,7 +40,15 @@ class Array(Structure):
 class Block(Structure):
     _fields_ = (
         *_fields(c_int64, "n_sets n_rows n_errors"),
-        *_fields(Array, "rows weights labels errors"),
+        *_fields(Array, "rows weights labels errors censored"),
+    )
+
+
+class Incomplete(Structure):
+    _fields_ = (
+        *_fields(Array, "means precisions mills_terms"),
+        *_fields(c_int64, "n_mills_terms n_sweeps"),
+        *_fields(c_double, "mills_centre far_tail"),
     )
 
 
@@ -49,6 +57,7 @@ class Model(Structure):
         *_fields(c_int64, "scheme n_components n_columns n_scores n_features"),
         ("farthest", c_double),
         *_fields(Array, "means centres factors constants dof powers whitening sharpness"),
+        ("incomplete", Incomplete),
     )
 
 
@@ -172,6 +181,8 @@ def checked_block(block: blocks.Block, dtype: str, n_columns: int) -> Block:
         found.weights = field(block.weights)
     if block.labels is not None:
         found.labels = field(block.labels)
+    if block.censored is not None:
+        found.censored = field(block.censored, n_columns)
     if block.errors is not None:
         found.n_errors = n_columns ** (block.errors.ndim - 2)
         found.errors = field(HOST.put(block.errors).reshape(n_sets, n_rows, -1), found.n_errors)

@@ -23,10 +23,10 @@ from . import EXACT, Observation, is_plain_normal, with_seen_values
 from .missing import Completing, Missing, RowByRow
 from .patterns import Alike, by_count
 
-_SWEEPS = 3  # of expectation propagation over a row's censored values
+SWEEPS = 3  # of expectation propagation over a row's censored values
 # Beyond this many standard deviations the exact formulas cancel. A tail that begins further out
 # gets its asymptotic mean, and the variance of a tail that begins here.
-_FAR = 100.0
+FAR = 100.0
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Censored(Observation):
             raise ValueError("censoring needs normal components, and no background or errors.")
         density = _Dense if components.form is DENSE else _Diagonal
         return _Pass(
-            RowByRow(components, request, place, density),
+            RowByRow(engine, components, request, place, density),
             self.within.prepare(engine, components, request, place),
             Missing().prepare(engine, components, request, place),
         )
@@ -134,13 +134,13 @@ class _Tail(NamedTuple):
 def _tail(means: Array, variances: Array, sides: Array) -> _Tail:
     """Each normal's own tail: above zero if its side is 1, below for -1, and all of it for 0."""
     xp, deviations = namespace(means), namespace(means).sqrt(variances)
-    z = xp.where(sides == 0, _FAR, sides * means / deviations)
-    log_mass, is_far = log_normal_cdf(z), z < -_FAR
+    z = xp.where(sides == 0, FAR, sides * means / deviations)
+    log_mass, is_far = log_normal_cdf(z), z < -FAR
     near, far = xp.where(is_far, 0.0, z), xp.where(is_far, z, -1.0)
     log_density = -(near * near + LOG_TWO_PI) / 2
     hazard = xp.exp(log_density - xp.where(is_far, 0.0, log_mass))  # the inverse Mills ratio
     shift = xp.where(is_far, -far - 1 / far, hazard)
-    fraction = xp.where(is_far, _FAR**-2, 1 - hazard * (near + hazard))
+    fraction = xp.where(is_far, FAR**-2, 1 - hazard * (near + hazard))
     return _Tail(log_mass, means + sides * deviations * shift, variances * fraction)
 
 
@@ -152,7 +152,7 @@ def _joint_tail(means: Array, covariances: Array, sides: Array) -> _Tail:
     """
     m = means.shape[-2]
     sites, log_mass = [_Normal(0.0, 0.0, 0.0)] * m, 0.0
-    for j in [0] if m == 1 else [*range(m)] * _SWEEPS:
+    for j in [0] if m == 1 else [*range(m)] * SWEEPS:
         mean, variance = means[..., j, :], covariances[..., j, j, :]
         rest = _Normal.of(mean, variance).over(sites[j])
         cavity = rest.shift / rest.precision, 1 / rest.precision

@@ -53,6 +53,8 @@ _NUMBERS, _GPU_NUMBERS = 2**20, 2**24  # in the rows, or in the matrices, of one
 _MARGINAL = 6000  # of a pattern's marginal, in addition to D³
 _PER_COLUMN, _INVERSE = 12, 6  # of a row by itself: for each column, and each step of its inverse
 _GPU_LEAD = 256  # how many times less such a row costs on a GPU
+_FUSED_LEAD = 20  # and in an engine's own kernel, beside what it would cost in a pattern
+_MOST_INFLATION = 100  # of a variance; rounding in the inverse of Λ_MM grows by as much
 _SMALL_SET = 2**17  # up to this N × K × D², a batch of data sets is taken row by row
 
 
@@ -95,7 +97,10 @@ class _Pass:
         if block.rows.shape[0] > 1:
             return self._of_several_sets(block)
         grouping, block = self._grouping(block), without_hidden_errors(block)
-        total = self._complete.accumulate(weighted_only(block, grouping.is_complete, dtype))
+        if grouping.few_complete:
+            total = self._complete.accumulate(grouping.few_complete.gather(block, dtype))
+        else:
+            total = self._complete.accumulate(weighted_only(block, grouping.is_complete, dtype))
         for patterns in grouping.frequent:
             total = records.add(total, self._lifted(block, patterns))
         for group in grouping.rare:
@@ -123,7 +128,7 @@ class _Pass:
 
     @cached_property
     def _row_by_row(self) -> "RowByRow":
-        return RowByRow(self.components, self.request, self.place)
+        return RowByRow(self.engine, self.components, self.request, self.place)
 
     @cached_property
     def _masked(self) -> Pass | None:
@@ -239,6 +244,8 @@ class _Pass:
         row = _PER_COLUMN * d + d * d / 4 + _INVERSE * m**3
         if self.place.is_gpu:
             row /= _GPU_LEAD
+        elif self._row_by_row.is_fused:
+            row /= _FUSED_LEAD
         # With most values missing, Λ_MM is as ill-conditioned as Λ.
         return tuple(np.where(2 * m <= d, marginal / row, 0).astype(int).tolist())
 
@@ -254,6 +261,10 @@ def without_hidden_errors(block: Block) -> Block:
 
 def _has_missing(rows: Array, dtype: str) -> bool:
     return bool(namespace(rows).any(namespace(rows).isnan(cast(rows, dtype))))
+
+
+def _rounded(dtype: str, result: Array) -> Array:
+    return cast(result, dtype) if "float" in dtype_of(result) else result
 
 
 def _zero_filled(block: Block) -> Block:
@@ -333,8 +344,13 @@ class Completing(Evaluator):
 
 @dataclass(frozen=True)
 class RowByRow:
-    """Passes over groups of rows with equally many unknown values, in the widest dtype."""
+    """Passes over groups of rows with equally many unknown values.
 
+    An engine that has a kernel for such rows makes them. Otherwise `density` does, in the
+    widest dtype.
+    """
+
+    engine: Engine
     components: Components
     request: Request
     place: Place
@@ -345,6 +361,8 @@ class RowByRow:
         block, means = group.gather(block, self.place.wide), self.components.means
         if not group.n_unknown:
             return rest.accumulate(block.replace(censored=None))
+        if self.is_fused:
+            return self._fused(block, group).accumulate(block)
         cut = FITTING_CUT[dtype_of(means)]
         parts = (
             e_step(density, piece.replace(rows=as_columns(piece.rows)), self.request, cut)
@@ -358,12 +376,41 @@ class RowByRow:
         block, dtype = group.gather(block, self.place.wide), dtype_of(self.components.means)
         if not group.n_unknown:
             return rest.score(block.replace(censored=None), wanted)
+        if self.is_fused and wanted != "expected":
+            found = self._fused(block, group).score(block, wanted)
+            return records.apply(partial(_rounded, dtype), found)
         pieces = self._pieces(block, group.n_unknown)
         if wanted == "expected":
             parts = [cast(density.expected(piece), dtype) for density, piece in pieces]
         else:
             parts = [score_rows(density, piece, wanted, dtype) for density, piece in pieces]
         return records.concatenate(parts, axis=1)
+
+    @cached_property
+    def is_fused(self) -> bool:
+        return self.engine.supports(self.components, self._fused_request)
+
+    def _fused(self, block: Block, group: Alike) -> Pass:
+        """In the rows' own dtype, where the inverse and the tail are accurate in it."""
+        is_easy = group.n_unknown == 1 or (block.censored is None and self._is_well_conditioned)
+        return self._fused_passes[is_easy]
+
+    @cached_property
+    def _fused_passes(self) -> tuple[Pass, ...]:
+        both = self.components.map(widened), self.components
+        return tuple(self.engine.prepare(each, self._fused_request, self.place) for each in both)
+
+    @property
+    def _fused_request(self) -> Request:
+        return replace(self.request, observation="incomplete")
+
+    @cached_property
+    def _is_well_conditioned(self) -> bool:
+        """Whether the other columns leave enough of each one's variance, in every component."""
+        form, factors = self.components.form, widened(self.components.factors)
+        roots, xp = form.invert(factors), namespace(factors)
+        inflation = xp.sum(roots * roots, axis=-2) * form.precision_diagonal(factors)
+        return bool(xp.max(inflation) < _MOST_INFLATION)
 
     @cached_property
     def _parameters(self) -> tuple[Array, ...]:

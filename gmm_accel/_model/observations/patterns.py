@@ -12,6 +12,7 @@ from ..._arrays.place import Array, Place, namespace, to_numpy
 from ..block import Block
 
 _FEW_ROWS = 32  # patterns with up to this many rows all share one batch
+_FEW_COMPLETE = 0.7  # of the rows
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,13 @@ class Grouping:
         ]
         frequent = _batches(masks[~is_rare], indices[~is_rare], changes[~is_rare], limits, place)
         return Grouping(place, ~is_incomplete[None, :], list(frequent), rare)
+
+    @cached_property
+    def few_complete(self) -> Group | None:
+        """The complete rows, if they are so few that a copy costs less than reading all."""
+        (indices,) = self.place.xp.nonzero(self.is_complete[0, :])
+        are_few = 0 < indices.shape[0] < _FEW_COMPLETE * self.is_complete.shape[1]
+        return Group(indices[None, :], None) if are_few else None
 
     @cached_property
     def slots(self) -> Array:

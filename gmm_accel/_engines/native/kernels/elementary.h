@@ -23,6 +23,7 @@ constexpr int MANTISSA = Format<Real>::MANTISSA;
 constexpr Real EPSILON = Real(1) / (uint64_t{1} << MANTISSA);
 constexpr Real INFINITE = __builtin_inf();
 constexpr double LOG_TWO = 0.693147180559945309417;
+constexpr double LOG_TWO_PI = 1.837877066409345484;
 // Adding this rounds a number to a whole one, which then stands in the lowest bits.
 constexpr Real ROUNDER = Real(1.5) / EPSILON;
 

@@ -43,6 +43,8 @@ struct Block {
     Array<const Real> weights;  // (G, N)
     Array<const Real> labels;   // (G, N): the known component, or -1
     Array<const Real> errors;   // (G, N, n_errors): D variances, or D² covariances
+    Array<const Real>
+        censored;  // (G, N, D): -1 or 1 where the true value is under or over the given
 };
 
 // How the distances are computed, and so what `Model::factors` holds for each component.
@@ -53,6 +55,15 @@ enum class Scheme : Index {
     WHITENED,        // (D): coefficients of y = whitening · (x - origin)
     NOISY_DENSE,     // (D, D): the covariance, to which each row's error is added
     NOISY_DIAGONAL,  // (D): the same
+};
+
+// What rows with unknown values need. The first two are padded to whole registers of components.
+struct Incomplete {
+    Array<const Real> means;        // (B, D, K)
+    Array<const Real> precisions;   // (B, D or D², K)
+    Array<const Real> mills_terms;  // of a polynomial for the Mills ratio; an even number
+    Index n_mills_terms, n_sweeps;
+    double mills_centre, far_tail;
 };
 
 // A batch of mixtures. A row scores `constant - distance / 2` under a component.
@@ -70,6 +81,7 @@ struct Model {
     Array<const Real> powers;     // (B, K): those plus the number of observed columns
     Array<const Real> whitening;  // (B, D, D), lower triangular
     Array<const Real> sharpness;  // (B, D): a background's, where rows have errors
+    Incomplete incomplete;
 };
 
 // What a pass adds to, for each of the members that it was given.
@@ -97,10 +109,10 @@ struct Results {
 struct Pairs {
     Index n_slots;
     Array<int32_t> candidates;  // (1, N, n_slots); a negative one ends a row's list
-    Array<Real> values;               // (1, N, n_slots): distances, and later responsibilities
-    Array<int64_t> starts;            // (K + 1): where each component's pairs begin in `sorted`
-    Array<int32_t> sorted;            // (N · n_slots): row · n_slots + slot, by component
-    Array<double> log_density;        // (N), times the row's weight
+    Array<Real> values;         // (1, N, n_slots): distances, and later responsibilities
+    Array<int64_t> starts;      // (K + 1): where each component's pairs begin in `sorted`
+    Array<int32_t> sorted;      // (N · n_slots): row · n_slots + slot, by component
+    Array<double> log_density;  // (N), times the row's weight
 };
 
 // The tuned numbers of the loop. Each stands with its reason in the Python module that is named.

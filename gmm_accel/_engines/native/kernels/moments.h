@@ -20,6 +20,11 @@ class Moments {
         transposed_ = false;
     }
 
+    // One value of those columns has been written to.
+    void note_change(Index column, Index row) {
+        if (transposed_) rows_.values[row][column] = columns_[column][row];
+    }
+
     void add_dense(const Real* roots, Index n_nonzero, const Real* centre, double* first,
                    double* second) {
         if (n_nonzero == 0) return;

@@ -1,6 +1,7 @@
 // An exact pass: the stages that take a tile from its rows to sums, or to results for each row.
 #pragma once
 
+#include "completion.h"
 #include "distances.h"
 #include "features.h"
 #include "moments.h"
@@ -11,24 +12,29 @@
 // The first stages of every pass, which fill the table with one member's scores.
 struct Scorer {
     const Model& model;
+    Index n_unknown;  // in a row, at most
     Tile tile;
     Table table;
     Features features;
     Tails tails;
     Deconvolution deconvolution;
+    Completion completion;
     Pack* offsets;
 
     Scorer(Arena& arena, const Block& block, const Model& model)
         : model(model),
-          tile(arena, block, model.n_columns, model.n_scores + model.n_features),
+          n_unknown(most_unknown(block, model)),
+          tile(arena, block, model.n_columns, model.n_scores + model.n_features,
+               Completion::most_rows(model, n_unknown)),
           table(arena, tile, model.n_scores),
           features(arena, tile, model.n_features),
           tails(arena, tile, model.dof ? model.n_components : 0),
           deconvolution(arena, tile, block.n_errors, model.scheme == Scheme::NOISY_DENSE),
+          completion(arena, block, model, tile, n_unknown),
           offsets(arena.zeros<Pack>(model.n_columns)) {}
 
     void score(Index member) {
-        fill_distances(member);
+        completion ? fill_completed_distances(member) : fill_distances(member);
         if (model.sharpness) {
             deconvolution.widening(model.sharpness.vector(member),
                                    table.values[model.n_components]);
@@ -43,6 +49,21 @@ struct Scorer {
     }
 
   private:
+    void fill_completed_distances(Index member) {
+        Matrix<const Real> means = model.means[member], factors = model.factors[member];
+        completion.complete(member);
+        for (Index k = 0; k < model.n_components; k++) {
+            completion.write_predicted(k);
+            if (model.scheme == Scheme::DENSE) {
+                dense_distances(tile, means[k], {factors[k], model.n_columns}, offsets,
+                                table.values[k]);
+            } else {
+                diagonal_distances(tile, 1, {means[k], 0}, {factors[k], 0}, {table.values[k], 0});
+            }
+        }
+        completion.add_terms(table);
+    }
+
     void fill_distances(Index member) {
         Matrix<const Real> means = model.means[member], factors = model.factors[member];
         Index n_components = model.n_components;
@@ -131,7 +152,9 @@ class Accumulator {
             if (model_.scheme == Scheme::WHITENED) add_pooled_moment(sums.second.vector(i));
         } else {
             moments_.begin(tile.columns);
+            scorer_.completion.add_spreads(table, sums.second[i]);
             for (Index k = 0; k < model_.n_components; k++) {
+                scorer_.completion.write_expected(k, moments_);
                 add_component(member, k, sums.first[i][k], sums.second[i][k]);
             }
         }

@@ -122,9 +122,7 @@ class DiagonalPairs {
             }
             double sums[4] = {};
             add_totals(totals, sums);
-            UNROLLED for (int r = 0; r < 4; r++) {
-                values[min(first + r, count - 1)] = sums[r];
-            }
+            UNROLLED for (int r = 0; r < 4; r++) { values[min(first + r, count - 1)] = sums[r]; }
         }
     }
 

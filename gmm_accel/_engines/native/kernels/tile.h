@@ -17,9 +17,10 @@ struct Tile {
     Real *weights, *labels;
 
     // The later stages keep `n_derived` more values of each row.
-    Tile(Arena& arena, const Block& block, Index n_columns, Index n_derived)
+    Tile(Arena& arena, const Block& block, Index n_columns, Index n_derived,
+         Index most_rows = INT64_MAX)
         : n_columns(n_columns),
-          capacity(capacity_for(block.n_rows, n_columns + n_derived)),
+          capacity(capacity_for(min(block.n_rows, most_rows), n_columns + n_derived)),
           labelled(block.labels),
           columns(arena.staggered(n_columns, capacity)),
           errors(arena.staggered(block.n_errors, capacity)),

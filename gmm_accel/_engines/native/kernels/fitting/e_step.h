@@ -64,13 +64,13 @@ class EStep {
                 .dof = {},
                 .powers = {},
                 .whitening = {},
-                .sharpness = {}};
+                .sharpness = {},
+                .incomplete = {}};
     }
 
     // Fills the model, in the rows' dtype. What the constants share would only be rounded, and blur
     // small gains in likelihood, so it is taken from them and returned.
     double round_parameters(const Parameters& parameters) {
-        constexpr double LOG_TWO_PI = 1.837877066409345484;
         Index n = layout_.n_columns;
         for (Index i = 0; i < layout_.n_components * n; i++)
             means_.data[i] = parameters.means.data[i];
