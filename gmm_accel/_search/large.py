@@ -175,9 +175,10 @@ def _by_importance(problem: Problem, parameters: Parameters) -> Parameters:
     )
     growth.settle("Split and merge", tuning.merged_passes)
     growth.rounds(tuning.later_shares, with_births=False)
-    # SQUAREM on the sample, for about the cost of one pass, covers what is too slow for any steps.
+    # SQUAREM on the sample, for at most about one pass's cost, covers what is too slow for any steps.
     few, chance = tuning.settling_passes + 1, problem.n_parameters / (2 * n_others)
-    passes, stop = max(n_rows // n_others, few), SmallChange(tuning.quick_convergence * chance)
+    passes = int(np.clip(n_rows // n_others, few, tuning.short_passes))
+    stop = SmallChange(tuning.quick_convergence * chance)
     run = sampled.iterate(Run.begin(growth.parameters), "EM", passes, stop, growth.data)
     if run.converged[0] and run.passes[0] <= few:
         return run.parameters  # EM converges so quickly here that the exact passes need no help

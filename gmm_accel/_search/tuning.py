@@ -179,7 +179,7 @@ class Tuning:
     # How far the estimated loss of merging a component's two halves may be off, for each row.
     merge_error: float = 0.04
     # A component may be a spare one if a merge is estimated to lose no more for each of its rows.
-    spare_loss: float = 0.5
+    spare_loss: float = 0.25
     # A component that is free to choose its rows gains up to so many times P / 2 by chance.
     spare_overfit: float = 5.0
     # If the sample is a larger fraction of the rows, an importance sample would be most of them.

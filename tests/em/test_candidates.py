@@ -110,5 +110,6 @@ def test_a_fit_of_many_components_scores_few_pairs_and_beats_scikit_learn(kind, 
     assert model.lower_bound_ == pytest.approx(model.score(X), abs=1e-4)
     other = ga.GaussianMixture(k, covariance_type=kind, random_state=0, n_jobs=3).fit(X)
     np.testing.assert_array_equal(other.covariances_, model.covariances_)
-    peer = mixture.GaussianMixture(k, covariance_type=kind, max_iter=5, random_state=0).fit(X)
+    peer = mixture.GaussianMixture(k, covariance_type=kind, max_iter=5, random_state=0)
+    peer.fit(X.astype(float))
     assert model.score(held) > peer.score(held)

@@ -145,7 +145,7 @@ def test_batches_are_read_a_few_times_and_memory_does_not_grow_with_them():
         assert model.means_[:, 2].max() > 10
         return peak
 
-    assert fitted(12) < 1.15 * fitted(3)
+    assert fitted(18) < 1.05 * fitted(6)
 
 
 def test_a_dask_array_and_a_memory_map_have_it(tmp_path, monkeypatch, taken):
