@@ -86,6 +86,7 @@ class CandidateSearch:
         return replace(_holding(data, _whole(data).replace(candidates=candidates)), sparse=True)
 
     def _search(self, parameters: Parameters) -> Top | None:
+        """Each row's best components, or None if passes on those would not do."""
         whole = _whole(self.exact.data)
         probed = np.sort(self.rng.integers(whole.n_rows, size=_PROBED_ROWS))
         right = self._of_all(parameters, probed)
@@ -145,9 +146,10 @@ def _peers(best: Array, rng: np.random.Generator) -> Array:
 
 
 def _that_matter(top: Top) -> Array:
+    """The candidates (1, N, C) for a pass, with gaps in the place of the negligible ones."""
     xp, responsibilities = namespace(top.indices), top.responsibilities
     least = np.where(np.arange(_KEPT) < _ALWAYS, _FAR_BEHIND, _NEGLIGIBLE)
-    least[0] = -1
+    least[0] = -1  # the best stays, whatever its responsibility
     is_negligible = responsibilities <= Place.of(responsibilities).put(least, "float32")
     return xp.where(is_negligible, NO_CANDIDATE, top.indices)
 

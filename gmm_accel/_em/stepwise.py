@@ -60,18 +60,18 @@ def exact_passes(
 ) -> Run:
     """Plain EM for one member, until a step's gain would be lost in the sampling error.
 
-    That is the P / 2 which P parameters gain on any rows, by chance.
-    The step's length tells its gain, so no further pass has to. That last step is not taken, and so
-    the run's objective is exactly that of its parameters. The first is always taken, since it
-    removes any bias that sparse passes have left.
+    That is the P / 2 which P parameters gain on any rows, by chance. A step's length tells its
+    gain, so no further pass has to. The last step is not taken, and so the run's objective is
+    exactly that of its parameters. The first is always taken, since it removes any bias that sparse
+    passes have left.
     """
     state, negligible = State(run), max(n_parameters / 2, _NEGLIGIBLE * n_rows)
     earlier = math.inf
     while state.goes_on(max_passes):
         update = step(state.parameters)
         gain = n_rows * _squared_distance(step.rule.family, state.parameters, update.parameters)
-        is_small, earlier = gain < negligible and not _NO_GAIN < gain < earlier / _QUICK, gain
-        is_small = is_small and state.count > 0
+        is_closing_in, earlier = _NO_GAIN < gain < earlier / _QUICK, gain
+        is_small = state.count > 0 and gain < negligible and not is_closing_in
         is_last = is_small & ~update.failed & ~update.restarted.any()
         if is_last[0]:
             update = update.replace(parameters=state.parameters)

@@ -43,7 +43,8 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         mclust's 14 names, "EII" to "VVV".
     tol : float or "auto"
         Stop when the mean log-likelihood changes by less than this. "auto" stops when the gain
-        still to come is estimated at under 1e-6 a row, or when a large model gains little.
+        still to come is estimated at under 1e-6 a row, or in a large fit, when further gains are
+        lost in the sampling error.
     reg_covar : float, array (D,) or "auto"
         Added to every variance, or to each column's. "auto" adds nothing. It keeps components no
         narrower than the columns' resolutions, lets those with too few rows borrow from the pooled
@@ -65,7 +66,7 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         Where to compute: "numpy", "cupy" or "torch", and a device. By default, where the rows are.
     engine : "auto", "portable", "native" or "triton"
     accelerate : bool
-        Extrapolate between passes, and skip far components where that pays. False is plain EM.
+        Extrapolate between passes, and do most of a large fit on samples. False is plain EM.
     n_jobs : int, optional
         Threads on the CPU. By default, all that the process may use.
     weighting : "auto", "counts" or "sampling"

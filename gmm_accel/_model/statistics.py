@@ -35,9 +35,7 @@ class Request:
     centres: Array = None  # (B, K, D): take the moments around these, not the means
     pooled: bool = False  # dense second moments come summed over the components
     means_only: bool = False  # the second moments will not be read, so they may be inaccurate
-    sparse: bool = (
-        False  # each row comes with its candidates, and is scored under no other component
-    )
+    sparse: bool = False  # each row is scored only under the candidates that come with it
     precision: Precision | None = None  # None lets the engine choose, which may wait for a device
 
     def shift_from(self, means: Array) -> Array:

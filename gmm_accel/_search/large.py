@@ -7,6 +7,7 @@ the search goes on, and finds the rare groups. Stepwise EM follows, and a few ex
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from .._em.passes import Data, Uneven
 from .._em.state import Run, SmallChange
 from .._em.step import Step
 from .._em.stepwise import exact_passes, growing_blocks, on_a_block
+from .._engines.selection import Choice
 from .._model.block import Block
 from .._model.parameters import Parameters
 from .growth import Growth
@@ -128,15 +130,11 @@ def _on_sample(problem: Problem, rows: Block, weighting: str = "auto") -> Proble
 
 
 def _on_more_rows(problem: Problem, growth: Growth) -> Parameters:
-    tuning, sample, n_rows = (
-        problem.tuning,
-        problem.dataset.sample,
-        int(problem.summary.positive[0]),
-    )
+    tuning, sample = problem.tuning, problem.dataset.sample
     if sample.fraction < tuning.stepwise_fraction:
         return _by_importance(problem, growth.parameters)
     if sample.fraction < 1:  # the rows are few enough to be taken whole
-        rows = draw(problem.source, problem.summary, n_rows, problem.dataset.seed)
+        rows = draw(problem.source, problem.summary, sample.n_whole, problem.dataset.seed)
         growth = Growth(_on_sample(problem, rows), growth.parameters)
         growth.settle("EM", tuning.growing_passes)
         growth.rounds(tuning.later_shares)
@@ -145,42 +143,47 @@ def _on_more_rows(problem: Problem, growth: Growth) -> Parameters:
 
 def _by_importance(problem: Problem, parameters: Parameters) -> Parameters:
     """More rounds on an importance sample, and then stepwise EM."""
-    tuning, n_rows = problem.tuning, int(problem.summary.positive[0])
-    n_first = problem.dataset.sample.block.n_rows
-    n_rare = min(math.ceil(tuning.rare_fraction * n_rows), tuning.most_rare_rows, n_first)
-    n_others = 2 * n_first
+    tuning, sample = problem.tuning, problem.dataset.sample
+    n_first, n_others = sample.block.n_rows, 2 * sample.block.n_rows
+    n_rare = min(math.ceil(tuning.rare_fraction * sample.n_whole), tuning.most_rare_rows, n_first)
     sampler = Sampler.of(problem, parameters, n_rare)
-    sampled = _on_sample(problem, sampler.block(n_others), "sampling")
-    # Births are looked for among all the rare rows. Splits are judged on as many others as ever.
-    sampled = sampled.tuned(
+    # Births are looked for among all the rare rows. Splits get more rows, since some are rare ones.
+    sampled = _on_sample(problem, sampler.block(n_others), "sampling").tuned(
         worst_fraction=n_rare / (n_rare + n_others), split_rows=2 * tuning.split_rows
     )
-
-    def stepwise(parameters: Parameters, sizes: Iterable[int]) -> Parameters:
-        for size in sizes:
-            source, weight = sampler.drawn(size)
-            engine, observation = sampled.data.engine, problem.data.observation
-            data = Data(source, engine, np.array([weight]), observation, uneven=Uneven(1 / weight))
-            update = on_a_block(Step(data, problem.rule.on_at_most(size)), parameters)
-            problem.show("Stepwise EM", update.objective)
-            parameters = update.parameters
-        return parameters
+    stepwise = partial(_stepwise, problem, sampler, sampled.data.engine)
 
     growth = Growth(sampled, parameters)
     growth.settle("Rare groups", tuning.growing_passes)
     growth.find_rare_groups()
     # Passes over the same rows would favour the splits that fit their noise.
-    growth.on_new_rows = lambda start, count: stepwise(
-        start, [n_first] * round(tuning.steps_per_pass * count)
+    growth.on_new_rows = lambda start, passes: stepwise(
+        start, [n_first] * round(tuning.steps_per_pass * passes)
     )
     growth.settle("Split and merge", tuning.merged_passes)
     growth.rounds(tuning.later_shares, with_births=False)
-    # SQUAREM on the sample, for at most about one pass's cost, covers what is too slow for any steps.
+
+    # Where groups overlap heavily, plain steps are too slow. So SQUAREM runs on the sample first,
+    # for no more than a pass over all the rows would cost.
     few, chance = tuning.settling_passes + 1, problem.n_parameters / (2 * n_others)
-    passes = int(np.clip(n_rows // n_others, few, tuning.short_passes))
+    passes = int(np.clip(sample.n_whole // n_others, few, tuning.short_passes))
     stop = SmallChange(tuning.quick_convergence * chance)
     run = sampled.iterate(Run.begin(growth.parameters), "EM", passes, stop, growth.data)
     if run.converged[0] and run.passes[0] <= few:
         return run.parameters  # EM converges so quickly here that the exact passes need no help
     parameters = growth.parameters if run.failed[0] else run.parameters
     return stepwise(parameters, growing_blocks(n_first, sampler.pool.n_rows, problem.row_work))
+
+
+def _stepwise(
+    problem: Problem, sampler: Sampler, engine: Choice, parameters: Parameters, sizes: Iterable[int]
+) -> Parameters:
+    """The parameters after a step on a new importance sample of each of these sizes."""
+    for size in sizes:
+        source, weight = sampler.drawn(size)
+        observation, uneven = problem.data.observation, Uneven(1 / weight)
+        data = Data(source, engine, np.array([weight]), observation, uneven=uneven)
+        update = on_a_block(Step(data, problem.rule.on_at_most(size)), parameters)
+        problem.show("Stepwise EM", update.objective)
+        parameters = update.parameters
+    return parameters

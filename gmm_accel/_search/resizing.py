@@ -54,6 +54,7 @@ class Resizing(Moves):
         return np.argsort(optimism - self._split_gains, kind="stable")[:count]
 
     def sure_births(self) -> np.ndarray:
+        """Their numbers among the possible births, best first."""
         gains = self._births.gains / np.median(self._survey.worst.weights)
         return np.flatnonzero(self._is_sure(gains, 0))
 
@@ -100,7 +101,10 @@ class Resizing(Moves):
     # Removing components.
 
     def cheapest_merges(self, most: int, keeps_rare: bool) -> np.ndarray:
-        """Pairs (M, 2) that share no component, among the `most` cheapest. The heavier is first."""
+        """Pairs (M, 2) that share no component, among the `most` cheapest. The heavier is first.
+
+        With `keeps_rare`, a rare group is merged only if every other merge would lose far more.
+        """
         pairs, losses = self._pairs
         heavier = self._heavier(pairs)
         lighter = pairs.sum(axis=1) - heavier
@@ -147,6 +151,7 @@ class Resizing(Moves):
 
     @property
     def is_rare(self) -> np.ndarray:
+        """The components (K,) whose rows are mostly rare ones."""
         return self.row_weights < 0.5
 
     @property

@@ -158,7 +158,7 @@ class Tuning:
     first_components: int = 32
     growth: float = 1.4
     growing_passes: int = 3
-    # The rows that its rival's seeds are chosen among. Twice as many find no more groups.
+    # The rows that the seeds of its rival, a quick start, are chosen among. More gain little.
     quick_rows_per_component: int = 10
     # The share of the components that each round splits: on the sample, and then on more rows. Each
     # round moves about a third as many as the one before.
@@ -188,8 +188,8 @@ class Tuning:
     # fraction of what the parameters gain there by chance.
     quick_convergence: float = 1e-3
     # At most this fraction of the rows count as rare, and at most so many. Every block holds them.
-    most_rare_rows: int = 2**14
     rare_fraction: float = 0.01
+    most_rare_rows: int = 2**14
 
 
 TUNING = Tuning()

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from gmm_accel import reference
+from gmm_accel._arrays import records
 from gmm_accel._arrays.place import Place
 from gmm_accel._engines.native import library
 from gmm_accel._engines.selection import choose_engine
@@ -17,6 +18,7 @@ from gmm_accel._model.families import family_of
 from gmm_accel._model.families.background import Uniform
 from gmm_accel._model.families.gaussian import gaussians
 from gmm_accel._model.families.student import StudentParameters
+from gmm_accel._model.observations.censored import Censored, with_missing
 from gmm_accel._model.parameters import Parameters, log_weights
 from gmm_accel._model.statistics import Request
 from tests import textbook
@@ -223,6 +225,28 @@ def test_a_sparse_pass_ranks_each_distinct_candidate_once(where, kind, d, dtype)
     assert error(chosen, best) < TOLERANCE[dtype]
     assert np.diff(np.sort(top.indices[0]), axis=1).all()
     assert error(top.log_density[0], log_density + np.log(total)) < TOLERANCE[dtype]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("kind", "d", "k"), [("full", 5, 19), ("tied", 20, 3), ("diag", 7, 9)])
+def test_missing_and_censored_values_are_completed_as_in_the_array_code(where, kind, d, k, dtype):
+    if where.engine != "native":
+        pytest.skip("only the native engine has a kernel for them")
+    rng, (X, _) = np.random.default_rng(0), blobs(n=1500, d=d)
+    components, X = components_of([start_for(X, k, kind)], kind, dtype), X.astype(dtype)
+    sides = rng.choice([-1, 0, 1], X.shape, p=[0.05, 0.9, 0.05]).astype("int8")
+    X[0, 0], sides[0, 0] = 400, 1  # a tail so far out that its formulas change
+    X[1:][(rng.random(X.shape) < 0.05)[1:] & (sides[1:] == 0)] = np.nan
+    block = Block(rows=X[None], censored=sides[None], weights=rng.integers(3, size=(1, len(X))) / 2)
+    request, results = Request(pooled=kind == "tied"), []
+    for name, rows in (("native", block.map(where)), ("portable", block)):
+        place = Place.of(rows.rows)
+        ready = with_missing(Censored()).prepare(
+            choose_engine(name, place), components, request, place
+        )
+        sums, densities = ready.accumulate(rows), ready.score(rows, "log_density")
+        results.append([*records.arrays(sums), densities[:, :1], densities[:, 1:]])
+    assert max(map(error, *results)) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize("gap", [4, 1e3])
