@@ -244,7 +244,8 @@ def test_missing_and_censored_values_are_completed_as_in_the_array_code(where, k
         ready = with_missing(Censored()).prepare(
             choose_engine(name, place), components, request, place
         )
-        sums, densities = ready.accumulate(rows), ready.score(rows, "log_density")
+        sums = ready.accumulate(rows)
+        densities = ready.score(rows.replace(weights=None), "log_density")  # of every row
         results.append([*records.arrays(sums), densities[:, :1], densities[:, 1:]])
     assert max(map(error, *results)) < TOLERANCE[dtype]
 
