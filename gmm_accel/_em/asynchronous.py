@@ -115,10 +115,6 @@ class Asynchronous(Solver):
         self._pause = max(self._pause - 1, 0)
         return self._ordinary.update(state, passes_left)
 
-    @property
-    def has_queue(self) -> bool:
-        return bool(self._queue)
-
     def should_shrink(self, live: np.ndarray) -> bool:
         """A batch of another size needs a new CUDA graph, so it shrinks by halves."""
         return not self._queue and bool(np.mean(live) <= 0.5)

@@ -38,11 +38,6 @@ class Solver:
     def update(self, state: State, passes_left: int) -> Update:
         return self.step(state.parameters)
 
-    @property
-    def has_queue(self) -> bool:
-        """Whether it has computed updates that it has not yet returned."""
-        return False
-
     def should_shrink(self, live: np.ndarray) -> bool:
         """Whether to drop the finished members from the batch now."""
         return not live.all()
