@@ -1,6 +1,7 @@
 """Fixtures that run a test on every backend, device and engine that is present.
 
 GMM_ACCEL_REQUIRE names backends that must not be skipped, such as "cupy,torch-cuda".
+GMM_ACCEL_STAND_IN=mps runs the tests of every backend on the stand-in for Apple's GPU alone.
 """
 
 import json
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 
 from gmm_accel._engines.native import library
-from tests.helpers import Backend
+from tests.helpers import STANDS_IN, Backend
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 REQUIRED = set(filter(None, os.environ.get("GMM_ACCEL_REQUIRE", "").split(",")))
@@ -45,6 +46,8 @@ def is_present(name):
 PRESENT = [name for name in BACKENDS if is_present(name)]
 if REQUIRED - set(PRESENT):
     raise pytest.UsageError(f"Required backends are absent: {sorted(REQUIRED - set(PRESENT))}")
+if STANDS_IN:
+    BACKENDS["mps"], PRESENT = ("torch", "mps", ["portable"]), ["mps"]
 if PRESENT.count("torch") and not PRESENT.count("torch-cuda"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
@@ -52,12 +55,27 @@ if PRESENT.count("torch") and not PRESENT.count("torch-cuda"):
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     """Mark the first case of each test as quick, unless it is of a slow kind."""
+    if STANDS_IN:  # the engines' own tests ask for float64 by name
+        on_backends = [item for item in items if {"xp", "where"} & set(item.fixturenames)]
+        items[:] = [item for item in on_backends if item.path.stem != "test_engines"]
     seen = set()
     for item in items:
         is_slow = item.path.stem in SLOW_FILES or "compiles" in item.originalname
         if (key := (item.path, item.originalname)) not in seen and not is_slow:
             item.add_marker("quick")
         seen.add(key)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Most tests ask for float64's accuracy, so on the stand-in only an error is a failure."""
+    if not STANDS_IN:
+        return (yield)
+    try:
+        with import_module("tests.mps").standing_in():
+            return (yield)
+    except ZeroDivisionError:
+        pytest.xfail("MPS has only float32")
 
 
 def pytest_report_header():

@@ -60,7 +60,7 @@ def choose_place(backend: str | None, device: Any, default: Place = HOST) -> Pla
     name = device_name(device if device is not None else _usual_device(str(backend), default))
     backend = backend or _usual_backend(name, default)
     devices = ["cpu"] if backend == "numpy" else _devices(backend)
-    if not any(name in (known, known.partition(":")[0]) for known in devices):
+    if not _is_among(name, devices):
         raise ValueError(
             f"Device {name!r} is not available to {backend}, which finds "
             f"{', '.join(devices) or 'no GPU'} here. See gmm_accel.available_backends()."
@@ -121,12 +121,20 @@ def _usual_device(backend: str, default: Place) -> Any:
 
 
 def _usual_backend(device: str, default: Place) -> str:
+    """That of the rows, or else the first that can reach the device."""
     if default.backend == "torch":
         return "torch"
     if device == "cpu":
         return "numpy"
-    only_cupy = find_spec("cupy") and not find_spec("torch")
-    return "cupy" if default.backend == "cupy" or only_cupy else "torch"
+    if default.backend == "cupy":
+        return "cupy"
+    installed = [backend for backend in _EXTRAS if find_spec(backend)]
+    reaching = (backend for backend in installed if _is_among(device, _devices(backend)))
+    return next(reaching, installed[0] if installed else "torch")
+
+
+def _is_among(device: str, devices: list[str]) -> bool:
+    return any(device in (known, known.partition(":")[0]) for known in devices)
 
 
 def total_memory(place: Place) -> float:

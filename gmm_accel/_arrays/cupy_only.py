@@ -1,10 +1,19 @@
-"""Sharing arrays and streams between CuPy and torch."""
+"""What is particular to CuPy: its uploads, and sharing arrays and streams with torch."""
 
 import sys
 from typing import Any
 
+import numpy as np
+
 # CUDA's two default streams. Each waits for the other, so the first can stand in for the second.
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+
+
+def is_pinned(array: Any) -> bool:
+    """Whether it is a host array that a card can read directly, after an upload has returned."""
+    if not isinstance(array, np.ndarray):
+        return False
+    return sys.modules["cupy"].cuda.pinned_memory.is_memory_pinned(array.ctypes.data)
 
 
 def exportable(array: Any) -> Any:

@@ -14,6 +14,7 @@ from .backends import quick_dtype
 from .place import Array, Place, backend_of, cast, dtype_of, namespace, to_numpy
 
 TINY = 1e-300  # stands in for zero under a division or a logarithm
+_TINY_IN_FLOAT32 = 1e-36
 _LARGE = 48  # past this many columns, a call to LAPACK for each matrix beats NumPy's batched ones
 _FEW_NUMBERS = 1024  # up to so many in all, one general inverse is quicker than several steps
 _IN_PLACE = {"potrf": "overwrite_a", "trtri": "overwrite_c"}  # each routine's own keyword
@@ -23,7 +24,19 @@ def at_least(array: Array, lowest: float) -> Array:
     """``maximum`` with a scalar, which keeps NaN and the dtype."""
     if isinstance(array, np.ndarray):
         return np.maximum(array, lowest)
+    if backend_of(array) == "torch":
+        return array.clamp(min=lowest)
     return namespace(array).where(array < lowest, lowest, array)
+
+
+def tiny(like: Array) -> float:
+    """`TINY` in an array's dtype. Its inverse stands in for infinity."""
+    return _TINY_IN_FLOAT32 if dtype_of(like) == "float32" else TINY
+
+
+def positive(array: Array) -> Array:
+    """The array with its zeros raised, so that it can divide, and has a logarithm."""
+    return at_least(array, tiny(array))
 
 
 def identity(like: Array) -> Array:
@@ -207,8 +220,18 @@ def eigh(matrices: Array) -> tuple[Array, Array]:
     """Rising eigenvalues and their vectors. A matrix that is not finite gets NaN, and no error."""
     xp = namespace(matrices)
     finite = xp.all(xp.isfinite(matrices), axis=(-2, -1))[..., None]
-    values, vectors = xp.linalg.eigh(xp.where(finite[..., None], matrices, identity(matrices)))
+    values, vectors = _decomposed("eigh", xp.where(finite[..., None], matrices, identity(matrices)))
     return xp.where(finite, values, xp.nan), vectors
+
+
+def svd(matrices: Array) -> tuple[Array, ...]:
+    return _decomposed("svd", matrices)
+
+
+def _decomposed(name: str, matrices: Array) -> tuple[Array, ...]:
+    place = Place.of(matrices)
+    able = place.able_to(name)
+    return tuple(map(place.put, getattr(able.xp.linalg, name)(able.put(matrices))))
 
 
 def from_spectrum(values: Array, vectors: Array) -> Array:
@@ -234,7 +257,8 @@ def _special(name: str, values: Array) -> Array:
     """The backend's own function of this name, or else SciPy's."""
     place = Place.of(values)
     if place.backend == "torch":
-        return getattr(sys.modules["torch"].special, name)(values)
+        function = getattr(sys.modules["torch"].special, name)
+        return place.put(function(place.able_to(name).put(values)))
     if place.backend == "cupy":
         return getattr(import_module("cupyx.scipy.special"), name)(values)
     return place.put(getattr(scipy.special, name)(to_numpy(values)), dtype_of(values))

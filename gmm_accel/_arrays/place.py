@@ -20,6 +20,8 @@ from . import cupy_only
 Array: TypeAlias = Any
 
 _BACKENDS = {"torch": "Tensor", "cupy": "ndarray"}
+# What a kind of torch device cannot do, of all that this package asks. "mps" is Apple's GPU.
+_LACKING = {"mps": ("float64", "eigh", "svd", "log_ndtr", "ndtri")}
 
 # NumPy without the Python wrappers around its commonest functions. On a small table, those cost
 # more than the arithmetic.
@@ -139,16 +141,27 @@ class Place(NamedTuple):
         """Where to sort or count values that each row has: in NumPy, unless that takes a copy."""
         return HOST if self.is_cpu else self
 
+    def lacks(self, feature: str) -> bool:
+        """Whether the device is without a dtype or a function of this name."""
+        if self.backend == "array_api_strict" and feature == "float64":
+            return feature not in self.xp.__array_namespace_info__().dtypes(device=self.device)
+        return self.backend == "torch" and feature in _LACKING.get(self.device.type, ())
+
+    def able_to(self, function: str) -> "Place":
+        """Where to call a function: here, or on the same library's CPU, which keeps gradients."""
+        return Place("torch", sys.modules["torch"].device("cpu")) if self.lacks(function) else self
+
     @property
     def wide(self) -> str:
         """The widest floating dtype here."""
-        if self.backend == "array_api_strict":
-            known = self.xp.__array_namespace_info__().dtypes(device=self.device)
-            return "float64" if "float64" in known else "float32"
-        return "float32" if self.backend == "torch" and self.device.type == "mps" else "float64"
+        return "float32" if self.lacks("float64") else "float64"
 
     def put(self, array: Array, dtype: str | None = None) -> Array:
-        """The array as one of this place; no copy is made where none is needed."""
+        """The array as one of this place; no copy is made where none is needed.
+
+        An upload does not wait for the card, since the host's memory is copied before it returns.
+        Pinned memory is not copied, and its owner may write to it next, so that upload waits.
+        """
         if self.backend == "numpy" and type(array) is np.ndarray:
             return array if dtype is None else array.astype(dtype, copy=False)
         origin = Place.of(array)
@@ -158,11 +171,19 @@ class Place(NamedTuple):
             return np.asarray(array, dtype=dtype)
         kind = getattr(self.xp, dtype) if dtype else None
         if self.backend == "torch":
-            # Pageable memory is staged before an upload returns, so that need not wait.
-            upload = self.is_cuda and array.device.type == "cpu" and not array.is_pinned()
-            return array.to(device=self.device, dtype=kind, non_blocking=upload)
+            return self._put_tensor(array, kind)
         with self.current():
-            return self.xp.asarray(array, dtype=kind, device=self.device)
+            waiting = {"blocking": cupy_only.is_pinned(array)} if self.backend == "cupy" else {}
+            return self.xp.asarray(array, dtype=kind, device=self.device, **waiting)
+
+    def _put_tensor(self, tensor: Array, kind: Any) -> Array:
+        origin = Place.of(tensor)
+        if origin.lacks("float64") or self.lacks("float64"):  # the other side must do the cast
+            is_too_wide = self.lacks("float64") and dtype_of(tensor) == "float64"
+            tensor = (tensor.float() if is_too_wide else tensor).to(self.device)
+        # A compiled graph cannot ask whether memory is pinned.
+        is_copied = self.is_cuda and origin.is_cpu and not (is_compiling() or tensor.is_pinned())
+        return tensor.to(device=self.device, dtype=kind, non_blocking=is_copied)
 
     def _adopt(self, array: Array, origin: "Place", dtype: str | None) -> Array:
         """Hand an array of another backend to this one."""

@@ -41,15 +41,27 @@ def as_array(value: Any, name: str, *, are_rows: bool = False) -> Array:
 def _as_numpy(value: Any, name: str) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"{name} is a traced JAX array, which has no values yet. JAX arrays are read through "
+            "NumPy, so call this outside jit, grad and vmap, or through jax.pure_callback."
+        )
     try:
         array = np.asarray(value)
         if array.dtype.kind in "OSU" or array.dtype == np.longdouble:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} must be a table of numbers: {error}") from error
+        raise _reworded(error, f"{name} must be a table of numbers: {error}") from error
+    if array.dtype.type.__module__ == "ml_dtypes":  # bfloat16 and the other short types of JAX
+        return array.astype(np.float32)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{name} must hold numbers; its dtype is {array.dtype}.")
     return array
+
+
+def _reworded(error: Exception, message: str) -> Exception:
+    """Of the plain class, since another library's subclass may not take a message."""
+    return (TypeError if isinstance(error, TypeError) else ValueError)(message)
 
 
 def as_rows(value: Any, name: str = "X", *, ndim: Collection[int] = (2,)) -> Array:
@@ -180,7 +192,8 @@ def _numbers(column: Any, title: str) -> np.ndarray:
     try:
         return np.where(is_null, np.nan, values).astype(float)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{title} must hold numbers: {error}. Drop or convert it.") from error
+        message = f"{title} must hold numbers: {error}. Drop or convert it."
+        raise _reworded(error, message) from error
 
 
 def _wrapped(value: Any) -> Any:

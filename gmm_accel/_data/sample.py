@@ -14,7 +14,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import TINY, at_least, matmul, transposed
+from .._arrays.linalg import at_least, matmul, positive, tiny, transposed
 from .._arrays.place import HOST, Array, Place, cast, dtype_of, namespace, to_numpy, widened
 from .._arrays.random import stream
 from .._arrays.validation import working_dtype
@@ -230,12 +230,12 @@ def error_limits(block: Block) -> Array:
     seen = ~xp.isnan(rows)
     rows, errors = xp.where(seen, rows, 0.0), xp.where(seen, _error_variances(block), math.inf)
     least = xp.min(errors, axis=1, keepdims=True)
-    variances = xp.clip(_smallest_positive(errors), max=1e300)
+    variances = xp.clip(_smallest_positive(errors), max=1 / tiny(errors))
     for _ in range(_ROUNDS):
         weights = (1 + (errors - least) / variances) ** -2
         weights = weights / xp.sum(weights, axis=1, keepdims=True)
         offsets = rows - xp.sum(weights * rows, axis=1, keepdims=True)
-        variances = at_least(xp.sum(weights * offsets * offsets, axis=1, keepdims=True), TINY)
+        variances = positive(xp.sum(weights * offsets * offsets, axis=1, keepdims=True))
     limits = _VAGUE * (variances + least)
     return limits if xp.any(seen & (errors > limits)) else None
 
@@ -274,7 +274,7 @@ def filled_in(rows: Array) -> Array:
     medians = _medians(rows)
     offsets = widened(rows - medians)
     spreads = xp.mean(xp.where(xp.isnan(rows), 0.0, abs(offsets)), axis=1, keepdims=True)
-    points = offsets / at_least(spreads, TINY)
+    points = offsets / positive(spreads)
 
     count = min(max(_MOST_DISTANCES // (n_sets * n_rows), _FEWEST_DONORS), _MOST_DONORS, n_rows)
     donors = stream("donors").choice(n_rows, count, replace=False)
@@ -331,4 +331,4 @@ def _distances(left: Array, right: Array) -> Array:
         transposed(xp.concat([right_seen, right * right, right], axis=-1)),
     )
     shared = matmul(left_seen, transposed(right_seen))
-    return xp.where(shared > 0, squares / at_least(shared, 1.0), 1e300)
+    return xp.where(shared > 0, squares / at_least(shared, 1.0), 1 / tiny(squares))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import TINY, at_least, eigh, from_spectrum
+from .._arrays.linalg import at_least, eigh, from_spectrum, positive
 from .._arrays.place import Array, namespace, to_numpy
 from .._model.covariance import CovarianceType
 from .._model.forms import DENSE, Form
@@ -133,7 +133,7 @@ def borrowing(form: Form, covariances: Array, counts: Array, enough: int) -> Arr
     if isinstance(counts, np.ndarray) and counts.min() >= max(enough, covariances.shape[-1] + 1):
         return covariances
     xp, is_shared = namespace(counts), covariances.shape[1] == 1
-    weights = counts / at_least(xp.sum(counts, axis=1, keepdims=True), TINY)
+    weights = counts / positive(xp.sum(counts, axis=1, keepdims=True))
     pooled = covariances if is_shared else form.average(covariances, weights)
     if form is DENSE:
         freedom = xp.sum(at_least(counts - 1, 0.0), axis=1, keepdims=True)
@@ -141,7 +141,7 @@ def borrowing(form: Form, covariances: Array, counts: Array, enough: int) -> Arr
         pooled = records.interpolated(pooled, DENSE.from_diagonal(DENSE.diagonal(pooled)), lacking)
     if is_shared:
         return pooled
-    ratios = form.diagonal(covariances) / at_least(form.diagonal(pooled), TINY)
+    ratios = form.diagonal(covariances) / positive(form.diagonal(pooled))
     least = xp.clip(2 * (1 - counts / ROWS_FOR_A_SIZE), 0.0, 1.0)
     pooled = pooled * form.broadcast(xp.maximum(xp.mean(ratios, axis=-1), least))
     return records.interpolated(covariances, pooled, at_least(1 - counts / enough, 0.0))

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from .._arrays.linalg import TINY, at_least
+from .._arrays.linalg import positive
 from .._arrays.place import Array, Place, namespace, to_numpy, widened
 from .._data.sources import Source
 from .._data.summary import DataSummary
@@ -140,7 +140,7 @@ class Data:
         squares = self.source.total(partial(reader.accumulate_squared, self.unit)).row_counts
         ones = namespace(squares).ones_like(squares[:, 0])
         total = 1 / self.mean(ones)[:, None]
-        return self.uneven.inflation * total * estimates.counts(total) / at_least(squares, TINY)
+        return self.uneven.inflation * total * estimates.counts(total) / positive(squares)
 
     def mean(self, totals: Array) -> Array:
         """Totals from a pass, per unit of weight."""

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import TINY, at_least
+from .._arrays.linalg import at_least, positive
 from .._arrays.place import Array, namespace
 from .._model.parameters import Parameters
 from .rule import Rule
@@ -110,7 +110,7 @@ def _extrapolate(
     def squared_norm(change: Parameters) -> Array:
         return xp.sum(last.weights * family.squared_lengths(change, last), axis=1)
 
-    wanted = xp.sqrt(squared_norm(velocity) / at_least(squared_norm(curvature), TINY))
+    wanted = xp.sqrt(squared_norm(velocity) / positive(squared_norm(curvature)))
     length = xp.minimum(at_least(wanted, 1.0), max_step)
 
     def extend(start: Array, velocity: Array, curvature: Array) -> Array:

@@ -68,7 +68,8 @@ class Resampler:
         problem, design = self.problem, self._design
         place, dtype = problem.source.layout.place, problem.source.layout.dtype
         shape = count, design.n_rows, problem.n_features
-        rows, labels = problem.family.sample(parameters, count * design.n_rows, self.rng)
+        on_host = records.transfer(parameters, HOST)  # a GPU would draw other random numbers
+        rows, labels = problem.family.sample(on_host, count * design.n_rows, self.rng)
         xp, rows = place.xp, place.xp.reshape(place.put(rows, dtype), shape)
         if problem.source.has_errors:
             rows = rows + place.put(self._noise(shape), dtype)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import sparse
 
-from .._arrays.linalg import transposed
+from .._arrays.linalg import svd, transposed
 from .._arrays.place import HOST, Array, Place, cast, detached, namespace
 from .._arrays.random import RandomState
 from .._model.density import Density
@@ -207,7 +207,7 @@ def _squared_bures(form: Form, own: Array, other: Array) -> Array:
     xp = namespace(own)
     if form is DIAGONAL:
         return xp.sum((own - other) ** 2, axis=-1)
-    left, _, right = xp.linalg.svd(detached(transposed(other) @ own))
+    left, _, right = svd(detached(transposed(other) @ own))
     return form.total((own - other @ (left @ right)) ** 2)
 
 

@@ -2,7 +2,8 @@
 
 Every component gets equally many points, which share its weight. A point has a random direction,
 and a Mahalanobis radius from a stratum of its own. Successive points lie on opposite sides. The
-points are functions of the parameters, so an integral's gradients are unbiased.
+points are functions of the parameters, so an integral's gradients are unbiased. All random numbers
+are drawn on the host, so that a seed gives the same integral on every device.
 """
 
 import math
@@ -14,7 +15,7 @@ import numpy as np
 from .._arrays import records
 from .._arrays.linalg import transposed
 from .._arrays.place import HOST, Array, detached
-from .._arrays.random import RandomState, normal, seed_for, stream
+from .._arrays.random import RandomState, seed_for, stream
 from .._arrays.validation import check_number
 from .._model.block import spans
 from .._model.density import Density
@@ -112,7 +113,7 @@ def _points(
         n_kept = is_kept.sum(axis=1)[:, None, None]
         for span in spans(len(tails), 2 * max(1, _NUMBERS // (2 * batch * count * width))):
             size = span.stop - span.start
-            noise = normal(rng, (count, width, -(-size // 2)), place, place.wide)
+            noise = place.put(rng.standard_normal((count, width, -(-size // 2))), place.wide)
             noise = xp.reshape(xp.stack([noise, -noise], axis=-1), (count, width, -1))[..., :size]
             noise = noise * varies
             radii = place.put(standard.squared_radii(tails[span], n_kept), place.wide)

@@ -11,7 +11,13 @@ components. Users see scikit-learn's shapes. Stored pickles look for `Covariance
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from .._arrays.linalg import TINY, at_least, eigh, from_spectrum, identity, transposed
+from .._arrays.linalg import (
+    eigh,
+    from_spectrum,
+    identity,
+    positive,
+    transposed,
+)
 from .._arrays.place import Array, Place, namespace
 from .._arrays.records import gather
 from .._arrays.validation import check_choice
@@ -109,7 +115,7 @@ class Proportional(CovarianceType):
         xp, form = namespace(weights), self.form
         sizes = xp.mean(form.diagonal(covariances if previous is None else previous), axis=-1)
         for _ in range(_FIRST_ROUNDS if previous is None else INNER_ROUNDS):
-            common = form.average(covariances, weights / at_least(sizes, TINY))
+            common = form.average(covariances, weights / positive(sizes))
             precision = form.precisions(form.factorise(common)[0])
             sizes = form.total(precision * covariances) / covariances.shape[-1]
         return form.broadcast(sizes) * common
@@ -180,7 +186,7 @@ class Aligned(CovarianceType):
     def _loss(self, variances: Array, weights: Array) -> Array:
         """A loss that falls as the likelihood rises, for variances (B, parts, K, D)."""
         xp = namespace(weights)
-        logs = xp.mean(xp.log(at_least(variances, TINY)), axis=-1)
+        logs = xp.mean(xp.log(positive(variances)), axis=-1)
         losses = xp.exp(logs) if self.along_axes is _EVI else logs
         return xp.sum(weights[:, None, :] * losses, axis=-1)
 

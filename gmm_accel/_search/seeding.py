@@ -14,7 +14,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from .._arrays import records
-from .._arrays.linalg import TINY, at_least, matmul, transposed
+from .._arrays.linalg import at_least, matmul, positive, transposed
 from .._arrays.place import HOST, Array, Place, namespace, widened
 from .._arrays.random import stream
 from .._arrays.records import gather, pick, repeated
@@ -114,7 +114,7 @@ class Scalings:
 
     def _scales(self, variances: Array) -> Array:
         xp = namespace(variances)
-        return xp.where(self._varies, 1 / xp.sqrt(at_least(variances, TINY)), 0.0)
+        return xp.where(self._varies, 1 / xp.sqrt(positive(variances)), 0.0)
 
     @cached_property
     def _variances(self) -> Array:
@@ -134,7 +134,7 @@ def without_outliers(block: Block, fraction: float) -> Block:
     """
     xp, rows, (n_sets, n_rows, _) = namespace(block.rows), widened(block.rows), block.rows.shape
     rows = rows - xp.sort(rows, axis=1)[:, n_rows // 2 : n_rows // 2 + 1, :]
-    points = rows / at_least(xp.mean(abs(rows), axis=1, keepdims=True), TINY)
+    points = rows / positive(xp.mean(abs(rows), axis=1, keepdims=True))
     count = min(max(_MOST_DISTANCES // (n_sets * n_rows), 8), _REFERENCES, n_rows)
     others = pick(points, stream("neighbours").choice(n_rows, count, replace=False), axis=1)
     products = matmul(points, transposed(others))

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import TINY, lowest
+from .._arrays.linalg import lowest, positive
 from .._arrays.place import HOST, Array, Place, namespace, to_numpy, widened
 from .._arrays.records import Record
 from .._data.sample import beyond_limits, plain_rows
@@ -213,7 +213,7 @@ def best_births(worst: Worst, variances: np.ndarray, most: int, outliers: bool) 
             chosen.append(candidate)
             free &= responsibilities @ responsibilities[candidate] < _SHARED_ROWS * sizes
     responsibilities = responsibilities[chosen] * worst.weights
-    means = (responsibilities @ points) / (responsibilities @ seen + TINY)
+    means = (responsibilities @ points) / positive(responsibilities @ seen)
     means = origin + np.sqrt(2 * variances) * means
     donors = worst.components[centres[chosen]].astype(int)
     return Births(gains=gains[chosen], weights=weights[chosen, 0], means=means, donors=donors)

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..._arrays import records
-from ..._arrays.linalg import TINY, at_least, transposed
+from ..._arrays.linalg import at_least, positive, transposed
 from ..._arrays.place import HOST, Array, Place, cast, dtype_of, namespace
 from ..._arrays.records import Record
 from ..block import UNKNOWN, Block
@@ -206,7 +206,7 @@ class WithBackground:
 
     def to_free(self, parameters: Any) -> Parameters:
         uniform = parameters.background
-        logit = namespace(uniform.weight).log((uniform.weight + TINY) / (1 - uniform.weight))
+        logit = namespace(uniform.weight).log(positive(uniform.weight) / (1 - uniform.weight))
         return self.inner.to_free(parameters).replace(background=uniform.replace(weight=logit))
 
     def from_free(self, free: Any, near: Any) -> Parameters:

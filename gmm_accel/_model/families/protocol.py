@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from ..._arrays.linalg import TINY, at_least, matmul, softmax, transposed
+from ..._arrays.linalg import matmul, positive, softmax, transposed
 from ..._arrays.place import Array, Place, namespace, widened
 from ..._arrays.records import interpolated
 from ..components import Components
@@ -105,7 +105,7 @@ class Family(Protocol):
 
     def to_free(self, parameters: Any) -> Parameters:
         """The parameters in coordinates that have no bounds, apart from the covariances."""
-        logits = namespace(parameters.means).log(at_least(parameters.weights, TINY))
+        logits = namespace(parameters.means).log(positive(parameters.weights))
         return parameters.replace(weights=logits, factors=None)
 
     def from_free(self, free: Any, near: Any) -> Parameters:
@@ -138,7 +138,7 @@ class Family(Protocol):
         if form is DENSE:
             whiten = form.transpose(form.factorise(whole.covariances)[0])
             squared = xp.sum(form.apply(whiten, difference[..., None]) ** 2, axis=(-2, -1))
-            between = xp.minimum(between, (1 - LEAST_LEFT) / at_least(squared, TINY))
+            between = xp.minimum(between, (1 - LEAST_LEFT) / positive(squared))
         part = whole.replace(weights=whole.weights * fraction)
         within = part.spread_by(difference, -between)
         if form is DIAGONAL:
