@@ -39,6 +39,13 @@ TEST_ENVIRONMENT = {
     "PYTHONDONTWRITEBYTECODE": None,
 }
 
+NATIVE_CONTRACTS = [
+    "tests/engines/test_engines.py",
+    "tests/engines/test_native_iterations.py",
+    "-k",
+    "native",
+]
+
 
 @nox.session
 def lint(session: nox.Session) -> None:
@@ -58,6 +65,53 @@ def tests(session: nox.Session) -> None:
     session.install("-q", "--no-compile", TORCH)
     session.install("-q", "--no-compile", "-e", ".[test]", "triton; sys_platform == 'linux'")
     session.run("pytest", "-n", "auto", "--dist=worksteal", *session.posargs, env=TEST_ENVIRONMENT)
+
+
+@nox.session(python=["3.14", "3.14t"])
+def newest(session: nox.Session) -> None:
+    """The suite without torch on the newest Python, and on its build without the GIL."""
+    extras = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["optional-dependencies"]
+    # polars has no wheel for a Python without the GIL.
+    wanted = [each for each in extras["test"] if not each.startswith(("gmm-accel", "polars"))]
+    session.install("-q", "--no-compile", "-e", ".[cli,dask,bench]", *wanted)
+    environment = TEST_ENVIRONMENT | {"GMM_ACCEL_REQUIRE": "numpy,strict"}
+    session.run("pytest", "-n", "auto", "--dist=worksteal", *session.posargs, env=environment)
+
+
+@nox.session
+def mps(session: nox.Session) -> None:
+    """The tests that every backend must pass, on a stand-in that refuses what Apple's GPU does."""
+    session.install("-q", "--no-compile", TORCH)
+    session.install("-q", "--no-compile", "-e", ".[test]")
+    environment = TEST_ENVIRONMENT | {"GMM_ACCEL_STAND_IN": "mps"}
+    session.run("pytest", "-n", "auto", "--dist=worksteal", *session.posargs, env=environment)
+
+
+@nox.session
+def arm(session: nox.Session) -> None:
+    """The native engine's contracts on the Arm wheel. It needs qemu-user-static and micromamba."""
+    folder, version = Path(session.create_tmp()).resolve() / "arm", "3.14"
+    shutil.rmtree(folder, ignore_errors=True)
+    session.run(
+        "micromamba", "create", "-q", "-y", "-p", folder, "-c", "conda-forge",
+        "--platform", "linux-aarch64", f"python={version}", "sysroot_linux-aarch64>=2.28",
+        external=True,
+    )  # fmt: skip
+    target = {"GMM_ACCEL_TARGET": "linux-arm64"}
+    session.run("pip", "wheel", "-q", "--no-deps", "-w", folder, ".", env=target)
+    session.install(
+        "-q", "--no-compile", "--only-binary=:all:", f"--python-version={version}",
+        *[f"--platform=manylinux_2_{minor}_aarch64" for minor in range(17, 29)],
+        f"--target={folder}/lib/python{version}/site-packages", *folder.glob("*.whl"), "pytest",
+    )  # fmt: skip
+    shutil.copytree(ROOT / "tests", folder / "tests")  # beside the checkout, it would be imported
+    shutil.copy(ROOT / "pyproject.toml", folder)
+    session.chdir(folder)
+    session.run(
+        "qemu-aarch64-static", "-L", "aarch64-conda-linux-gnu/sysroot", "bin/python",
+        "-m", "pytest", "-q", *NATIVE_CONTRACTS, *session.posargs,
+        env=TEST_ENVIRONMENT | {"GMM_ACCEL_REQUIRE": "numpy"}, external=True,
+    )  # fmt: skip
 
 
 @nox.session
@@ -92,13 +146,7 @@ def sanitizers(session: nox.Session, layout: str) -> None:
         "LD_PRELOAD": " ".join(runtimes),
         "ASAN_OPTIONS": "detect_leaks=0",  # Python frees little at exit
     }
-    contracts = [
-        "tests/engines/test_engines.py",
-        "tests/engines/test_native_iterations.py",
-        "-k",
-        "native",
-    ]
-    session.run("pytest", "-n", "auto", "--capture=sys", *contracts, env=environment)
+    session.run("pytest", "-n", "auto", "--capture=sys", *NATIVE_CONTRACTS, env=environment)
 
 
 @nox.session

@@ -5,7 +5,7 @@ import pytest
 
 import gmm_accel as ga
 from gmm_accel import reference
-from gmm_accel._arrays.place import Place, to_numpy
+from gmm_accel._arrays.place import to_numpy
 
 from .conftest import Case
 from .contenders import CONTENDERS, RIDGE, plain_em
@@ -77,16 +77,10 @@ def test_huge(case: Case, workload: Workload) -> None:
 
 
 @pytest.mark.only("triton, torch CUDA")
-@pytest.mark.parametrize("graphs", ["off", "on"])
-def test_small(case: Case, graphs: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    """The host's share of an iteration. It takes many passes to outweigh a graph's capture."""
-    # Not at the top, since --compare imports this module beside releases that have no graphs.
-    from gmm_accel._em.asynchronous import SWITCH, graphs_are_on
-
-    monkeypatch.setenv(SWITCH, str(int(graphs == "on")))
-    case.record(workload=f"{SMALL}, CUDA graphs {graphs}")
-    time_em(case, SMALL, "float32", 600)
-    assert graphs == "off" or graphs_are_on(Place.of(case.contender.put(np.zeros(1))))
+def test_small(case: Case) -> None:
+    """The host's share of an iteration."""
+    case.record(workload=str(SMALL))
+    time_em(case, SMALL, "float32", 200)
 
 
 @pytest.mark.only("triton, torch CUDA", "portable, torch CUDA", "triton, CuPy")

@@ -42,6 +42,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     except pytest.skip.Exception:
         case.record(status="absent")
         raise
+    finally:
+        case.record(has_ended=True)
     case.record(status="ok")
     return result
 
@@ -96,7 +98,7 @@ def case(request: pytest.FixtureRequest, contender: Contender, benchmark: Any) -
     case = Case(request, contender, benchmark)
 
     def give_up() -> None:
-        case.record(status="timed out")
+        case.record(status="timed out", has_ended=True)
         os._exit(TIMED_OUT)  # a peer's native code cannot be interrupted
 
     case.record(status="failed")  # stands if the case raises, or its process dies

@@ -150,6 +150,20 @@ def _default_fits(records: list[Record]) -> str:
     return table(["", *names], rows)
 
 
+def _checks(records: list[Record]) -> str:
+    def cell(some: list[Record]) -> str:
+        if not some or "difference" not in some[0]:
+            return shown(some, "difference")
+        return f"{some[0]['status']}: {some[0]['difference']:.1e}, by {some[0]['engine']}"
+
+    names = distinct(records, "contender")
+    rows = [
+        [what, *(cell(select(records, what=what, contender=name)) for name in names)]
+        for what in distinct([record for record in records if "what" in record], "what")
+    ]
+    return table(["", *names], rows)
+
+
 def markdown(results: dict[str, Any], heading: str = "###") -> str:
     records = results["records"]
     parts = [f"Hardware: {results['hardware']}.", f"Versions: {results['versions']}."]
@@ -157,11 +171,12 @@ def markdown(results: dict[str, Any], heading: str = "###") -> str:
         parts.append(f"Commit: {results['commit']}.")
     if results["scale"] != 1:
         parts.append(f"The workloads have {results['scale']:g} times their usual rows.")
-    if results.get("tests"):
-        parts.append(f"GPU tests: {results['tests']}.")
     if results["absent"]:
         absent = "; ".join(f"{name} ({why})" for name, why in results["absent"].items())
         parts.append(f"Absent: {absent}.")
+    if checks := [record for record in records if record["suite"].startswith("check")]:
+        parts += [f"{heading} Differences from the portable engine", _checks(checks)]
+    records = [record for record in records if record not in checks]
     parts += _main_tables(records, heading)
     sections = {
         "whole_fit": ("Whole fits, with each library's defaults", comparisons),

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gmm_accel._engines.threads import thread_count
 
@@ -18,12 +18,20 @@ ROOT = Path(__file__).resolve().parents[1]
 _PYTEST = [sys.executable, "-m", "pytest", "-q"]
 _FINISHED = (0, 1, 5)  # pytest's statuses for passed, failed, and nothing to run
 _POLL_SECONDS = 2
+RESULTS = "\n<!-- results\n", "\n-->\n"  # enclose the JSON at the end of a page
 
 Record = dict[str, Any]
 
 
+class Stage(NamedTuple):
+    """Contenders, and the options with which pytest runs their cases."""
+
+    contenders: Sequence[str]
+    options: Sequence[str]
+
+
 def run_cases(
-    contenders: Sequence[str], options: Sequence[str], root: Path = ROOT,
+    stages: Sequence[Stage], root: Path = ROOT,
     save: Callable[[list[Record]], None] | None = None, seconds: float = math.inf,
     kept: Sequence[Record] = (),
 ) -> list[Record]:  # fmt: skip
@@ -36,20 +44,32 @@ def run_cases(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "records.jsonl"
         path.write_text("".join(f"{json.dumps(record)}\n" for record in kept))
-        with suppress(KeyboardInterrupt, TimeoutError):
-            for name in contenders:
-                print(f"Timing {name}", flush=True)
+        try:
+            for name, options in ((n, stage.options) for stage in stages for n in stage.contenders):
+                print(f"Running {name}", flush=True)
                 for _ in _run_contender(name, options, root, path, deadline):
                     if save:
                         save(_read(path))
+        except (KeyboardInterrupt, TimeoutError):
+            return _without_the_unfinished(_read(path))
         return _read(path)
+
+
+def _without_the_unfinished(records: list[Record]) -> list[Record]:
+    """A case counts as failed until it ends, so one that was interrupted must not stand."""
+    return records[:-1] if records and not records[-1].get("has_ended") else records
+
+
+def load(path: Path) -> dict[str, Any]:
+    """Saved results: a JSON file, or a page that ends in them."""
+    return json.loads(path.read_text("utf-8").rpartition(RESULTS[0])[2].removesuffix(RESULTS[1]))
 
 
 def finished(path: Path, about: dict[str, Any]) -> list[Record]:
     """The cases that a saved run completed, if it is the run that `about` describes."""
     if not path.exists():
         raise SystemExit(f"There is no run to resume at {path}.")
-    saved = json.loads(path.read_text())
+    saved = load(path)
     for key in "commit", "hardware", "versions", "scale":
         if saved[key] != about[key]:
             raise SystemExit(f"{path} is another run. Its {key}: {saved[key]}. Now: {about[key]}.")
@@ -91,14 +111,3 @@ def _has_ended(process: subprocess.Popen, deadline: float) -> bool:
     with suppress(subprocess.TimeoutExpired):
         process.wait(_POLL_SECONDS)
     return process.returncode is not None
-
-
-def run_gpu_tests() -> tuple[bool, str]:
-    """Whether every test that involves a GPU passes, and pytest's count."""
-    command = [*_PYTEST, "--tb=short", "-n", str(min(thread_count(None), 15))]
-    command += ["-p", "no:benchmark", "-k", "cupy or cuda or gpu or triton"]
-    environment = os.environ | {"GMM_ACCEL_REQUIRE": "cupy,torch-cuda", "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
-    print(done.stdout, flush=True)
-    count = done.stdout.strip().rpartition("\n")[2].strip("= ")
-    return done.returncode == 0, count or "they could not be run"

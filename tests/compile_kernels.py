@@ -21,10 +21,13 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from gmm_accel._arrays.place import Place
-from gmm_accel._engines.triton import Triton
+from gmm_accel._em import fused
+from gmm_accel._em.rule import Rule
+from gmm_accel._engines.triton import Triton, arranging, trial
 from gmm_accel._model.block import Block
+from gmm_accel._model.covariance import COVARIANCE_TYPES
 from gmm_accel._model.families.background import UniformComponent
-from gmm_accel._model.families.gaussian import GaussianComponents
+from gmm_accel._model.families.gaussian import Gaussian, GaussianComponents
 from gmm_accel._model.families.student import StudentComponents
 from gmm_accel._model.statistics import Request
 
@@ -68,6 +71,18 @@ def use(dtype, d, k, kind, precision=None, given=None, weighted=False, robust=Fa
         )
 
 
+def update(dtype, kind):
+    """Make a cycle of SQUAREM with a model that stays on the card."""
+    rule = Rule(family=Gaussian(COVARIANCE_TYPES[kind]))
+    with patch.object(trial, "compare", lambda *_: None):
+        fused.check(rule, Place.of(torch.zeros(1)), dtype)
+    components = GaussianComponents(
+        means=torch.zeros(1, 2, 9), factors=torch.ones(1, 2, 9), constants=torch.zeros(1, 2)
+    )
+    for precision in {dtype, "float64"}:
+        arranging.diagonal_products(components.rounded(dtype), precision)
+
+
 def few():
     use("float32", 2, 2, "full")
     use("float32", 32, 16, "full")
@@ -80,6 +95,8 @@ def every():
             for k in (1, 2, 4, 8, 16, 17):
                 use(dtype, d, k, kind)
             use(dtype, d, 2, kind, weighted=True)
+        for kind in ("full", "diag"):
+            update(dtype, kind)
         for d in (16, 32, 64, 128, 192, 768):
             use(dtype, d, 16, "full")
             use(dtype, d, 16, "diag", "centred")

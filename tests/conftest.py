@@ -10,6 +10,7 @@ from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from traceback import walk_tb
 
 import numpy as np
 import pytest
@@ -47,7 +48,7 @@ PRESENT = [name for name in BACKENDS if is_present(name)]
 if REQUIRED - set(PRESENT):
     raise pytest.UsageError(f"Required backends are absent: {sorted(REQUIRED - set(PRESENT))}")
 if STANDS_IN:
-    BACKENDS["mps"], PRESENT = ("torch", "mps", ["portable"]), ["mps"]
+    BACKENDS["torch-mps"], PRESENT = ("torch", "mps", ["portable"]), ["torch-mps"]
 if PRESENT.count("torch") and not PRESENT.count("torch-cuda"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
@@ -68,13 +69,16 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    """Most tests ask for float64's accuracy, so on the stand-in only an error is a failure."""
+    """Many tests ask for float64, so on the stand-in only an error within the package fails."""
     if not STANDS_IN:
         return (yield)
     try:
         with import_module("tests.mps").standing_in():
             return (yield)
-    except ZeroDivisionError:
+    except Exception as error:
+        modules = [frame.f_globals["__name__"] for frame, _ in walk_tb(error.__traceback__)]
+        if any(module.startswith("gmm_accel.") for module in modules):
+            raise
         pytest.xfail("MPS has only float32")
 
 

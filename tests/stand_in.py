@@ -11,7 +11,7 @@ import sys
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from traceback import walk_stack
 from unittest.mock import patch
@@ -26,6 +26,9 @@ from triton.runtime.jit import JITFunction, create_function_from_signature
 import gmm_accel as ga
 from gmm_accel._arrays import place, records
 from gmm_accel._arrays.place import HOST, Place
+from gmm_accel._em import fused
+from gmm_accel._em.solvers import Squarem
+from gmm_accel._em.step import Step
 from gmm_accel._engines import selection
 from gmm_accel._engines.portable import Portable
 from gmm_accel._engines.triton import TritonPass, chunk, trial
@@ -81,7 +84,7 @@ class Card(TorchDispatchMode):
             self._is_quiet, self._is_checking = before
 
     def patches(self):
-        download, adopt, check = place._on_host, Place._adopt, trial.check
+        download, adopt = place._on_host, Place._adopt
         accumulate, score, choose = TritonPass.accumulate, TritonPass.score, selection.choose_engine
 
         def downloaded(array, origin):
@@ -102,21 +105,32 @@ class Card(TorchDispatchMode):
                 binary = kernel.fn, *map(str, _binder(kernel.fn)(*arguments, **options)[1:])
             (self.checked if self._is_checking else self.launched).add(binary)
 
-        def checked(*arguments):
+        def checked(check, *arguments):
             with self._quiet(checking=True), patch.object(trial, "compare", lambda *_: None):
-                check(*arguments)
+                return check(*arguments)
 
-        def summed(fused, block):
+        def summed(own, block):
             self._count("passes")
-            accumulate(fused, block)
+            results = accumulate(own, block)
             with self._quiet():
-                return _right(fused).accumulate(_on_host(block)).map(fused.parameter_place.put)
+                return records.apply(_filled, results, _right(own).accumulate(_on_host(block)))
 
-        def scored(fused, block, wanted):
+        def scored(own, block, wanted):
             self._count("passes")
-            score(fused, block, wanted)
+            score(own, block, wanted)
             with self._quiet():
-                return records.apply(fused.place.put, _right(fused).score(_on_host(block), wanted))
+                return records.apply(own.place.put, _right(own).score(_on_host(block), wanted))
+
+        def as_portable(own, portable, name):
+            """The fused method is counted, and the portable one gives the result."""
+            counted, right = getattr(own, name), getattr(portable, name)
+
+            def both(*arguments):
+                results = counted(*arguments)
+                with self._quiet():
+                    return records.apply(_filled, results, right(*arguments))
+
+            return patch.object(own, name, both)
 
         def chosen(name, where, n_jobs=None):
             if not where.is_gpu or name != "auto":
@@ -127,7 +141,11 @@ class Card(TorchDispatchMode):
         yield patch.object(place, "_on_host", downloaded)
         yield patch.object(Place, "_adopt", adopted)
         yield patch.object(type(chunk.stage), "run", launch)
-        yield patch.multiple(trial, check=checked, _passed=set())
+        yield patch.multiple(trial, check=partial(checked, trial.check), _passed=set())
+        yield patch.multiple(fused, check=partial(checked, fused.check), _checked=set())
+        for name in "components", "estimates", "m_step":
+            yield as_portable(fused.FusedStep, Step, name)
+        yield as_portable(fused.FusedSquarem, Squarem, "proposal")
         yield patch.multiple(TritonPass, accumulate=summed, score=scored)
         yield patch.multiple(selection, _failures={}, _is_tritons_fault=lambda *_: 0)
         for name, module in list(sys.modules.items()):
@@ -151,10 +169,10 @@ def standing_in(by_line=False):
         yield stack.enter_context(card)
 
 
-def rows_for(n, d, k):
-    """Groups whose centres lie about eight deviations from the origin, in float32."""
+def rows_for(n, d, k, gap=8):
+    """Groups whose centres lie about `gap` deviations from the origin, in float32."""
     rng = np.random.default_rng(0)
-    centres = (rng.normal(size=(k, d)) * 8 / d**0.5).astype("float32")
+    centres = (rng.normal(size=(k, d)) * gap / d**0.5).astype("float32")
     rows = rng.standard_normal((n, d), "float32") + centres[rng.integers(k, size=n)]
     return torch.from_numpy(rows).clone()
 
@@ -170,12 +188,18 @@ def _binder(function):
     return create_function_from_signature(kernel.signature, kernel.params, _BACKEND)
 
 
+def _filled(array, values):
+    """The kernels' own result, whose layout decides whether later code must copy it."""
+    array[...] = Place.of(array).put(values)
+    return array
+
+
 def _on_host(tree):
     return records.apply(HOST.put, tree)
 
 
-def _right(fused):
-    components, request = _on_host(fused.method.components), fused.method.request
+def _right(own):
+    components, request = _on_host(own.method.components), own.method.request
     request = replace(request, centres=_on_host(request.centres))
     return selection.choose_engine("auto", HOST).prepare(components, request, HOST)
 

@@ -28,6 +28,7 @@ from .._model.parameters import Parameters
 from .._model.statistics import NO_ROWS, SAFE_SHIFT
 from .asynchronous import asynchronous
 from .floor import ADMITTED, ROWS_FOR_A_SIZE
+from .fused import FusedSquarem, FusedStep, fused
 from .rule import EMPTY
 from .solvers import FIRST_MAX_STEP, GROWTH, LEAST_MAX_STEP, RETREAT, Solver, Squarem
 from .state import STOPPING, Aitken, Run, SmallChange, State, Stop, Watch, with_width
@@ -77,8 +78,9 @@ def iterate(
 
 
 def _choose_solver(state: State, step: Step, accelerate: bool) -> Solver:
-    step, start = step.select(state.active), state.parameters
-    return asynchronous(Squarem(step, start) if accelerate else Solver(step), start)
+    step, start = fused(step.select(state.active), state.parameters), state.parameters
+    squarem = FusedSquarem if isinstance(step, FusedStep) else Squarem
+    return asynchronous(squarem(step, start) if accelerate else Solver(step), start)
 
 
 def can_compile(state: State, step: Step, stop: Stop) -> bool:

@@ -115,14 +115,19 @@ class Data:
         request = replace(request, sparse=True) if self.sparse else request
         return Reader(self.engine, components, request, self.source.layout.place, self.observation)
 
-    def estimates(self, components: Components, request: Request) -> tuple[Estimates, Array]:
-        """One pass: the estimates, and the total log-likelihood in units of `unit`."""
+    def statistics(self, components: Components, request: Request) -> Statistics:
+        """One pass. The sums are in units of `unit`."""
         # Each block needs the marginals of its own patterns of missing values.
         has_patterns = isinstance(self.observation, Missing) and components.form is DENSE
         source = self.source.in_large_blocks() if has_patterns else self.source
         total = source.total(partial(self.reader(components, request).accumulate, self.unit))
         if self.on_pass:
             self.on_pass()
+        return total
+
+    def estimates(self, components: Components, request: Request) -> tuple[Estimates, Array]:
+        """One pass: the estimates, and the total log-likelihood in units of `unit`."""
+        total = self.statistics(components, request)
         around = components.means if request.centres is None else request.centres
         return total.estimates(around), total.log_likelihood
 

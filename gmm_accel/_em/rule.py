@@ -26,6 +26,7 @@ from .floor import Floor, borrowing, enough_rows
 from .prior import Conjugate
 
 EMPTY = 1e-12  # EM does not revive a component of a smaller weight
+FADING = 0.1  # where components fade, each keeps at least this much of its weight in one step
 _FORGETTING = 0.6  # any exponent in (0.5, 1] converges; a low one soon forgets a poor start
 # A covariance from the fewest rows that determine it is so narrow that it gains no new rows. With
 # this many times as many, its smallest variance is within a factor of two or three.
@@ -61,6 +62,7 @@ class Rule:
     shrinkage: float | Array = 0.0  # or (G, 1), for each data set
     fixed: Fixed = NOTHING_FIXED
     may_restart: bool = True  # false where labels leave a component empty
+    fades: bool = False  # on a small block, a component without rows keeps its place
     blend: "Blend | None" = None
     hard: bool = False  # k-means
 
@@ -73,13 +75,15 @@ class Rule:
         """Whether it is maximum likelihood for normals, with at most a ridge or the bounds."""
         if type(self.family) is not Gaussian or not isinstance(self.ridge, float):
             return False
-        changed = self.prior or self.fixed or self.blend or self.hard or not self.may_restart
-        return is_zero(self.shrinkage) and not changed
+        changed = self.prior or self.fixed or self.blend or self.hard or self.fades
+        return is_zero(self.shrinkage) and self.may_restart and not changed
 
     @property
     def restarts(self) -> bool:
         """Under a prior an empty component is well defined, and fixed parts must not move."""
-        return bool(self.floor) and self.may_restart and not (self.prior or self.fixed)
+        return (
+            bool(self.floor) and self.may_restart and not (self.prior or self.fixed or self.fades)
+        )
 
     @property
     def enough_rows(self) -> int:
@@ -121,6 +125,8 @@ class Rule:
         updated, invalid = self.maximised(estimates, previous, may_wait)
         if self.restarts:
             invalid = invalid | (estimates.weights < EMPTY)
+        if self.fades and previous:
+            invalid = invalid | (updated.weights < FADING * previous.weights)
         return updated, namespace(invalid).any(invalid, axis=1)
 
     def repair(
@@ -134,6 +140,8 @@ class Rule:
         if self.restarts:
             estimates, empty = restarted(self.family, estimates)
         updated, failed = self.maximised(estimates, previous)
+        if self.fades and previous:
+            updated = self._faded(updated, previous)
         return updated, to_numpy(namespace(failed).any(failed, axis=1)), empty
 
     def within_constraints(
@@ -163,6 +171,14 @@ class Rule:
         if isinstance(self.prior, Conjugate):
             return self.prior.removed_from(estimates)
         return estimates
+
+    def _faded(self, updated: Parameters, previous: Parameters) -> Parameters:
+        """One member's parameters, in which a component that lost its rows only loses weight."""
+        fading = previous.replace(weights=FADING * previous.weights)
+        vanished = to_numpy(updated.weights < fading.weights)[0]
+        if not vanished.any():
+            return updated
+        return self.within_constraints(updated.with_components(vanished, fading), updated)[0]
 
     def _among_moved(self, flags: Array, previous: Parameters | None) -> Array:
         """Flags (B, K or 1) of covariances, without the fixed ones. A start's are all new."""

@@ -4,7 +4,7 @@ SQUAREM (Varadhan and Roland, 2008) takes two EM steps, extrapolates along the p
 and takes a third from there. If that point has the lower objective, the second iterate is kept.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from .._arrays import records
 from .._arrays.linalg import at_least, positive
 from .._arrays.place import Array, namespace
+from .._arrays.records import Record
 from .._model.parameters import Parameters
 from .rule import Rule
 from .state import State
@@ -25,6 +26,14 @@ FIRST_MAX_STEP, GROWTH = 1.0, 4
 # After a failure it is this fraction of the length that failed. It is never under two after the
 # first cycle, since a length of one is no extrapolation.
 RETREAT, LEAST_MAX_STEP = 0.5, 2.0
+
+
+class Proposal(Record):
+    """Where SQUAREM's third step begins, and the next maximum step length (B,) for each outcome."""
+
+    start: Parameters
+    if_accepted: Array
+    if_rejected: Array
 
 
 class Solver:
@@ -60,10 +69,21 @@ class Squarem(Solver):
         if len(state.path) < self.memory:
             return self.step(state.parameters)
         last = Update.to(state.parameters, state.objective)
-        update, self.max_step = extrapolated_step(
-            self._trial, self.step.rule, state.path, last, self.max_step
-        )
+        proposal = self.proposal(state.path)
+        update, self.max_step = better(last, self._trial(proposal.start), proposal)
         return Shortcut.extending(update)
+
+    def proposal(self, path: Sequence[Parameters]) -> Proposal:
+        """From three iterates. If the extrapolation is not valid, it starts from the last."""
+        xp, rule = namespace(self.max_step), self.step.rule
+        proposed, length, is_limited = _extrapolate(rule, path, self.max_step)
+        proposed, valid = rule.within_constraints(proposed, path[-1])
+        grown = xp.where(is_limited, GROWTH * self.max_step, self.max_step)
+        return Proposal(
+            start=records.choose(valid, proposed, path[-1]),
+            if_accepted=at_least(xp.where(valid, grown, RETREAT * length), LEAST_MAX_STEP),
+            if_rejected=at_least(RETREAT * length, LEAST_MAX_STEP),
+        )
 
     def select(self, members: np.ndarray) -> None:
         super().select(members)
@@ -76,26 +96,11 @@ class Squarem(Solver):
         return update.replace(objective=np.where(unusable, np.nan, update.objective))
 
 
-def extrapolated_step(
-    step: Callable[[Parameters], Result],
-    rule: Rule,
-    path: Sequence[Parameters],
-    last: Result,
-    max_step: Array,
-) -> tuple[Result, Array]:
-    """SQUAREM's third step, and the next maximum step length (B,). It reads no value on the host.
-
-    `last` is the result of the step that led to the last of the three iterates in `path`.
-    """
-    xp = namespace(max_step)
-    proposed, length, is_limited = _extrapolate(rule, path, max_step)
-    proposed, valid = rule.within_constraints(proposed, path[-1])
-    result = step(records.choose(valid, proposed, path[-1]))
-    rejected = ~(result.objective >= last.objective)  # a NaN is rejected too
-
-    grown = xp.where(is_limited, GROWTH * max_step, max_step)
-    max_step = records.where(rejected, RETREAT * length, xp.where(valid, grown, RETREAT * length))
-    return records.choose(rejected, last, result), at_least(max_step, LEAST_MAX_STEP)
+def better(last: Result, trial: Result, proposal: Proposal) -> tuple[Result, Array]:
+    """Of the second step and the third, and the next maximum step length. It reads no value."""
+    rejected = ~(trial.objective >= last.objective)  # a NaN is rejected too
+    max_step = records.where(rejected, proposal.if_rejected, proposal.if_accepted)
+    return records.choose(rejected, last, trial), max_step
 
 
 def _extrapolate(

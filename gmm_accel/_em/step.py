@@ -1,13 +1,16 @@
 """One iteration of EM: an E step over all the rows, then an M step.
 
-Two things can go wrong in an iteration, and both are rare. The M step may give a singular
-covariance or an empty component, which needs a repair. Or a mean may move so far that the second
-moments, which are summed around the old means, lose their precision; they are then summed again
-around the new ones (recentring).
+An iteration is first attempted without reading any value, so that a GPU need not wait. Its
+diagnostics then show whether one of these rare things is needed:
+
+- The M step gave a singular covariance or an empty component, which needs a *repair*.
+- A mean moved so far that the second moments, which are summed around the old means, lost their
+  precision. They are summed again around the new ones (*recentring*).
+- Uneven weights may have left a component too few rows. Another pass finds its *sample size*.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,10 +19,13 @@ from .._arrays.place import Array, cast, detached, dtype_of, namespace, to_numpy
 from .._arrays.records import Record
 from .._model.components import Components
 from .._model.forms import DENSE
+from .._model.observations import EXACT
 from .._model.parameters import Parameters
-from .._model.statistics import Estimates, Precision
+from .._model.statistics import Estimates, Precision, Statistics
 from .passes import Data
 from .rule import Rule
+
+_ACCURACY: dict[Precision | None, int] = {None: 0, "float32": 0, "float64": 1, "centred": 2}
 
 
 class Expectation(Record):
@@ -32,28 +38,29 @@ class Expectation(Record):
     n_rows: Array = None  # (B, K): replaces `Rule.n_rows` where the weights are uneven
 
 
+class Diagnostics(NamedTuple):
+    """Arrays (B,) of one floating dtype, in which a flag that is not set is zero."""
+
+    objective: Array  # per row, at the parameters that the step began from
+    needs_repair: Array
+    needs_recentring: Array
+    needs_sizes: Array
+    separation: Array  # of those parameters' means, if the pass could use matrix products
+
+
 class Attempt(Record):
     """The result of an M step that has not been checked. It may still be on a GPU."""
 
     parameters: Parameters
-    objective: Array  # (B,) per row, at the parameters that the step began from
-    needs_repair: Array  # (B,)
-    needs_recentring: Array  # (B,)
+    diagnostics: Array  # (B, 5): `Diagnostics` as one array, so that one transfer reads them
 
-    def diagnostics(self) -> Array:
-        """The objective and the two flags as one array (3, B), so that one transfer reads them."""
-        xp, dtype = namespace(self.objective), self.objective.dtype
-        flags = xp.astype(self.needs_repair, dtype), xp.astype(self.needs_recentring, dtype)
-        return xp.stack([self.objective, *flags])
+    @property
+    def objective(self) -> Array:
+        return self.diagnostics[:, 0]
 
-    def on_host(self) -> "Attempt":
-        """The same, with the diagnostics as NumPy arrays. On a GPU this waits for the step."""
-        if isinstance(self.objective, np.ndarray):
-            return self
-        objective, repair, recentre = to_numpy(self.diagnostics())
-        return self.replace(
-            objective=objective, needs_repair=repair > 0, needs_recentring=recentre > 0
-        )
+    def read(self) -> Diagnostics:
+        """The diagnostics as NumPy arrays. On a GPU this waits for the step."""
+        return Diagnostics(*to_numpy(self.diagnostics).T)
 
 
 class Update(Record):
@@ -63,6 +70,7 @@ class Update(Record):
     objective: np.ndarray  # (B,) per row, at the parameters that the step began from
     failed: np.ndarray  # (B,): a covariance is singular, and could not be repaired
     restarted: np.ndarray  # (B, K)
+    separation: Any = None  # (B,): as in `Diagnostics`
 
     @classmethod
     def to(cls, parameters: Parameters, objective: np.ndarray) -> Self:
@@ -77,60 +85,47 @@ class Shortcut(Update):
 
 @dataclass(frozen=True)
 class Step:
-    """Called with parameters, it makes one iteration, with any recentring and repair."""
+    """Called with parameters, it makes one iteration, with whatever its diagnostics call for."""
 
     data: Data
     rule: Rule
 
-    def __call__(self, parameters: Parameters) -> Update:
-        expectation = self.e_step(parameters)
-        attempt = self.m_step(expectation).on_host()
-        if attempt.needs_recentring.any():
-            expectation = self.recentred(expectation, attempt.needs_recentring)
-            attempt = self.m_step(expectation).on_host()
-        if attempt.needs_repair.any():
+    def __call__(self, parameters: Parameters, guess: float | None = None) -> Update:
+        """`guess` is as for `e_step`. If it turns out too low, the pass is repeated."""
+        expectation = self.e_step(parameters, guess)
+        found = (attempt := self.m_step(expectation)).read()
+        if guess is not None and not self.suffices(expectation.components, guess, found):
+            return self(parameters)
+        if found.needs_sizes.any():
+            sizes = self.data.sizes(
+                expectation.components, self.rule.request, expectation.estimates
+            )
+            expectation = expectation.replace(n_rows=sizes)
+            found = (attempt := self.m_step(expectation)).read()
+        if found.needs_recentring.any():
+            expectation = self.recentred(expectation, found.needs_recentring > 0)
+            found = (attempt := self.m_step(expectation)).read()
+        if found.needs_repair.any():
             return self._repaired(expectation)
-        return Update.to(attempt.parameters, attempt.objective)
+        return Update.to(attempt.parameters, found.objective).replace(separation=found.separation)
 
-    @property
-    def counts_own_rows(self) -> bool:
-        """Whether borrowing uses each component's own effective sample size (Kish's).
+    def select(self, members: np.ndarray) -> Self:
+        return replace(self, data=self.data.select(members), rule=self.rule.select(members))
 
-        They do not in `partial_fit`, since that size needs all the rows and it sees one batch.
-        """
-        return bool(self.data.uneven) and self.rule.n_rows is not None and not self.rule.blend
+    # The E step.
 
-    @property
-    def waits(self) -> bool:
-        """Whether it reads values on the host."""
-        return self.rule.waits or self.counts_own_rows
-
-    def e_step(self, parameters: Parameters, precision: Precision | None = None) -> Expectation:
+    def e_step(self, parameters: Parameters, guess: float | None = None) -> Expectation:
+        """With a `guess` at the means' separation, the engine need not wait to read that."""
         components, baseline = self.components(parameters)
         request = self.rule.request
-        request = replace(request, precision=precision) if precision else request
-        estimates, total = self.data.estimates(components, request)
-        for_pooled = parameters.means.shape[-1] + 1 if parameters.form is DENSE else 0
-        may_borrow = self.counts_own_rows and self.data.may_have_under(
-            max(self.rule.enough_rows, for_pooled), estimates.counts(1.0)
-        )
+        if guess is not None:
+            request = replace(request, precision=self.precision(components, guess))
+        statistics = self.data.statistics(components, request)
         return Expectation(
             parameters=parameters,
             components=components,
-            estimates=estimates,
-            mean_log_likelihood=self.data.mean(total) + baseline,
-            n_rows=self.data.sizes(components, request, estimates) if may_borrow else None,
-        )
-
-    def m_step(self, expectation: Expectation) -> Attempt:
-        """The M step, unchecked. It reads no value on the host, so a GPU need not wait."""
-        rule = self._rule_for(expectation)
-        updated, needs_repair = rule.m_step(expectation.estimates, expectation.parameters)
-        return Attempt(
-            parameters=updated,
-            objective=self._objective(expectation, updated),
-            needs_repair=needs_repair,
-            needs_recentring=self.needs_recentring(expectation, updated),
+            estimates=self.estimates(statistics, components.means),
+            mean_log_likelihood=self.data.mean(statistics.log_likelihood) + baseline,
         )
 
     def components(self, parameters: Parameters) -> tuple[Components, Array]:
@@ -143,17 +138,8 @@ class Step:
         baseline = detached(namespace(exact.means).max(exact.constants, axis=1))
         return exact.lowered(baseline).rounded(self.data.source.layout.dtype), baseline
 
-    def needs_recentring(self, expectation: Expectation, updated: Parameters) -> Array:
-        """Members (B,) whose moments were summed so far from their means that they cancelled."""
-        components, estimates = expectation.components, expectation.estimates
-        if "covariances" in self.rule.fixed.whole:
-            xp = namespace(estimates.means)
-            return xp.zeros_like(estimates.means[:, 0, 0], dtype=xp.bool)
-        if self.rule.blend:  # one row of a batch has no variance, but the blend has
-            estimates = estimates.replace(covariances=updated.covariances)
-        far = estimates.cancelled(components.means)
-        products = None if self.data.sparse else components.products(self.rule.request)
-        return far | products.cancelled(components, updated) if products else far
+    def estimates(self, statistics: Statistics, centres: Array) -> Estimates:
+        return statistics.estimates(centres)
 
     def recentred(self, expectation: Expectation, members: Array) -> Expectation:
         """The E step again for the marked members, with moments around the means that it found."""
@@ -162,12 +148,79 @@ class Step:
         again, _ = self.data.estimates(components, replace(self.rule.request, centres=centres))
         return expectation.replace(estimates=records.choose(members, again, estimates))
 
-    def select(self, members: np.ndarray) -> "Step":
-        return Step(self.data.select(members), self.rule.select(members))
+    # Matrix products, whose accuracy depends on the separation of the means.
 
-    def _rule_for(self, expectation: Expectation) -> Rule:
+    def products(self, components: Components) -> Any:
+        """The subclass of `Products` that a pass may use, or None."""
+        return None if self.data.sparse else components.products(self.rule.request)
+
+    def separation(self, components: Components) -> Array:
+        """The largest in each member (B,), or zero without products."""
+        xp, products = namespace(components.means), self.products(components)
+        if not products:
+            return xp.zeros_like(components.constants[:, 0])
+        return xp.max(detached(products.separations(components)), axis=(1, 2))
+
+    def precision(self, components: Components, separation: float) -> Precision | None:
+        """That which exact rows need at this separation. None leaves the choice to the engine."""
+        if not (products := self.products(components)) or self.data.observation is not EXACT:
+            return None
+        widest = components.widest_dtype(self.data.source.layout.place)
+        return products.precision(separation, components, self.rule.request, widest)
+
+    def suffices(self, components: Components, guess: float, found: Diagnostics) -> bool:
+        """Whether a pass with this guess was accurate enough for the separation that it had."""
+        used, needed = (self.precision(components, s) for s in (guess, found.separation.max()))
+        return _ACCURACY[used] >= _ACCURACY[needed]
+
+    # The M step.
+
+    def m_step(self, expectation: Expectation) -> Attempt:
+        """The M step, unchecked. It reads no value on the host, so a GPU need not wait."""
+        estimates, separation = expectation.estimates, self.separation(expectation.components)
+        updated, needs_repair = self.rule_for(expectation).m_step(estimates, expectation.parameters)
+        xp, least = namespace(updated.means), self.least_weight(expectation)
+        found = Diagnostics(
+            objective=self._objective(expectation, updated),
+            needs_repair=needs_repair,
+            needs_recentring=self.needs_recentring(expectation, updated, separation),
+            needs_sizes=xp.any(estimates.counts(1.0) < least, axis=1),
+            separation=separation,
+        )
+        columns = [cast(column, dtype_of(updated.means))[:, None] for column in found]
+        return Attempt(parameters=updated, diagnostics=xp.concat(columns, axis=1))
+
+    def rule_for(self, expectation: Expectation) -> Rule:
         own = expectation.n_rows
         return self.rule if own is None else replace(self.rule, n_rows=own)
+
+    @property
+    def counts_own_rows(self) -> bool:
+        """Whether borrowing uses each component's own effective sample size (Kish's).
+
+        They do not in `partial_fit`, since that size needs all the rows and it sees one batch.
+        """
+        return bool(self.data.uneven) and self.rule.n_rows is not None and not self.rule.blend
+
+    def least_weight(self, expectation: Expectation) -> float:
+        """The mixing weight under which a component may borrow, so its own size must be found."""
+        if not (self.data.uneven and self.counts_own_rows):
+            return 0.0
+        parameters = expectation.parameters
+        for_pooled = parameters.means.shape[-1] + 1 if parameters.form is DENSE else 0
+        return max(self.rule.enough_rows, for_pooled) * self.data.uneven.heaviest
+
+    def needs_recentring(
+        self, expectation: Expectation, updated: Parameters, separation: Array
+    ) -> Array:
+        """Members (B,) whose moments were summed so far from their means that they cancelled."""
+        components, estimates = expectation.components, expectation.estimates
+        if "covariances" in self.rule.fixed.whole:
+            xp = namespace(estimates.means)
+            return xp.zeros_like(estimates.means[:, 0, 0], dtype=xp.bool)
+        far = estimates.cancelled(components.means, updated.form.diagonal(updated.covariances))
+        products = self.products(components)
+        return far | products.cancelled(components, updated, separation) if products else far
 
     def _objective(self, expectation: Expectation, updated: Parameters) -> Array:
         if not (prior := self.rule.prior):
@@ -176,7 +229,7 @@ class Step:
         return expectation.mean_log_likelihood + log_prior
 
     def _repaired(self, expectation: Expectation) -> Update:
-        rule = self._rule_for(expectation)
+        rule = self.rule_for(expectation)
         updated, failed, restarted = rule.repair(expectation.estimates, expectation.parameters)
         objective = to_numpy(self._objective(expectation, updated))
         return Update(parameters=updated, objective=objective, failed=failed, restarted=restarted)

@@ -13,9 +13,10 @@ from dataclasses import replace
 import numpy as np
 
 from .._arrays import records
-from .._arrays.place import namespace, to_numpy
+from .._arrays.place import Place, namespace
 from .._model.families.protocol import Family
 from .._model.parameters import Parameters
+from .fused import fused
 from .state import Run, State, Watch
 from .step import Step, Update
 
@@ -25,7 +26,6 @@ _READINGS = 5  # all the blocks together hold the rows so many times
 # Or down to half as many, where a row costs a pass no more multiply-adds than it costs to draw.
 _DRAWING = 800
 _MOST_STEPS = 60  # with one size
-_VANISHED = 0.1  # a component keeps at least this much of its weight in one step
 _NEGLIGIBLE = 1e-4  # a gain for each row, in any fit: a tenth of scikit-learn's default `tol`
 # While gains fall by this factor with each pass, one more reaches the optimum. It is made unless
 # the gain is under the second number in all.
@@ -41,18 +41,13 @@ def growing_blocks(first: int, n_rows: int, row_work: int) -> Iterator[int]:
         yield from [int(size)] * min(round(each / size), _MOST_STEPS)
 
 
-def on_a_block(step: Step, parameters: Parameters) -> Update:
-    """One member's step, in which a component that has no rows fades, but keeps its place."""
-    rule = replace(step.rule, may_restart=False)
-    update = Step(step.data, rule)(parameters)
-    if update.failed[0]:
-        return Update.to(parameters, update.objective)
-    vanished = to_numpy(update.parameters.weights < _VANISHED * parameters.weights)[0]
-    if not vanished.any():
-        return update
-    fading = parameters.replace(weights=_VANISHED * parameters.weights)
-    mixed = update.parameters.with_components(vanished, fading)
-    return update.replace(parameters=rule.within_constraints(mixed, update.parameters)[0])
+def on_a_block(step: Step, last: Update) -> Update:
+    """One member's step on from the last, which it keeps if the step fails."""
+    parameters = last.parameters
+    step = fused(replace(step, rule=replace(step.rule, fades=True)), parameters)
+    may_guess = last.separation is not None and Place.of(parameters.means).is_gpu
+    update = step(parameters, float(last.separation[0]) if may_guess else None)
+    return Update.to(parameters, update.objective) if update.failed[0] else update
 
 
 def exact_passes(
@@ -66,7 +61,7 @@ def exact_passes(
     passes have left.
     """
     state, negligible = State(run), max(n_parameters / 2, _NEGLIGIBLE * n_rows)
-    earlier = math.inf
+    step, earlier = fused(step, run.parameters), math.inf
     while state.goes_on(max_passes):
         update = step(state.parameters)
         gain = n_rows * _squared_distance(step.rule.family, state.parameters, update.parameters)

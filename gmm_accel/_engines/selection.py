@@ -108,7 +108,7 @@ class Guarded:
         return CheckedTriton()
 
     def supports(self, components: Components, request: Request) -> bool:
-        return bool(_attempt(self._place, lambda: self.triton.supports(components, request)))
+        return bool(attempt(self._place, lambda: self.triton.supports(components, request)))
 
     def prepare(self, components: Components, request: Request, place: Place) -> Pass:
         return _GuardedPass(self, components, request, place)
@@ -123,11 +123,11 @@ class _GuardedPass:
         self._engine, self._place, self._given = engine, place, (components, request, place)
 
     def accumulate(self, block: Block) -> Statistics:
-        found = _attempt(self._place, lambda: self._fused.accumulate(block))
+        found = attempt(self._place, lambda: self._fused.accumulate(block))
         return self._fallback.accumulate(block) if found is None else found
 
     def score(self, block: Block, wanted: Wanted) -> Array:
-        found = _attempt(self._place, lambda: self._fused.score(block, wanted))
+        found = attempt(self._place, lambda: self._fused.score(block, wanted))
         return self._fallback.score(block, wanted) if found is None else found
 
     @cached_property
@@ -143,14 +143,14 @@ def _failure(place: Place) -> str | None:
     return _failures.get(device_name(place.device))
 
 
-def _attempt(place: Place, work: Callable[[], T]) -> T | None:
+def attempt(place: Place, work: Callable[[], T]) -> T | None:
     """The result of some work with Triton, or None if Triton has been given up here."""
     if _failure(place):
         return None
     try:
         return work()
     except Exception as error:  # compilers, drivers and imports share no narrower class
-        if not _is_tritons_fault(error, place):
+        if not _is_tritons_fault(error):
             raise
         cause = f"{type(error).__name__}: {error}"
         if _failures.setdefault(device_name(place.device), cause) is cause:  # once among threads
@@ -162,9 +162,7 @@ def _attempt(place: Place, work: Callable[[], T]) -> T | None:
     return None
 
 
-def _is_tritons_fault(error: Exception, place: Place) -> bool:
-    """Running out of memory is not, and neither is an error while a CUDA graph is captured."""
+def _is_tritons_fault(error: Exception) -> bool:
+    """Running out of memory is not."""
     torch = sys.modules.get("torch")
-    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
-        return False
-    return not (torch and place.is_cuda and torch.cuda.is_current_stream_capturing())
+    return not isinstance(error, (MemoryError, torch.OutOfMemoryError) if torch else MemoryError)

@@ -70,7 +70,8 @@ def _step(density: Density, source: ArraySource, ridge: float) -> tuple[Density,
     step = Step(data, Rule(family=density.family, ridge=ridge))
     expectation = step.e_step(start)
     stepped, singular = _m_step(step.rule, expectation)
-    if place.xp.any(cancelled := step.needs_recentring(expectation, stepped)):
+    separation = step.separation(expectation.components)
+    if place.xp.any(cancelled := step.needs_recentring(expectation, stepped, separation)):
         stepped, singular = _m_step(step.rule, step.recentred(expectation, cancelled))
     if (failed := to_numpy(singular)).any():
         raise ValueError(

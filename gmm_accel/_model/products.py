@@ -17,7 +17,7 @@ from .forms import DENSE
 from .parameters import LOG_TWO_PI, Parameters
 from .statistics import SAFE_SHIFT, Precision, Request, Statistics
 
-_SLACK = 4  # a pass is repeated only if the separation exceeds its limit by this factor
+SLACK = 4  # a pass is repeated only if the separation exceeds its limit by this factor
 # The square of this overflows, but its linear term does not, so their sum is never NaN.
 LARGEST_OFFSET = {dtype: 100 * farthest**0.5 for dtype, farthest in FARTHEST.items()}
 
@@ -66,12 +66,15 @@ class Products(Evaluator):
         return "centred"
 
     @classmethod
-    def cancelled(cls, components: Components, updated: Parameters) -> Array:
-        """Members (B,) whose new variances are too small for the products that estimated them."""
+    def cancelled(cls, components: Components, updated: Parameters, separation: Array) -> Array:
+        """Members (B,) whose new variances are too small for the products that estimated them.
+
+        Those whose `separation` (B,) was over the limit already had a more accurate pass.
+        """
         xp, limit = namespace(updated.means), SAFE_SHIFT[dtype_of(components.means)]
         offsets = updated.means - widened(origin_of(components))[:, None, :]
-        before = xp.all(cls.separations(components) <= limit, axis=(1, 2))
-        return before & xp.any(cls.too_separated(offsets, updated, _SLACK * limit), axis=(1, 2))
+        is_over = xp.any(cls.too_separated(offsets, updated, SLACK * limit), axis=(1, 2))
+        return is_over & (separation <= limit)
 
     @property
     def numbers_per_row(self) -> int:
@@ -216,14 +219,18 @@ class TiedProducts(Products):
 
 def as_products(components: Components, request: Request, widest: str) -> Products | None:
     """The components as products, in a dtype up to `widest`, or None if they must be centred."""
+    if (dtype := dtype_of_products(components, request, widest)) is None:
+        return None
+    return components.products(request).of(components).map(lambda field: cast(field, dtype))
+
+
+def dtype_of_products(components: Components, request: Request, widest: str) -> str | None:
     if (products := components.products(request)) is None:
         return None
     precision = request.precision or products.precision(
         float(products.separation(components)), components, request, widest
     )
-    if precision == "centred":
-        return None
-    return products.of(components).map(lambda field: cast(field, precision))
+    return None if precision == "centred" else precision
 
 
 def origin_of(components: Components) -> Array:

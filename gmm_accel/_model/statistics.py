@@ -104,10 +104,14 @@ class Estimates(PerComponent):
             shrinkage = form.broadcast(shrinkage)
         return self.replace(covariances=(1 - shrinkage) * own + shrinkage * target)
 
-    def cancelled(self, centres: Array) -> Array:
-        """Members (B,) whose means lie so far from the centres that the moments lost accuracy."""
-        shift = self.means - widened(centres)
-        room = SAFE_SHIFT[dtype_of(centres)] * self.form.diagonal(self.covariances)
+    def cancelled(self, centres: Array, kept: Array = 0.0) -> Array:
+        """Members (B,) whose means lie so far from the centres that the moments lost accuracy.
+
+        That does no harm beside the variances (B, K or 1, D) that are `kept`, if those are wider. A
+        component of one row, for example, has no variance of its own.
+        """
+        shift, own = self.means - widened(centres), self.form.diagonal(self.covariances)
+        room = SAFE_SHIFT[dtype_of(centres)] * namespace(own).where(kept > own, kept, own)
         return namespace(shift).any(shift * shift > room, axis=(1, 2))
 
 

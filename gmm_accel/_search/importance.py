@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice, starmap
 
 import numpy as np
 
@@ -91,11 +92,8 @@ class Sampler:
 
     def block(self, n_rows: int) -> Block:
         """Such a sample as one block."""
-
-        def with_weights(_: int, block: Block) -> Block:
-            return block.replace(weights=cast(weights_of(block), self.source.layout.dtype))
-
-        return records.concatenate(list(self.drawn(n_rows)[0].each(with_weights)), axis=1)
+        blocks = self.drawn(n_rows)[0].each(lambda _, block: block)
+        return _joined(list(blocks), self.source.layout.dtype)
 
     @cached_property
     def _rare_fraction(self) -> float:
@@ -108,12 +106,21 @@ class _Drawn(Source):
         self._rare, self._pool, self._chosen = rare, pool, chosen
 
     def each(self, function: Callable[[int, Block], T]) -> Iterator[T]:
-        yield function(0, self._rare)
+        return starmap(function, enumerate(self._blocks()))
+
+    def _blocks(self) -> Iterator[Block]:
         layout = self.layout
         pieces = spans(len(self._chosen), max(layout.block_elements // layout.n_features, 1))
-        for position, span in enumerate(pieces, start=1):
-            block = _rows_of(self._pool, self._chosen[span])
-            yield function(position, _moved(block, layout.place, layout.dtype))
+        others = (_rows_of(self._pool, self._chosen[span]) for span in pieces)
+        others = (_moved(block, layout.place, layout.dtype) for block in others)
+        # A card is waited for after each block, so there the rare rows get none of their own.
+        yield _joined([self._rare, *islice(others, int(layout.place.is_gpu))], layout.dtype)
+        yield from others
+
+
+def _joined(blocks: list[Block], dtype: str) -> Block:
+    weighted = [block.replace(weights=cast(weights_of(block), dtype)) for block in blocks]
+    return records.concatenate(weighted, axis=1)
 
 
 def _read(

@@ -16,7 +16,7 @@ from .._data.sample import draw
 from .._data.sources import ArraySource, is_in_memory
 from .._em.passes import Data, Uneven
 from .._em.state import Run, SmallChange
-from .._em.step import Step
+from .._em.step import Step, Update
 from .._em.stepwise import exact_passes, growing_blocks, on_a_block
 from .._engines.selection import Choice
 from .._model.block import Block
@@ -179,11 +179,11 @@ def _stepwise(
     problem: Problem, sampler: Sampler, engine: Choice, parameters: Parameters, sizes: Iterable[int]
 ) -> Parameters:
     """The parameters after a step on a new importance sample of each of these sizes."""
+    update = Update.to(parameters, np.full(1, -np.inf))
     for size in sizes:
         source, weight = sampler.drawn(size)
         observation, uneven = problem.data.observation, Uneven(1 / weight)
         data = Data(source, engine, np.array([weight]), observation, uneven=uneven)
-        update = on_a_block(Step(data, problem.rule.on_at_most(size)), parameters)
+        update = on_a_block(Step(data, problem.rule.on_at_most(size)), update)
         problem.show("Stepwise EM", update.objective)
-        parameters = update.parameters
-    return parameters
+    return update.parameters

@@ -15,7 +15,6 @@ from .._arrays.random import generator
 from .._data.dataset import Dataset, Sampling
 from .._data.sample import Sample
 from .._data.sources import Layout, is_in_memory
-from .._em.asynchronous import graphs_are_on
 from .._em.floor import Floor
 from .._em.loop import iterate
 from .._em.passes import Data, observation_of
@@ -291,7 +290,7 @@ def _parameter_place(spec: ModelSpec, dataset: Dataset) -> Place:
     if place.is_cpu or place.wide != "float64" or dataset.source.remote:
         return HOST
     numbers = dataset.n_sets * spec.family.matrix_size(spec.n_components, dataset.n_features)
-    return place if numbers > _SMALL_UPDATE or graphs_are_on(place) or not place.is_gpu else HOST
+    return place if numbers > _SMALL_UPDATE or not place.is_gpu else HOST
 
 
 def with_sampling(spec: ModelSpec, dataset: Dataset, options: FitOptions) -> Dataset:

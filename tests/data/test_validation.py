@@ -1,5 +1,8 @@
 """Every source takes its rows as an array would: masks, column names and weights alike."""
 
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -99,3 +102,27 @@ def test_float32_rows_take_weights_beyond_their_range(source, unit):
         model.fit(ga.batches(items, rows=lambda item: item[0], weights=lambda item: item[1]))
     assert model.means_.dtype == np.float32
     assert_same_fit(model, plain_em(START).fit(X, sample_weight=weights), 1e-4)
+
+
+def test_the_short_types_of_jax_are_read_as_float32():
+    short = X.astype(pytest.importorskip("ml_dtypes").bfloat16)
+    ours, plain = (plain_em(START).fit(rows) for rows in (short, short.astype("float32")))
+    assert_same_fit(ours, plain, 0)
+
+
+def test_an_array_without_values_gets_a_clear_error(monkeypatch):
+    class ConversionError(TypeError):
+        def __init__(self, array):
+            super().__init__(array.reason)
+
+    class Traced:
+        reason = "it is traced"
+
+        def __array__(self, *_, **__):
+            raise ConversionError(self)
+
+    with pytest.raises(TypeError, match="X must be a table of numbers: it is traced"):
+        ga.GaussianMixture().fit(Traced())
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(core=SimpleNamespace(Tracer=Traced)))
+    with pytest.raises(TypeError, match=r"X is a traced JAX array.*outside jit"):
+        ga.GaussianMixture().fit(Traced())

@@ -7,7 +7,8 @@ import gmm_accel as ga
 from gmm_accel._arrays import cupy_only, records
 from gmm_accel._arrays.place import Place
 from gmm_accel._em import asynchronous, loop
-from gmm_accel._em import asynchronous as graphs
+from gmm_accel._em.fused import FusedSquarem, FusedStep
+from gmm_accel._em.solvers import Squarem
 from tests.helpers import KINDS, Backend, assert_same_fit, blobs, error, plain_em, start_for
 
 
@@ -33,7 +34,10 @@ def assert_queueing_changes_nothing(fit, cycles, tolerance=1e-12):
     assert seen
     assert_same_fit(queued, ordinary, tolerance)
     assert error(np.array(queued.lower_bounds_), np.array(ordinary.lower_bounds_)) <= tolerance
-    return [precision for _, precision, *_ in seen]
+    return [
+        solver.step.precision(solver.step.components(start)[0], guess)
+        for solver, start, guess in seen
+    ]
 
 
 @pytest.mark.parametrize("accelerate", [False, True])
@@ -75,17 +79,7 @@ def test_members_of_a_batch_stop_where_they_would_have(cycles):
     assert error(queued.mixture.means, ordinary.mixture.means) < 1e-9
 
 
-def test_a_graph_that_fails_warns_once_and_the_fit_goes_on(cycles, monkeypatch):
-    pytest.importorskip("torch")
-    X, _ = blobs()
-    monkeypatch.setattr(graphs, "_failed", False)
-    monkeypatch.setattr(graphs, "graphs_are_on", lambda place: not graphs._failed)
-    with pytest.warns(UserWarning, match="CUDA graph failed") as caught:
-        assert_queueing_changes_nothing(lambda: plain_em(start_for(X, 3), passes=15).fit(X), cycles)
-    assert sum("CUDA graph" in str(warning.message) for warning in caught) == 1
-
-
-# Beside reading a value, these make a card wait, or upload from the host, which no graph can hold.
+# Beside reading a value, these make a card wait, or upload from the host.
 WAITING = {"_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "lift_fresh", "nonzero"}
 MODELS = [
     *[("portable", 3, {"covariance_type": kind}) for kind in KINDS[:4]],
@@ -95,6 +89,7 @@ MODELS = [
     ("triton", 2, {}),
     ("triton", 8, {"background": True}),
     *[("triton", 9, {"covariance_type": kind}) for kind in ("full", "tied", "diag")],
+    *[("fused", 9, {"covariance_type": kind}) for kind in ("full", "diag")],
 ]
 
 
@@ -120,7 +115,7 @@ def test_a_cycle_reads_no_value_on_the_host(monkeypatch, engine, d, settings):
         model.fit(torch.tensor(X))
     step, parameters = begun.value.args
     assert not step.rule.waits
-    if engine == "triton":
+    if engine != "portable":
         pytest.importorskip("triton")
         from gmm_accel._engines.triton import Triton
         from gmm_accel._engines.triton.chunk import stage
@@ -135,10 +130,10 @@ def test_a_cycle_reads_no_value_on_the_host(monkeypatch, engine, d, settings):
 
     with Watched(allow_non_fake_inputs=True) as mode:
         parameters = records.apply(mode.from_tensor, parameters)
-        done = asynchronous.cycle(
-            step, "float32", parameters, torch.ones_like(parameters.weights[:, 0])
-        )
-        assert done.diagnostics.shape == (3, 4, 1)
+        step = FusedStep(step.data, step.rule) if engine == "fused" else step
+        solver = (FusedSquarem if engine == "fused" else Squarem)(step, parameters)
+        done = asynchronous.cycle(solver, parameters, 0.0)
+        assert done.diagnostics.shape == (3, 1, 5)
         assert {part.dtype for part in records.arrays(done)} == {torch.float64}
         with pytest.raises(RuntimeError):
             step(parameters)  # the ordinary step does read one

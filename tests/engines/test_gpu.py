@@ -1,7 +1,6 @@
 """What only a GPU can show."""
 
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import pytest
 import gmm_accel as ga
 from gmm_accel import reference
 from gmm_accel._arrays.place import Place
-from gmm_accel._em import asynchronous as graphs
 from tests.conftest import BACKENDS, PRESENT
 from tests.helpers import Backend, assert_same_fit, blobs, error, plain_em, start_for
 
@@ -54,33 +52,12 @@ def test_iterations_wait_for_the_device_once_or_once_in_three(engine, d, kind, a
     assert waits(24) - waits(12) == (4 if d == 160 else 12)  # the others update on the host
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize(("d", "kind"), [(2, "full"), (8, "full"), (32, "tied"), (40, "diag")])
-def test_a_replayed_graph_gives_the_same_fit(monkeypatch, engine, d, kind):
-    X = blobs(n=5000, d=d)[0]
-    rows = torch.tensor(X, device="cuda").float()
-    model = lambda: plain_em(start_for(X, 3, kind), kind, 30, engine=engine, reg_covar="auto")  # noqa: E731
-    plain, replays, replay = model().fit(rows), [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setenv(graphs.SWITCH, "1")
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(g) or replay(g))
-    assert_same_fit(model().fit(rows), plain, 1e-4)
-    assert replays
-    assert graphs.graphs_are_on(Place.of(rows))
-
-
-def test_graphs_serve_short_runs_and_batches_beside_another_threads_work(monkeypatch):
-    tables = torch.tensor(np.stack([blobs(seed=seed)[0] for seed in range(8)]), device="cuda")
-
-    def fits():
-        batch = ga.fit_batch(tables, 3, random_state=0)
-        return batch.mixture.means, ga.GaussianMixture(3, random_state=0).fit(tables[0]).means_
-
-    plain = fits()
-    monkeypatch.setenv(graphs.SWITCH, "1")
-    with ThreadPoolExecutor(2) as pool:
-        for replayed in [task.result() for task in [pool.submit(fits), pool.submit(fits)]]:
-            assert max(map(error, replayed, plain)) < 1e-6
-    assert graphs.graphs_are_on(Place.of(tables))
+def test_an_upload_has_read_pinned_memory_when_it_returns(gpu):
+    place, pinned = Place.of(gpu(np.zeros(1))), torch.ones(2**24).pin_memory().numpy()
+    torch.cuda._sleep(10**8)  # so that a copy which does not wait begins after the next write
+    uploaded = place.put(pinned)
+    pinned[:] = 0
+    assert float(uploaded.min()) == 1
 
 
 def test_cupys_per_thread_stream_works():

@@ -1,11 +1,13 @@
 """The branches that only a GPU takes, on array-api-strict's second device.
 
 That library refuses whatever the standard lacks, and any mixing of host and device arrays. Here it
-also follows CuPy's rule that an array's own card must be the current one.
+also follows CuPy's rule that an array's own card must be the current one. The same tests run on
+the stand-in for Apple's GPU.
 """
 
 import sys
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from traceback import walk_stack
 
@@ -24,12 +26,24 @@ ROWS, CLASSES = blobs(n=150, gap=16)
 ROWS = ROWS.astype("float32")
 PUNCTURED = np.where(np.arange(ROWS.size).reshape(ROWS.shape) % 11 == 0, np.nan, ROWS)
 VIEWS = {"__getitem__", "reshape", "mT", "T", "broadcast_to", "permute_dims", "expand_dims"}
-on_card = Backend("array_api_strict", "device1")
 
 
-@pytest.fixture(params=["updated on the host", "updated on the card"], autouse=True)
-def card(request, monkeypatch):
+@pytest.fixture(params=["updated on the host", "updated on the card", "Apple's"])
+def on_card(request, monkeypatch):
+    """Puts an array on the stand-in."""
+    if request.param == "Apple's":
+        pytest.importorskip("torch")
+        with import_module("tests.mps").standing_in():
+            yield Backend("torch", "mps")
+        return
+    if request.param == "updated on the card":
+        monkeypatch.setattr("gmm_accel._search.problem._SMALL_UPDATE", 0)
+    yield from strict_card(monkeypatch)
+
+
+def strict_card(monkeypatch):
     """Makes the second device a GPU, and fails a test that computed on it while not current."""
+    on_card = Backend("array_api_strict", "device1")
     depth, strays, new = [0], set(), type(on_card(0.0))._new
 
     @contextmanager
@@ -56,9 +70,7 @@ def card(request, monkeypatch):
     monkeypatch.setattr(random, "_on_gpu", lambda seed, shape, place, dtype: place.put(
         np.random.default_rng(seed).normal(size=shape), dtype
     ))  # fmt: skip
-    if request.param == "updated on the card":
-        monkeypatch.setattr("gmm_accel._search.problem._SMALL_UPDATE", 0)
-    yield
+    yield on_card
     assert not strays
 
 
@@ -87,7 +99,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_fit_and_its_scores_are_the_hosts(name):
+def test_a_fit_and_its_scores_are_the_hosts(on_card, name):
     model, given = MODELS[name]
     X = PUNCTURED if model.missing == "marginalize" else ROWS
     results = []
@@ -108,21 +120,21 @@ def test_a_fit_and_its_scores_are_the_hosts(name):
     ],
     ids=["default", "k-means", "variational"],
 )
-def test_a_search_finds_the_groups(model):
+def test_a_search_finds_the_groups(on_card, model):
     X = on_card(np.c_[ROWS, np.ones(150, "float32")])
     labels = host(model.fit(X).predict(X))
     assert len(set(zip(labels, CLASSES, strict=True))) == 3
     assert "weight" in model.summary()
 
 
-def test_split_and_merge_mends_a_start_on_many_rows():
+def test_split_and_merge_mends_a_start_on_many_rows(on_card):
     X, classes = blobs(n=1200, d=2, k=8, gap=60)
     model = ga.GaussianMixture(8, covariance_type="diag", n_init=1, random_state=0, max_iter=8)
     labels = host(model.fit(on_card(X)).predict(on_card(X)))
     assert len(set(zip(labels, classes, strict=True))) == 8
 
 
-def test_a_large_fit_finds_the_groups(monkeypatch):
+def test_a_large_fit_finds_the_groups(on_card, monkeypatch):
     monkeypatch.setattr("gmm_accel._search.large._is_large", lambda problem: True)
     X, classes = blobs(n=45_000, d=2, gap=8)
     model = ga.GaussianMixture(3, covariance_type="tied", random_state=0).fit(on_card(X))
@@ -130,7 +142,7 @@ def test_a_large_fit_finds_the_groups(monkeypatch):
     assert error(model.means_, wanted[np.argsort(wanted[:, 0])]) < 0.02
 
 
-def test_a_mixtures_methods_give_the_hosts_results():
+def test_a_mixtures_methods_give_the_hosts_results(on_card):
     def results(put):
         X, mixture = put(ROWS), from_a_start(covariance_type="diag").fit(put(ROWS)).mixture_
         batch = mixture.adapt(X, lengths=[100, 50])
@@ -141,10 +153,11 @@ def test_a_mixtures_methods_give_the_hosts_results():
             mixture.condition([0], X[:4, :1]).mean(), batch.log_prob_each(X[:2, :]),
             ga.em_step(X, mixture)[0].means, mixture.to("numpy").means,
             mixture.cdf(X), batch.quantile([0.1, 0.9]), batch.mode(),
-            host(mixture.tail_probability(X, n=99)).shape,
-            mixture.marginal([0]).boundaries(), mixture.affine(np.eye(3)).to("float64").means,
-            ga.kl_divergence(batch, batch, n=9), ga.wasserstein_distance(batch[:, None], batch),
-            batch[:, None].log_prob(X), host(mixture.entropy(n=99)).round(-1),
+            mixture.tail_probability(X, n=99, random_state=0),
+            mixture.marginal([0]).boundaries(), mixture.affine(np.eye(3)).to("float32").means,
+            ga.kl_divergence(batch, mixture, n=9, random_state=0),
+            ga.wasserstein_distance(batch[:, None], batch.affine(np.tri(3))),
+            batch[:, None].log_prob(X), mixture.entropy(n=99, random_state=0),
             ga.Mixture(*map(put, start_for(ROWS, 3))).covariances,
         ]  # fmt: skip
 
@@ -152,7 +165,7 @@ def test_a_mixtures_methods_give_the_hosts_results():
         assert np.allclose(host(found), right, rtol=1e-3, atol=1e-3)
 
 
-def test_a_fitted_model_is_edited_continued_and_saved(tmp_path):
+def test_a_fitted_model_is_edited_continued_and_saved(on_card, tmp_path):
     def result(put):
         model = quick(**init_settings(start_for(ROWS, 3)), tol=0).fit(put(ROWS))
         model.means_ = put(host(model.means_) + 0.5)
@@ -163,7 +176,7 @@ def test_a_fitted_model_is_edited_continued_and_saved(tmp_path):
     assert error(result(on_card), result(np.asarray)) < 1e-3
 
 
-def test_a_classifier_a_sweep_and_a_batch():
+def test_a_classifier_a_sweep_and_a_batch(on_card):
     X, settings = on_card(ROWS), {"random_state": 0, "n_init": 1, "max_iter": 4}
     classifier = ga.MixtureClassifier(1).fit(X, on_card(CLASSES))
     assert classifier.score(X, CLASSES) > 0.98

@@ -5,6 +5,7 @@ import pytest
 
 import gmm_accel as ga
 from gmm_accel._engines import cards as compiling
+from gmm_accel._search import large
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
@@ -36,6 +37,37 @@ def test_a_pass_makes_few_operations_and_waits_once(d, k, kind):
     assert counts["launches"] >= 1
     assert counts["operations"] + counts["launches"] <= 60
     assert counts["waits"] <= 1.5
+
+
+@pytest.mark.parametrize(("d", "k", "kind"), [(128, 16, "full"), (200, 200, "diag")])
+def test_a_model_that_stays_on_the_card_is_updated_in_few_operations(d, k, kind):
+    counts = of_one_pass(rows_for(5000, d, k), k, 6, 12, covariance_type=kind)
+    assert counts["operations"] <= 40
+    assert counts["launches"] <= 12
+    assert counts["waits"] <= 0.5
+
+
+@pytest.mark.parametrize("updated_on_the_card", [False, True])
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_a_large_fit_waits_once_for_each_block(monkeypatch, kind, updated_on_the_card):
+    def step(*given):
+        before = card.counts.copy()
+        update = on_a_block(*given)
+        each.append(card.counts - before)
+        return update
+
+    each, on_a_block = [], large.on_a_block
+    monkeypatch.setattr(large, "on_a_block", step)
+    monkeypatch.setattr(large, "_is_large", lambda problem: True)
+    if updated_on_the_card:
+        monkeypatch.setattr("gmm_accel._search.problem._SMALL_UPDATE", 0)
+    with standing_in() as card:
+        model = ga.GaussianMixture(4, covariance_type=kind, random_state=0)
+        model.fit(rows_for(200_000, 9, 4, gap=1.5))
+    assert len(each) > 20
+    assert np.median([counts["waits"] for counts in each]) == 1
+    assert np.median([counts["operations"] for counts in each]) <= 50  # with the drawing
+    assert card.launched <= card.checked
 
 
 def test_a_whole_default_fit_of_a_million_rows_keeps_to_its_budget():

@@ -8,7 +8,7 @@ from ..._model.components import FITTING_CUT, SCORING_CUT, Components, Top, Want
 from ..._model.families.gaussian import GaussianComponents
 from ..._model.families.student import StudentComponents
 from ..._model.forms import DENSE
-from ..._model.products import as_products
+from ..._model.products import dtype_of_products
 from ..._model.statistics import Request, Statistics
 from . import device, tiles
 from .device import Scratch, current, torch_place
@@ -54,8 +54,8 @@ def choose_method(components: Components, request: Request, place: Place) -> Met
     if not request.sparse:  # these two cannot take listed pairs
         if d <= tiles.NARROW and request.observation != "missing":
             return Narrow(*given, tiles.for_narrow(d, dtype))
-        if products := as_products(components, request, quick_dtype(place)):
-            return ByProducts(*given, products)
+        if precision := dtype_of_products(components, request, quick_dtype(place)):
+            return ByProducts(*given, precision)
     if components.form is not DENSE:
         return Wide(*given, tiles.for_diagonal(d))
     method = SharedOrigin if SharedOrigin.suits(components, request) else Dense

@@ -2,9 +2,9 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,19 @@ def on_device(tree: Tree, place: Place) -> Tree:
     return records.apply(unpacked, tree)
 
 
+def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a function of contiguous tensors take and give the arrays of CuPy too, in any layout."""
+
+    @wraps(function)
+    def call(*arrays: Any, **settings: Any) -> Any:
+        place = Place.of(records.arrays(arrays)[0])
+        with current(place):
+            tensors = records.apply(_aligned, records.transfer(arrays, torch_place(place)))
+            return records.transfer(function(*tensors, **settings), place)
+
+    return call
+
+
 def _aligned(tensor: Tensor) -> Tensor:
     if tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0:
         return tensor
@@ -99,8 +112,6 @@ class Scratch(threading.local):
     ) -> Tensor:
         """An uninitialised tensor, which is valid until its name is next asked for."""
         on_card = device.type == "cuda"
-        if on_card and torch.cuda.is_current_stream_capturing():  # a graph must own its memory
-            return torch.empty(shape, dtype=dtype, device=device)
         stream = device, torch.cuda.current_stream(device).cuda_stream if on_card else None
         if stream != self._stream:  # the previous stream may still be using the kept memory
             self._stream, self._kept = stream, {}

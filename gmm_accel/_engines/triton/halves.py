@@ -5,20 +5,14 @@ range, so operands are first scaled by powers of two, which is exact, until thei
 under 2¹⁵. Numbers down to 2⁻¹⁷ of the largest then keep all 22 bits.
 """
 
-import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 from triton.language import constexpr, tensor
-
-from ..._arrays.linalg import at_least
-from ..._arrays.place import Array, namespace
 
 _TOP_EXPONENT = constexpr(14)
 LIMIT = constexpr(2.0**15)
 _BIAS, _FRACTION_BITS = constexpr(127), constexpr(23)
-TINY = 2.0**-100  # replaces a largest entry of zero, and can still be scaled
-_EXPONENT_BITS = 0x7F800000
+TINY = constexpr(2.0**-100)  # replaces a largest entry of zero, and can still be scaled
 
 
 @triton.jit
@@ -78,18 +72,15 @@ def lopsided_gram(a: tensor) -> tensor:
     return product
 
 
-def power_of_two(values: Array) -> Array:
+@triton.jit
+def power_of_two(values: tensor) -> tensor:
     """The largest power of two that does not exceed each value."""
-    xp = namespace(values)
-    return (at_least(values, TINY).view(xp.int32) & _EXPONENT_BITS).view(xp.float32)
+    bits = tl.maximum(values, TINY).to(tl.int32, bitcast=True)
+    return (bits >> _FRACTION_BITS << _FRACTION_BITS).to(tl.float32, bitcast=True)
 
 
-def unit_for(largest: Array) -> Array:
-    """The power of two in which `largest` lies at the top of float16's range."""
-    return power_of_two(largest) * 2.0**-_TOP_EXPONENT.value
-
-
-def split_tensor(values: Tensor) -> tuple[Tensor, Tensor]:
-    """As `split`, for parameters. It runs on the device, since NumPy is slow to make float16."""
-    high = values.to(torch.float16, memory_format=torch.contiguous_format)
-    return high, (values - high).to(torch.float16, memory_format=torch.contiguous_format)
+@triton.jit
+def over_power_of_two(values: tensor, power: tensor) -> tensor:
+    """An exact quotient, which Triton's own division of float32 does not promise."""
+    inverse = (2 * _BIAS << _FRACTION_BITS) - power.to(tl.int32, bitcast=True)
+    return values * inverse.to(tl.float32, bitcast=True)

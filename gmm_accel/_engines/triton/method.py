@@ -1,13 +1,14 @@
 """A method is one way to score a chunk and sum its moments. These are their base classes."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
+import numpy as np
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..._arrays import records
 from ..._arrays.place import HOST, Array, Place, dtype_of, namespace
-from ..._arrays.records import Record, Tree
+from ..._arrays.records import Tree
 from ..._model.components import FARTHEST, Components
 from ..._model.families.student import StudentComponents
 from ..._model.forms import DENSE
@@ -35,8 +36,7 @@ class Method(ABC):
     def at_hand(self, tree: Tree) -> Tree:
         """Parameters as NumPy's or torch's arrays, without moving them between host and device.
 
-        They are arranged where they are. A small model's are on the host, where each of the many
-        small operations costs far less than a launch.
+        A small model's are on the host, where a small operation costs far less than a launch.
         """
         is_on_host = Place.of(self.components.means) == HOST
         return tree if is_on_host else records.transfer(tree, self.place)
@@ -66,13 +66,6 @@ class Method(ABC):
         return sums
 
 
-class Arranged(Record):
-    """The factors as a method's kernels take them. A method that needs more extends it."""
-
-    factors: Array
-    units: Array = None  # by which their columns were divided, if they are to be split into halves
-
-
 class Centred(Method):
     """A method that subtracts each mean from each row.
 
@@ -93,17 +86,18 @@ class Centred(Method):
         addends = model.constants if dof is None else namespace(dof).zeros_like(dof)
         background = model.background.score if model.background else None
         centres = None if centres is None else padded(centres, width)
-        own = self.arranged(means, factors)
-        arrays = means, centres, model.constants, addends, background, dof, own
-        self.means, centres, self.constants, self.addends, self.background, self.dof, self.own = (
-            on_device(arrays, self.place)
-        )
+        arrays = means, factors, centres, model.constants, addends, background, dof
+        (
+            self.means,
+            self.factors,
+            centres,
+            self.constants,
+            self.addends,
+            self.background,
+            self.dof,
+        ) = on_device(arrays, self.place)
         self.centres = self.means if centres is None else centres
         self.staging = Staging(width)
-
-    def arranged(self, means: Array, factors: Array) -> Any:
-        """An `Arranged`, from the padded parameters. It becomes `own`, on the device."""
-        return Arranged(factors=factors)
 
     def no_sums(self, chunk: Chunk) -> Tensor:
         width, programs = self.tiles.width, self.batch * self.n_components * self.tiles.pieces
@@ -124,9 +118,13 @@ class Centred(Method):
 
 def padded(array: Array, *sides: int) -> Array:
     """The array with zeros added, until its last axes have these lengths."""
-    leading = array.shape[: -len(sides)]
-    if array.shape == (*leading, *sides):
+    lacking = [
+        side - length for side, length in zip(sides, array.shape[-len(sides) :], strict=True)
+    ]
+    if not any(lacking):
         return array
-    larger = namespace(array).zeros((*leading, *sides), dtype=array.dtype, device=array.device)
+    if isinstance(array, Tensor):
+        return pad(array, [amount for more in reversed(lacking) for amount in (0, more)])
+    larger: Array = np.zeros((*array.shape[: -len(sides)], *sides), array.dtype)
     larger[(..., *map(slice, array.shape[-len(sides) :]))] = array
     return larger

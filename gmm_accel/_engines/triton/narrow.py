@@ -36,7 +36,7 @@ class Narrow(Centred):
     def score(self, chunk: Chunk) -> None:
         launch(
             score, chunk.n_tiles(self.tiles.scores), self.tiles.scores,
-            chunk.rows, chunk.table, self.means, self.own.factors, self.addends,
+            chunk.rows, chunk.table, self.means, self.factors, self.addends,
             self.n_components, self.n_factors, *chunk.sizes,
             **self._form, FARTHEST=self.farthest,
         )  # fmt: skip
@@ -63,7 +63,7 @@ class Narrow(Centred):
         launch(
             accumulate_in_place, stripes * self.batch, tile,
             *strided(block.rows, 3), *strided(block.weights, 2), block.n_rows,
-            self.means, self.own.factors, self.constants, self.centres, sums,
+            self.means, self.factors, self.constants, self.centres, sums,
             self.n_components, self.n_factors, self.batch, stripes,
             int(self.request.hard), cut, K=k, **self._form, FARTHEST=self.farthest,
         )  # fmt: skip

@@ -5,53 +5,57 @@ as halves. A feature that is then too large for float16 is *wild*. Those few byp
 cores and are added in plain arithmetic, so that an outlier costs other rows no accuracy.
 """
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
+from ..._arrays import records
 from ..._arrays.linalg import matmul
-from ..._arrays.place import Array, Place, dtype_of, namespace
+from ..._arrays.place import Place, cast
 from ..._model.components import Components
-from ..._model.products import Products, TiedProducts
+from ..._model.products import DiagonalProducts, TiedProducts
 from ..._model.statistics import Request, Statistics
-from . import device, halves, tiles
+from . import arranging, device, halves, tiles
 from .chunk import Chunk, Staging
 from .common import FOREGROUND, LINES, add_to, assignment, bounded, responsibilities_of, tile_of
 from .device import launch, on_device
 from .method import Method, padded
 
-# The narrowest deviation, in a column's unit. Its square still has 21 bits as halves, and a row is
-# not wild until it lies 700 such deviations from the origin.
-_DEVIATION = 1 / 4
-
 
 class ByProducts(Method):
     def __init__(
-        self, components: Components, request: Request, place: Place, products: Products
+        self, components: Components, request: Request, place: Place, precision: str
     ) -> None:
         super().__init__(components, request, place)
-        self.products, model = products, self.at_hand(products)
-        self.precision, self.n_terms = dtype_of(model.constants), model.coefficients.shape[-1]
-        shared = device.shared_bytes(self.place.device)
-        self.tiles = tiles.for_products(self.n_components, self.n_terms, self.precision, shared)
-        width, self.tied = self.tiles.width, isinstance(model, TiedProducts)
-        coefficients = padded(model.coefficients, width)
-        factor = units = scaled = scales = None
-        if isinstance(model, TiedProducts):
-            factor = padded(model.whitening.mT, width, width)
-        if self.precision == "float32":
-            units = self._units(coefficients)
-            scaled = coefficients / units[:, None]
-            scales = halves.unit_for(namespace(scaled).max(abs(scaled), axis=-1))
-            scaled = scaled / scales[..., None]
+        self.precision, self.products = precision, self._as_products(precision)
+        model, shared = self.products, device.shared_bytes(self.place.device)
+        self.n_terms, self.tied = model.coefficients.shape[-1], isinstance(model, TiedProducts)
+        self.tiles = tiles.for_products(self.n_components, self.n_terms, precision, shared)
+        width = self.tiles.width
+        factor = padded(model.whitening.mT, width, width) if self.tied else None
         background = model.background.score if model.background else None
-        arrays = model.origin, model.constants, background, coefficients, factor
-        arrays, scaling = on_device((arrays, (units, scaled, scales)), self.place)
-        origins, self.constants, self.background, self.coefficients, self.factor = arrays
-        self.units, scaled, self.scales = scaling
-        self.halves = (None, None) if scaled is None else halves.split_tensor(scaled)
+        arrays = (
+            model.origin,
+            model.constants,
+            background,
+            padded(model.coefficients, width),
+            factor,
+        )
+        origins, self.constants, self.background, self.coefficients, self.factor = on_device(
+            arrays, self.place
+        )
+        self.units, *self.halves, self.scales = [None] * 4
+        if precision == "float32":
+            n_scaled = (
+                0 if self.tied else self.n_features
+            )  # whitened rows are in deviations already
+            self.units, *self.halves, self.scales = arranging.coefficients_in_halves(
+                self.coefficients, n_scaled
+            )
         parts, spare = self.n_terms // self.n_features, 2 + 2 * width * self.tied
         multiple = tiles.LONG if self.tied else tiles.SHORT
         self.staging = Staging(width, multiple, origins=origins, parts=parts, spare=spare)
@@ -103,7 +107,8 @@ class ByProducts(Method):
         )
 
     def finished(self, sums: Statistics) -> Statistics:
-        return self.products.finished(sums, self.components, self.request)
+        products = records.transfer(self.products, Place.of(sums.counts))
+        return products.finished(sums, self.components, self.request)
 
     @property
     def _programs(self) -> int:
@@ -114,15 +119,12 @@ class ByProducts(Method):
     def _lines(self) -> int:
         return self.n_components + self.tiles.width * self.tied
 
-    def _units(self, coefficients: Array) -> Array:
-        """What each feature (B, width) is multiplied by, before it is split."""
-        xp, d = namespace(coefficients), self.n_features
-        units = xp.ones_like(coefficients[:, 0])
-        if not self.tied:  # whitened rows are in deviations already
-            precisions = -2 * xp.min(coefficients[..., d : 2 * d], axis=1)
-            units[:, :d] = halves.power_of_two(xp.sqrt(precisions) * (2 * _DEVIATION))
-            units[:, d : 2 * d] = halves.power_of_two(units[:, :d] ** 2)
-        return units
+    def _as_products(self, precision: str) -> Any:
+        """Where the components are. On a card, a kernel expands the diagonal ones."""
+        kind, model = self.components.products(self.request), self.at_hand(self.components)
+        if kind is DiagonalProducts and isinstance(model.means, Tensor):
+            return arranging.diagonal_products(on_device(model, self.place), precision)
+        return kind.of(model).map(lambda field: cast(field, precision))
 
     def _measures(self, chunk: Chunk) -> tuple[Tensor | None, ...]:
         """The scratch arrays that `measure` writes, with None for those that are not needed."""

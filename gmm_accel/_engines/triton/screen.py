@@ -20,11 +20,10 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from ..._arrays.linalg import at_least
-from ..._arrays.place import Array, dtype_of, namespace
+from ..._arrays.place import Array, dtype_of
 from ..._model.components import Components
 from ..._model.statistics import Request
-from . import device, halves, tiles
+from . import arranging, device, halves, tiles
 from .chunk import Chunk, Pairs, Screening
 from .common import (
     NOTHING,
@@ -32,19 +31,12 @@ from .common import (
     tile_of,
 )
 from .device import launch
-from .method import Arranged
 from .wide import Dense
 
 _FEWEST_COMPONENTS = 4  # with fewer, arranging them costs more than splitting the rows once saves
 _FEWEST_SCREENED = 16  # with fewer components, even one pair for each row is too many
 # In prototypes on an H200, a listed pair cost as much as eight others, and the screen a seventh.
 _FEW_PAIRS = 1 / 12
-# Whitening a mean's offset from the origin adds terms of up to this size, in deviations. Beyond
-# that, their rounding would show in the scores, and the component is centred on its own mean.
-_NEAR = 16.0
-# So is one whose columns' scales differ from the typical ones by more than this factor.
-_IMBALANCE = 2.0**10
-_SUM_ERROR = 2.0**-16  # of a float32 sum of 128 products, relative to the sum of their sizes
 _SAFETY = 1.0  # added to a margin, for the rounding of the scores themselves
 # The relative error of a sum of products of high halves. Each operand is off by 2⁻¹¹. A sixteenth
 # more covers the rest: the offsets' rounding, underflow, and truncation in a sum of 128 terms.
@@ -52,18 +44,6 @@ ROUGHNESS = constexpr(2.0**-10 * (1 + 1 / 16))
 # And that of the root of a float32 sum of 128 squares.
 _ROUNDING = constexpr(2.0**-16)
 _MOST_SEGMENTS = constexpr(tiles.MOST_SEGMENTS)
-
-
-class _AroundOrigin(Arranged):
-    origins: Array  # (B, W)
-    row_units: Array  # (B, W): what each column of the rows is multiplied by
-    scaled: Array  # (B, K or 1, W, W): the factors, transposed and divided by those and the scales
-    scales: Array  # (B, K or 1)
-    shifts: Array  # (B, K, W): the whitened means
-    gains: Array  # (B, K or 1): by how much whitening can lengthen a row's error
-    slacks: Array  # (B, K): the rounding of the shifts
-    far: Array  # (B, K, 2): bounds that turn on the components that must be centred
-    everyone: Array  # (B,): ones
 
 
 class SharedOrigin(Dense):
@@ -78,31 +58,9 @@ class SharedOrigin(Dense):
         """Student components cannot: their tails give nearly every pair some responsibility."""
         return self.n_components >= _FEWEST_SCREENED and self.dof is None
 
-    def arranged(self, means: Array, factors: Array) -> _AroundOrigin:
-        xp = namespace(means)
-        # With a median and a geometric mean, one unusual component costs the others no accuracy.
-        origins = xp.sort(means, axis=1)[:, means.shape[1] // 2]
-        sizes, offsets = abs(factors), (means - origins[:, None])[..., None]
-        peaks = at_least(xp.max(sizes, axis=-1), halves.TINY)
-        units = halves.power_of_two(xp.exp(xp.mean(xp.log(peaks), axis=1)))
-        relative = peaks / units[:, None]
-        least, most = xp.min(relative, axis=-1), xp.max(relative, axis=-1)
-        scales, in_units = halves.unit_for(most), factors / units[:, None, :, None]
-        extents = xp.sum(abs(offsets) * sizes, axis=-2)
-        is_near = (xp.max(extents, axis=-1) <= _NEAR) & (most <= _IMBALANCE * least)
-        far = xp.astype(~is_near, xp.int32)
-        return _AroundOrigin.extending(
-            super().arranged(means, factors),
-            origins=origins,
-            row_units=units,
-            scaled=(in_units / scales[..., None, None]).mT,
-            scales=scales,
-            shifts=xp.sum(offsets * factors, axis=-2),
-            gains=_norm_bound(abs(in_units)),
-            slacks=_SUM_ERROR * xp.linalg.vector_norm(extents, axis=-1),
-            far=_bounds_for(far),
-            everyone=xp.ones_like(far[:, 0]),
-        )
+    @cached_property
+    def own(self) -> arranging.AroundOrigin:
+        return arranging.around_origin(self.means, self.factors, self.arranged[2])
 
     def probe(self, chunk: Chunk, margin: float) -> Screening:
         """Whether to screen each member, from a chunk that holds a sample of the rows."""
@@ -112,7 +70,7 @@ class SharedOrigin(Dense):
         n_rows = (chunk.weights[:, : chunk.length] > 0).sum(1)
         on = (n_pairs <= _FEW_PAIRS * self.n_components * n_rows).int()
         off = 1 - on
-        unlisted = _bounds_for(off[:, None].expand(-1, self.n_components))
+        unlisted = off[:, None, None].repeat(1, self.n_components, 2)  # all rows, or none
         far = unlisted * self.own.far
         return Screening(margin, on, off, Pairs(bounds=unlisted), Pairs(bounds=far))
 
@@ -153,28 +111,11 @@ class SharedOrigin(Dense):
         tile = tiles.for_shared_origin(self.tiles.width, shared, is_exact=floors is None)
         launch(
             score, chunk.n_tiles(tile), tile,
-            chunk.rows, chunk.table, floors, wanted, own.origins, own.row_units, *self._halves,
-            own.scales, own.shifts, own.gains, own.slacks, self.addends,
+            chunk.rows, chunk.table, floors, wanted, own.origins, own.row_units,
+            own.highs, own.lows, own.scales, own.shifts, own.gains, own.slacks, self.addends,
             self.n_components, self.n_factors, *chunk.sizes,
             WIDTH=self.tiles.width, FARTHEST=self.farthest,
         )  # fmt: skip
-
-    @cached_property
-    def _halves(self) -> tuple[Tensor, Tensor]:
-        return halves.split_tensor(self.own.scaled)
-
-
-def _bounds_for(on: Array) -> Array:
-    """Those of `Pairs` that give all rows to the components (B, K) that are on, and no others."""
-    return namespace(on).stack([on, on], axis=-1)
-
-
-def _norm_bound(sizes: Array) -> Array:
-    """An upper bound on the spectral norm of matrices with no negative entry."""
-    xp = namespace(sizes)
-    by_row, by_column = (xp.max(xp.sum(sizes, axis=axis), axis=-1) for axis in (-1, -2))
-    frobenius = xp.sqrt(xp.sum(sizes * sizes, axis=(-2, -1)))
-    return xp.minimum(xp.sqrt(by_row) * xp.sqrt(by_column), frobenius)
 
 
 @triton.jit

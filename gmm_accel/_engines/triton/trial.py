@@ -43,7 +43,7 @@ _TIE = 0.01  # between two scores
 # mean by a low half. Without those halves every distance is too short by one fraction, whatever D.
 _GRID, _LOW_HALF = 1 / 8, 0.9 * 2.0**-12
 # Well over the rounding of correct kernels, and under what a lost low half or a lost row would do.
-_TOLERANCE = {"float32": 5e-5, "float64": 1e-10}
+TOLERANCE = {"float32": 5e-5, "float64": 1e-10}
 _COLUMNS = 128  # with more, results that depend on responsibilities get a looser tolerance
 
 _passed: set[tuple] = set()  # the variants that have been checked in this process
@@ -77,7 +77,7 @@ def _check_once(real: TritonPass, block: Block, wanted: Wanted | None) -> None:
     given = block.rows, block.weights, block.labels, block.candidates, method.dof, method.background
     variant = (
         device_name(real.place.device), type(method), method.components.form.axes,
-        real.dtype, _precision(real),
+        real.dtype, _precision(real), real.parameter_place == HOST,
         method.n_features, method.tiles, method.staging.parts, method.staging.multiple,
         alone and next_power_of_2(method.n_components),
         real.margin(block, wanted) is None, real.hard, 1 if isinstance(wanted, int) else wanted,
@@ -94,14 +94,15 @@ def check(real: TritonPass, block: Block, wanted: Wanted | None) -> None:
     screens = real.margin(block, wanted) is not None
     engine = Triton(0 if screens else np.inf, fewest_chunks=_CHUNKS)
     # A score is a sum over the columns, and its rounding goes into the responsibilities.
-    strict = _TOLERANCE[real.dtype]
+    strict = TOLERANCE[real.dtype]
     loose = strict * max(1.0, real.method.n_features / _COLUMNS)
     for gap, outlier in _scenes(real, screens):
         components, request, rows = _like(real, block, gap, outlier)
         centres = records.apply(np.float64, request.centres)
         masked = request.observation == "missing"
         exact = replace(request, centres=centres, precision="float64" if masked else "centred")
-        ours = engine.prepare(components, request, real.place)
+        own, centres = records.apply(real.parameter_place.put, (components, request.centres))
+        ours = engine.prepare(own, replace(request, centres=centres), real.place)
         theirs = Portable(1).prepare(components.rounded("float64"), exact, HOST)
         asked = min(wanted, components.n_scores) if isinstance(wanted, int) else wanted
         placed = partial(_placed_like, real, block)
@@ -135,7 +136,7 @@ def _results(
     scores = theirs.score(rows, "scores")
     if wanted is None:
         rows = rows.map(partial(records.pick, indices=_clear_winners(scores), axis=1))
-        found, right = ours.accumulate(placed(rows)), theirs.accumulate(rows)
+        found, right = ours.accumulate(placed(rows)).map(HOST.put), theirs.accumulate(rows)
         return (found.log_likelihood, right.log_likelihood), _side_by_side(found, right)
 
     def both(wanted: Wanted) -> tuple[Any, Any]:

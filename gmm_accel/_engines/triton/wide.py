@@ -12,9 +12,8 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from ..._arrays.place import Array, namespace
 from ..._model.statistics import Statistics
-from . import halves, tiles
+from . import arranging, halves, tiles
 from .chunk import Chunk, Pairs
 from .common import (
     LINES,
@@ -26,7 +25,7 @@ from .common import (
     responsibilities_of,
 )
 from .device import launch
-from .method import Arranged, Centred
+from .method import Centred
 
 _LAYER = constexpr(8)  # rows that a program's threads cover at once, four columns to a thread
 _HEADROOM = constexpr(32.0)  # for larger offsets than in a stripe's first tile, and for weights
@@ -49,7 +48,7 @@ class Wide(Centred):
         stripes = tiles.n_stripes(programs, tile, chunk.length)
         launch(
             score, stripes * programs, tile,
-            chunk.rows, chunk.table, *pairs, self.means, *self.factors, self.addends,
+            chunk.rows, chunk.table, *pairs, self.means, *self.arranged, self.addends,
             self.batch, self.n_components, self.n_factors, stripes, *chunk.sizes,
             WIDTH=self.tiles.width, DENSE=self.dense, FARTHEST=self.farthest,
         )  # fmt: skip
@@ -65,18 +64,17 @@ class Wide(Centred):
         )  # fmt: skip
 
     @cached_property
-    def factors(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    def arranged(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """The factors, or their high and low halves and their units."""
-        factors, units = self.own.factors, self.own.units
-        return (factors, None, None) if units is None else (*halves.split_tensor(factors), units)
+        return self.factors, None, None
 
 
 class Dense(Wide):
-    def arranged(self, means: Array, factors: Array) -> Arranged:
+    @cached_property
+    def arranged(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
         if self.dtype == "float64":
-            return Arranged(factors=factors.mT)
-        units = halves.unit_for(namespace(factors).max(abs(factors), axis=-1))
-        return Arranged(factors=(factors / units[..., None]).mT, units=units)
+            return self.factors.mT.contiguous(), None, None
+        return arranging.in_halves(self.factors)
 
     def statistics(self, sums: Tensor, log_likelihood: Tensor) -> Statistics:
         lopsided = super().statistics(sums, log_likelihood)

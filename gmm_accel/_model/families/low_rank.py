@@ -225,7 +225,7 @@ class LowRankProducts(DiagonalProducts):
         return "float64" if widest == "float64" else "float32"
 
     @classmethod
-    def cancelled(cls, components: Components, updated: Parameters) -> Array:
+    def cancelled(cls, components: Components, updated: Parameters, separation: Array) -> Array:
         xp = namespace(updated.means)
         return xp.zeros_like(updated.means[:, 0, 0], dtype=xp.bool)
 
