@@ -71,9 +71,10 @@ def tests(session: nox.Session) -> None:
 def newest(session: nox.Session) -> None:
     """The suite without torch on the newest Python, and on its build without the GIL."""
     extras = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["optional-dependencies"]
-    # polars has no wheel for a Python without the GIL.
+    # Without the GIL, polars has no wheel, and safetensors and duckdb have only pre-releases.
     wanted = [each for each in extras["test"] if not each.startswith(("gmm-accel", "polars"))]
-    session.install("-q", "--no-compile", "-e", ".[cli,dask,bench]", *wanted)
+    wheels = "--only-binary=safetensors,duckdb"
+    session.install("-q", "--no-compile", wheels, "-e", ".[cli,dask,bench]", *wanted)
     environment = TEST_ENVIRONMENT | {"GMM_ACCEL_REQUIRE": "numpy,strict"}
     session.run("pytest", "-n", "auto", "--dist=worksteal", *session.posargs, env=environment)
 

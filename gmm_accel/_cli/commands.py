@@ -108,5 +108,5 @@ def verdict(against_triton: str | None, quick: str) -> str:
     """Which engine a card gets, and why."""
     choice = "triton, since the card, Triton and a C compiler all suit it"
     if against_triton:
-        choice = f"portable and not triton, since {against_triton}"
+        choice = f"portable, which is several times slower than triton, since {against_triton}"
     return f"auto takes {choice}; float64 is {'quick' if quick == 'float64' else 'slow'} here"

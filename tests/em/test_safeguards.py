@@ -120,3 +120,20 @@ def test_a_large_model_stops_once_its_gains_no_longer_help_held_out_rows(engine,
     assert early.converged_
     assert early.n_iter_ < 0.7 * late.n_iter_
     assert early.score(rows[4000:]) > late.score(rows[4000:]) - 0.01
+
+
+def test_a_component_of_one_row_does_not_double_the_passes(monkeypatch):
+    rows, recentred = np.r_[X, [[40.1, 40.2, 40.3]]].astype("float32"), []
+    again = Step.recentred
+    monkeypatch.setattr(Step, "recentred", lambda *given: recentred.append(1) or again(*given))
+    model = ga.GaussianMixture(
+        2,
+        covariance_type="diag",
+        means_init=rows[[0, -1]] + 1,
+        tol=0,
+        max_iter=9,
+        engine="portable",
+    )
+    with pytest.warns(UserWarning, match="collapsed"):
+        model.fit(rows)
+    assert not recentred

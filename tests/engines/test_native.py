@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 import weakref
@@ -200,3 +201,10 @@ def test_without_kernels_it_warns_once_and_fits_portably(state, tmp_path):
     assert done.stderr.count("UserWarning") == 1
     assert ("install gmm-accel again" if state == "damaged" else "pip install -e .") in done.stderr
     assert "ValueError: engine='native' cannot run" in done.stderr
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="Python has a GIL")
+def test_a_fit_leaves_the_gil_off():
+    fit = "ga.GaussianMixture(2, n_jobs=2).fit(np.random.rand(50_000, 8))"
+    code = f"import sys, numpy as np, gmm_accel as ga; {fit}; sys.exit(sys._is_gil_enabled())"
+    subprocess.run([sys.executable, "-c", code], check=True)
