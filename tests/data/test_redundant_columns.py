@@ -5,7 +5,6 @@ import pickle
 import dask.array
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -17,7 +16,6 @@ import gmm_accel as ga
 from gmm_accel._data import sources as changed
 from gmm_accel._mixture import density_of
 from gmm_accel._model.covariance import MCLUST_TYPES
-from gmm_accel.torch import GaussianMixtureLayer
 from tests.helpers import host
 
 pytestmark = pytest.mark.filterwarnings("error::gmm_accel.DegenerateFitWarning")
@@ -104,13 +102,16 @@ def test_on_every_backend(where, name, dtype):
 
 @pytest.mark.parametrize("name", NORMAL)
 def test_the_density_is_that_of_the_covariances_given_to_scikit_learn(name):
+    torch = pytest.importorskip("torch")
     model = made(name).fit(Z)
     off = Z[:20] + 1e-4 * np.random.default_rng(0).normal(size=(20, 6))
     wanted = model.to_sklearn().score_samples(off)
     assert_allclose(model.score_samples(off), wanted, atol=1e-5)
     assert_allclose(model.mixture_.log_prob(off), wanted, atol=1e-5)
     if name != "VEV":  # which the layer lacks
-        layer = GaussianMixtureLayer.from_mixture(model.mixture_)
+        layer = pytest.importorskip("gmm_accel.torch").GaussianMixtureLayer.from_mixture(
+            model.mixture_
+        )
         assert_allclose(layer(torch.from_numpy(off)).detach(), wanted, atol=1e-5)
     each = model.mixture_.component_log_prob(off)
     assert_allclose(logsumexp(each, b=model.weights_, axis=1), wanted, atol=1e-5)
@@ -262,6 +263,7 @@ def test_each_data_set_of_a_batch_has_its_own(own):
 
 @pytest.mark.parametrize("name", ["VII", "student", "low rank", "bayesian"])
 def test_they_are_saved_and_pickled(name, tmp_path):
+    pytest.importorskip("torch")
     model = made(name).fit(Z)
     model.save(tmp_path / "model")
     for copy in (ga.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
@@ -345,8 +347,14 @@ def test_statistics_and_adaptation_use_the_same_responsibilities(name):
 
 @pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
 def test_a_layer_is_fitted_to_its_own_density(kind):
+    torch = pytest.importorskip("torch")
     rows, seen = torch.from_numpy(Z), []
-    layer = GaussianMixtureLayer(3, 6, kind).double().fit(rows, callback=seen.append, **QUICK)
+    layer = (
+        pytest.importorskip("gmm_accel.torch")
+        .GaussianMixtureLayer(3, 6, kind)
+        .double()
+        .fit(rows, callback=seen.append, **QUICK)
+    )
     assert_allclose(layer(rows).detach(), seen[-1].mixture.log_prob(rows), atol=1e-5)
 
 
@@ -418,6 +426,7 @@ def test_em_step_keeps_them_while_they_hold(name):
 
 @pytest.mark.parametrize("name", ["VVV", "VII", "low rank", "background"])
 def test_scoring_compiles(name):
+    torch = pytest.importorskip("torch")
     rows = torch.from_numpy(Z)
     mixture = made(name).fit(rows).mixture_
     for method in (mixture.log_prob, mixture.responsibilities):
