@@ -19,6 +19,7 @@ PEERS = [
     "torchgmm",
     "pomegranate",
     "gmmx",
+    "gmr",
     "astroML",
     "pygmmis",
     "faiss-cpu",

@@ -12,7 +12,7 @@ from gmm_accel._engines.native import library
 from gmm_accel._engines.threads import thread_count
 
 _PACKAGES = ["numpy", "scikit-learn", "torch", "triton", "cupy-cuda12x", "cupy-cuda13x"]
-_PEERS = ["torchgmm", "pomegranate", "gmmx", "jax", "scikit-learn-intelex", "faiss-cpu"]
+_PEERS = ["torchgmm", "pomegranate", "gmmx", "gmr", "jax", "scikit-learn-intelex", "faiss-cpu"]
 
 
 def describe(gpu: bool) -> dict[str, str]:

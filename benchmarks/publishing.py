@@ -9,7 +9,7 @@ from . import report
 from .runner import ROOT
 from .workloads import MAIN
 
-_RIVALS = ("scikit-learn", "mclust", "MixtureSameFamily", "astroML", "pygmmis")
+_RIVALS = ("scikit-learn", "mclust", "MixtureSameFamily", "astroML", "pygmmis", "flexmix", "gmr")
 
 
 def update_docs(results: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ PACKAGE = Path(ga.__file__).parent
 LAYERS = [
     "__main__", "_cli", "plot", "_plots", "__init__", "torch", "_torch", "_inference",
     "_estimators", "_fit", "_mixture", "_search", "_em", "_engines", "_data", "_model", "_arrays",
-    "_format", "_files", "reference",
+    "_format", "_files", "_names", "reference",
 ]  # fmt: skip
 PATHS = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

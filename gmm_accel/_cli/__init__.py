@@ -84,6 +84,7 @@ def parser() -> ArgumentParser:
         "fit", fit.run, "Fit a mixture, or choose the best of several.",
         "data.csv -k 3 --labels labels.csv",
         "data.csv -k 1-9 --covariance-type all --model best.safetensors",
+        "data.csv -k 1-4 --columns 2-6 --ratio-test 999 --bootstrap 999 --profiles means.png",
         "train.mat --test test.mat -k 3 --plot out.png",
         "cells.csv -k 5 --student --background --known type",
         "big.npy -k 64 --device cuda --json",
@@ -138,6 +139,13 @@ def _fit_flags(command: ArgumentParser) -> None:
     add("--bootstrap", type=_positive, metavar="N",
         help="give standard errors and 95%% intervals from N resamples, such as 999")  # fmt: skip
     add("--plot", type=Path, metavar="PICTURE", help="draw the fit as .png, .jpg, .svg or .pdf")
+    add("--profiles", type=Path, metavar="PICTURE",
+        help="draw each component's means, with the intervals of any --bootstrap")  # fmt: skip
+    add("--ratio-test", type=_positive, metavar="N",
+        help="test each K against K + 1, on N simulated tables, such as 999")  # fmt: skip
+    add("--merge", type=_clusters, nargs="?", const="auto", metavar="CLUSTERS",
+        help="join components into so many clusters (default: as their overlap suggests)",
+    )  # fmt: skip
     add("--json", action="store_true", help="print one JSON object, not the summary")
     add("--test", type=Path, metavar="DATA", help="other rows to score and draw")
     add("--test-labels", type=Path, metavar="CSV", help="as --labels, for the test rows")
@@ -188,7 +196,7 @@ def _output_flag(command: ArgumentParser) -> None:
 def _reading_flags(command: ArgumentParser) -> None:
     add = command.add_argument_group("reading the data").add_argument
     add("--columns", type=_names, metavar="A,B",
-        help="the columns to use, by name or by number from 1")  # fmt: skip
+        help="the columns to use: names, numbers from 1, or ranges such as 1-5")  # fmt: skip
     add("--exclude", type=_names, default=[], metavar="A,B", help="columns to leave out")
     add("--errors", type=_names, default=[], metavar="A,B",
         help="the columns of standard errors, one for each column that is used")  # fmt: skip
@@ -231,6 +239,10 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise ArgumentTypeError(f"expected a whole number, 1 or more; got {text!r}")
     return int(text)
+
+
+def _clusters(text: str) -> int | str:
+    return text if text == "auto" else _positive(text)
 
 
 def _sizes(text: str) -> list[int]:

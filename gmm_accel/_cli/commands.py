@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import Mixture, MixtureClassifier, __version__, load
+from .. import Mixture, MixtureClassifier, MixtureRegressor, __version__, load
 from .._arrays.backends import available_backends, choose_place, quick_dtype
 from .._engines.native import library
 from .._engines.selection import ENGINES, obstacle, why_not_triton
@@ -63,7 +63,10 @@ def info(arguments: Namespace) -> None:
     if arguments.model is None:
         _describe_machine()
         return
-    model, classifier = _open(arguments.model)
+    if isinstance(saved := load(arguments.model), MixtureRegressor):
+        print(saved.summary())
+        return
+    model, classifier = _parts(saved, arguments.model)
     if classifier:
         pairs = zip(classifier.classes_.tolist(), classifier.n_components_, strict=True)
         classes = listed([f"{count} for {name!r}" for name, count in pairs])
@@ -72,12 +75,18 @@ def info(arguments: Namespace) -> None:
 
 
 def _open(path: Path, **place: Any) -> tuple[Estimator, MixtureClassifier | None]:
+    return _parts(load(path, **place), path)
+
+
+def _parts(model: Any, path: Path) -> tuple[Estimator, MixtureClassifier | None]:
     """The estimator of the rows' density, and the classifier if the file holds one."""
-    model = load(path, **place)
     if isinstance(model, MixtureClassifier):
         return model.density_, model
-    if isinstance(model, Mixture):
-        raise ValueError(f"{path} holds a Mixture. The commands take a saved estimator.")
+    if isinstance(model, Mixture | MixtureRegressor):
+        found = type(model).__name__
+        raise ValueError(
+            f"{path} holds a {found}. This command takes a saved estimator of a density."
+        )
     return model, None
 
 

@@ -1,6 +1,5 @@
 """``gmm-accel fit``: it reads the rows, fits, writes the files and prints a report."""
 
-import json
 import sys
 from argparse import Namespace
 from copy import copy
@@ -9,52 +8,64 @@ from typing import Any
 
 import numpy as np
 
-from .. import Bootstrap, GaussianMixture, Selection, StudentMixture, bootstrap, select_model
+from .. import (
+    GaussianMixture,
+    LikelihoodRatioTest,
+    Merging,
+    Selection,
+    StudentMixture,
+    bootstrap,
+    likelihood_ratio_test,
+    merge_components,
+    select_model,
+)
 from .._arrays.backends import choose_place
-from .._data.dataset import as_source
-from .._data.summary import summarise_data, without_empty_rows
-from .._model.block import Block
 from .messages import counted, listed, note
 from .reading import Dialect, Roles, Rows, read
-from .writing import check_outputs, check_picture, fit_figure, write_labels, write_picture
-
-Fitted = GaussianMixture | StudentMixture
+from .report import Findings, Fitted, as_json, as_text
+from .writing import (
+    check_outputs,
+    check_picture,
+    fit_figure,
+    profiles_figure,
+    write_labels,
+    write_picture,
+)
 
 _UNKNOWN = "", "?", "-1", "-1.0"  # cells of --known that give no class
-_MOST_SHOWN_COLUMNS = 8
-_WEIGHTINGS = {"counts": "counts of repeats", "sampling": "sampling weights"}
-# Attributes that only some models have. Those are reported too.
-_EXTRAS = "dof", "scales", "loadings", "residual_variances", "background_weight"
 
 
 def run(arguments: Namespace) -> None:
+    """Each file is written as soon as it can be, so that a later failure does not lose it."""
     _check(arguments)
     train, test = _read(arguments)
-    known = {}
+    classes: dict[str, int] = {}
     if train.labels is not None:
-        labels, known["classes"] = _known_labels(train.labels, arguments.k)
+        labels, classes = _known_labels(train.labels, arguments.k)
         train = replace(train, labels=labels)
     model, selection = _fit(arguments, train)
-    report = _report(model, selection, train, test) | known
+    found = Findings(model, selection, classes)
     if arguments.model:
         _named(model, train.names).save(arguments.model)
-    if arguments.labels:
-        write_labels(arguments.labels, model, train)
-    if arguments.test_labels and test:
-        write_labels(arguments.test_labels, model, test)
+    if arguments.merge:
+        found.merging, found.n_clusters = _merged(model, train, arguments.merge)
+    chosen = found.merging and replace(found.merging, n_clusters=found.n_clusters)
+    for path, rows in (arguments.labels, train), (arguments.test_labels, test):
+        if path and rows:
+            write_labels(path, model, rows, merging=chosen)
     if arguments.plot:
         write_picture(arguments.plot, fit_figure(model, selection, train, test))
-    errors = None
     if arguments.bootstrap:
         draws = {"n_resamples": arguments.bootstrap, "random_state": arguments.seed}
-        errors = bootstrap(model, train.values, **draws, **_given(train))
-        errors = replace(errors, feature_names=train.names)
-    if arguments.json:
-        # Low-rank covariances are too large to print, and follow from the loadings.
-        report["covariances"] = None if "loadings" in report else _finite(model.covariances_)
-        print(json.dumps(report | ({"bootstrap": _bootstrap_report(errors)} if errors else {})))
-    else:
-        print(_summary(report, selection, errors))
+        errors = bootstrap(model, train.values, **draws, **train.for_fitting())
+        found.errors = replace(errors, feature_names=train.names)
+    if arguments.profiles:
+        write_picture(
+            arguments.profiles, profiles_figure(found.errors or _named(model, train.names))
+        )
+    if arguments.ratio_test:
+        found.ratio_test = _tested(arguments, model, train)
+    print((as_json if arguments.json else as_text)(found, train, test))
 
 
 def _check(arguments: Namespace) -> None:
@@ -67,10 +78,17 @@ def _check(arguments: Namespace) -> None:
         raise ValueError("--bootstrap needs at least 2 resamples. 999 is usual.")
     if ("low_rank" in _covariance_types(arguments)) != bool(arguments.rank):
         raise ValueError("--rank and --covariance-type low_rank go together.")
-    outputs = arguments.model, arguments.labels, arguments.test_labels, arguments.plot
+    if arguments.ratio_test and arguments.known:
+        raise ValueError("--ratio-test cannot be used with --known, whose classes fix K.")
+    if isinstance(arguments.merge, int) and arguments.merge > max(arguments.k):
+        raise ValueError(
+            f"--merge {arguments.merge} asks for more clusters than -k has components."
+        )
+    pictures = arguments.plot, arguments.profiles
+    outputs = arguments.model, arguments.labels, arguments.test_labels, *pictures
     check_outputs(outputs, [arguments.data, arguments.test])
-    if arguments.plot:
-        check_picture(arguments.plot)
+    for picture in filter(None, pictures):
+        check_picture(picture)
     choose_place(arguments.backend, arguments.device)
 
 
@@ -97,8 +115,8 @@ def _read(arguments: Namespace) -> tuple[Rows, Rows | None]:
     return train, read(arguments.test, dialect, roles)
 
 
-def _fit(arguments: Namespace, train: Rows) -> tuple[Fitted, Selection | None]:
-    settings = {
+def _settings(arguments: Namespace) -> dict[str, Any]:
+    return {
         "random_state": arguments.seed,
         "max_iter": arguments.max_iter,
         "backend": arguments.backend,
@@ -109,23 +127,43 @@ def _fit(arguments: Namespace, train: Rows) -> tuple[Fitted, Selection | None]:
         "background": arguments.background,
         "verbose": int(sys.stderr.isatty()),
     }
+
+
+def _fit(arguments: Namespace, train: Rows) -> tuple[Fitted, Selection | None]:
     sizes, kinds, ranks = arguments.k, _covariance_types(arguments), arguments.rank or [None]
     rank = ranks if len(ranks) > 1 else ranks[0]
-    settings |= {"dof": "auto"} if arguments.student else {"rank": rank}
+    settings = _settings(arguments) | ({"dof": "auto"} if arguments.student else {"rank": rank})
     if len(sizes) == len(kinds) == len(ranks) == 1:
         estimator = StudentMixture if arguments.student else GaussianMixture
         model = estimator(sizes[0], covariance_type=kinds[0], **settings)
-        return model.fit(train.values, **_given(train)), None
+        return model.fit(train.values, **train.for_fitting()), None
     selection = select_model(
         train.values, sizes, covariance_types=kinds, criterion=arguments.criterion,
-        **_given(train), **settings,
+        **train.for_fitting(), **settings,
     )  # fmt: skip
     return selection.best, selection
 
 
-def _given(rows: Rows) -> dict[str, Any]:
-    """The keyword arguments for a fit of these rows."""
-    return {"sample_weight": rows.weights, "labels": rows.labels, **rows.seen()}
+def _merged(model: Fitted, train: Rows, wanted: int | str) -> tuple[Merging, int]:
+    """The merging, and the number of clusters to use."""
+    merging = merge_components(model, train.values, sample_weight=train.weights, **train.seen())
+    if isinstance(wanted, str):
+        return merging, merging.n_clusters
+    if wanted > model.n_components:
+        note(
+            f"The best fit has only {counted(model.n_components, 'component')}, so none is joined."
+        )
+    return merging, min(wanted, model.n_components)
+
+
+def _tested(arguments: Namespace, model: Fitted, train: Rows) -> LikelihoodRatioTest:
+    """Each K against K + 1, with the other settings of the fitted model."""
+    settings = _settings(arguments) | {"covariance_type": model.covariance_type}
+    settings |= {"dof": "auto"} if arguments.student else {"rank": model.get_params()["rank"]}
+    return likelihood_ratio_test(
+        train.values, arguments.k, n_resamples=arguments.ratio_test, sample_weight=train.weights,
+        **train.seen(), **settings,
+    )  # fmt: skip
 
 
 def _covariance_types(arguments: Namespace) -> list[str]:
@@ -166,121 +204,3 @@ def _known_labels(cells: np.ndarray, sizes: list[int]) -> tuple[np.ndarray, dict
 def _plain(cell: str) -> str:
     """2.0 as 2, since a column of whole numbers with missing values is often saved as floats."""
     return cell.removesuffix(".0") if cell.removesuffix(".0").isdecimal() else cell
-
-
-def _report(
-    model: Fitted, selection: Selection | None, train: Rows, test: Rows | None
-) -> dict[str, Any]:
-    """The object that --json prints, from which the summary is made too."""
-    report = {
-        **_likelihood(model, train),
-        "n_features": model.n_features_in_,
-        "n_components": model.n_components,
-        "covariance_type": model.covariance_type,
-        "columns": train.names,
-        "weighting": model.weighting_,
-        "bic": model.bic(train.values, **_given(train)),
-        "aic": model.aic(train.values, **_given(train)),
-        "converged": model.converged_,
-        "n_iter": model.n_iter_,
-        "engine": model.engine_,
-        "weights": model.weights_.tolist(),
-        "means": model.means_.tolist(),
-    }
-    if test:
-        report["test"] = _likelihood(model, test)
-    if selection:
-        report["selection"] = _finite(selection.table)
-    return report | {
-        name: _finite(getattr(model, f"{name}_")) for name in _EXTRAS if hasattr(model, f"{name}_")
-    }
-
-
-def _bootstrap_report(result: Bootstrap) -> dict[str, Any]:
-    return {
-        "standard_errors": _finite(result.standard_errors),
-        "intervals": _finite(result.intervals()),
-        **{name: getattr(result, name) for name in ("n_failed", "n_collapsed", "n_unconverged")},
-    }
-
-
-def _finite(values: Any) -> Any:
-    """Numbers, arrays or containers of them, with None for infinity and NaN, which JSON lacks."""
-    if isinstance(values, dict):
-        return {name: _finite(value) for name, value in values.items()}
-    if isinstance(values, list):
-        return list(map(_finite, values))
-    if not isinstance(values, float | np.floating | np.ndarray):
-        return values
-    return np.where(np.isfinite(values), np.asarray(values, object), np.array(None)).tolist()
-
-
-def _likelihood(model: Fitted, rows: Rows) -> dict[str, Any]:
-    mean = model.score(rows.values, sample_weight=rows.weights, **rows.seen())
-    if model.missing == "marginalize":
-        is_empty = np.isnan(rows.values).all(axis=1)
-        if is_empty[slice(None) if rows.weights is None else rows.weights > 0].all():
-            raise ValueError("X has no values, only NaN.")
-    return {
-        "n_samples": len(rows.values),
-        "log_likelihood": mean * _total_weight(rows, model.weighting),
-        "mean_log_likelihood": mean,
-    }
-
-
-def _total_weight(rows: Rows, weighting: str) -> float:
-    """Sampling weights are first scaled to sum to Kish's sample size, as they are for BIC."""
-    if rows.weights is None:
-        return len(rows.values)
-    source = as_source(Block(rows=rows.values, weights=rows.weights))
-    given = summarise_data(source, fitting=False, allow_nan=True, weighting=weighting)
-    _, counted = without_empty_rows(source, given)
-    return float(given.weight[0] * counted.rows_per_weight[0])
-
-
-def _summary(report: dict[str, Any], selection: Selection | None, errors: Bootstrap | None) -> str:
-    def likelihood(part: dict[str, Any]) -> str:
-        return f"{part['log_likelihood']:.3f} ({part['mean_log_likelihood']:.5f} a row)"
-
-    names = report["columns"] or [f"column {at + 1}" for at in range(report["n_features"])]
-    outcome = "converged" if report["converged"] else "not converged"
-    noun = "Student component" if "dof" in report else "component"
-    rank = f" of rank {len(report['loadings'][0][0])}" if "loadings" in report else ""
-    background = " and a background" * ("background_weight" in report)
-    facts = {
-        "Data": f"{counted(report['n_samples'], 'row')} of {listed(names)}",
-        "Mixture": f"{counted(report['n_components'], noun)}{background}, "
-        f"{report['covariance_type']} covariance{rank}, {outcome} at iteration {report['n_iter']}",
-        "Log-likelihood": likelihood(report),
-        "BIC": f"{report['bic']:.3f}",
-    }
-    if weighting := report["weighting"]:
-        facts["Weights"] = f"taken as {_WEIGHTINGS[weighting]} (see --weighting)"
-    if classes := report.get("classes"):
-        facts["Known classes"] = listed([f"{name!r} is {k}" for name, k in classes.items()])
-    if test := report.get("test"):
-        facts["Test data"] = (
-            f"{counted(test['n_samples'], 'row')}, log-likelihood {likelihood(test)}"
-        )
-    lines = "\n".join(f"{name:<16}{fact}" for name, fact in facts.items())
-    return "\n\n".join(
-        str(part) for part in (selection, lines, _means(report, names), errors) if part
-    )
-
-
-def _means(report: dict[str, Any], names: list[str]) -> str:
-    """Each component's weight and mean, in aligned columns."""
-    rows = [["label", "weight", *names[:_MOST_SHOWN_COLUMNS]]]
-    for label, (weight, mean) in enumerate(zip(report["weights"], report["means"], strict=True)):
-        shown = [f"{value:.5g}" for value in mean[:_MOST_SHOWN_COLUMNS]]
-        rows.append([str(label), f"{weight:.4f}", *shown])
-    if "dof" in report:
-        for row, cell in zip(rows, ["dof", *[f"{dof:.3g}" for dof in report["dof"]]], strict=True):
-            row.insert(2, cell)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    more = "  ..." * (len(names) > _MOST_SHOWN_COLUMNS)
-    lines = ["  ".join(map(str.rjust, row, widths)) + more for row in rows]
-    if "background_weight" in report:
-        cells = "-1", f"{report['background_weight']:.4f}"
-        lines.append("  ".join([*map(str.rjust, cells, widths), "(background)"]))
-    return "\n".join(lines)

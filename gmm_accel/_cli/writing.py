@@ -15,7 +15,9 @@ import numpy as np
 
 from .. import (
     BayesianGaussianMixture,
+    Bootstrap,
     GaussianMixture,
+    Merging,
     MixtureClassifier,
     Selection,
     StudentMixture,
@@ -95,8 +97,9 @@ def write_labels(
     model: Estimator,
     rows: Rows,
     classifier: MixtureClassifier | None = None,
+    merging: Merging | None = None,
 ) -> None:
-    """Each row's kept cells, its label, its probability of each label, and its log-density."""
+    """Each row's kept cells, its label, its probabilities, its log-density and any cluster."""
     numbers = [*range(len(model.weights_)), *[-1] * hasattr(model, "background_weight_")]
     labels = classifier.classes_.astype(str).astype(TEXT) if classifier else np.array(numbers)
 
@@ -109,10 +112,12 @@ def write_labels(
                 responsibilities = np.add.reduceat(responsibilities, firsts, axis=1)
             densities = model.score_samples(rows.values[part], **rows.seen(part))
             kept = [cells[part] for cells in rows.texts.values()]
-            yield [*kept, labels[responsibilities.argmax(axis=1)], *responsibilities.T, densities]
+            best = labels[responsibilities.argmax(axis=1)]
+            clusters = [merging.predict(rows.values[part], **rows.seen(part))] if merging else []
+            yield [*kept, best, *responsibilities.T, densities, *clusters]
 
     names = ["label", *[f"probability_{'background' if k == -1 else k}" for k in labels.tolist()]]
-    names.append("log_density")
+    names += ["log_density", *["cluster"] * bool(merging)]
     write_csv(
         path, [f"kept_{own}" if own in names else own for own in rows.texts] + names, blocks()
     )
@@ -134,6 +139,14 @@ def new_figure(width: float, height: float) -> "Figure":
 def write_picture(path: Path, figure: "Figure") -> None:
     with replacing(path) as stream:
         figure.savefig(stream, format=path.suffix[1:].lower(), dpi=110)
+
+
+def profiles_figure(model: Estimator | Bootstrap) -> "Figure":
+    from .. import plot
+
+    figure = new_figure(10, 5)
+    plot.plot_profiles(model, ax=figure.subplots())
+    return figure
 
 
 def fit_figure(

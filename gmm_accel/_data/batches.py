@@ -1,7 +1,7 @@
 """Rows that arrive in batches, the same on every pass."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -24,6 +24,7 @@ class Batches(Deferred):
     _labels: Picker = None
     _errors: Picker = None
     _limits: Picker = None
+    _targets: Picker = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         pickers: dict[str, Any] = {
@@ -32,11 +33,25 @@ class Batches(Deferred):
             "labels": self._labels,
             "error_covariance": self._errors,
             "censoring": self._limits,
+            "targets": self._targets,
         }
         return partial(batches, **pickers), (self._iterable,)
 
     def open_source(self, target: Target, limits: Any) -> Source:
         return _BatchSource(partial(self._read, limits), target)
+
+    @property
+    def has_targets(self) -> bool:
+        return self._targets is not None
+
+    def with_targets(self, join: Callable[[Any, Any], Any]) -> "Batches":
+        """The batches whose rows are what `join` makes of each item's rows and targets."""
+        if not (targets := self._targets):
+            raise ValueError(
+                "The batches have no y. Pick it, as in batches(loader, rows=lambda item: item[0], "
+                "targets=lambda item: item[1])."
+            )
+        return replace(self, _rows=lambda item: join(self._pick_rows(item), targets(item)))
 
     def _read(self, limits: Any) -> Iterator[Block]:
         """Each item's parts, as the user gave them."""
@@ -67,6 +82,7 @@ def batches(
     labels: Picker = None,
     error_covariance: Picker = None,
     censoring: Picker = None,
+    targets: Picker = None,
 ) -> Batches:
     """Rows for `fit` or `score` that are read batch by batch, and never held at once.
 
@@ -76,6 +92,8 @@ def batches(
         Yields the same rows on every pass, in any order; or returns an iterator that does.
     rows, weights, labels, error_covariance, censoring : functions, optional
         Each picks that part from an item. By default an item is the rows alone.
+    targets : function, optional
+        Picks the `y` of a `MixtureRegressor`.
 
     Returns
     -------
@@ -102,6 +120,7 @@ def batches(
         "labels": labels,
         "error_covariance": error_covariance,
         "censoring": censoring,
+        "targets": targets,
     }
     for name, picker in pickers.items():
         if picker is not None and not callable(picker):

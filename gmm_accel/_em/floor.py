@@ -7,11 +7,12 @@ little. A covariance that needs neither is the plain maximum-likelihood one.
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import at_least, eigh, from_spectrum, positive
+from .._arrays.linalg import at_least, eigh, from_spectrum, positive, transposed
 from .._arrays.place import Array, namespace, to_numpy
 from .._model.covariance import CovarianceType
 from .._model.forms import DENSE, Form
@@ -22,6 +23,8 @@ _GROWTH, _TRIES = 16, 8
 # A dense covariance's rounding error, in roundings of one number: so many times √D, and at least
 # the second. In float64 the factorisation's own errors make one rounding count as the third.
 _ROUNDINGS, _FEWEST_ROUNDINGS, _LEAST_ROUNDING = 4, 8, 2e-15
+# Of an input's resolution. Where the input varies less than that in a component, it gets no slope.
+_FOR_A_SLOPE = 1e-6
 ADMITTED = 0.99  # of the floor, since an extrapolation along the floor may dip just under it
 _OF_LEAST_VARIANCE = 1e-6  # the floor without rows: a thousandth of the least standard deviation
 
@@ -88,6 +91,52 @@ class Floor:
         raised = _raised(*records.take((flat, floor), np.flatnonzero(dips)))
         raised = records.pick(raised, np.maximum(np.cumsum(dips) - 1, 0))
         return xp.reshape(records.where(dips, raised, flat), covariances.shape)
+
+
+@dataclass(frozen=True)
+class RegressionFloor(Floor):
+    """For dense covariances whose last columns are targets. It leaves their regression unbiased.
+
+    A plain floor would add to the variance of an input such as a rare flag, and so shrink its
+    slope. This one bounds the inputs' own covariance and the residuals' apart.
+    """
+
+    n_targets: int
+
+    def may_dip(self, parameters: Parameters) -> Array:
+        inputs = self._of_inputs.may_dip(self._inputs(parameters))
+        return inputs | self._of_residuals.may_dip(parameters)
+
+    def refuses(self, parameters: Parameters) -> Array:
+        inputs = self._of_inputs.refuses(self._inputs(parameters))
+        return inputs | self._of_residuals.refuses(parameters)
+
+    def lifted(self, form: Form, covariances: Array) -> Array:
+        covariances, t = self._of_residuals.lifted(form, covariances), self.n_targets
+        inputs = covariances[..., :-t, :-t]
+        added = self._of_inputs.lifted(form, inputs) - inputs
+        # What is added to the inputs reaches the targets through the slopes, which so stay.
+        factors = DENSE.factorise(inputs)[0]
+        through = covariances[..., :-t] @ factors @ transposed(factors)
+        return covariances + DENSE.symmetric(through @ added @ transposed(through))
+
+    def _inputs(self, parameters: Parameters) -> Parameters:
+        t = self.n_targets
+        return parameters.replace(
+            means=parameters.means[..., :-t],
+            covariances=parameters.covariances[..., :-t, :-t],
+            factors=parameters.factors[..., :-t, :-t],
+        )
+
+    @cached_property
+    def _of_inputs(self) -> Floor:
+        return Floor(self.absolute[..., : -self.n_targets], self.relative)
+
+    @cached_property
+    def _of_residuals(self) -> Floor:
+        t, xp = self.n_targets, namespace(self.absolute)
+        parts = [_FOR_A_SLOPE * self.absolute[..., :-t], self.absolute[..., -t:]]
+        return Floor(xp.concat(parts, axis=-1), self.relative)
 
 
 def relative_floor(dtype: str, n_features: int) -> float:

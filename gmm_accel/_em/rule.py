@@ -75,6 +75,8 @@ class Rule:
         """Whether it is maximum likelihood for normals, with at most a ridge or the bounds."""
         if type(self.family) is not Gaussian or not isinstance(self.ridge, float):
             return False
+        if self.floor and type(self.floor) is not Floor:
+            return False
         changed = self.prior or self.fixed or self.blend or self.hard or self.fades
         return is_zero(self.shrinkage) and self.may_restart and not changed
 

@@ -6,21 +6,26 @@ step too, and it does not make autograd keep an array of N × K × D numbers.
 
 import math
 import sys
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from typing import TypeVar
 
 import numpy as np
 
 from .._arrays import records
-from .._arrays.linalg import matmul, rounds_products
-from .._arrays.place import Array, Place, cast, dtype_of, is_compiling, is_transformed
-from .._model.block import Block, rows_at_once
+from .._arrays.linalg import matmul, rounds_products, solve_lower
+from .._arrays.place import Array, Place, backend_of, cast, dtype_of, is_compiling, is_transformed
+from .._model.block import Block, rows_at_once, spans
 from .._model.components import FARTHEST, FITTING_CUT, Components, Wanted
 from .._model.families.gaussian import GaussianComponents
 from .._model.families.low_rank import LowRankComponents
-from .._model.forms import DENSE
+from .._model.forms import DENSE, form_of
 from .._model.observations import is_plain_normal, results_from, score_rows
+from .._model.parameters import LOG_TWO_PI
 from .._model.statistics import SAFE_SHIFT
+
+T = TypeVar("T")
 
 # Up to this N × K × D, or an eighth of it with a backward pass, centring is faster than products.
 _FEW_NUMBERS = 2**18
@@ -46,13 +51,54 @@ def score_recorded(
         return records.apply(partial(_narrowed, dtype), _results(scores, wanted))
 
     centred = partial(_centred, components.rounded(dtype), wanted)
-    step = rows_at_once(Place.of(rows), per_row, fewest=64, cpu_numbers=_CPU_NUMBERS)
-    if not is_eager or rows.shape[1] <= step:
-        return centred(rows)
-    # The backward pass computes each piece again, so that none has to be kept.
-    checkpoint = import_module("torch.utils.checkpoint").checkpoint
-    again = partial(checkpoint, centred, use_reentrant=False, preserve_rng_state=False)
-    return records.concatenate([again(piece) for piece in rows.split(step, dim=1)], axis=1)
+    return records.concatenate(in_pieces(centred, (rows,), per_row, is_eager), axis=1)
+
+
+def in_pieces(
+    function: Callable[..., T], arrays: tuple[Array, ...], per_row: int, is_eager: bool = True
+) -> list[T]:
+    """Its results on pieces of the arrays (G, N, ...), if a row takes so many temporary numbers.
+
+    A backward pass computes each piece again, so that none has to be kept. Under a transform there
+    is one piece, since a graph must suit any number of rows.
+    """
+    if not is_eager or is_transformed(*arrays):
+        return [function(*arrays)]
+    step = rows_at_once(Place.of(arrays[0]), per_row, fewest=16, cpu_numbers=_CPU_NUMBERS)
+    pieces = list(spans(arrays[0].shape[1], step))
+    if len(pieces) > 1 and backend_of(arrays[0]) == "torch":
+        checkpoint = import_module("torch.utils.checkpoint").checkpoint
+        function = partial(checkpoint, function, use_reentrant=False, preserve_rng_state=False)
+    return [function(*(array[:, span, ...] for array in arrays)) for span in pieces]
+
+
+def score_with_errors(
+    log_weights: Array, means: Array, covariances: Array, rows: Array, errors: Array, wanted: Wanted
+) -> Array:
+    """What is wanted of rows (G, N, D) that each have their own error (G, N, D[, D]).
+
+    The covariances (B, K or 1, D[, D]) must be dense if the errors are.
+    """
+    form = form_of(covariances, means)
+
+    def score(rows: Array, errors: Array) -> Array:
+        errors = errors if errors.ndim == covariances.ndim else form.from_diagonal(errors)
+        totals, offsets = (
+            covariances[:, None] + errors[:, :, None],
+            rows[:, :, None] - means[:, None],
+        )
+        if form is DENSE:
+            lower, failed = form.cholesky(form.symmetric(totals))
+            white = solve_lower(lower, offsets[..., None])[..., 0]
+            terms = white * white + 2 * form.diagonal(lower).log()
+            terms = terms.masked_fill(failed[..., None], math.nan)
+        else:
+            terms = offsets * offsets / totals + totals.log()
+        return _results(log_weights[:, None] - (terms + LOG_TWO_PI).sum(-1) / 2, wanted)
+
+    is_eager = not is_transformed(log_weights, means, covariances)
+    per_row = means.numel() * means.shape[-1] ** (form.axes - 1)
+    return records.concatenate(in_pieces(score, (rows, errors), per_row, is_eager), axis=1)
 
 
 def _centred(components: Components, wanted: Wanted, rows: Array) -> Array:

@@ -363,7 +363,7 @@ class MixtureEstimator(Attributes, DensityMixin, BaseEstimator):
             raise ValueError("The posterior holds NaN.")
 
 
-def check_source(model: MixtureEstimator, source: Source) -> None:
+def check_source(model: Any, source: Source) -> None:
     """Refuse rows that a fitted model is not for."""
     table = source.first_table
     table = heading(table) if (names := column_names(table)) else table

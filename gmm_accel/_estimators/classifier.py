@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._arrays import records
 from .._arrays.linalg import log_softmax, log_sum_exp
-from .._arrays.place import Array, Place, backend_of, namespace, to_numpy
-from .._arrays.validation import check_number
+from .._arrays.place import HOST, Array, Place, backend_of, dtype_of, namespace, to_numpy
+from .._arrays.validation import as_array, check_number, check_shape
 from .._data.dataset import as_source
 from .._data.sources import ArraySource, Source
 from .._fit import computing, prepared
@@ -22,6 +22,7 @@ from .._fit.classes import AUTO, Classes, ClassFit, ClassProblem
 from .._mixture import Mixture, density_of, mixture_of
 from .._model.block import Block
 from .._model.observations.by_class import apart, slots_of
+from .._model.parameters import check_weights
 from .._search.spec import ModelSpec
 from .attributes import likelihood_attributes, parameter_attributes
 from .diagnosis import (
@@ -58,6 +59,9 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
     dof : None, "auto", float or array (K,)
         With degrees of freedom, the components are those of a `StudentMixture`. An array needs
         one K for all the classes.
+    priors : array (C,) or mapping, optional
+        The classes' probabilities, in the order of `classes_` or by class, where the training rows'
+        shares are not the right ones. They change no class's own mixture.
     **others
         As for `GaussianMixture`.
 
@@ -107,7 +111,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
         source = _in_memory(as_source(Block(rows=X, weights=sample_weight), target_of(self)))
         dataset = dataset_of(model, source)
         classes = Classes.of(source, _labels(y, dataset.summary.n_rows))
-        counts = self._counts(classes.names)
+        counts, priors = self._counts(classes.names), self._priors(classes.names)
         with computing(dataset, options):
             classes.check(counts, dataset.summary.has_missing)
             problem = ClassProblem(spec, prepared(spec, dataset, options), options, classes)
@@ -118,6 +122,8 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
             if np.ndim(self.dof):
                 density.dof = np.tile(to_numpy(self.dof), len(counts))
             density._adopt(_fitted_attributes(problem, spec_of(density), counts))
+            if priors is not None:
+                density.weights_ = _with_priors(density.weights_, priors, counts)
         return self._adopt(classes.names, density, counts)
 
     def predict(self, X: Any) -> Array:
@@ -235,7 +241,7 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
 
     def _for_one_class(self) -> LikelihoodEstimator:
         own = default_settings(self)
-        settings = {name: getattr(self, name) for name in own if name not in ("dof", "rank")}
+        settings = {name: getattr(self, name) for name in own.keys() - {"dof", "rank", "priors"}}
         if np.ndim(self.n_components):
             raise ValueError(
                 'n_components is a number, "auto", or a dict from each class to those.'
@@ -258,6 +264,20 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
             check_number(f"n_components for class {name!r}", count, 1, whole=True, auto=True)
             counts.append(AUTO if isinstance(count, str) else count)
         return np.array(counts, int)
+
+    def _priors(self, classes: np.ndarray) -> np.ndarray | None:
+        if (given := self.priors) is None:
+            return None
+        if isinstance(given, Mapping):
+            if absent := [name for name in classes.tolist() if name not in given]:
+                raise ValueError(f"priors has no entry for class {absent[0]!r}.")
+            given = [given[name] for name in classes.tolist()]
+        priors = HOST.put(as_array(given, "priors"), "float64")
+        check_shape(priors, classes.shape, "priors, with one for each class,")
+        check_weights(priors, "priors", slack=1e-2)
+        if not priors.all():
+            raise ValueError("priors must be positive. Leave out the rows of an impossible class.")
+        return priors / priors.sum()
 
     def _adopt(self, classes: np.ndarray, density: LikelihoodEstimator, counts: Any = None) -> Self:
         """Without counts, the classes share out the components equally."""
@@ -306,6 +326,13 @@ def _fitted_attributes(
         "engine_": fits[0].fit.engine,
         "shrinkage_": fits[0].fit.problem.rule.shrinkage,
     }
+
+
+def _with_priors(weights: Array, priors: np.ndarray, counts: np.ndarray) -> Array:
+    """The components' weights, scaled so that each class's sum to its prior."""
+    own, classes = HOST.put(weights, "float64"), np.repeat(np.arange(len(counts)), counts)
+    scaled = own * (priors / np.bincount(classes, own))[classes]
+    return Place.of(weights).put(scaled, dtype_of(weights))
 
 
 def _report(problem: ClassProblem, result: ClassFit) -> None:

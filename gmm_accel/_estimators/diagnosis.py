@@ -25,6 +25,10 @@ _STEPS = (
     "_estimate_log_prob", "_estimate_log_weights", "_estimate_weighted_log_prob",
     "_estimate_log_prob_resp",
 )  # fmt: skip
+_REMEDIES = (
+    "Use fewer components, a simpler covariance_type or shrinkage='auto'. If those rows are "
+    "outliers, background=True takes them."
+)
 
 
 class DegenerateFitWarning(UserWarning):
@@ -105,15 +109,17 @@ def report_components(result: Fit, restarted: np.ndarray) -> None:
     if count_distinct(rows[:, :k])[0] < k and (distinct := count_distinct(rows)[0]) < k:
         warn(f"X has only {distinct} distinct rows, fewer than n_components={k}.")
     else:
-        report_collapsed(result.collapsed)
+        advice = "Use fewer components or inputs." if result.problem.spec.n_targets else _REMEDIES
+        report_collapsed(result.collapsed, advice=advice)
 
 
-def report_collapsed(flags: np.ndarray, named: Naming = as_components) -> None:
+def report_collapsed(
+    flags: np.ndarray, named: Naming = as_components, advice: str = _REMEDIES
+) -> None:
     if flags.any():
         warn(
             f"The fit has collapsed in {named(flags)}: too few rows are there to determine a "
-            "covariance. Use fewer components, a simpler covariance_type or shrinkage='auto'. If "
-            "those rows are outliers, background=True takes them."
+            f"covariance. {advice}"
         )
 
 

@@ -21,7 +21,8 @@ from .classifier import MixtureClassifier
 from .gaussian import GaussianMixture, StudentMixture
 from .interchange import fit_of
 from .migrations import migrated
-from .saving import ARRAYS, PLAIN, decode
+from .regressor import LINES, MixtureRegressor
+from .saving import ARRAYS, OF_A_REGRESSOR, PLAIN, decode
 from .settings import spec_of
 
 _CLASSES: dict[str, type[MixtureEstimator]] = {
@@ -41,7 +42,8 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None, device: An
 
     Returns
     -------
-    GaussianMixture, StudentMixture, BayesianGaussianMixture, MixtureClassifier or Mixture
+    estimator or Mixture
+        Of the class that was saved.
 
     Raises
     ------
@@ -62,6 +64,8 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None, device: An
         if metadata["class"] == mixtures.CLASS:
             mixture = mixture_of(mixtures.restored(metadata, tensors))
             return mixture if place == HOST else mixture.to(backend, device)
+        if metadata["class"] == MixtureRegressor.__name__:
+            return _regressor(metadata, tensors, backend, device)
         model = _restored(metadata, tensors)
         spec_of(model)
         model._check_usable()
@@ -117,19 +121,42 @@ def from_sklearn(model: Any) -> MixtureEstimator:
     return ours
 
 
-def _restored(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> MixtureEstimator:
+def _with_attributes(
+    kind: Any, metadata: dict[str, str], tensors: dict[str, np.ndarray], allowed: dict[str, Any]
+) -> Any:
+    """An estimator of this class. `allowed` says what each fitted attribute must be."""
     settings, fitted = (
         decode({"dict": json.loads(metadata[part])}, tensors) for part in ("settings", "fitted")
     )
-    model = _CLASSES[metadata["class"]](**settings)
+    model = kind(**settings)
     for name, value in fitted.items():
-        if name not in ARRAYS and not isinstance(value, PLAIN[name]):
+        if not isinstance(value, allowed[name]):
             raise ValueError(f"{name} cannot be {value!r}.")
         setattr(model, name, value)
-    model._adopt(migrated(model, dict(vars(model))))
     if (columns := json.loads(metadata["columns"])) is not None:
         model.feature_names_in_ = np.array(columns, dtype=object)
     return model
+
+
+def _restored(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> MixtureEstimator:
+    allowed = PLAIN | dict.fromkeys(ARRAYS, object)
+    model = _with_attributes(_CLASSES[metadata["class"]], metadata, tensors, allowed)
+    model._adopt(migrated(model, dict(vars(model))))
+    return model
+
+
+def _regressor(
+    metadata: dict[str, str], tensors: dict[str, np.ndarray], backend: str | None, device: Any
+) -> MixtureRegressor:
+    model = _with_attributes(MixtureRegressor, metadata, tensors, OF_A_REGRESSOR)
+    spec_of(model._as_mixture())
+    if hasattr(model, "mixture_"):
+        model.mixture_ = mixture_of(mixtures.from_state(model.mixture_)).to(backend, device)
+    model._check_usable()
+    for name in LINES:
+        setattr(model, name, _placed(getattr(model, name), name, choose_place(backend, device)))
+    engine = "portable" if model.engine == "portable" else "auto"
+    return model.set_params(backend=backend, device=device, engine=engine)
 
 
 def _classifier(metadata: dict[str, str], tensors: dict[str, np.ndarray], density: Any) -> Any:

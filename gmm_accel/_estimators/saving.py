@@ -40,6 +40,24 @@ PLAIN: dict[str, Any] = {
     "mean_precision_prior_": int | float,
     "degrees_of_freedom_prior_": int | float,
 }
+OF_A_REGRESSOR: dict[str, Any] = {
+    **dict.fromkeys(("weights_", "coef_", "intercept_", "covariances_"), np.ndarray),
+    **{
+        name: PLAIN[name]
+        for name in (
+            "converged_",
+            "n_iter_",
+            "lower_bound_",
+            "lower_bounds_",
+            "engine_",
+            "weighting_",
+        )
+    },
+    "n_features_in_": int,
+    "mixture_": dict,
+    "_n_rows": float,
+    "_n_parameters": int,
+}
 _BIT_GENERATORS = {
     "MT19937": np.random.MT19937,
     "PCG64": np.random.PCG64,
@@ -55,25 +73,39 @@ def save(model: Any, path: str | os.PathLike[str], classifier: Any = None) -> No
     A subclass is saved as the class that it extends.
     """
     fitted = {name: vars(model)[name] for name in (*ARRAYS, *PLAIN) if name in vars(model)}
-    columns = getattr(model, "feature_names_in_", None)
-    tensors: dict[str, np.ndarray] = {}
-
-    def as_json(values: dict[str, Any]) -> str:
-        return json.dumps({key: encode(value, key, tensors) for key, value in values.items()})
-
-    metadata = {
-        "class": public_class(model).__name__,
-        "settings": as_json(_settings(model)),
-        "fitted": as_json(fitted),
-        "columns": json.dumps(None if columns is None else list(columns)),
-    }
+    more = {}
     if classifier is not None:
         classes = {
             "classes": classifier.classes_.tolist(),
             "dtype": classifier.classes_.dtype.str,
             "counts": classifier.n_components_.tolist(),
         }
-        metadata["classifier"] = as_json({"classifier": _settings(classifier), **classes})
+        more["classifier"] = {"classifier": _settings(classifier), **classes}
+    _write(model, fitted, more, path)
+
+
+def save_regressor(model: Any, path: str | os.PathLike[str]) -> None:
+    """Its joint mixture, if it has one, is written as the state that a pickle of that holds."""
+    fitted = {name: vars(model)[name] for name in OF_A_REGRESSOR if name in vars(model)}
+    if "mixture_" in fitted:
+        fitted["mixture_"] = fitted["mixture_"].__getstate__()
+    _write(model, fitted, {}, path)
+
+
+def _write(
+    model: Any,
+    fitted: dict[str, Any],
+    more: dict[str, dict[str, Any]],
+    path: str | os.PathLike[str],
+) -> None:
+    columns = getattr(model, "feature_names_in_", None)
+    metadata = {
+        "class": public_class(model).__name__,
+        "columns": json.dumps(None if columns is None else list(columns)),
+    }
+    tensors: dict[str, np.ndarray] = {}
+    for part, values in {"settings": _settings(model), "fitted": fitted, **more}.items():
+        metadata[part] = json.dumps({key: encode(values[key], key, tensors) for key in values})
     write(path, metadata, tensors)
 
 

@@ -101,6 +101,13 @@ class ClassifierSettings(ModelSettings):
     n_components: Any = field(default=1, kw_only=False)
     dof: Any = None
     rank: int | None = None
+    priors: Any = None
+
+
+@_arguments
+class RegressorSettings(Settings):
+    kind: str = "joint"
+    rank: int | None = None
 
 
 @_arguments

@@ -8,9 +8,11 @@ import numpy as np
 
 from .._arrays.place import HOST
 from .._arrays.validation import check_number
+from .._fit.selection import criterion
 from .._model.block import spans
 from .._model.density import Density
 from .._model.families.protocol import Family
+from .._model.families.regressions import Lines
 from .._model.parameters import Parameters
 
 _COLUMNS_ACROSS = 6
@@ -28,9 +30,7 @@ def summary(
     max_columns: int | None,
     max_components: int | None,
 ) -> str:
-    for name, most in (("max_columns", max_columns), ("max_components", max_components)):
-        if most is not None:
-            check_number(f"{name}, unless it is None,", most, 1, whole=True)
+    _check_limits(max_columns, max_components)
     parameters, family = density.in_full().parameters(HOST), density.family
     k, d = density.n_components, density.n_features
     names = getattr(model, "feature_names_in_", [f"column {index + 1}" for index in range(d)])
@@ -44,20 +44,59 @@ def summary(
         title += f"\n{_WEIGHTINGS[weighting]}"
     lines, table = [title, *fit_report, ""], _sizes(family, parameters, shown, n_rows)
     for span in spans(len(names), _COLUMNS_ACROSS):
-        cells = [list(map(_give_or_take, means[at, span], spreads[at, span])) for at in shown]
+        cells = [list(map(give_or_take, means[at, span], spreads[at, span])) for at in shown]
         rows: Any = zip_longest(table, [names[span], *cells], fillvalue=[])
         lines += [*aligned([left + right for left, right in rows]), ""]
         table = [row[:1] for row in table[: 1 + len(shown)]]
 
     spread = "standard deviation" if family.density == "normal" else "scale"
     notes = [f"Each cell is a mean ± a {spread}."]
-    if len(shown) < k:
-        notes.append(
-            f"The {len(shown)} heaviest components are shown; max_components=None shows all."
-        )
-    if len(names) < d:
-        notes.append(f"The first {len(names)} columns are shown; max_columns=None shows all.")
-    return "\n".join([*lines, *notes])
+    return "\n".join([*lines, *notes, *_left_out(len(shown), k, len(names), d)])
+
+
+def regression_summary(
+    model: Any, lines: Lines, max_columns: int | None, max_components: int | None
+) -> str:
+    """A table for each target, with a column for each component."""
+    _check_limits(max_columns, max_components)
+    (k, t, d), n_rows = lines.slopes.shape, model._n_rows
+    names = getattr(model, "feature_names_in_", [f"column {index + 1}" for index in range(d)])
+    names, shown = names[:max_columns], np.sort(np.argsort(-lines.weights)[:max_components])
+    total, of = (
+        model.lower_bound_ * n_rows,
+        "X and y" if hasattr(model, "mixture_") else "y given X",
+    )
+    text = [
+        f"{type(model).__name__}: {k} {model.kind} component{'s' * (k > 1)}, "
+        f"{d} input{'s' * (d > 1)}, {n_rows:,.0f} rows",
+        *([_WEIGHTINGS[model.weighting_]] if model.weighting_ else []),
+        f"{'Converged' if model.converged_ else 'Not converged'} after {model.n_iter_} passes.",
+        f"Log-likelihood of {of} {total:.2f}, {model._n_parameters:,} parameters, "
+        f"BIC {criterion('bic', total, model._n_parameters, n_rows):.2f}.",
+    ]
+    for target in range(t):
+        rows = [
+            ("weight", lines.weights),
+            ("intercept", lines.intercepts[:, target]),
+            *zip(names, lines.slopes[:, target].T, strict=False),
+            ("residual deviation", np.sqrt(lines.covariances[:, target, target])),
+        ]
+        table = [[f"target {target + 1}" * (t > 1), *(f"component {index}" for index in shown)]]
+        table += [[name, *(f"{value:.5g}" for value in own[shown])] for name, own in rows]
+        text += ["", *aligned(table)]
+    return "\n".join([*text, *_left_out(len(shown), k, len(names), d)])
+
+
+def _check_limits(max_columns: int | None, max_components: int | None) -> None:
+    for name, most in (("max_columns", max_columns), ("max_components", max_components)):
+        if most is not None:
+            check_number(f"{name}, unless it is None,", most, 1, whole=True)
+
+
+def _left_out(n_components: int, of_components: int, n_columns: int, of_columns: int) -> list[str]:
+    components = f"The {n_components} heaviest components are shown; max_components=None shows all."
+    columns = f"The first {n_columns} columns are shown; max_columns=None shows all."
+    return [components] * (n_components < of_components) + [columns] * (n_columns < of_columns)
 
 
 def _sizes(
@@ -78,7 +117,7 @@ def _sizes(
     return table
 
 
-def _give_or_take(mean: float, spread: float) -> str:
+def give_or_take(mean: float, spread: float) -> str:
     return " ± ".join(alike([mean, spread], spread, digits=3))
 
 

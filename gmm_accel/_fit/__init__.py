@@ -161,6 +161,10 @@ def find_redundant(
     found = find_constants(dataset.source, dataset.sample, dataset.resolutions[:, 0, :])
     if kind.form is DENSE or not is_limited:
         found = found.beside(dataset.relations.exact) if found else dataset.relations.exact
+    if found and spec.n_targets:  # a regression needs its targets, and at least one input
+        is_input = np.arange(dataset.n_features) < dataset.n_features - spec.n_targets
+        is_input[0] = not found.is_redundant[0, is_input].all()
+        found = found.only(is_input[None, :])
     if found and not spec.uses_floor:
         ridge = ridge_of_each_column(spec, dataset.n_features)
         variances = np.maximum(ridge, found.variances * (found.is_combination | (ridge == 0)))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from .._search.problem import Problem
 from .resampling import Refits, Resampler, in_memory, usable_refits
 
 _KINDS = {"rows": "resampled rows", "parametric": "simulated rows", "weights": "random weights"}
+_KEYS = "component", "parameter", "column", "estimate", "standard_error", "lower", "upper"
 _SAME_OBJECTIVE = 2e-3  # for each row; a fit's last update may gain half as much
 
 
@@ -69,6 +71,16 @@ class Bootstrap:
     def standard_errors(self) -> dict[str, Array]:
         """Of the "weights", the "means" and the "covariances", each in the model's shape."""
         return self._of_each_part(partial(np.std, ddof=1))
+
+    @cached_property
+    def table(self) -> list[dict[str, Any]]:
+        """A row for each weight, mean and standard deviation, as `pandas.DataFrame` takes them.
+
+        Its keys are "component"; "parameter", which is "weight", "mean", "deviation" or a Student's
+        "scale"; "column", a name or an index, and None for a weight; "estimate"; "standard_error";
+        and "lower" and "upper", of the 95% interval.
+        """
+        return _table(self, 0.95)
 
     def intervals(self, level: float = 0.95) -> dict[str, Array]:
         """Percentile intervals.
@@ -256,19 +268,32 @@ def matched(refits: Parameters, model: Parameters) -> Parameters:
     return refits.of_components(Place.of(refits.means).put(np.array(orders)))
 
 
-def _summary(result: Bootstrap, level: float) -> str:
+def _table(result: Bootstrap, level: float) -> list[dict[str, Any]]:
     (estimates,), refits = _figures(result.estimate), _figures(result.mixture)
-    errors = refits.std(axis=0, ddof=1)
     lower, upper = np.quantile(refits, percentiles(result, level), axis=0)
-    columns = result.feature_names or [f"column {j + 1}" for j in range(result.estimate.n_features)]
+    figures = np.stack([estimates, refits.std(axis=0, ddof=1), lower, upper], axis=-1).tolist()
+    columns = result.feature_names or range(result.estimate.n_features)
     spread = "deviation" if density_of(result.estimate).family.density == "normal" else "scale"
-    names = ["weight", *(f"{part} of {name}" for part in ("mean", spread) for name in columns)]
+    names = [("weight", None), *product(("mean", spread), columns)]
+    return [
+        dict(zip(_KEYS, (component, *name, *numbers), strict=True))
+        for component, own in enumerate(figures)
+        for name, numbers in zip(names, own, strict=True)
+    ]
+
+
+def _summary(result: Bootstrap, level: float) -> str:
     ends = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]
     table = [["component", "", "estimate", "standard error", *ends]]
-    for at in np.ndindex(estimates.shape):
-        figures = alike([estimates[at], errors[at], lower[at], upper[at]], errors[at], digits=2)
-        table.append([str(at[0]) * (at[1] == 0), names[at[1]], *figures])
-    title = f"Bootstrap of {len(refits)} refits on {_KINDS[result.kind]}."
+    for row in _table(result, level):
+        component, name, column, *figures = row.values()
+        figures = alike(figures, row["standard_error"], digits=2)
+        if column is None:
+            table.append([str(component), name, *figures])
+        else:
+            column = column if result.feature_names else f"column {column + 1}"
+            table.append(["", f"{name} of {column}", *figures])
+    title = f"Bootstrap of {len(result.mixture)} refits on {_KINDS[result.kind]}."
     counts = (
         f"{result.n_failed} failed, and were replaced. {result.n_collapsed} collapsed, and "
         f"{result.n_unconverged} did not converge."

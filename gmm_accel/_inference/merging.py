@@ -44,7 +44,10 @@ class Merging:
     clusters: dict[int, np.ndarray]
     model: Any = field(compare=False)
 
-    def predict_proba(self, X: Any, n_clusters: int | None = None, **observed: Any) -> Array:
+    def predict_proba(
+        self, X: Any, n_clusters: int | None = None, *, error_covariance: Any = None,
+        censoring: Any = None,
+    ) -> Array:  # fmt: skip
         """Each cluster's probability given each row: the sum of its components'.
 
         Parameters
@@ -52,8 +55,8 @@ class Merging:
         X : array or data frame (N, D)
         n_clusters : int, optional
             By default, the suggested number.
-        **observed
-            `error_covariance` and `censoring`, as for `GaussianMixture.predict_proba`.
+        error_covariance, censoring : optional
+            As for `GaussianMixture.predict_proba`.
 
         Returns
         -------
@@ -61,18 +64,22 @@ class Merging:
             A background adds a last column.
         """
         count = self._count(n_clusters)
-        clusters, each = self.clusters[count], self._responsibilities(X, **observed)
-        clusters = np.append(clusters, [count] * (each.shape[1] - len(clusters)))
+        in_memory(as_source(Block(rows=X)), "Merging")
+        each = self.model.predict_proba(X, error_covariance=error_covariance, censoring=censoring)
+        clusters = np.append(self.clusters[count], [count] * (each.shape[1] - len(self.entropies)))
         membership = clusters[:, None] == np.unique(clusters)
         with (place := Place.of(each)).active():
             return each @ place.put(membership, dtype_of(each))
 
-    def predict(self, X: Any, n_clusters: int | None = None, **observed: Any) -> Array:
+    def predict(
+        self, X: Any, n_clusters: int | None = None, *, error_covariance: Any = None,
+        censoring: Any = None,
+    ) -> Array:  # fmt: skip
         """The most probable cluster of each row.
 
         Parameters
         ----------
-        X, n_clusters, **observed
+        X, n_clusters, error_covariance, censoring
             As for `predict_proba`.
 
         Returns
@@ -80,6 +87,7 @@ class Merging:
         array (N,)
             A background's label is -1.
         """
+        observed = {"error_covariance": error_covariance, "censoring": censoring}
         probabilities = self.predict_proba(X, n_clusters, **observed)
         with Place.of(probabilities).active():
             xp = namespace(probabilities)
@@ -104,12 +112,6 @@ class Merging:
         if count > (most := len(self.entropies)):
             raise ValueError(f"n_clusters is at most the model's {most} components; got {count}.")
         return int(count)
-
-    def _responsibilities(
-        self, X: Any, error_covariance: Any = None, censoring: Any = None
-    ) -> Array:
-        in_memory(as_source(Block(rows=X)), "Merging")
-        return self.model.predict_proba(X, error_covariance=error_covariance, censoring=censoring)
 
 
 def merge_components(

@@ -10,8 +10,9 @@ from .._arrays.backends import choose_destination
 from .._arrays.place import Array, backend_of, to_numpy
 from .._arrays.random import RandomState
 from .._arrays.validation import working_dtype
+from .._model.components import Wanted
 from .._model.density import Density, from_logits, from_weights
-from . import distribution, integration, modes, quantiles, saving, scoring, segments
+from . import distribution, errors, integration, modes, quantiles, saving, scoring, segments
 from .segments import Statistics
 
 __all__ = ["Mixture", "Statistics", "density_of", "mixture_of"]
@@ -118,18 +119,29 @@ class Mixture:
 
     # A result for each row.
 
-    def log_prob(self, X: Any) -> Array:
-        """The log-density of each row.
+    def log_prob(self, X: Any, *, error_covariance: Any = None) -> Array:
+        """The log-density of each row. On torch, gradients reach the rows and the errors too.
 
         Parameters
         ----------
         X : array (N, D), or for a batch also (B, N, D)
+        error_covariance : number or array, optional
+            The rows' measurement errors, which are added to each component's covariance. They are
+            variances that broadcast to X, such as a number, (D,), (N, 1) or (N, D). With one axis
+            more than X they are matrices, such as (N, D, D) or (1, D, D).
 
         Returns
         -------
         array (N,), or for a batch (B, N)
+
+        Examples
+        --------
+        >>> import gmm_accel as ga
+        >>> one = ga.Mixture([1.0], [[0.0]], [1.0], "spherical")
+        >>> one.log_prob([[0.0], [0.0]], error_covariance=[[0.0], [3.0]]).round(2)
+        array([-0.92, -1.61])
         """
-        return scoring.score(self._density, X, "log_density")
+        return self._score(X, error_covariance, "log_density")
 
     def log_prob_each(self, X: Any) -> Array:
         """Each member's log-density of its own row, which is a density head's likelihood.
@@ -155,19 +167,21 @@ class Mixture:
         """
         return scoring.log_prob_each(self._density, X)
 
-    def responsibilities(self, X: Any) -> Array:
+    def responsibilities(self, X: Any, *, error_covariance: Any = None) -> Array:
         """Each component's probability given each row.
 
         Parameters
         ----------
         X : array (N, D), or for a batch also (B, N, D)
+        error_covariance : number or array, optional
+            As for `log_prob`.
 
         Returns
         -------
         array (N, K), or for a batch (B, N, K)
             A background adds a last column.
         """
-        return scoring.score(self._density, X, "responsibilities")
+        return self._score(X, error_covariance, "responsibilities")
 
     def component_log_prob(self, X: Any) -> Array:
         """Each component's own log-density, without its weight. It is finite however far a row is.
@@ -554,6 +568,11 @@ class Mixture:
             If the write fails, an earlier file there stays whole.
         """
         saving.save(self._density, path)
+
+    def _score(self, X: Any, error_covariance: Any, wanted: Wanted) -> Array:
+        if error_covariance is None:
+            return scoring.score(self._density, X, wanted)
+        return errors.score_noisy(self._density, X, error_covariance, wanted)
 
     def __len__(self) -> int:
         if not self.batch_shape:

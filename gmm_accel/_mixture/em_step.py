@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import records
-from .._arrays.place import Array, Place, cast, detached, is_recorded, to_numpy, widened
+from .._arrays.place import Array, Place, cast, detached, is_recorded, widened
 from .._arrays.validation import check_number
 from .._data.redundant_columns import obeyed
 from .._data.sources import ArraySource
@@ -19,6 +19,7 @@ from .._model.density import Density
 from .._model.parameters import Parameters
 from . import Mixture, density_of, mixture_of
 from .distribution import marginal
+from .m_step import check_not_singular
 from .scoring import has_zero_weights, score_members, source_for
 
 
@@ -73,11 +74,7 @@ def _step(density: Density, source: ArraySource, ridge: float) -> tuple[Density,
     separation = step.separation(expectation.components)
     if place.xp.any(cancelled := step.needs_recentring(expectation, stepped, separation)):
         stepped, singular = _m_step(step.rule, step.recentred(expectation, cancelled))
-    if (failed := to_numpy(singular)).any():
-        raise ValueError(
-            f"The new covariance of component {np.argwhere(failed)[0, 1]} is singular: its "
-            "rows are too few, or lie in a plane. Pass a larger reg_covar."
-        )
+    check_not_singular(singular)
     mean = expectation.mean_log_likelihood
     if source.whole.weights is not None:  # summed again, for the gradient
         weight = place.xp.sum(widened(place.put(source.whole.weights)), axis=1)

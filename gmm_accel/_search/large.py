@@ -52,6 +52,7 @@ def _has_free_search(problem: Problem) -> bool:
     is_default = options.accelerate and options.n_init == options.init_params == "auto"
     has_time = options.max_iter >= problem.tuning.large_max_iter and not options.validation
     is_free = problem.may_move and not (problem.is_ordered or problem.rule.fixed)
+    is_free = is_free and not problem.family.is_conditional  # its moves are not those of `Growth`
     return is_default and has_time and is_free and problem.n_sets == 1 and problem.n_components > 1
 
 

@@ -15,7 +15,7 @@ from .._arrays.random import generator
 from .._data.dataset import Dataset, Sampling
 from .._data.sample import Sample
 from .._data.sources import Layout, is_in_memory
-from .._em.floor import Floor
+from .._em.floor import Floor, RegressionFloor
 from .._em.loop import iterate
 from .._em.passes import Data, observation_of
 from .._em.rule import Rule
@@ -116,7 +116,10 @@ class Problem:
     @property
     def floor(self) -> Floor:
         absolute = self.parameter_place.put(self.dataset.resolutions)
-        return Floor.of(absolute, self.source.layout.dtype, self.family.kind)
+        floor = Floor.of(absolute, self.source.layout.dtype, self.family.kind)
+        if self.spec.n_targets and self.family.form is DENSE:
+            return RegressionFloor(floor.absolute, floor.relative, self.spec.n_targets)
+        return floor
 
     # The components.
 

@@ -15,6 +15,7 @@ from .._model.parameters import Parameters
 from .large import large_fit
 from .posing import as_start, given_start
 from .problem import Problem
+from .regression_moves import regression_moves
 from .short_runs import best_short_run
 from .spec import VariationalPrior
 from .split_and_merge import split_and_merge
@@ -93,6 +94,8 @@ def _improved(problem: Problem, run: Run, starts_agree: np.ndarray | None = None
     """The run after split and merge, where the settings ask for that and it may still gain."""
     if _removes_surplus(problem):
         return without_surplus(problem, run)
+    if problem.family.is_conditional:  # its starts are so alike that their agreement says little
+        return regression_moves(problem, run) if _splits_and_merges(problem) else run
     sets = np.flatnonzero(~run.failed if starts_agree is None else ~run.failed & ~starts_agree)
     if not (sets.size and _splits_and_merges(problem)):
         return run

@@ -72,6 +72,7 @@ class ModelSpec:
     # Which redundant columns are set aside. The torch layer stores no relations between columns,
     # so it sets aside only those that its covariances can express.
     sets_aside: Literal["all", "expressible", "none"] = "all"
+    n_targets: int = 0  # so many of the last columns are to be predicted from the others
 
     @property
     def kind(self) -> CovarianceType:

@@ -140,6 +140,12 @@ class Tuning:
     # The fraction of the rows, those of the lowest density, among which births are looked for.
     worst_fraction: float = 0.02
 
+    # In a mixture of regressions, each round tries to free so many components, and with each of
+    # those to split so many others.
+    regressions_freed: int = 4
+    regressions_split: int = 2
+    regression_rows: int = 1000  # for each component, on which those moves are compared
+
     # Large fits.
 
     # A fit has many rows if the sample is under this fraction of them, and a pass takes so many

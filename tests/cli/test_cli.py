@@ -284,3 +284,27 @@ def test_a_saved_classifier_predicts_its_classes(run):
     assert numbers(run("sample classes -n 5")).shape == (5, 2)
     model.mixture_.save("bare")
     assert "holds a Mixture" in run("info bare", status=1)
+
+
+def test_the_test_of_k_clusters_profiles_and_deviations(run):
+    line = "fit data.csv -k 2-3 --ratio-test 19 --merge 2 --profiles p.png --labels l.csv"
+    report = json.loads(run(f"{line} --json"))
+    assert [row["p_value"] <= 0.05 for row in report["ratio_test"]] == [True, False]
+    labels = numbers(Path("l.csv").read_text())
+    assert np.mean(np.take(report["clusters"], labels[:, 0].astype(int)) == labels[:, -1]) > 0.97
+    assert set(labels[:, -1]) == {0, 1}
+    assert Path("p.png").stat().st_size > 5000
+    text = run("fit data.csv -k 3 --merge")
+    assert f"± {np.sqrt(report['covariances'][0][0][0]):.3g}" in text
+    assert "joined components" in text
+
+
+def test_ranges_of_columns(run):
+    write("wide.csv", blobs(n=50, d=5)[0], "a,b,c,d,1-2")
+    for flags, wanted in (
+        ("--columns 2-4", "bcd"),
+        ("--exclude 1-3,5", "d"),
+        ("--columns 1-2", ["1-2"]),
+    ):
+        assert json.loads(run(f"fit wide.csv -k 1 --json {flags}"))["columns"] == list(wanted)
+    assert "within its columns 1 to 5" in run("fit wide.csv -k 1 --columns 2-9", status=1)

@@ -187,3 +187,15 @@ def test_a_classifier_a_sweep_and_a_batch(on_card):
     assert sweep.best.n_components == 3
     batch = ga.fit_batch(on_card(ROWS.reshape(2, 75, 3)), 1, **settings).mixture
     assert error(batch.mean(), ROWS.reshape(2, 75, 3).mean(axis=1)) < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["joint", "conditional"])
+def test_a_regressor_and_an_m_step(on_card, kind):
+    def results(put):
+        X, y, shares = put(ROWS[:, :2]), put(ROWS[:, 2]), put(np.eye(3, dtype="float32")[CLASSES])
+        model = ga.MixtureRegressor(2, kind=kind, random_state=0, max_iter=5).fit(X, y)
+        noisy = ga.m_step(X, shares).log_prob(X, error_covariance=put(ROWS[:, :1] ** 2))
+        scores = model.score_samples(X, y), model.distribution(X).mean(), np.array(model.bic(X, y))
+        return model.predict(X), *scores, noisy, ga.class_weights(ga.m_step(X, shares), X)
+
+    assert max(map(error, results(on_card), results(np.asarray))) < 1e-2

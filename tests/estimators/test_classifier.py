@@ -232,3 +232,22 @@ def test_a_class_of_one_row_is_no_collapse_under_a_tied_covariance():
     assert np.allclose(model.mixture_[2].means, X[130])
     with pytest.raises(ValueError, match="at row 1"):
         model.fit(X[:3], np.array(["a", None, "b"], object))
+
+
+@pytest.mark.parametrize("priors", [[0.7, 0.2, 0.1], {2: 0.1, 0: 0.7, 1: 0.2}])
+def test_priors_reweigh_the_classes_by_bayes_rule(priors, tmp_path):
+    plain, own = (
+        ga.MixtureClassifier(2, priors=given, random_state=0).fit(X[:, :2], Y)
+        for given in (None, priors)
+    )
+    wanted = plain.predict_proba(X[:, :2]) * [0.7, 0.2, 0.1] / plain.class_prior_
+    own.save(tmp_path / "model")
+    for model in own, ga.load(tmp_path / "model"):
+        assert np.allclose(model.class_prior_, [0.7, 0.2, 0.1])
+        assert error(model.predict_proba(X[:, :2]), wanted / wanted.sum(axis=1)[:, None]) < 1e-9
+
+
+@pytest.mark.parametrize("priors", [[0.5, 0.5], [1, 0, 0], [1, 1, 1], {0: 0.5, 1: 0.5}, "even"])
+def test_priors_that_are_no_distribution_of_the_classes_are_refused(priors):
+    with pytest.raises(ValueError, match="priors"):
+        ga.MixtureClassifier(priors=priors).fit(X, Y)

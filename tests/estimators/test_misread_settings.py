@@ -55,3 +55,12 @@ def test_a_subclass_whose_predict_takes_the_rows_alone_can_fit_predict():
             return super().predict(X) + 1
 
     assert set(FromOne(2, random_state=0).fit_predict(X)) == {1, 2}
+
+
+@pytest.mark.parametrize("name", ["GaussianMixture", "StudentMixture", "MixtureRegressor"])
+def test_an_unknown_argument_is_refused_under_a_public_name(name):
+    estimator = getattr(ga, name)
+    with pytest.raises(TypeError, match=rf"^{name}.__init__\(\) got an unexpected keyword"):
+        estimator(components=2)
+    with pytest.raises(TypeError, match=rf"^{name}.predict\(\) got an unexpected keyword"):
+        estimator().predict([[0.0]], rows=2)

@@ -199,3 +199,16 @@ def test_the_seed_that_made_the_rows_may_resample_them(kind, seeded):
     model = ga.GaussianMixture(2, random_state=0).fit(rows)
     result = ga.bootstrap(model, rows, kind=kind, n_resamples=20, random_state=seeded(0))
     assert abs(result.mixture.weights - model.weights_).max() < 0.1
+
+
+def test_the_table_has_a_row_for_each_parameter():
+    rows = pd.DataFrame(blobs(n=200, d=2, k=2, gap=9)[0], columns=["a", "b"])
+    model = ga.GaussianMixture(2, random_state=0).fit(rows)
+    result = ga.bootstrap(model, rows, n_resamples=20, random_state=0)
+    table = pd.DataFrame(result.table)
+    means = table[table.parameter == "mean"]
+    assert len(table) == 10
+    assert list(zip(means.component, means.column, strict=True))[1:3] == [(0, "b"), (1, "a")]
+    assert np.allclose(means.estimate, model.means_.ravel())
+    assert np.allclose(means.standard_error, result.standard_errors["means"].ravel())
+    assert np.allclose(means[["lower", "upper"]].T, result.intervals()["means"].reshape(2, -1))

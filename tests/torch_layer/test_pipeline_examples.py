@@ -30,3 +30,9 @@ def test_a_mixture_head_beats_a_normal_one():
 
 def test_adapted_models_know_their_digits():
     assert main_of("background_model")(n_components=12, n_unlabelled=200)["adapted"] > 0.6
+
+
+def test_a_network_learns_clusters_through_the_m_step():
+    pytest.importorskip("torch")
+    before, after = main_of("deep_clustering")(steps=100)
+    assert after > max(before + 0.2, 0.5)

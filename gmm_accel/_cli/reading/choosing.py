@@ -61,6 +61,10 @@ class Rows:
     limits: tuple[np.ndarray, ...] | None  # lower and upper (N, D), finite in censored cells
     labels: np.ndarray | None  # (N,), the known classes as they are written, or their components
 
+    def for_fitting(self) -> dict[str, Any]:
+        """The keyword arguments for a fit of these rows."""
+        return {"sample_weight": self.weights, "labels": self.labels, **self.seen()}
+
     def seen(self, rows: Any = slice(None)) -> dict[str, Any]:
         """The keyword arguments for scoring these rows."""
         return {
@@ -74,8 +78,8 @@ def choose(table: Table, roles: Roles, dialect: Dialect) -> Rows:
     if is_vector and roles.fitted_width in (None, 1) and not np.isinf(table.values).any():
         table = Table(table.values.T)  # MATLAB saves a vector as one row
     weights = _weight_column(table, roles)
-    texts = [table.column(name) for name in roles.texts]
-    errors = [table.column(name) for name in roles.errors]
+    texts = table.columns(roles.texts)
+    errors = table.columns(roles.errors)
     known = [table.column(roles.known)] if roles.known else []
     features = _features(table, roles, weights + errors, texts + known)
     if errors and len(errors) != len(features):
@@ -117,9 +121,9 @@ def _features(table: Table, roles: Roles, numbers: list[int], texts: list[int]) 
     if roles.fitted_names and table.names:
         advice = " The model needs it. Rename a column, or choose others with predict --columns."
         return [table.column(name, advice, by_number=False) for name in roles.fitted_names]
-    aside = numbers + [table.column(name) for name in roles.exclude]
+    aside = numbers + table.columns(roles.exclude)
     if roles.columns is not None:
-        features = [column for column in map(table.column, roles.columns) if column not in aside]
+        features = [column for column in table.columns(roles.columns) if column not in aside]
     else:
         features = _numeric_columns(table, aside + texts)
     if not features:

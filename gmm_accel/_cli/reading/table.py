@@ -125,6 +125,20 @@ class Table:
     def row(self, row: int) -> str:
         return f"Row {row + 1}" + " below the header" * bool(self.names)
 
+    def columns(self, names: Sequence[str]) -> list[int]:
+        """As `column` for each. One such as 2-5 is a range of numbers, unless it is a name."""
+        found: list[int] = []
+        width = self.values.shape[1]
+        for name in names:
+            ends = re.fullmatch(r"(\d+)\s*-\s*(\d+)", name)
+            if not ends or name in (self.names or []):
+                found.append(self.column(name))
+            elif 1 <= int(ends[1]) <= int(ends[2]) <= width:
+                found += range(int(ends[1]) - 1, int(ends[2]))
+            else:
+                raise ValueError(f"The range {name} must rise, within its columns 1 to {width}.")
+        return found
+
     def column(self, name: str, advice: str = "", *, by_number: bool = True) -> int:
         """The column of exactly this name; or else of nearly this name; or else of this number."""
 

@@ -132,6 +132,7 @@ class WithBackground:
 
     is_proper = False
     is_robust = True
+    is_conditional = False
     extra_names = tuple(_FIELDS)
 
     kind = _of_inner("kind")

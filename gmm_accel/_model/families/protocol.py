@@ -37,6 +37,7 @@ class Family(Protocol):
     has_whole_covariances: bool = True
     is_proper: bool = True  # the K components are all there is, so the density integrates to one
     is_robust: bool = False  # it expects outliers, which its starts must then avoid
+    is_conditional: bool = False  # it models only the last columns of a row, given the others
     starts_slowly: bool = False  # its first passes gain much likelihood from any start
 
     @property
