@@ -24,7 +24,7 @@ from ._mixture.m_step import m_step
 from ._names import publish as _publish
 from ._search.spec import Prior
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "BatchFit",

@@ -41,7 +41,7 @@ def _check_format(metadata: dict[str, str], path: str | os.PathLike[str]) -> Non
     if len(version) > 9 or int(version) > VERSION:
         raise ValueError(
             f"{path} has format version {version}, and this gmm_accel reads up to {VERSION}. "
-            "Upgrade it: pip install --upgrade gmm-accel."
+            "Install a later release to open it."
         )
 
 

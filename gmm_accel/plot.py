@@ -6,7 +6,7 @@ return their figure.
 
 from ._arrays.backends import require
 
-require("matplotlib", "plot", "gmm_accel.plot")
+require("matplotlib", "gmm_accel.plot")
 
 from ._plots.classic import (  # noqa: E402
     plot_data_colored_by_labels,
@@ -14,8 +14,18 @@ from ._plots.classic import (  # noqa: E402
     plot_data_neutral,
     plot_data_overview,
 )
-from ._plots.curves import plot_convergence, plot_profiles, plot_selection  # noqa: E402
-from ._plots.mixture import plot_mixture, plot_pairs, plot_projection  # noqa: E402
+from ._plots.curves import (  # noqa: E402
+    plot_convergence,
+    plot_merging,
+    plot_profiles,
+    plot_selection,
+)
+from ._plots.mixture import (  # noqa: E402
+    plot_mixture,
+    plot_pairs,
+    plot_projection,
+    plot_uncertainty,
+)
 
 __all__ = [
     "plot_convergence",
@@ -23,9 +33,11 @@ __all__ = [
     "plot_data_colored_by_responsibilities",
     "plot_data_neutral",
     "plot_data_overview",
+    "plot_merging",
     "plot_mixture",
     "plot_pairs",
     "plot_profiles",
     "plot_projection",
     "plot_selection",
+    "plot_uncertainty",
 ]

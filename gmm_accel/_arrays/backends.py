@@ -10,9 +10,9 @@ import numpy as np
 
 from .place import HOST, Place, backend_of
 
-_EXTRAS = {
-    "torch": "pip install 'gmm-accel[torch]'",
-    "cupy": "pip install 'gmm-accel[cuda12]' or 'gmm-accel[cuda13]', to match your CUDA",
+_INSTALLING = {
+    "torch": "pip install torch",
+    "cupy": "pip install 'cupy-cuda12x[ctk]' or 'cupy-cuda13x[ctk]', to match your driver",
 }
 # The data-centre cards. The others run float64 at a thirty-second of float32's rate, or less.
 _QUICK_IN_FLOAT64 = (60, 70, 80, 90, 94, 95, 100)
@@ -27,7 +27,7 @@ def available_backends() -> dict[str, list[str]]:
         From each backend's name to a list of its devices.
     """
     found = {"numpy": ["cpu"]}
-    for backend in _EXTRAS:
+    for backend in _INSTALLING:
         if find_spec(backend) and (devices := _devices(backend)):
             found[backend] = devices
     return found
@@ -38,7 +38,7 @@ def _devices(backend: str) -> list[str]:
         module = import_module(backend)
     except ModuleNotFoundError as error:
         raise ImportError(
-            f"backend={backend!r} needs {backend}, which is not installed: {_EXTRAS[backend]}."
+            f"backend={backend!r} needs {backend}, which is not installed: {_INSTALLING[backend]}."
         ) from error
     if backend == "cupy":
         try:
@@ -53,7 +53,7 @@ def choose_place(backend: str | None, device: Any, default: Place = HOST) -> Pla
     """The place that ``backend=`` and ``device=`` name; what they leave open follows `default`."""
     if backend is None and device is None:
         return default
-    if backend not in (None, "numpy", *_EXTRAS):
+    if backend not in (None, "numpy", *_INSTALLING):
         raise ValueError(f"backend must be None, 'numpy', 'cupy' or 'torch'; got {backend!r}.")
     if device is None and backend == default.backend:
         return default
@@ -128,7 +128,7 @@ def _usual_backend(device: str, default: Place) -> str:
         return "numpy"
     if default.backend == "cupy":
         return "cupy"
-    installed = [backend for backend in _EXTRAS if find_spec(backend)]
+    installed = [backend for backend in _INSTALLING if find_spec(backend)]
     reaching = (backend for backend in installed if _is_among(device, _devices(backend)))
     return next(reaching, installed[0] if installed else "torch")
 
@@ -163,12 +163,11 @@ def capability(place: Place) -> int:
     return 10 * major + minor
 
 
-def require(module: str, extra: str, purpose: str) -> ModuleType:
-    """The module, or a one-line error that says what to install for `purpose`."""
+def require(module: str, purpose: str) -> ModuleType:
+    """The package of this name, or a one-line error that says to install it for `purpose`."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise ImportError(
-            f"{purpose} needs {module.partition('.')[0]}, which is not installed: "
-            f"pip install 'gmm-accel[{extra}]'."
+            f"{purpose} needs {module}, which is not installed: pip install {module}"
         ) from error

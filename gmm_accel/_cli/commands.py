@@ -19,10 +19,10 @@ from .reading import Dialect, Roles, read
 from .writing import ROWS_AT_ONCE, Estimator, check_outputs, write_csv, write_labels
 
 _OPTIONAL = {
-    "matplotlib": ("plots", "plot"),
-    "duckdb": ("Parquet files", "cli"),
-    "openpyxl": ("Excel files", "cli"),
-    "h5py": ("MATLAB 7.3 files", "cli"),
+    "matplotlib": "plots",
+    "duckdb": "Parquet files",
+    "openpyxl": "Excel files",
+    "h5py": "MATLAB 7.3 files",
 }
 
 
@@ -108,8 +108,8 @@ def _describe_machine() -> None:
         print(f"\nThe native engine cannot run: {reason}.\n")
     else:
         print(f"\nThe native engine runs its {library.runnable()[-1]} build.\n")
-    for module, (purpose, extra) in _OPTIONAL.items():
-        state = "installed" if find_spec(module) else f"pip install 'gmm-accel[{extra}]'"
+    for module, purpose in _OPTIONAL.items():
+        state = "installed" if find_spec(module) else f"pip install {module}"
         print(f"{module}, for {purpose}: {state}")
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import GaussianMixture
-from .._arrays.backends import choose_place, require
+from .._arrays.backends import choose_place
 from .writing import check_outputs, check_picture, new_figure, write_picture
 
 if TYPE_CHECKING:
@@ -50,7 +50,6 @@ def run(arguments: Namespace) -> None:
 def _photograph() -> np.ndarray:
     from sklearn.datasets import load_sample_image
 
-    require("PIL", "plot", "Reading the photograph")
     return load_sample_image("china.jpg")
 
 

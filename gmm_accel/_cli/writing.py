@@ -124,7 +124,7 @@ def write_labels(
 
 
 def check_picture(path: Path) -> None:
-    require("matplotlib", "plot", f"Drawing {path}")
+    require("matplotlib", f"Drawing {path}")
     if path.suffix.lower() not in _FORMATS:
         raise ValueError(f"A picture's name must end in one of {', '.join(_FORMATS)}; got {path}.")
 
@@ -154,7 +154,8 @@ def fit_figure(
 ) -> "Figure":
     """A strip with the overview of each data set, then one with the fit and how it was reached."""
     from .. import plot
-    from .._plots.mixture import draw, projected
+    from .._plots.mixture import draw
+    from .._plots.projection import projected
     from .._plots.scene import scene_of
     from .._plots.style import label_axes
 
@@ -172,7 +173,8 @@ def fit_figure(
     for strip, rows, view in zip(overviews, sets, views, strict=False):
         blend = model.predict_proba(rows.values[view.shown], **rows.seen(view.shown)).T
         panels = strip.subplots(1, 3)
-        plot.plot_data_overview(view.rows, view.labels, blend, view.means, rows is train, ax=panels)
+        points = view.jittered_rows
+        plot.plot_data_overview(points, view.labels, blend, view.means, rows is train, ax=panels)
         for ax in panels:
             label_axes(ax, view.names)
 

@@ -26,7 +26,7 @@ _launched: set[Hashable] = set()
 def cannot_run(place: Place) -> str | None:
     """Why the kernels cannot even be tried at a place."""
     if not _installed():
-        return "it needs torch and Triton, also for CuPy arrays: install the extra 'triton'"
+        return "it needs torch and Triton, also for CuPy arrays: pip install torch triton"
     if not (place.is_cuda or (place.is_cpu and os.environ.get("TRITON_INTERPRET") == "1")):
         return "it needs CuPy arrays or CUDA tensors"
     return None

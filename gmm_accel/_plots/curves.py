@@ -1,24 +1,27 @@
-"""Line plots: the likelihood by iteration, a criterion by K, and the means by column."""
+"""Line plots: the likelihood by iteration, criteria and entropies by K, and means by column."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
-from .. import BayesianGaussianMixture, Bootstrap, GaussianMixtureModel, Selection
+from .. import BayesianGaussianMixture, Bootstrap, GaussianMixtureModel, Merging, Selection
 from .._arrays.place import HOST
 from .._arrays.validation import check_choice
 from .._fit.selection import CRITERIA
 from .._inference.bootstrapping import percentiles
+from .._model.covariance import covariance_type_named
 from . import style
 from .scene import Model, scene_of
 
-# The axis of a criterion spans at least this many of the best fits, and at least this range.
+# The axis of a criterion is nearly linear over at least this many of the best fits, and this range.
 _FEWEST_CONTENDERS = 4
 _DECISIVE = 20.0  # twice the difference in BIC that is usually called very strong evidence
+_ROOM_BELOW = 0.16  # of the height of the lines, for the name of the ringed point
 _USUAL_COLUMNS = 24  # of the profiles
 _LEVEL_NAME_LENGTH = 28  # column names are slanted if they have more characters in all
 
@@ -56,8 +59,8 @@ def plot_selection(
 ) -> Axes:
     """The criterion by K from `select_model`, a line for each covariance type. The best is named.
 
-    The axis spans the contenders, and the legend says which types lie wholly above it. A fit that
-    failed leaves a gap.
+    The axis is linear among the best fits and logarithmic far above them, so that every fit shows.
+    A fit that failed leaves a gap. One column has two lines, for equal and for unequal variances.
 
     Parameters
     ----------
@@ -73,21 +76,49 @@ def plot_selection(
     criterion = criterion or selection.criterion
     check_choice("criterion", criterion, CRITERIA)
     valid = [row for row in selection.table if np.isfinite(row[criterion])]
-    kinds = list(dict.fromkeys(map(_kind, selection.table)))
+    is_one_column = getattr(selection.best, "n_features_in_", None) == 1
+    line_of = _variances if is_one_column else _kind
+    names = list(dict.fromkeys(map(line_of, valid)))
     sizes = sorted({row["n_components"] for row in selection.table})
-    ax, best = style.axes(ax), min(valid, key=lambda row: row[criterion])
+    ranked = sorted(valid, key=itemgetter(criterion))
+    ax, best = style.axes(ax), ranked[0]
     lines: list[Any] = []
-    for index, (kind, colour) in enumerate(zip(kinds, style.palette(len(kinds)), strict=True)):
-        own = {row["n_components"]: row[criterion] for row in valid if _kind(row) == kind}
-        values, is_best = [own.get(size, np.nan) for size in sizes], kind == _kind(best)
+    for index, (name, colour) in enumerate(zip(names, style.palette(len(names)), strict=True)):
+        own = {row["n_components"]: row[criterion] for row in ranked[::-1] if line_of(row) == name}
+        values, is_best = [own.get(size, np.nan) for size in sizes], name == line_of(best)
         look = {"linewidth": 2.2, "markersize": 7, "zorder": 3} if is_best else {"linewidth": 1.1}
-        lines += ax.plot(sizes, values, color=colour, marker=style.marker(index), label=kind)
+        lines += ax.plot(sizes, values, color=colour, marker=style.marker(index), label=name)
         lines[-1].set(**{"markersize": 5, **look})
-    _scale_to_contenders(ax, valid, criterion)
-    _mark_best(ax, best, criterion, sizes)
-    texts = [line.get_label() + _absence(line.get_ydata(), ax.get_ylim()[1]) for line in lines]
-    style.legend_beside(ax, lines, texts, "Covariance")
-    _finish(ax, "Components", f"{criterion.upper()} (lower is better)")
+    _finish(ax, "Components", f"{criterion.upper()} (lower is better; uneven scale)")
+    _scale_to_contenders(ax, np.array([row[criterion] for row in ranked]))
+    k = best["n_components"]
+    _ring(ax, k, best[criterion], f"{_kind(best)}, K = {k}", sizes)
+    style.legend_beside(ax, lines, names, "Variances" if is_one_column else "Covariance")
+    return ax
+
+
+def plot_merging(merging: Merging, *, ax: Axes | None = None) -> Axes:
+    """The entropy by the number of clusters from `merge_components`, with the suggestion ringed.
+
+    A steep segment joins clusters that overlap, and a level one joins clusters that are separate.
+
+    Parameters
+    ----------
+    merging : Merging
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    if not isinstance(merging, Merging):
+        raise TypeError(f"Give it the result of merge_components; got {type(merging).__name__}.")
+    ax, entropies, count = style.axes(ax), merging.entropies, merging.n_clusters
+    counts = list(range(1, len(entropies) + 1))
+    ax.plot(counts, entropies, marker="o", markersize=5, color=style.palette(1)[0])
+    _finish(ax, "Clusters", "Total entropy of the responsibilities")
+    ax.set_ylim(np.array([-_ROOM_BELOW, 1.05]) * max(entropies[-1], 1))
+    _ring(ax, count, entropies[count - 1], f"{count} suggested", counts)
     return ax
 
 
@@ -154,30 +185,37 @@ def _kind(row: dict[str, Any]) -> str:
     return f"rank {row['rank']}" if "rank" in row else row["covariance_type"]
 
 
-def _absence(values: Any, top: float) -> str:
-    """Why a line cannot be seen."""
-    if np.isnan(values).all():
-        return " (set aside)"
-    return " (above)" if np.nanmin(values) > top else ""
+def _variances(row: dict[str, Any]) -> str:
+    """All that a covariance type decides for one column."""
+    kind = covariance_type_named(row["covariance_type"])
+    return "equal" if kind.n_parameters(2, 1) == 1 else "unequal"
 
 
-def _mark_best(ax: Axes, best: dict[str, Any], criterion: str, sizes: list[int]) -> None:
-    """Ring the best fit, and name it underneath, where no line can be."""
-    k, value, top = best["n_components"], best[criterion], ax.get_ylim()[1]
-    ax.set_ylim(bottom=value - 0.16 * (top - value))
-    ax.scatter(k, value, 220, facecolors="none", edgecolors="black", zorder=4)
-    side = "left" if k == sizes[0] else "right" if k == sizes[-1] else "center"
-    name = f"{_kind(best)}, K = {k}"
-    ax.annotate(name, (k, value), (0, -11), textcoords="offset points", ha=side, va="top")
+def _ring(ax: Axes, count: int, value: float, name: str, counts: list[int]) -> None:
+    """Ring a point, and name it underneath, where no line can be."""
+    ax.scatter(count, value, 220, facecolors="none", edgecolors="black", zorder=4)
+    side = "left" if count == counts[0] else "right" if count == counts[-1] else "center"
+    ax.annotate(name, (count, value), (0, -11), textcoords="offset points", ha=side, va="top")
 
 
-def _scale_to_contenders(ax: Axes, rows: list[dict[str, Any]], criterion: str) -> None:
-    """One component is often worse by thousands, which would flatten the rest."""
-    values = np.sort([row[criterion] for row in rows])
-    contenders = values[: max(_FEWEST_CONTENDERS, len(values) // 3)]
-    span = max(contenders[-1] - values[0], _DECISIVE)
-    if values[0] + 1.1 * span < values[-1]:
-        ax.set_ylim(top=values[0] + 1.1 * span)
+def _scale_to_contenders(ax: Axes, rising: np.ndarray) -> None:
+    """One component is often worse by thousands, and a linear axis would flatten the rest."""
+    best, contenders = rising[0], rising[: max(_FEWEST_CONTENDERS, len(rising) // 3)]
+    unit = max(np.ptp(contenders) / 2, _DECISIVE)
+
+    def height(value: Any) -> Any:
+        return np.arcsinh((value - best) / unit)
+
+    def value_at(height: Any) -> Any:
+        return best + unit * np.sinh(height)
+
+    top = max(height(rising[-1]), 1)
+    ax.set_yscale("function", functions=(height, value_at))
+    ax.set_ylim(value_at(-_ROOM_BELOW * top), value_at(1.05 * top))
+    ticks = value_at(np.linspace(0, top, 7))
+    steps = 10 ** np.floor(np.log10(np.gradient(ticks) / 2))  # to which each tick is rounded
+    ax.yaxis.set_major_locator(FixedLocator(np.round(ticks / steps) * steps))
+    ax.yaxis.set_major_formatter("{x:,.0f}")
 
 
 def _finish(ax: Axes, count: str, measure: str) -> None:

@@ -1,7 +1,6 @@
 """A mixture over its rows: in one or two columns, in all pairs of them, or in a projection."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import combinations, combinations_with_replacement
 from typing import Any
 
@@ -9,20 +8,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
-from scipy import stats
-from scipy.spatial.distance import cdist
-from scipy.special import erf
 
 from . import style
+from .density import draw_density
+from .projection import projected
 from .scene import Model, Scene, scene_of
 
 _CONTOURS = (1, 1.8), (2, 1.0)  # standard deviations, and the width of their line
-_MOST_NAMED_CURVES, _MOST_IN_LEGEND = 8, 40  # in the legends of a density and of a pairs plot
+_MOST_IN_LEGEND = 40  # groups, in a pairs plot
 _USUAL_COLUMNS, _MOST_COLUMNS = 5, 13  # of a pairs plot
 _PANEL_INCHES, _PANEL_SCALE = 2.3, 0.6
-_MOST_SEARCHED = 256  # directions for a projection; each component needs a matrix of this width
-_SHAPE_WEIGHT = 1e-3  # small, so that the covariances matter only where the means do not differ
-_NAMES = ["Separating direction 1", "Separating direction 2"]
+_UNCERTAINTY_KEYS = 0.0, 0.1, 0.3, 0.5
 
 
 def plot_mixture(
@@ -32,6 +28,7 @@ def plot_mixture(
     columns: int | str | Sequence[int | str] | None = None,
     sample_weight: Any = None,
     error_covariance: Any = None,
+    censoring: Any = None,
     color_by: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -51,6 +48,8 @@ def plot_mixture(
         For the histogram.
     error_covariance : array, optional
         As for `GaussianMixture.fit`; it decides the rows' labels.
+    censoring : (lower, upper), optional
+        As for `GaussianMixture.fit`. A censored value is an arrow that starts at its limit.
     color_by : array (N,), optional
         Each row's class, which then gives it its colour and its marker.
     ax : Axes, optional
@@ -58,12 +57,19 @@ def plot_mixture(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> import gmm_accel as ga
+    >>> from gmm_accel import plot
+    >>> from sklearn.datasets import load_iris
+    >>> X = load_iris().data
+    >>> model = ga.GaussianMixture(3, random_state=0).fit(X)
+    >>> plot.plot_mixture(model, X, columns=[2, 3]).figure.savefig("petals.png")
     """
-    scene = scene_of(model, X, sample_weight, error_covariance, color_by=color_by)
-    chosen = scene.indices(range(len(scene.names))[:2] if columns is None else columns)
-    if len(chosen) not in (1, 2):
-        raise ValueError(f"columns must name one or two columns; got {len(chosen)}.")
-    return draw(style.axes(ax), scene.of_columns(chosen))
+    scene = scene_of(model, X, sample_weight, error_covariance, censoring, color_by)
+    view = _in_columns(scene, range(len(scene.names))[:2] if columns is None else columns)
+    return draw(style.axes(ax), view)
 
 
 def plot_pairs(
@@ -73,6 +79,7 @@ def plot_pairs(
     columns: Sequence[int | str] | None = None,
     sample_weight: Any = None,
     error_covariance: Any = None,
+    censoring: Any = None,
     color_by: Any = None,
     figure: Figure | None = None,
 ) -> Figure:
@@ -80,7 +87,7 @@ def plot_pairs(
 
     Parameters
     ----------
-    model, X, sample_weight, error_covariance, color_by
+    model, X, sample_weight, error_covariance, censoring, color_by
         As for `plot_mixture`.
     columns : 2 to 13 indices or names
         By default, the five in which the components lie farthest apart.
@@ -91,7 +98,7 @@ def plot_pairs(
     -------
     Figure
     """
-    scene = scene_of(model, X, sample_weight, error_covariance, color_by=color_by)
+    scene = scene_of(model, X, sample_weight, error_covariance, censoring, color_by)
     chosen = scene.most_telling(_USUAL_COLUMNS) if columns is None else scene.indices(columns)
     if not 2 <= (size := len(chosen)) <= _MOST_COLUMNS:
         raise ValueError(f"A pairs plot shows 2 to {_MOST_COLUMNS} columns; got {size}.")
@@ -107,7 +114,7 @@ def plot_pairs(
         if left:
             panels[low, left].sharey(panels[low, 0])
     for place, column in enumerate(chosen):
-        _draw_density(panels[place, place], scene.of_columns([column]))
+        draw_density(panels[place, place], scene.of_columns([column]))
         panels[place, place].set_yticks([])
     for left, low in combinations_with_replacement(range(size), 2):
         names = scene.names[chosen[left]], scene.names[chosen[low]] if low else "Density"
@@ -118,8 +125,8 @@ def plot_pairs(
 
 
 def plot_projection(
-    model: Model, X: Any = None, *, error_covariance: Any = None, color_by: Any = None,
-    ax: Axes | None = None,
+    model: Model, X: Any = None, *, error_covariance: Any = None, censoring: Any = None,
+    color_by: Any = None, ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
     """The mixture and its rows in the plane that best separates the components.
 
@@ -127,30 +134,90 @@ def plot_projection(
 
     Parameters
     ----------
-    model, X, error_covariance, color_by, ax
+    model, X, error_covariance, censoring, color_by, ax
         As for `plot_mixture`. A missing value is drawn at its component's mean.
 
     Returns
     -------
     Axes
     """
-    scene = scene_of(model, X, error_covariance=error_covariance, color_by=color_by)
+    scene = scene_of(model, X, None, error_covariance, censoring, color_by)
     if len(scene.names) < 2:
         raise ValueError("The mixture has one column, and this plot shows two. Use plot_mixture.")
     plane = projected(scene)
     return draw(style.axes(ax), plane)
 
 
+def plot_uncertainty(
+    model: Model,
+    X: Any,
+    *,
+    columns: int | str | Sequence[int | str] | None = None,
+    error_covariance: Any = None,
+    censoring: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each row's uncertainty: one minus the probability of its likeliest group.
+
+    In a plane, the less certain rows are the larger. For one column, uncertainty is the height.
+
+    Parameters
+    ----------
+    model, error_covariance, censoring, ax
+        As for `plot_mixture`. The groups are the components, or the classes or clusters.
+    X : rows (N, D)
+    columns : one or two indices or names, optional
+        By default, all of one or two columns, and otherwise the plane of `plot_projection`.
+
+    Returns
+    -------
+    Axes
+    """
+    if X is None:
+        raise ValueError("plot_uncertainty shows rows, so it needs X.")
+    scene = scene_of(model, X, None, error_covariance, censoring)
+    uncertainty, width = scene.uncertainty(), len(scene.names)
+    if columns is None and width > 2:
+        view = projected(scene)
+    else:
+        view = _in_columns(scene, range(width) if columns is None else columns)
+    ax, groups = style.axes(ax), view.groups
+    colours = style.with_background(len(groups.names))[groups.of_rows]
+    if len(view.names) == 1:
+        style.draw_points(ax, np.c_[view.jittered_rows, uncertainty], colours, groups.of_rows)
+    else:
+        order = np.argsort(uncertainty, kind="stable")
+        x, y = view.jittered_rows[order].T
+        scale = min(1.0, (1000 / len(order)) ** 0.5)
+        ax.scatter(x, y, _area(uncertainty[order], scale), colours[order], alpha=0.7, linewidths=0)
+        _draw_components(ax, view, contours=_CONTOURS[1:])
+        keys = [style.dot(_area(value, scale)) for value in _UNCERTAINTY_KEYS]
+        style.legend_beside(ax, keys, list(map(str, _UNCERTAINTY_KEYS)), "Uncertainty")
+    style.label_axes(ax, [*view.names, "Uncertainty"])
+    return ax
+
+
+def _area(uncertainty: Any, scale: float) -> Any:
+    """Of a row's mark, in square points."""
+    return scale * (6 + 240 * uncertainty)
+
+
+def _in_columns(scene: Scene, columns: Any) -> Scene:
+    if len(chosen := scene.indices(columns)) not in (1, 2):
+        raise ValueError(f"columns must name one or two columns; got {len(chosen)}.")
+    return scene.of_columns(chosen)
+
+
 def draw(ax: Axes, scene: Scene) -> Axes:
     """A scene of one or two columns, with its labels."""
     if len(scene.names) == 1:
-        _draw_density(ax, scene)
+        draw_density(ax, scene)
     else:
         _draw_plane(ax, scene)
     if not (groups := scene.groups).are_components:
         style.legend_beside(ax, style.keys(len(groups.names))[:-1], groups.names, groups.title)
     elif len(scene.names) == 1:
-        ax.legend(frameon=False, fontsize="small")
+        ax.legend(frameon=False, fontsize="small", markerscale=0.7)
     style.label_axes(ax, [*scene.names, "Density"])
     return ax
 
@@ -159,11 +226,17 @@ def _draw_plane(ax: Axes, scene: Scene, *, scale: float = 1.0) -> None:
     """`scale` shrinks the marks, for a small panel."""
     groups, colours = scene.groups, style.with_background(len(scene.groups.names))
     if len(scene.rows):
-        style.draw_points(ax, scene.rows, colours[groups.of_rows], groups.of_rows, scale)
-    colours = colours[groups.of_components]
+        labels = groups.of_rows
+        style.draw_points(ax, scene.jittered_rows, colours[labels], labels, scale, scene.censored)
+    _draw_components(ax, scene, scale)
+
+
+def _draw_components(ax: Axes, scene: Scene, scale: float = 1.0, contours: Any = _CONTOURS) -> None:
+    groups = scene.groups
+    colours = style.with_background(len(groups.names))[groups.of_components]
     variances, directions = np.linalg.eigh(scene.matrices)
     angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
-    for deviations, line in _CONTOURS:
+    for deviations, line in contours:
         diameters = 2 * _radii(scene, deviations)[:, None] * np.sqrt(variances.clip(0))
         for k, strength in enumerate(_strengths(scene)):
             ellipse = Ellipse(scene.means[k], *diameters[k], angle=angles[k], fill=False, zorder=2)
@@ -185,46 +258,6 @@ def _strengths(scene: Scene) -> list[float]:
     return np.where(style.is_rare(scene.weights) & ~is_held, 0.3, 1.0).tolist()
 
 
-def _draw_histogram(ax: Axes, scene: Scene, seen: np.ndarray) -> None:
-    """In grey, or stacked by class or cluster."""
-    groups, values, weights = scene.groups, scene.rows[seen, 0], scene.row_weights[seen]
-    bins = int(np.clip(2 * np.sqrt(len(values)), 10, 120))
-    of_rows = np.full(len(values), -1) if groups.are_components else groups.of_rows[seen]
-    parts = [of_rows == group for group in np.unique(of_rows)]
-    colours = 0.55 + 0.45 * style.with_background(len(groups.names))[np.unique(of_rows)]
-    ax.hist(
-        [values[part] for part in parts], bins, weights=[weights[part] for part in parts],
-        density=True, stacked=True, color=list(colours),
-    )  # fmt: skip
-
-
-def _draw_density(ax: Axes, scene: Scene) -> None:
-    values = scene.rows[:, 0]
-    colours = style.with_background(len(scene.groups.names))[scene.groups.of_components]
-    if (seen := np.isfinite(values)).any():
-        _draw_histogram(ax, scene, seen)
-    means, deviations = scene.means, np.sqrt(scene.matrices[:, 0])  # (K, 1)
-    # Every component has points of its own on the grid, so that a narrow one is not missed.
-    near = means + deviations * np.linspace(-3.5, 3.5, 81)
-    ends = np.append(near, values[seen])
-    grid = np.union1d(near, np.linspace(ends.min(), ends.max(), 400))
-    dof, uniform = scene.dof, scene.parameters.background
-    bell = stats.norm(means, deviations) if dof is None else stats.t(dof.T, means, deviations)
-    parts = scene.weights[:, None] * bell.pdf(grid)  # (K, grid)
-    level = uniform.weight[0] * np.exp(uniform.log_density[0]) if uniform else 0.0
-    ax.plot(grid, parts.sum(axis=0) + level, color="black", linewidth=2.2, label="Mixture")
-    for k, colour in enumerate(colours):
-        label = f"Component {k}" if len(colours) <= _MOST_NAMED_CURVES else None
-        ax.plot(grid, parts[k], color=colour, linewidth=1.5, label=label)
-    if uniform:
-        ax.axhline(level, color=style.NEUTRAL, linestyle="--", linewidth=1, label="Background")
-    # A rare component's curve lies flat on the axis, so a rug shows where its rows are.
-    if (rare := np.isin(scene.labels, np.flatnonzero(style.is_rare(scene.weights))) & seen).any():
-        rug = {"color": colours[scene.labels[rare]], "transform": ax.get_xaxis_transform()}
-        ax.scatter(values[rare], np.full(rare.sum(), 0.025), 80, marker="|", zorder=3, **rug)
-    ax.set_ylim(bottom=0)
-
-
 def _pairs_legend(figure: Figure, scene: Scene) -> None:
     groups, title, texts = scene.groups, scene.groups.title, list(scene.groups.names)
     if groups.are_components:
@@ -238,38 +271,3 @@ def _pairs_legend(figure: Figure, scene: Scene) -> None:
             title=title, ncols=1 + (len(texts) > 10), frameon=False,
         )  # fmt: skip
         style.fill_in(legend, texts)
-
-
-def projected(scene: Scene) -> Scene:
-    """Discriminant analysis with the pair weights of Loog, Duin and Haeb-Umbach (2001).
-
-    Fisher's criterion uses both axes for groups that are far apart anyway. These weights favour
-    pairs that could be confused, and count a rare component like any other.
-    """
-    rows = np.where(np.isnan(scene.rows), scene.means[scene.labels], scene.rows) - scene.centre
-    centred = scene.parameters.replace(means=scene.parameters.means - scene.centre)
-    scene = replace(scene, parameters=centred, rows=rows)
-    basis = _basis(scene)
-    own = replace(scene, rows=rows[:0]).along(basis, [""] * basis.shape[1])
-    variances, axes = np.linalg.eigh(np.average(own.matrices, axis=0, weights=own.weights))
-    whitening = axes / np.sqrt(variances.clip(1e-12 * variances[-1]))
-    means, matrices = own.means @ whitening, whitening.T @ own.matrices @ whitening
-    distances = cdist(means, means).clip(1e-6)
-    pairs = erf(distances / np.sqrt(8)) / distances**2 * (distances > 1e-6)
-    between = means.T @ (np.diag(pairs.sum(axis=1)) - pairs) @ means
-    unlike = matrices - np.eye(len(variances))
-    shapes = np.average(unlike @ unlike, axis=0, weights=own.weights)
-    # If the covariances do not differ either, the widest directions are chosen.
-    widths = np.diag(variances / variances[-1])
-    best = np.linalg.eigh(between + _SHAPE_WEIGHT * (shapes + _SHAPE_WEIGHT * widths))[1][:, :-3:-1]
-    return scene.along(basis @ whitening @ best, _NAMES)
-
-
-def _basis(scene: Scene) -> np.ndarray:
-    """Directions (D, M) to search: all, or for wide rows those of the means and two columns."""
-    deviations = np.sqrt(scene.within)
-    if len(deviations) <= _MOST_SEARCHED:
-        return np.diag(1 / deviations)
-    offsets = (scene.means - scene.means.mean(axis=0)) / deviations
-    spanning = np.vstack([offsets, np.eye(2, len(deviations))])
-    return np.linalg.svd(spanning, full_matrices=False)[2][:_MOST_SEARCHED].T / deviations[:, None]

@@ -2,7 +2,9 @@
 
 import numbers
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +23,9 @@ from .. import (
 from .._arrays.place import HOST, Array, backend_of, detached, namespace, to_numpy
 from .._arrays.random import stream
 from .._arrays.records import pick
-from .._arrays.validation import as_rows, check_width, column_names, one_for_each_row
+from .._arrays.validation import as_array, as_rows, check_width, column_names, one_for_each_row
 from .._data.dataset import as_source
+from .._data.limits import censored_at, limit_pair
 from .._em.scoring import Scorer
 from .._mixture import density_of
 from .._model.block import Block
@@ -35,6 +38,8 @@ Model = Estimator | GaussianMixtureModel | Mixture | MixtureClassifier | Merging
 _MOST_ROWS = 30_000  # a picture cannot show more
 _LEAST_OF_A_GROUP = 100  # rows that thinning leaves to a rare group
 _MOST_CLASSES = 100
+_TIED = 4  # rows for each distinct value, from which a column is taken to lie on a grid
+_JITTER = 0.3  # of the grid's step, to either side
 _LONGEST_AT_A_CENTRE = 3  # characters; longer names appear only in the legend
 _UNKNOWN = ["", "nan", "None", "<NA>"]  # values of `color_by` that give no class
 
@@ -60,10 +65,12 @@ class Scene:
     parameters: Parameters  # a batch of one, on the host
     names: list[str]
     rows: np.ndarray  # (N, D), and N may be 0
+    censored: np.ndarray  # (N, D): 0, or the direction from a censored row to its true values
     shown: np.ndarray  # (N,), their places among the rows that were given
     labels: np.ndarray  # (N,), their components, or -1
     groups: Groups
     row_weights: np.ndarray  # (N,), the given weights times the number of rows each stands for
+    responsibilities: Callable[[], np.ndarray]  # (N, K), and a last column for any background
 
     @property
     def weights(self) -> np.ndarray:
@@ -92,6 +99,20 @@ class Scene:
         """The covariance or scale matrices (K, D, D). Use it only on a scene of few columns."""
         return np.broadcast_to(self.parameters.matrices[0], (*self.means.shape, len(self.names)))
 
+    @property
+    def jittered_rows(self) -> np.ndarray:
+        """With noise on the exact values of each column that lies on a grid, such as a rating."""
+        exact = np.where(self.censored == 0, self.rows, np.nan)
+        steps = np.array([step_of(column) for column in exact.T])
+        noise = stream("jitter").uniform(-_JITTER, _JITTER, self.rows.shape)
+        return self.rows + noise * steps * (self.censored == 0)
+
+    def uncertainty(self) -> np.ndarray:
+        """One minus the probability (N,) of each row's likeliest group."""
+        each = self.responsibilities()
+        owners = np.append(self.groups.of_components, -1)[: each.shape[1]]
+        return 1 - (each @ (owners[:, None] == np.unique(owners))).max(axis=1).clip(max=1)
+
     def indices(self, columns: Any) -> list[int]:
         """The indices of columns that are given by index or by name."""
         given = [columns] if isinstance(columns, str | numbers.Integral) else list(columns)
@@ -113,13 +134,15 @@ class Scene:
     def of_columns(self, columns: list[int]) -> "Scene":
         parameters = self.family.marginal(self.parameters, np.array(columns))
         names = [self.names[column] for column in columns]
-        return replace(self, parameters=parameters, names=names, rows=self.rows[:, columns])
+        rows, censored = self.rows[:, columns], self.censored[:, columns]
+        return replace(self, parameters=parameters, names=names, rows=rows, censored=censored)
 
     def along(self, directions: np.ndarray, names: list[str]) -> "Scene":
         """The scene in the coordinates ``row @ directions``, for directions (D, M)."""
         parameters = self.family.along(self.parameters, directions)
         family, rows = family_of(self.family.kind, parameters), self.rows @ directions
-        return replace(self, family=family, parameters=parameters, names=names, rows=rows)
+        turned = replace(self, family=family, parameters=parameters, names=names)
+        return replace(turned, rows=rows, censored=self.censored * self.within**0.5 @ directions)
 
 
 def scene_of(
@@ -137,22 +160,35 @@ def scene_of(
         rows = detached(as_rows(X))
         check_width(rows.shape[1], width, "the mixture")
         _check_names(inner, X)
-        labels = to_numpy(_labels(inner, mixture, rows, error_covariance, censoring))
+        labels = _assigned(inner, mixture, rows, error_covariance, censoring, "labels")
     groups = _groups(model, mixture.n_components, labels, color_by)
     shown, row_weights = shown_groups(groups.of_rows)
     if X is not None and sample_weight is not None:
         weights = one_for_each_row(sample_weight, rows.shape[:1], "sample_weight")
         row_weights = row_weights * fetched(weights, shown)
+    rows, errors = pick(rows, shown), _of_shown(error_covariance, shown, len(labels))
+    limits = [_of_shown(limit, shown, len(labels), width) for limit in limit_pair(censoring) or ()]
+    clipped, censored = censored_at(limits or None, rows)
     return Scene(
         family=density.family,
         parameters=density.parameters(HOST),
         names=list(getattr(inner, "feature_names_in_", column_titles(X, width))),
-        rows=fetched(rows, shown),
+        rows=HOST.put(clipped, "float64"),
+        censored=np.zeros(rows.shape, int) if censored is None else to_numpy(censored),
         shown=shown,
         labels=labels[shown],
         groups=replace(groups, of_rows=groups.of_rows[shown]),
         row_weights=row_weights,
+        responsibilities=partial(
+            _assigned, inner, mixture, rows, errors, limits or None, "responsibilities"
+        ),
     )
+
+
+def _of_shown(given: Any, shown: np.ndarray, n_rows: int, width: int = 1) -> Any:
+    """The errors or the limit of the rows that are shown, unless all rows have the same."""
+    is_by_row = np.shape(given)[:1] == (n_rows,) and (np.ndim(given) > 1 or width == 1)
+    return pick(detached(as_array(given, "A limit or an error")), shown) if is_by_row else given
 
 
 def _inner_model(model: Model) -> Any:
@@ -188,18 +224,23 @@ def _check_names(model: Any, X: Any) -> None:
         )
 
 
-def _labels(model: Any, mixture: Mixture, rows: Array, errors: Any, limits: Any) -> Array:
-    """Each row's component. Missing values are allowed here, whatever the model's settings."""
+def _assigned(
+    model: Any, mixture: Mixture, rows: Array, errors: Any, limits: Any, what: Any
+) -> np.ndarray:
+    """The rows' "labels" or "responsibilities". Missing values are allowed in any model."""
     has_missing = bool(namespace(rows).any(rows != rows))
     if isinstance(model, Estimator) and not has_missing:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            return model.predict(rows, error_covariance=errors, censoring=limits)
+            predict = model.predict if what == "labels" else model.predict_proba
+            return to_numpy(predict(rows, error_covariance=errors, censoring=limits))
     density = density_of(mixture)
     scorer = Scorer(
         density.components(), "the mixture", marginalize=has_missing, redundancy=density.redundancy
     )
-    return scorer.each_row(as_source(Block(rows=rows, errors=errors, limits=limits)), "labels")
+    return to_numpy(
+        scorer.each_row(as_source(Block(rows=rows, errors=errors, limits=limits)), what)
+    )
 
 
 def _groups(model: Any, n_components: int, labels: np.ndarray, color_by: Any) -> Groups:
@@ -250,6 +291,12 @@ def shown_groups(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rng = stream("plotted values")
     shown = rng.permutation(np.flatnonzero(rng.random(len(labels)) < chances))
     return shown, 1 / chances[shown]
+
+
+def step_of(values: np.ndarray) -> float:
+    """The usual gap between values (N,) that mostly repeat each other, and otherwise 0."""
+    distinct = np.unique(known := values[np.isfinite(values)])
+    return float(np.median(np.diff(distinct))) if 1 < len(distinct) <= len(known) / _TIED else 0.0
 
 
 def fetched(array: Array, indices: np.ndarray, axis: int = 0) -> np.ndarray:

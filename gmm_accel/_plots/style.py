@@ -1,6 +1,7 @@
 """The colours, points, centres, legends and labels that the plots share."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -12,6 +13,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.markers import MarkerStyle
+from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 
 NEUTRAL = "#666666"
@@ -26,6 +28,8 @@ _DISTINCT = (
 )  # fmt: skip
 _BACKGROUND = 0.66, 0.66, 0.66
 _MARKERS = "os^DvP<X>*p"
+# The outline of an arrow from the origin to 1, in the complex plane and in widths of a marker.
+_ARROW = 2.2 * np.array([0.08j, 0.55 + 0.08j, 0.55 + 0.25j, 1, 0.55 - 0.25j, 0.55 - 0.08j, -0.08j])
 _LEGEND_ROWS = 18
 _RARE_SHARE = 0.1  # a group is rare under this fraction of the mean group's size
 _MOST_NUMBERED = 40  # with more centres, their texts are left out
@@ -51,6 +55,17 @@ def marker(group: int) -> str:
     return _MARKERS[max(group, 0) % len(_MARKERS)]
 
 
+def arrow(right: float, up: float) -> Path:
+    """A marker that starts at its point, and has this direction."""
+    outline = _ARROW * np.exp(1j * np.arctan2(up, right))
+    return Path(np.c_[outline.real, outline.imag])
+
+
+def dot(area: float) -> Line2D:
+    """For a legend of sizes."""
+    return Line2D([], [], color=NEUTRAL, marker="o", markersize=area**0.5, mew=0, linestyle="")
+
+
 def is_rare(sizes: np.ndarray) -> np.ndarray:
     return sizes < _RARE_SHARE * sizes.mean()
 
@@ -64,9 +79,14 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def draw_points(
-    ax: Axes, points: np.ndarray, colours: Any, labels: np.ndarray | None = None, scale: float = 1.0
-) -> None:
-    """Points (N, 2), smaller and fainter the more there are. Rare labels are drawn on top."""
+    ax: Axes, points: np.ndarray, colours: Any, labels: np.ndarray | None = None,
+    scale: float = 1.0, censored: np.ndarray | None = None,
+) -> None:  # fmt: skip
+    """Points (N, 2), smaller and fainter the more there are. Rare labels are drawn on top.
+
+    A labelled point with a direction in `censored` (N, 2) is an arrow.
+    """
+    censored = np.zeros(points.shape, int) if censored is None else censored
     crowding = max(len(points), 1) / 1000
     size, alpha = np.clip(14 / crowding**0.6, 2, 26), np.clip(0.8 / crowding**0.2, 0.3, 0.85)
     if labels is not None:
@@ -74,17 +94,23 @@ def draw_points(
         rare = is_rare(counts)[groups] & (labels >= 0)
         order = np.argsort(rare, kind="stable")
         points, colours, labels, rare = points[order], colours[order], labels[order], rare[order]
+        censored = censored[order]
         size, alpha = np.where(rare, max(size, 14), size), np.where(rare, 1, alpha)
     x, y = points.T
     drawn = ax.scatter(
         x, y, size * scale, color=colours, alpha=alpha, linewidths=0, rasterized=crowding > 5
     )
     if labels is not None and len(labels):  # one collection, so that no group covers the others
-        styles = {shape: MarkerStyle(shape) for shape in _MARKERS}
-        paths = {
-            key: own.get_path().transformed(own.get_transform()) for key, own in styles.items()
-        }
-        drawn.set_paths([paths[marker(int(label))] for label in labels])
+        drawn.set_paths([
+            arrow(*toward) if any(toward) else _outline(marker(label))
+            for label, toward in zip(labels.tolist(), censored.tolist(), strict=True)
+        ])  # fmt: skip
+
+
+@cache
+def _outline(shape: str) -> Path:
+    own = MarkerStyle(shape)
+    return own.get_path().transformed(own.get_transform())
 
 
 def legend_beside(ax: Axes, handles: Sequence[Artist], texts: Sequence[str], title: str) -> None:

@@ -202,11 +202,11 @@ def test_an_error_is_one_line_and_writes_nothing(line, status, cause, run):
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"data.csv": before}
 
 
-@pytest.mark.parametrize(("module", "extra"), [("openpyxl", "cli"), ("matplotlib", "plot")])
-def test_a_missing_extra_is_named_before_the_fit(module, extra, run, monkeypatch):
+@pytest.mark.parametrize("module", ["openpyxl", "matplotlib"])
+def test_a_missing_extra_is_named_before_the_fit(module, run, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     Path("data.csv").rename("data.xlsx")
-    assert f"gmm-accel[{extra}]" in run("fit data.xlsx -k 2 --model m --plot p.png", 1)
+    assert f"pip install {module}" in run("fit data.xlsx -k 2 --model m --plot p.png", 1)
     assert not Path("m").exists()
 
 

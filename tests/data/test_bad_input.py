@@ -97,7 +97,7 @@ def test_parameters_too_large_for_memory_are_refused():
 
 @pytest.mark.skipif(find_spec("cupy") is not None, reason="CuPy is installed")
 def test_a_missing_backend_says_what_to_install():
-    with pytest.raises(ImportError, match=r"pip install 'gmm-accel\[cuda12\]'"):
+    with pytest.raises(ImportError, match=r"pip install 'cupy-cuda12x\[ctk\]'"):
         ga.GaussianMixture(backend="cupy").fit(X)
 
 

@@ -182,7 +182,7 @@ def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
         (lambda path: path.write_bytes(b""), "truncated"),
         (lambda path: path.write_text("a,b\n1,2\n3,4\n"), "not a saved gmm_accel model"),
         (lambda path: save_file({"w": X}, path), "safetensors file, but not"),
-        (lambda path: rewrite(path, version="5"), "format version 5.*Upgrade"),
+        (lambda path: rewrite(path, version="5"), "format version 5.*later release"),
         (lambda path: rewrite(path, **{"class": "Pipeline"}), "damaged.*Pipeline"),
         (lambda path: rewrite(path, settings="{"), "damaged"),
         (lambda path: rewrite(path, fitted='{"predict": 1}'), "damaged.*predict"),

@@ -121,15 +121,25 @@ def test_selection_shows_each_type_and_rings_the_best():
     assert ax.collections[0].get_offsets().tolist() == [[result.best.n_components, min(values)]]
 
 
-def test_selection_spans_the_contenders():
+def test_selection_shows_every_fit_and_keeps_the_contenders_apart():
     values = [9000, 530, 500, 510, 540, 4000]
     table = [
         {"n_components": k, "covariance_type": "full", "bic": value, "collapsed": False}
         for k, value in enumerate(values, 1)
     ]
-    low, high = plot.plot_selection(Selection(None, table, "bic")).get_ylim()
-    assert 480 < low < 500
-    assert 540 < high < 560
+    ax = plot.plot_selection(Selection(None, table, "bic"))
+    heights = (ax.transScale + ax.transLimits).transform(np.c_[range(1, 7), values])[:, 1]
+    assert 0 < heights.min() < heights.max() < 1
+    assert heights[1] - heights[2] > 0.1  # a linear axis would give 0.003
+
+
+def test_selection_of_one_column_has_two_lines():
+    selection = select_model(X[:, :1], [1, 2, 3], covariance_types="all", random_state=0)
+    ax = plot.plot_selection(selection)
+    assert legend_texts(ax) == ["equal", "unequal"]
+    for line, kind in zip(ax.lines, ["EEE", "VVV"], strict=True):
+        own = [row["bic"] for row in selection.table if row["covariance_type"] == kind]
+        np.testing.assert_allclose(line.get_ydata(), own)
 
 
 def test_twenty_components_have_colours_far_apart():
@@ -292,12 +302,80 @@ def test_profiles_show_the_means_and_the_bootstraps_intervals():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_selection_names_its_winner_and_the_types_that_are_out_of_sight():
+def test_a_selection_names_its_winner_and_its_types():
     rows = X * [1, 100, 1]
     selection = select_model(rows, [1, 2], covariance_types="all", random_state=0)
     ax = plot.plot_selection(selection)
     ax.figure.draw_without_rendering()
     best, legend = selection.best, ax.get_legend().get_window_extent()
     assert ax.texts[0].get_text() == f"{best.covariance_type}, K = {best.n_components}"
-    assert legend_texts(ax)[:2] == ["EII (above)", "VII (above)"]
+    assert legend_texts(ax)[:2] == ["EII", "VII"]
     assert ax.get_window_extent().x1 <= legend.x0 < legend.x1 <= ax.figure.bbox.x1
+
+
+def test_ratings_are_jittered_and_each_has_its_own_bar():
+    rows = np.c_[np.random.default_rng(0).integers(1, 6, 90), X[:, 0]]
+    model = GaussianMixture(1).fit(rows)
+    _, (plane, line) = pyplot.subplots(1, 2)
+    drawn = plot.plot_mixture(model, rows, ax=plane).collections[0].get_offsets()
+    drawn, rows = drawn[drawn[:, 1].argsort()], rows[rows[:, 1].argsort()]
+    np.testing.assert_array_equal(drawn[:, 1], rows[:, 1])
+    assert len(np.unique(drawn[:, 0])) == 90
+    assert abs(drawn[:, 0] - rows[:, 0]).max() <= 0.3
+    bars = plot.plot_mixture(model, rows, columns=0, ax=line).patches
+    assert [bar.get_center()[0] for bar in bars] == pytest.approx([1, 2, 3, 4, 5])
+    shares = np.unique(rows[:, 0], return_counts=True)[1] / 90
+    assert [bar.get_height() for bar in bars] == pytest.approx(shares)
+
+
+@pytest.mark.parametrize("by_row", [False, True])
+def test_censored_values_are_arrows_and_stay_out_of_the_histogram(xp, by_row):
+    limit = np.quantile(X[:, 0], 0.3)
+    lower = np.broadcast_to([limit, -np.inf, -np.inf], X.shape if by_row else 3).copy()
+    rows, censoring = xp(X.clip(lower)), (lower, None)
+    model = GaussianMixture(2, random_state=0).fit(rows, censoring=censoring)
+    _, (plane, line, turned) = pyplot.subplots(1, 3)
+    points = plot.plot_mixture(model, rows, censoring=censoring, ax=plane).collections[0]
+    points_left = [path.vertices[:, 0].max() < 1e-9 for path in points.get_paths()]
+    assert points_left == np.isclose(points.get_offsets()[:, 0], limit).tolist()
+    assert sum(points_left) == 27
+    bars = plot.plot_mixture(model, rows, columns=0, censoring=censoring, ax=line).patches
+    assert sum(bar.get_width() * bar.get_height() for bar in bars) == pytest.approx(0.7)
+    assert legend_texts(line)[-1] == "Under a limit (30%)"
+    assert len(plot.plot_uncertainty(model, rows, censoring=censoring, ax=turned).patches) == 2
+
+
+def test_in_the_projection_an_arrow_points_along_its_column():
+    mixture = Mixture([0.5, 0.5], [[0.0, 0.0], [3.0, 2.0]], [[1.0, 4.0]] * 2, "diag")
+    points = plot.plot_projection(mixture, [[0.0, 1.0], [0.0, 2.0]], censoring=(None, 2.0))
+    paths, places = points.collections[0].get_paths(), np.array(points.collections[0].get_offsets())
+    censored = int(len(paths[1].vertices) == 7)
+    tip, step = paths[censored].vertices[3], places[censored] - places[1 - censored]
+    np.testing.assert_allclose(tip / np.linalg.norm(tip), step / np.linalg.norm(step))
+
+
+def test_uncertainty_is_of_the_components_or_of_their_clusters():
+    rows = X[:, :1]
+    model = GaussianMixture(4, random_state=0).fit(rows)
+    for own in model, merge_components(model, rows):
+        drawn = plot.plot_uncertainty(own, rows, ax=pyplot.subplots()[1]).collections[0]
+        values, heights = np.array(drawn.get_offsets()).T
+        np.testing.assert_allclose(
+            heights, 1 - own.predict_proba(values[:, None]).max(1), atol=1e-9
+        )
+
+
+def test_in_a_plane_the_uncertain_rows_are_larger_and_on_top():
+    mixture = Mixture([0.5, 0.5], [[-1.0, 0.0], [1.0, 0.0]], [1.0, 1.0], "spherical")
+    drawn = plot.plot_uncertainty(mixture, [[0.1, 0.0], [3.0, 0.0], [-1.0, 0.0]]).collections[0]
+    assert drawn.get_offsets()[:, 0].tolist() == [3, -1, 0.1]
+    assert (np.diff(drawn.get_sizes()) > 0).all()
+
+
+def test_merging_shows_the_entropies_and_rings_the_suggestion():
+    merging = merge_components(GaussianMixture(5, random_state=0).fit(X), X)
+    ax, count = plot.plot_merging(merging), merging.n_clusters
+    np.testing.assert_array_equal(ax.lines[0].get_xydata(), np.c_[1:6, merging.entropies])
+    assert ax.collections[0].get_offsets().tolist() == [[count, merging.entropies[count - 1]]]
+    with pytest.raises(TypeError, match="merge_components"):
+        plot.plot_merging(merging.model)

@@ -30,7 +30,7 @@ def read(path: Path, dialect: Dialect, roles: Roles) -> Rows:
 
 
 def read_xlsx(path: Path, dialect: Dialect) -> Table:
-    openpyxl = require("openpyxl", "cli", "An Excel file")
+    openpyxl = require("openpyxl", "An Excel file")
     with _decoding(path), path.open("rb") as file:
         sheets = {own.title: own for own in openpyxl.load_workbook(file, data_only=True).worksheets}
     name, titles = dialect.variable or next(iter(sheets)), listed(list(map(repr, sheets)))
@@ -48,7 +48,7 @@ def read_xlsx(path: Path, dialect: Dialect) -> Table:
 
 
 def read_parquet(path: Path, dialect: Dialect) -> Table:
-    duckdb = require("duckdb", "cli", "A Parquet file")
+    duckdb = require("duckdb", "A Parquet file")
     with _decoding(path), duckdb.connect(config={"autoinstall_known_extensions": False}) as base:
         base.execute("SET enable_progress_bar = false")  # it would print to standard output
         # Stop DuckDB from reading the path as a pattern, or a folder named a=b as a column.
@@ -83,7 +83,7 @@ def read_mat(path: Path, dialect: Dialect) -> Table:
             loaded = scipy.io.loadmat(path, variable_names=names)
             arrays = {name: loaded[name] for name in names}
         else:
-            with require("h5py", "cli", "A MATLAB 7.3 file").File(path, "r") as file:
+            with require("h5py", "A MATLAB 7.3 file").File(path, "r") as file:
                 # MATLAB stores columns first, so HDF5 sees every matrix transposed.
                 arrays = {name: own[...].T for name, own in file.items() if _is_matrix(own)}
     return _table(_chosen(arrays, dialect.variable), dialect)

@@ -101,7 +101,7 @@ def around_origin(means: Tensor, factors: Tensor, units: Tensor) -> AroundOrigin
     )  # fmt: skip
     exponents = units.view(torch.int32).sum(1)  # a float's bits are about its logarithm
     launch(
-        move_to_origin, batch * k, tiles.Tile(tiles.ARRANGING.BLOCK_D),
+        move_to_origin, batch * k, tiles.Tile(tiles.ARRANGING.BLOCK_D, num_warps=8),
         means, means.sort(dim=1).values, factors, units, exponents, *vars(own).values(),
         k, n_factors, WIDTH=width,
     )  # fmt: skip
