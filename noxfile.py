@@ -68,6 +68,16 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "-n", "auto", "--dist=worksteal", *session.posargs, env=TEST_ENVIRONMENT)
 
 
+@nox.session
+def docs(session: nox.Session) -> None:
+    """The manual as a site, in build/site. A broken link or a failed example is an error."""
+    session.install("-q", "--no-compile", TORCH)
+    session.install("-q", "--no-compile", "-e", ".[docs]")
+    for generated in ("build/site", "docs/reference", "docs/gallery"):
+        shutil.rmtree(ROOT / generated, ignore_errors=True)
+    session.run("sphinx-build", "--quiet", "--fail-on-warning", "docs", "build/site")
+
+
 @nox.session(python=["3.14", "3.14t"])
 def newest(session: nox.Session) -> None:
     """The suite without torch on the newest Python, and on its build without the GIL."""

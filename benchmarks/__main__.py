@@ -54,7 +54,7 @@ def parse() -> argparse.Namespace:
     add("--limit", type=float, metavar="SECONDS", help="for one case; default: 120")
     add("--resume", action="store_true", help="keep the cases that the run in --out completed")
     add("--out", type=Path, default=Path("results"), help="default: results")
-    add("--docs", type=Path, metavar="FILE", help="put saved results into the docs and README")
+    add("--docs", type=Path, metavar="FILE", help="put saved results into the manual")
     return parser.parse_args()
 
 

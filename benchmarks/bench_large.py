@@ -66,7 +66,6 @@ def beside_scikit_learn(
 def test_whole_fit(case: Case, name: str) -> None:
     make, k, kind = WHOLE[name]
     beside_scikit_learn(case, name, make(), k, kind)
-    case.record(headline=True)
 
 
 @pytest.mark.limit(900)

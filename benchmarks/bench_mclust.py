@@ -55,7 +55,7 @@ def test_table_selection(case: Case, name: str, mclust: Mclust) -> None:
     best = record(
         case, f"select_model on {described(name, X)}, 14 types, K to 9", select, seconds
     ).best
-    case.record(note=f"BIC {best.bic(X):,.1f} against {bic:,.1f}", headline=name == "wine")
+    case.record(note=f"BIC {best.bic(X):,.1f} against {bic:,.1f}")
 
 
 def test_table_bootstrap(case: Case, mclust: Mclust) -> None:
@@ -67,7 +67,7 @@ def test_table_bootstrap(case: Case, mclust: Mclust) -> None:
     note = (
         f"the means' average error {result.standard_errors['means'].mean():.4f} against {error:.4f}"
     )
-    case.record(note=note, headline=True)
+    case.record(note=note)
 
 
 def test_table_ratio_test(case: Case, mclust: Mclust) -> None:

@@ -70,7 +70,6 @@ FITS = {
     "many separate rows": (8, "full"),
     "overlapping groups": (10, "full"),
 }
-HEADLINES = ("wine", "separate groups")  # for the README, which also shows every case that we lose
 SWEEPS = {"a few digits' components": range(1, 21), "separate groups": range(1, 13)}
 
 
@@ -92,7 +91,7 @@ def test_table_fit(case: Case, name: str) -> None:
     what = f"{len(SEEDS)} fits of {described(name, X)}, K={k} {kind}"
     compare(case, what, fitting(ours), "scikit-learn", fitting(theirs))
     gain = np.mean([our.score(X) - their.score(X) for our, their in zip(ours, theirs, strict=True)])
-    case.record(note=f"{gain:+.3f} in log-likelihood a row", headline=name in HEADLINES)
+    case.record(note=f"{gain:+.3f} in log-likelihood a row")
 
 
 @pytest.mark.parametrize("name", SWEEPS)
@@ -123,7 +122,6 @@ def test_table_first_fit(case: Case, name: str, tmp_path: Path) -> None:
     what = f"The import and the first fit in a new process: {described(name, X)}, K={k} full"
     note = f"the fit alone: {1000 * our_fit:.0f} ms against {1000 * their_fit:.0f}"
     case.record(what=what, ours=ours, against="scikit-learn", theirs=theirs, note=note)
-    case.record(headline=name in HEADLINES)
 
 
 def test_table_batch(case: Case) -> None:

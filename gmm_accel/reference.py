@@ -36,7 +36,7 @@ def e_step(
     ----------
     X : array (N, D)
     weights, means, covariances : arrays
-    covariance_type : str
+    covariance_type : str, default "full"
         "full", "tied", "diag", "spherical", "tied_diag" or "tied_spherical".
 
     Returns
@@ -71,9 +71,9 @@ def m_step(
     ----------
     X : array (N, D)
     responsibilities : array (N, K)
-    covariance_type : str
+    covariance_type : str, default "full"
     sample_weight : array (N,), optional
-    reg_covar : float
+    reg_covar : float, default 0.0
         Added to every variance.
 
     Returns
@@ -121,8 +121,8 @@ def fit(
     weights, means, covariances : arrays
     covariance_type, sample_weight, reg_covar
         As for `m_step`.
-    max_iter : int
-    tol : float
+    max_iter : int, default 100
+    tol : float, default 0.0
         Stop when the mean log-likelihood changes by less than this.
 
     Returns

@@ -59,9 +59,9 @@ class GaussianMixtureLayer(FreeParameters):
     Parameters
     ----------
     n_components, n_features : int
-    covariance_type : str
+    covariance_type : str, default "full"
         "full", "tied", "diag", "spherical", "tied_diag", "tied_spherical" or "low_rank".
-    rank : int
+    rank : int, optional
         The factors of each "low_rank" component.
     device, dtype : optional
 
@@ -192,8 +192,8 @@ class GaussianMixtureLayer(FreeParameters):
 
         Parameters
         ----------
-        n : int
-        random_state : None, int, Generator or RandomState
+        n : int, default 1
+        random_state : int, Generator or RandomState, optional
             None follows ``torch.manual_seed``.
 
         Returns
@@ -247,7 +247,7 @@ class GaussianMixtureLayer(FreeParameters):
         ----------
         x : tensor (..., D), or `batches`
         sample_weight : tensor (...), optional
-        local : bool
+        local : bool, default False
             Fit this rank's rows alone.
         group : ProcessGroup, optional
         callback, validation

@@ -106,26 +106,3 @@ def test_results_go_between_a_pages_markers_with_their_commit(monkeypatch, tmp_p
     page.write_text("<!-- cuda -->\nold\n<!-- /cuda -->\n")
     publishing.update_docs(results)
     assert "Commit: abc1234.\n<!-- /cuda -->" in page.read_text()
-
-
-def test_the_readme_gets_its_figures_from_the_run(monkeypatch, tmp_path):
-    done = {"status": "ok", "case": "", "contender": "native"}
-    fit = done | {"suite": "table_fit", "against": "mclust", "ours": 2, "theirs": 9}
-    fits = [{"what": "pixels", "headline": True}, {"what": "won"}, {"what": "lost", "theirs": 1}]
-    main = done | {"suite": "main", "dtype": "float32", "workload": "cyto"}
-    times = {"native": 0.01, "scikit-learn": 0.5, "torchgmm": 0.2}
-    records = [main | {"contender": name, "iteration": t} for name, t in times.items()]
-    records += [fit | own for own in fits]
-    monkeypatch.setattr(publishing, "ROOT", tmp_path)
-    (tmp_path / "docs").mkdir()
-    for page, markers in {"docs/benchmarks": ["cpu"], "README": ["fits", "iterations"]}.items():
-        (tmp_path / f"{page}.md").write_text(
-            "".join(f"<!-- {m} -->\n<!-- /{m} -->\n" for m in markers)
-        )
-    about = {"device": "cpu", "hardware": "", "versions": "", "scale": 1}
-    publishing.update_docs(about | {"records": records})
-    readme = (tmp_path / "README.md").read_text("utf-8")
-    assert "| pixels | 2,000 | mclust | 9,000 | 4.5× |" in readme
-    assert "| lost | 2,000 | mclust | 1,000 | 0.50× |" in readme
-    assert "won" not in readme
-    assert "| 500,000 × 8, K=16 full | 10.0 ms | 50.0× | 20.0× |" in readme

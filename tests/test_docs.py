@@ -7,7 +7,6 @@ import runpy
 import socket
 import subprocess
 import sys
-from inspect import signature
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,7 @@ from tests.test_docstrings import PUBLIC
 torch = pytest.importorskip("torch")
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 OUTPUT = re.compile(r"^```python\n[^`]*^```\n\n```text\n([^`]*)^```", re.MULTILINE)
 ON_A_GPU = re.compile(r'^.*(cupy|device="cuda").*$', re.MULTILINE)
 
@@ -74,18 +73,21 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w-]", "", h.replace(" ", "-")).lower() for h in headings]
 
 
-def test_the_api_page_has_every_public_name_and_argument():
+def test_the_reference_lists_every_public_name():
     text = (ROOT / "docs" / "api.md").read_text("utf-8")
-    elsewhere = ("BayesianGaussianMixture", "GaussianMixtureModel", "plot", "reference", "torch")
-    names = set(ga.__all__)
-    for label, thing in PUBLIC.items():
-        if label.split(".")[0] not in (*elsewhere, "DegenerateFitWarning"):
-            names |= {
-                label.split(".")[-1],
-                *(signature(thing).parameters if callable(thing) else ()),
-            }
-    names -= {"self", "cls", "more"}
-    assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []
+    listed = {
+        f"{module}.{name}".lstrip(".")
+        for module, block in re.findall(r"currentmodule:: gmm_accel(\S*)(.*?)```", text, re.S)
+        for name in re.findall(r"^   (\w+)$", block, re.M)
+    }
+    assert listed == {name for name in PUBLIC if name.rpartition(".")[0] not in PUBLIC}
+
+
+def test_the_changes_begin_with_this_version():
+    assert re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.M)[0] in (
+        ga.__version__,
+        "Unreleased",
+    )
 
 
 @pytest.fixture

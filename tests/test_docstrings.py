@@ -13,6 +13,7 @@ WITH_EXAMPLES = [
     "GaussianMixture", "StudentMixture", "BayesianGaussianMixture", "GaussianMixtureModel",
     "MixtureClassifier", "Mixture", "Prior", "batches", "em_step", "fit_batch", "load",
     "select_model", "bootstrap", "likelihood_ratio_test", "merge_components",
+    "MixtureRegressor", "m_step", "plot.plot_mixture",
 ]  # fmt: skip
 RESULTS = [  # which users read, and do not build
     "BatchFit", "Bootstrap", "LikelihoodRatioTest", "Merging", "Progress", "Selection",
@@ -43,12 +44,24 @@ def public():
 PUBLIC = dict(public())
 
 
-def entries(thing, title):
-    """The names that a section of a numpydoc docstring lists, or None if it has no such section."""
+MADE = [
+    name
+    for name, thing in PUBLIC.items()
+    if inspect.isclass(thing) and name not in RESULTS and not issubclass(thing, Warning)
+]
+
+
+def heads(thing, title):
+    """The lines that begin the entries in a section of a numpydoc docstring."""
     section = rf"^{title}\n-{{{len(title)}}}\n(.*?)(?=^\w[\w ]*\n---|\Z)"
     found = re.search(section, inspect.cleandoc(thing.__doc__), re.M | re.S)
-    heads = re.findall(r"^\S[^:\n]*", found[1], re.M) if found else []
-    return {name for head in heads for name in re.findall(r"[*\w]+", head)} if found else None
+    return re.findall(r"^\S.*", found[1], re.M) if found else []
+
+
+def entries(thing, title):
+    """The names that such a section lists."""
+    lines = heads(thing, title)
+    return {name for line in lines for name in re.findall(r"[*\w]+", line.partition(":")[0])}
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -64,13 +77,27 @@ def test_it_documents_its_parameters_and_its_result(name):
     if name in RESULTS:
         assert entries(thing, "Attributes") == set(inspect.signature(thing).parameters)
         return
-    signature, listed = inspect.signature(thing), entries(thing, "Parameters") or set()
+    signature, listed = inspect.signature(thing), entries(thing, "Parameters")
     taken, listed = set(signature.parameters) - {"self", "cls"}, {n.lstrip("*") for n in listed}
     if "others" in listed:  # "As for GaussianMixture"
         listed = listed - {"others"} | taken & set(PUBLIC["GaussianMixture"]().get_params())
     assert listed == taken
     if not inspect.isclass(thing) and signature.return_annotation not in (None, "None"):
         assert entries(thing, "Returns")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in PUBLIC if inspect.isroutine(PUBLIC[name])] + MADE
+)
+def test_a_parameter_with_a_type_gives_its_true_default(name):
+    parameters = inspect.signature(PUBLIC[name]).parameters
+    for line in heads(PUBLIC[name], "Parameters"):
+        names, _, kind = line.partition(" : ")
+        own = [parameters[each].default for each in names.split(", ") if each in parameters]
+        defaults = [default for default in own if default is not inspect.Parameter.empty]
+        if kind not in ("", "ignored") and defaults:
+            stated = " and ".join(map(repr, defaults)).replace("'", '"')
+            assert kind.endswith("optional" if set(defaults) == {None} else f"default {stated}")
 
 
 def test_the_main_names_have_examples():

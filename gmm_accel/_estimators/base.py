@@ -164,8 +164,8 @@ class MixtureEstimator(Attributes, DensityMixin, BaseEstimator):
 
         Parameters
         ----------
-        n_samples : int
-        random_state : None, int, Generator or RandomState
+        n_samples : int, default 1
+        random_state : int, Generator or RandomState, optional
             By default, the estimator's.
 
         Returns
@@ -183,7 +183,7 @@ class MixtureEstimator(Attributes, DensityMixin, BaseEstimator):
 
         Parameters
         ----------
-        max_columns, max_components : int or None
+        max_columns, max_components : int or None, default 24 and 20
             How many of the first columns, and of the heaviest components, to show. None shows all.
 
         Returns

@@ -27,18 +27,18 @@ class BayesianGaussianMixture(BayesianSettings, MixtureEstimator):
     ----------
     n_components, covariance_type, n_init
         As in scikit-learn, with its defaults. The types "tied_diag" and "tied_spherical" work too.
-    tol : float or "auto"
+    tol : float or "auto", default "auto"
         "auto" merges and splits components while that gains, and runs accelerated to convergence.
         A number gives scikit-learn's iteration, until the lower bound changes by less than it.
-    max_iter : int
+    max_iter : int, default 1000
         The most passes of the last run.
     weight_concentration_prior_type, weight_concentration_prior, mean_precision_prior, mean_prior, \
 degrees_of_freedom_prior, covariance_prior, random_state, warm_start, verbose, verbose_interval
         As in scikit-learn.
-    reg_covar : float, array (D,) or "auto"
+    reg_covar : float, array (D,) or "auto", default "auto"
         A number is added to every variance. "auto" adds scikit-learn's 1e-6, or less to a column of
         a small scale, and keeps each covariance above the columns' resolutions.
-    accelerate : bool
+    accelerate : bool, default False
         Whether to extrapolate between passes also under a numeric `tol`.
     init_params, backend, device, engine, n_jobs, weighting
         As for `GaussianMixture`.

@@ -48,7 +48,7 @@ class GaussianMixtureModel:
     n_clusters : int
     max_iter : int
         The most iterations of `fit`.
-    seed : int
+    seed : int, default 0
         Seeds the means of the start.
 
     Attributes
@@ -208,7 +208,7 @@ class GaussianMixtureModel:
         Parameters
         ----------
         X : array (N, D)
-        tol : float
+        tol : float, default 1e-05
             Stop when the total log-likelihood moves by less than this.
         """
         check_number("max_iter", self.max_iter, 0, whole=True)

@@ -51,12 +51,12 @@ class MixtureClassifier(ClassifierSettings, ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    n_components : int, "auto" or mapping
+    n_components : int, "auto" or mapping, default 1
         For each class. "auto" chooses each class's own by BIC, from 1 to 20. A mapping gives each
         class a number or "auto".
-    covariance_type : str
+    covariance_type : str, default "full"
         As for `GaussianMixture`. What a type holds equal, it holds across the classes too.
-    dof : None, "auto", float or array (K,)
+    dof : "auto", float or array (K,), optional
         With degrees of freedom, the components are those of a `StudentMixture`. An array needs
         one K for all the classes.
     priors : array (C,) or mapping, optional

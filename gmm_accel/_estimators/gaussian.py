@@ -37,62 +37,68 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
 
     Parameters
     ----------
-    n_components : int
-    covariance_type : str
+    n_components : int, default 1
+        K, the number of components.
+    covariance_type : str, default "full"
         "full", "tied", "diag", "spherical", "tied_diag", "tied_spherical", "low_rank", or one of
         mclust's 14 names, "EII" to "VVV".
-    tol : float or "auto"
+    tol : float or "auto", default "auto"
         Stop when the mean log-likelihood changes by less than this. "auto" stops when the gain
         still to come is estimated at under 1e-6 a row, or in a large fit, when further gains are
         lost in the sampling error.
-    reg_covar : float, array (D,) or "auto"
+    reg_covar : float, array (D,) or "auto", default "auto"
         Added to every variance, or to each column's. "auto" adds nothing. It keeps components no
         narrower than the columns' resolutions, lets those with too few rows borrow from the pooled
         covariance, and restarts empty ones.
-    max_iter : int
+    max_iter : int, default 1000
         The most passes over the rows.
-    n_init : int or "auto"
+    n_init : int or "auto", default "auto"
         Starts, each run to the end. "auto" gives starts short runs until they agree, and
         improves the best by splitting and merging components.
-    init_params : "auto", "kmeans", "k-means++", "random" or "random_from_data"
+    init_params : "auto", "kmeans", "k-means++", "random" or "random_from_data", default "auto"
         "auto" suits the seeds to the rows' width, and takes turns among scalings of the columns.
     weights_init, means_init, precisions_init : arrays, optional
-    random_state : None, int, Generator or RandomState
-    warm_start : bool
+        A start of your own: (K,), (K, D), and in the shape of `covariances_`.
+    random_state : int, Generator or RandomState, optional
+    warm_start : bool, default False
         Begin the next fit from this one.
-    verbose, verbose_interval : int
+    verbose, verbose_interval : int, default 0 and 10
         Show the stage and a progress bar, and refresh its likelihood after this many passes.
     backend, device : optional
         Where to compute: "numpy", "cupy" or "torch", and a device. By default, where the rows are.
-    engine : "auto", "portable", "native" or "triton"
-    accelerate : bool
+    engine : "auto", "portable", "native" or "triton", default "auto"
+        What makes the passes: array code, the CPU's kernels or the GPU's. "auto" takes the fastest.
+    accelerate : bool, default True
         Extrapolate between passes, and do most of a large fit on samples. False is plain EM.
     n_jobs : int, optional
         Threads on the CPU. By default, all that the process may use.
-    weighting : "auto", "counts" or "sampling"
+    weighting : "auto", "counts" or "sampling", default "auto"
         What `sample_weight` means. A count is a number of repeats. Sampling weights are relative,
         as in a survey, so their scale changes nothing, and the sample size is Kish's (Σw)² / Σw².
         "auto" takes whole numbers as counts, and any others as sampling weights.
-    missing : "raise" or "marginalize"
+    missing : "raise" or "marginalize", default "raise"
         Whether NaN is an error or an unobserved value.
-    rank : int
+    rank : int, optional
         The factors of each "low_rank" component, whose covariance is W Wᵀ plus a diagonal.
-    shrinkage : float or "auto"
+    shrinkage : float or "auto", default 0.0
         The fraction by which each covariance moves to the pooled one, and a tied or single one to
         its diagonal. "auto" chooses it by cross-validation.
     prior : Prior, optional
         Find the most probable parameters. The trace is then the log-posterior per row.
-    fixed : any of "weights", "means" and "covariances", or a mapping
+    fixed : any of "weights", "means" and "covariances", or a mapping, default ()
         These stay as the start gave them. A mapping names each part's components, as in
         ``{"means": [0]}``.
-    background : bool or float
+    background : bool or float, default False
         True adds a uniform component on the rows' bounding box, and a float gives its log-density.
         The integers 0 and 1 count as False and True, with a warning.
 
     Attributes
     ----------
-    weights_, means_, covariances_, precisions_, precisions_cholesky_ : arrays
-        In the array type, on the device and in the dtype of the rows. The model follows an edit.
+    weights_, means_ : arrays (K,) and (K, D)
+        Like all fitted arrays, in the array type, on the device and in the dtype of the rows.
+    covariances_, precisions_, precisions_cholesky_ : arrays
+        (K, D, D) for "full", (D, D) for "tied", (K, D) for "diag", (D,) for "tied_diag", (K,) for
+        "spherical" and () for "tied_spherical". The model follows an edit of any parameter.
     loadings_, residual_variances_ : arrays (K, D, rank) and (K, D)
         Of a low-rank model, which has no precisions and builds `covariances_` when asked.
     background_weight_, background_log_density_, background_bounds_ : arrays
@@ -103,6 +109,7 @@ class GaussianMixture(GaussianSettings, LikelihoodEstimator):
         The indices of the columns that the fit set aside: constants, and exact linear combinations
         of earlier columns.
     mixture_ : Mixture
+        A copy of the parameters, for quantiles, conditionals, gradients and more.
     engine_ : str
         The engine that ran.
     n_samples_seen_ : float
@@ -214,8 +221,8 @@ class StudentMixture(StudentSettings, LikelihoodEstimator):
 
     Parameters
     ----------
-    n_components : int
-    dof : "auto", float or array (K,)
+    n_components : int, default 1
+    dof : "auto", float or array (K,), default "auto"
         Degrees of freedom. "auto" estimates each component's, between 1 and 500. It warns if one
         ends at 1. One that ends at 500 means a normal.
     **others

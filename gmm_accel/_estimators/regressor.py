@@ -103,7 +103,7 @@ class MixtureRegressor(RegressorSettings, MultiOutputMixin, RegressorMixin, Base
         Parameters
         ----------
         X : array or data frame (N, D), or `batches` with `targets`
-        y : array (N,) or (N, T)
+        y : array (N,) or (N, T), optional
             None with batches. It is fitted in the dtype of X.
         sample_weight : array (N,), optional
             As for `GaussianMixture.fit`.

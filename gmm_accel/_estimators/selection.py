@@ -123,11 +123,11 @@ def select_model(
     Parameters
     ----------
     X : rows (N, D)
-    n_components : int or iterable of int
+    n_components : int or iterable of int, default range(1, 10)
         A K above the number of rows, or too small for the labels, is left out.
-    covariance_types : str or iterable of str
+    covariance_types : str or iterable of str, default ("full", "tied", "diag", "spherical")
         "all" stands for mclust's 14.
-    criterion : "bic", "aic", "icl", "sabic" or "caic"
+    criterion : "bic", "aic", "icl", "sabic" or "caic", default "bic"
         The last two are the sample-size adjusted BIC and the consistent AIC.
     sample_weight, labels, error_covariance, censoring : optional
         As for `GaussianMixture.fit`.

@@ -90,7 +90,7 @@ class Bootstrap:
 
         Parameters
         ----------
-        level : float in (0, 1)
+        level : float in (0, 1), default 0.95
 
         Returns
         -------
@@ -104,7 +104,7 @@ class Bootstrap:
 
         Parameters
         ----------
-        level : float in (0, 1)
+        level : float in (0, 1), default 0.95
 
         Returns
         -------
@@ -164,11 +164,11 @@ def bootstrap(
     model : GaussianMixture or StudentMixture
         Fitted to `X`. It is not changed.
     X : array or data frame (N, D)
-    n_resamples : int
-    kind : "rows", "weights" or "parametric"
+    n_resamples : int, default 999
+    kind : "rows", "weights" or "parametric", default "rows"
         "rows" draws rows with replacement. "weights" gives every row a random weight, so that no
         small component loses its rows. "parametric" draws from the model.
-    random_state : None, int, Generator or RandomState
+    random_state : int, Generator or RandomState, optional
     sample_weight, labels, error_covariance, censoring : optional
         As they were given to `fit`. The model's `weighting` says what the weights mean.
     verbose : bool, optional

@@ -66,7 +66,7 @@ class LikelihoodRatioTest:
 
         Parameters
         ----------
-        level : float in (0, 1)
+        level : float in (0, 1), default 0.05
 
         Returns
         -------
@@ -120,9 +120,9 @@ def likelihood_ratio_test(
     Parameters
     ----------
     X : array or data frame (N, D)
-    n_components : int or iterable of int
+    n_components : int or iterable of int, default range(1, 5)
         The values of K.
-    n_resamples : int
+    n_resamples : int, default 999
         Data sets to simulate from each fit of K components.
     sample_weight, error_covariance, censoring : optional
         As for `GaussianMixture.fit`.

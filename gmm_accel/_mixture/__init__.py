@@ -28,7 +28,7 @@ class Mixture:
         All three are kept in the array type, on the device and in the dtype of the means.
     covariances : array
         In scikit-learn's shape for the type. On torch, gradients reach each of the three.
-    covariance_type : str
+    covariance_type : str, default "full"
         As for `GaussianMixture`. A Student mixture, or one with a background, comes from an
         estimator's `mixture_`.
     loadings : array (K, D, rank), optional
@@ -62,7 +62,7 @@ class Mixture:
         means, covariances, covariance_type, loadings
             As for `Mixture`, after the same leading axes. Diagonal types take variances, not
             deviations.
-        scale_tril : array (..., K, D, D), or for "tied" (..., D, D)
+        scale_tril : array (..., K, D, D), or for "tied" (..., D, D), optional
             In the place of `covariances`: their lower Cholesky factors, with positive diagonals.
             Nothing above a diagonal is read.
 
@@ -273,7 +273,7 @@ class Mixture:
         X : array (N, D), or for a batch also (B, N, D)
         n : int, optional
             As for `entropy`. The draws reach tails of about 1e-30, or less far if they are few.
-        random_state : None, int, Generator or RandomState
+        random_state : None, int, Generator or RandomState, default 0
             It is fixed by default, so that a row always gets the same result.
 
         Returns
@@ -295,8 +295,8 @@ class Mixture:
 
         Parameters
         ----------
-        n : int
-        random_state : None, int, Generator or RandomState
+        n : int, default 1
+        random_state : int, Generator or RandomState, optional
 
         Returns
         -------
@@ -313,8 +313,8 @@ class Mixture:
 
         Parameters
         ----------
-        n : int
-        random_state : None, int, Generator or RandomState
+        n : int, default 1
+        random_state : int, Generator or RandomState, optional
             On torch, None follows ``torch.manual_seed``, and compiles.
 
         Returns
@@ -398,7 +398,7 @@ class Mixture:
         n : int, optional
             The draws for each member. By default 100,000; a batch of over twenty members shares
             two million, but each gets at least 200.
-        random_state : None, int, Generator or RandomState
+        random_state : int, Generator or RandomState, optional
 
         Returns
         -------
@@ -497,9 +497,9 @@ class Mixture:
         ----------
         X, lengths
             As for `statistics`.
-        relevance : float
+        relevance : float, default 16.0
             A component that owns this many rows moves halfway.
-        parts : any of "weights", "means" and "covariances"
+        parts : any of "weights", "means" and "covariances", default ("means",)
             Tied and spherical covariances stay so; mclust's further types lose their constraint.
 
         Returns
@@ -522,7 +522,7 @@ class Mixture:
         ----------
         X, lengths
             As for `statistics`. The mixture must be of a diagonal type.
-        improved : bool
+        improved : bool, default True
             Take signed square roots, and scale to unit length.
 
         Returns

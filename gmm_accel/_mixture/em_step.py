@@ -34,7 +34,7 @@ def em_step(
     mixture : Mixture
         A component that no row belongs to keeps its mean and covariance.
     sample_weight : array (N,) or (B, N), optional
-    reg_covar : float
+    reg_covar : float, default 0.0
         Added to every variance.
 
     Returns

@@ -24,7 +24,7 @@ def plot_data_neutral(X: Any, is_train: bool = True, *, ax: Axes | None = None) 
     Parameters
     ----------
     X : array (N, D)
-    is_train : bool
+    is_train : bool, default True
         Whether the title calls these training or test rows.
     ax : Axes, optional
 
@@ -46,7 +46,7 @@ def plot_data_colored_by_labels(
     labels : array (N,)
     centers : array (K, D), optional
         Marked with crosses.
-    is_train : bool
+    is_train : bool, default True
         Whether the title calls these training or test rows.
     ax : Axes, optional
 
@@ -74,7 +74,7 @@ def plot_data_colored_by_responsibilities(
     responsibility_matrix : array (K, N)
     centers : array (K, D), optional
         Marked with crosses.
-    is_train : bool
+    is_train : bool, default True
         Whether the title calls these training or test rows.
     ax : Axes, optional
 
@@ -104,7 +104,7 @@ def plot_data_overview(
     responsibility_matrix : array (K, N)
     centers : array (K, D), optional
         Marked with crosses.
-    is_train : bool
+    is_train : bool, default True
         Whether the title calls these training or test rows.
     ax : three Axes, optional
         By default, those of a new figure.

@@ -92,7 +92,8 @@ def plot_selection(
     _finish(ax, "Components", f"{criterion.upper()} (lower is better; uneven scale)")
     _scale_to_contenders(ax, np.array([row[criterion] for row in ranked]))
     k = best["n_components"]
-    _ring(ax, k, best[criterion], f"{_kind(best)}, K = {k}", sizes)
+    side = "left" if k == sizes[0] else "right" if k == sizes[-1] else "center"
+    _ring(ax, (k, best[criterion]), f"{_kind(best)}, K = {k}", side)
     style.legend_beside(ax, lines, names, "Variances" if is_one_column else "Covariance")
     return ax
 
@@ -114,11 +115,11 @@ def plot_merging(merging: Merging, *, ax: Axes | None = None) -> Axes:
     if not isinstance(merging, Merging):
         raise TypeError(f"Give it the result of merge_components; got {type(merging).__name__}.")
     ax, entropies, count = style.axes(ax), merging.entropies, merging.n_clusters
-    counts = list(range(1, len(entropies) + 1))
+    counts = range(1, len(entropies) + 1)
     ax.plot(counts, entropies, marker="o", markersize=5, color=style.palette(1)[0])
     _finish(ax, "Clusters", "Total entropy of the responsibilities")
     ax.set_ylim(np.array([-_ROOM_BELOW, 1.05]) * max(entropies[-1], 1))
-    _ring(ax, count, entropies[count - 1], f"{count} suggested", counts)
+    _ring(ax, (count, entropies[count - 1]), "suggested", "left")
     return ax
 
 
@@ -137,9 +138,9 @@ def plot_profiles(
     model : Bootstrap, or as for `plot_mixture`
     columns : indices or names, optional
         By default, up to 24: those in which the components lie farthest apart.
-    level : float in (0, 1)
+    level : float in (0, 1), default 0.95
         Of the intervals.
-    standardize : bool
+    standardize : bool, default True
         Whether to measure each column from the mixture's mean, in its standard deviations.
     ax : Axes, optional
 
@@ -191,11 +192,10 @@ def _variances(row: dict[str, Any]) -> str:
     return "equal" if kind.n_parameters(2, 1) == 1 else "unequal"
 
 
-def _ring(ax: Axes, count: int, value: float, name: str, counts: list[int]) -> None:
-    """Ring a point, and name it underneath, where no line can be."""
-    ax.scatter(count, value, 220, facecolors="none", edgecolors="black", zorder=4)
-    side = "left" if count == counts[0] else "right" if count == counts[-1] else "center"
-    ax.annotate(name, (count, value), (0, -11), textcoords="offset points", ha=side, va="top")
+def _ring(ax: Axes, point: tuple[int, float], name: str, side: str) -> None:
+    """Ring a point, and name it underneath. `side` is the name's horizontal alignment."""
+    ax.scatter(*point, 220, facecolors="none", edgecolors="black", zorder=4)
+    ax.annotate(name, point, (0, -11), textcoords="offset points", ha=side, va="top")
 
 
 def _scale_to_contenders(ax: Axes, rising: np.ndarray) -> None:

@@ -42,7 +42,7 @@ def plot_mixture(
     model : fitted estimator, Mixture or Merging
         The colours of a classifier are its classes, and those of a `Merging` its clusters.
     X : rows (N, D), optional
-    columns : one or two indices or names
+    columns : one or two indices or names, optional
         By default, the first two.
     sample_weight : array (N,), optional
         For the histogram.
@@ -89,7 +89,7 @@ def plot_pairs(
     ----------
     model, X, sample_weight, error_covariance, censoring, color_by
         As for `plot_mixture`.
-    columns : 2 to 13 indices or names
+    columns : 2 to 13 indices or names, optional
         By default, the five in which the components lie farthest apart.
     figure : Figure, optional
         An empty one to draw on.

@@ -27,7 +27,7 @@ class Prior:
     ----------
     mean : array (D,), optional
         Where the means are expected. By default, at the mean of the rows.
-    mean_precision : float
+    mean_precision : float, default 0.01
         How many rows that belief is worth.
     degrees_of_freedom : float, optional
         By default D + 2.

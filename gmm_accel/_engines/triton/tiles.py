@@ -64,7 +64,7 @@ _LARGE_PRODUCTS = Tile(128, 32, 128, 8, 3), Tile(32, 128, 128, 8, 2)
 MANY_COMPONENTS, _MANY_FEATURES = 65, 512
 MEASURING = Tile(32, 32, num_warps=8)
 # For the kernels that take a component's parameters and no rows: as a line, and as a matrix.
-UPDATING, ARRANGING = Tile(512, num_warps=8), Tile(64, 16)
+UPDATING, ARRANGING = Tile(512), Tile(64, 16)
 SELECTING, MOST_SEGMENTS = Tile(1024), 128
 WIDEST_HELD = 128  # columns of a tile of rows that fit in registers as halves
 

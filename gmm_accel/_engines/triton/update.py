@@ -239,7 +239,7 @@ def diagnose(
         room = tl.maximum(variance, diagonal(estimated + slot * size, i, d, DENSE)) * limit
         is_far |= (mean - centre) * (mean - centre) > room
         pivot = diagonal(factors, i, d, DENSE)
-        is_singular |= ~((pivot > 0) & (1 / pivot > 0))
+        is_singular |= ~((pivot > 0) & (pivot < float("inf")))
         if not DENSE:
             own = member * d + i
             origin = (tl.load(lowest + own, i < d, 0) + tl.load(highest + own, i < d, 0)) / 2
