@@ -26,6 +26,9 @@ class RefusedError(Exception):
 class MPSTensor(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
+    def __deepcopy__(self, memo):
+        return self.clone()
+
 
 @cache
 def without_a_kernel():
