@@ -1,7 +1,7 @@
 """Plots of data and of fitted mixtures. They take arrays of any backend, and need matplotlib.
 
-Each draws on `ax`, or on the current axes, and returns them; the overview and the pairs plot
-return their figure.
+Each draws on `ax` and returns it; the overview and the pairs plot return their figure. Without `ax`
+it takes the current axes, or opens a new figure if those already hold one of these plots.
 """
 
 from ._arrays.backends import require

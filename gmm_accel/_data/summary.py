@@ -228,7 +228,7 @@ def _find_fault(rows: Array, counted: Array, largest: float, allow_nan: bool) ->
     index = _first(bad)
     value = float(rows[index])
     if math.isnan(value):
-        advice = 'Pass missing="marginalize" to GaussianMixture to treat it as unobserved.'
+        advice = 'The setting missing="marginalize" treats it as unobserved.'
         return _Fault("X has NaN", index, advice)
     if math.isinf(value):
         return _Fault("X has infinity", index, "Remove that row, or give it a finite value.")

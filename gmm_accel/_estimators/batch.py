@@ -57,7 +57,7 @@ def fit_batch(X: Any, n_components: int, *, sample_weight: Any = None, **setting
 
     Returns
     -------
-    BatchFit
+    `BatchFit`
 
     Examples
     --------

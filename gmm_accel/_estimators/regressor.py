@@ -148,7 +148,7 @@ class MixtureRegressor(RegressorSettings, MultiOutputMixin, RegressorMixin, Base
 
         Returns
         -------
-        Mixture
+        `Mixture`
             A batch of N, each of K components and T columns. They share their covariances' memory.
 
         Examples

@@ -55,7 +55,8 @@ class Selection:
     ----------
     best : GaussianMixture or StudentMixture
     table : list of dict
-        One for each candidate, with "n_components", "covariance_type", "log_likelihood",
+        One for each candidate, by type and then by K. Only the printed table is sorted best first.
+        Each has "n_components", "covariance_type", "log_likelihood",
         "n_parameters", "bic", "aic", "icl", "sabic", "caic" and "converged"; "smallest", the
         rows in its lightest component; "collapsed", if those are too few to determine a covariance;
         and "entropy", which is 1 minus the mean entropy of a row's responsibilities over log K, and
@@ -132,12 +133,12 @@ def select_model(
     sample_weight, labels, error_covariance, censoring : optional
         As for `GaussianMixture.fit`.
     **settings
-        As for `GaussianMixture`. With `dof` among them, the models are `StudentMixture`s.
+        As for `GaussianMixture`. With `dof` among them, each model is a `StudentMixture`.
         `rank` may be several, for the "low_rank" models.
 
     Returns
     -------
-    Selection
+    `Selection`
 
     Examples
     --------

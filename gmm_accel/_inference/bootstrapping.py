@@ -100,7 +100,7 @@ class Bootstrap:
         return self._of_each_part(partial(np.quantile, q=percentiles(self, level)))
 
     def summary(self, level: float = 0.95) -> str:
-        """A table of each weight, mean and variance, with its standard error and its interval.
+        """Each weight, mean and standard deviation, with its standard error and its interval.
 
         Parameters
         ----------
@@ -176,7 +176,7 @@ def bootstrap(
 
     Returns
     -------
-    Bootstrap
+    `Bootstrap`
 
     Examples
     --------

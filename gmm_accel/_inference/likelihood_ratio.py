@@ -133,7 +133,7 @@ def likelihood_ratio_test(
 
     Returns
     -------
-    LikelihoodRatioTest
+    `LikelihoodRatioTest`
 
     Examples
     --------

@@ -134,7 +134,7 @@ def merge_components(
 
     Returns
     -------
-    Merging
+    `Merging`
 
     Examples
     --------

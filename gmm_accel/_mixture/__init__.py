@@ -68,7 +68,7 @@ class Mixture:
 
         Returns
         -------
-        Mixture
+        `Mixture`
 
         Examples
         --------
@@ -416,7 +416,7 @@ class Mixture:
 
         Returns
         -------
-        Mixture
+        `Mixture`
         """
         return mixture_of(distribution.marginal(self._density, columns))
 
@@ -430,7 +430,7 @@ class Mixture:
 
         Returns
         -------
-        Mixture
+        `Mixture`
             One, or a batch of M, in the array type and on the device of the values.
         """
         return mixture_of(distribution.condition(self._density, columns, values))
@@ -446,7 +446,7 @@ class Mixture:
 
         Returns
         -------
-        Mixture
+        `Mixture`
             Of the type "tied" if the covariances are shared, and else "full".
 
         Examples
@@ -471,7 +471,7 @@ class Mixture:
 
         Returns
         -------
-        Statistics
+        `Statistics`
             `counts`, `first` and `second`. A background's share of a row is in none of them.
 
         Examples
@@ -504,7 +504,7 @@ class Mixture:
 
         Returns
         -------
-        Mixture
+        `Mixture`
             With `lengths`, a batch of one for each segment. It follows the rows' type and device.
 
         Examples
@@ -547,7 +547,7 @@ class Mixture:
 
         Returns
         -------
-        Mixture
+        `Mixture`
 
         Examples
         --------

@@ -44,12 +44,12 @@ def m_step(
         Such as a network's softmax, or ``eye(K)[labels]``. A row's sum is its weight.
     covariance_type : str, default "full"
         As for `GaussianMixture`, but not "low_rank".
-    reg_covar : float, default 0
+    reg_covar : float, default 0.0
         Added to every variance.
 
     Returns
     -------
-    Mixture
+    `Mixture`
         In the array type, on the device and in the dtype of the rows. For NumPy rows, it follows
         the responsibilities.
 

@@ -109,12 +109,12 @@ def plot_pairs(
     panels = figure.subplots(size, size, sharex="col", squeeze=False)
     for left, low in combinations(range(size), 2):
         plane = scene.of_columns([chosen[left], chosen[low]])
-        _draw_plane(panels[low, left], plane, scale=_PANEL_SCALE)
+        _draw_plane(style.axes(panels[low, left]), plane, scale=_PANEL_SCALE)
         panels[left, low].remove()
         if left:
             panels[low, left].sharey(panels[low, 0])
     for place, column in enumerate(chosen):
-        draw_density(panels[place, place], scene.of_columns([column]))
+        draw_density(style.axes(panels[place, place]), scene.of_columns([column]))
         panels[place, place].set_yticks([])
     for left, low in combinations_with_replacement(range(size), 2):
         names = scene.names[chosen[left]], scene.names[chosen[low]] if low else "Density"

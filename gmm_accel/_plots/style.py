@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import product
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from matplotlib import colormaps
@@ -36,6 +37,7 @@ _MOST_NUMBERED = 40  # with more centres, their texts are left out
 # The places that a centre's text may take: directions, and distances in heights of the text.
 _ANGLES = np.radians([45, 135, -45, -135, 90, 0, 180, -90])
 _RINGS = (0.5, 1.5, 2.5, 3.5, 4.5)
+_DRAWN_ON: WeakSet[Axes] = WeakSet()
 
 
 def palette(n_colours: int) -> np.ndarray:
@@ -71,11 +73,15 @@ def is_rare(sizes: np.ndarray) -> np.ndarray:
 
 
 def axes(ax: Axes | None) -> Axes:
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot  # imported late, since it starts a window system
+    """The given axes, or the current ones, or a new figure's if those hold one of these plots."""
+    if ax is None:
+        from matplotlib import pyplot  # imported late, since it starts a window system
 
-    return pyplot.gca()
+        ax = pyplot.gca() if pyplot.get_fignums() else None
+        if ax is None or (ax in _DRAWN_ON and ax.has_data()):
+            ax = pyplot.figure(layout="constrained").add_subplot()
+    _DRAWN_ON.add(ax)
+    return ax
 
 
 def draw_points(

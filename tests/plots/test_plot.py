@@ -64,6 +64,19 @@ def test_classic_plots_draw_on_the_current_or_the_given_axes():
     assert [len(ax.collections) for ax in (given, current)] == [1, 1]
 
 
+def test_a_plot_does_not_land_on_an_earlier_one():
+    model = GaussianMixture(2, random_state=0).fit(X)
+    figures = [
+        plot.plot_pairs(model, X),
+        plot.plot_uncertainty(model, X).figure,
+        plot.plot_data_overview(X, LABELS, np.eye(3)[LABELS].T),
+        plot.plot_convergence(model).figure,
+    ]
+    assert len(set(figures)) == 4
+    pyplot.cla()
+    assert plot.plot_mixture(model).figure is figures[-1]
+
+
 def test_any_number_of_labels_gets_distinct_colours():
     ax = plot.plot_data_colored_by_labels(X, np.arange(90))
     assert len(np.unique(colours_by_row(ax), axis=0)) == 90
@@ -110,7 +123,7 @@ def test_convergence_shows_each_iteration():
     classic, model = GaussianMixtureModel(2, 5), GaussianMixture(2, n_init=1, random_state=0).fit(X)
     classic.fit(X)
     assert list(plot.plot_convergence(classic).lines[0].get_ydata()) == classic.likelihoods
-    assert list(plot.plot_convergence(model).lines[1].get_ydata()) == model.lower_bounds_
+    assert list(plot.plot_convergence(model).lines[0].get_ydata()) == model.lower_bounds_
 
 
 @pytest.mark.filterwarnings("ignore:The largest")
