@@ -62,10 +62,14 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The whole suite, on every backend that is present. Arguments go to pytest."""
+    """The suite on every backend that is present, but for a few costly cases.
+
+    Arguments go to pytest, in the place of that choice. So ``-- tests`` runs every case.
+    """
     session.install("-q", "--no-compile", TORCH)
     session.install("-q", "--no-compile", "-e", ".[test]", "triton; sys_platform == 'linux'")
-    session.run("pytest", "-n", "auto", "--dist=worksteal", *session.posargs, env=TEST_ENVIRONMENT)
+    chosen = session.posargs or ["-m", "not thorough"]
+    session.run("pytest", "-n", "auto", "--dist=worksteal", *chosen, env=TEST_ENVIRONMENT)
 
 
 @nox.session

@@ -4,6 +4,7 @@ GMM_ACCEL_REQUIRE names backends that must not be skipped, such as "cupy,torch-c
 GMM_ACCEL_STAND_IN=mps runs the tests of every backend on the stand-in for Apple's GPU alone.
 """
 
+import gc
 import json
 import os
 from dataclasses import replace
@@ -65,6 +66,11 @@ def pytest_collection_modifyitems(items):
         if (key := (item.path, item.originalname)) not in seen and not is_slow:
             item.add_marker("quick")
         seen.add(key)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from searching the imported libraries and the tests each time."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -33,4 +33,4 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install nox
-      - run: nox -s tests
+      - run: nox -s tests -- tests # with the cases marked thorough

@@ -424,7 +424,14 @@ def test_em_step_keeps_them_while_they_hold(name):
     assert ga.em_step(moved, wide)[0].mean()[0] == pytest.approx(moved[:, 0].mean())
 
 
-@pytest.mark.parametrize("name", ["VVV", "VII", "low rank", "background"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "VVV",
+        "VII",
+        *(pytest.param(name, marks=pytest.mark.thorough) for name in ("low rank", "background")),
+    ],
+)
 def test_scoring_compiles(name):
     torch = pytest.importorskip("torch")
     rows = torch.from_numpy(Z)

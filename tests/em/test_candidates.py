@@ -99,7 +99,9 @@ def test_the_triton_engine_searches_too(kernels, monkeypatch):
     assert abs(loss(step, data, moved)) < 1e-3
 
 
-@pytest.mark.parametrize(("kind", "k"), [("full", 150), ("diag", 400)])
+@pytest.mark.parametrize(
+    ("kind", "k"), [pytest.param("full", 150, marks=pytest.mark.thorough), ("diag", 400)]
+)
 def test_a_fit_of_many_components_scores_few_pairs_and_beats_scikit_learn(kind, k, exact_pairs):
     grey = load_sample_image("china.jpg").mean(axis=2)
     rows = extract_patches_2d(grey, (4, 4), max_patches=30_000, random_state=0).reshape(-1, 16)

@@ -88,8 +88,8 @@ def no_low_halves(kernels, monkeypatch):
         (32, 4, "full", "labels"),
         (128, 4, "full", "log_density"),
         (256, 1, "full", None),
-        (300, 3, "tied", "log_density"),
-        (768, 2, "diag", "log_density"),
+        pytest.param(300, 3, "tied", "log_density", marks=pytest.mark.thorough),
+        pytest.param(768, 2, "diag", "log_density", marks=pytest.mark.thorough),
     ],
 )
 def test_lost_low_halves_are_caught_at_any_width(kernels, no_low_halves, d, k, kind, wanted):
@@ -109,7 +109,9 @@ def test_a_kernel_that_is_slightly_wrong_is_caught_and_remembered(kernels, auto,
 @pytest.mark.parametrize(
     ("module", "name", "wrong", "k", "kind", "wanted"),
     [
-        (screen, "ROUGHNESS", -1.0, 16, "full", "log_density"),
+        pytest.param(
+            screen, "ROUGHNESS", -1.0, 16, "full", "log_density", marks=pytest.mark.thorough
+        ),
         (products, "_with_wild_terms", lambda terms, *_: terms, 2, "diag", "log_density"),
         (wide, "_misjudged", lambda *_: 0, 2, "full", None),
     ],

@@ -1,6 +1,8 @@
 """NaN as unobserved."""
 
 import warnings
+from copy import deepcopy
+from functools import cache
 
 import numpy as np
 import pytest
@@ -31,14 +33,20 @@ def matrices_of(covariances, kind, means):
     return reference._as_matrices(host(covariances), kind, *means.shape)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("kind", KINDS)
-def test_an_iteration_scores_and_imputation_equal_the_textbook(where, kind, dtype):
+@cache
+def one_iteration(kind, dtype):
+    """Rows, a start and weights, and what the textbook makes of them, which is slow."""
     whole = blobs(n=150, d=5)[0].astype(dtype)
     X, start, weights = punctured(whole, 0.2), start_for(whole, 2, kind), 1 + np.arange(150) % 2
     X[3] = np.nan
+    return X, start, weights, *by_the_textbook(X.astype(float), weights, start, kind)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_iteration_scores_and_imputation_equal_the_textbook(where, kind, dtype):
+    X, start, weights, stepped, log_density, filled = deepcopy(one_iteration(kind, dtype))
     settings = {"missing": "marginalize", "engine": where.engine}
-    stepped, log_density, filled = by_the_textbook(X.astype(float), weights, start, kind)
     model = plain_em(start, kind, 1, **settings).fit(where(X), sample_weight=weights)
     found = model.weights_, model.means_, matrices_of(model.covariances_, kind, start[1])
     assert max(map(error, found, stepped)) < TOLERANCE[dtype]
@@ -166,14 +174,19 @@ def textbook_of(model, rows, errors=None):
     return *textbook.with_missing(rows, *own, errors=errors, **known)[:2], stepped
 
 
+@cache
+def other_model(name, kind):
+    settings, errors = OTHER_MODELS[name]
+    model = estimator(covariance_type=kind, max_iter=2, n_init=1, accelerate=False, **settings)
+    return model.fit(HOLED, error_covariance=errors), *textbook_of(model, HOLED, errors)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("kind", ["full", "tied", "diag"])
 @pytest.mark.parametrize("name", OTHER_MODELS)
 def test_other_models_equal_the_textbook(where, name, kind, dtype):
     settings, errors = OTHER_MODELS[name]
-    model = estimator(covariance_type=kind, max_iter=2, n_init=1, accelerate=False, **settings)
-    model.fit(HOLED, error_covariance=errors)
-    log_density, expected, (weights, means, matrices) = textbook_of(model, HOLED, errors)
+    model, log_density, expected, (weights, means, matrices) = deepcopy(other_model(name, kind))
 
     rows, tolerance = where(HOLED.astype(dtype)), TOLERANCE[dtype]
     given = {"error_covariance": None if errors is None else where(errors)}
