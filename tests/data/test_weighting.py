@@ -60,7 +60,6 @@ def test_equal_sampling_weights_are_as_none_and_counts_as_repeats(name):
 def test_the_criteria_count_the_sample_size(where, weighting, weights, taken, size):
     rows, given = where(X), None if weights is None else where(weights)
     settings = {"weighting": weighting, "engine": where.engine, "random_state": 0}
-    settings |= {"n_init": 1, "init_params": "kmeans"}
     model = ga.GaussianMixture(3, **settings).fit(rows, sample_weight=given)
     mean = np.average(host(model.score_samples(rows)), weights=weights)
     bic = 29 * np.log(size) - 2 * size * mean
