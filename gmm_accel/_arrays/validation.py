@@ -130,6 +130,12 @@ def check_number(
         raise ValueError(f"{name} must be {wanted} of at least {lowest}; got {value!r}.")
 
 
+def feature_names(table: Any) -> list[str] | None:
+    """Its column names, if all of those are strings."""
+    names = column_names(table)
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
 def column_names(table: Any) -> list[Any] | None:
     """A data frame's column names, or the name of a series that has one."""
     if backend_of(table):

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._arrays import records
 from .._arrays.place import Array, Place, to_numpy
-from .._arrays.validation import column_names
+from .._arrays.validation import column_names, feature_names
 from .._model.block import Block
 from .._model.families.protocol import Family
 from .._model.parameters import Parameters
@@ -152,8 +152,7 @@ class Dataset:
     @cached_property
     def names(self) -> list[str] | None:
         """Of the columns that the user gave, if all of those are strings."""
-        names = column_names(self.source.first_table)
-        return names if names and all(isinstance(name, str) for name in names) else None
+        return feature_names(self.source.first_table)
 
     def check_enough_rows(self, n_components: int) -> None:
         """For a fit from nothing. A later batch of online EM may have any rows."""

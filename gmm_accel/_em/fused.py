@@ -2,7 +2,7 @@
 
 Between two passes, the portable code makes about 200 small array operations, and launching those
 takes the host longer than most passes take the card. These subclasses compute the same numbers
-with about 20. They repeat the formulas, so `check` compares them with the portable ones.
+with 30 to 40. They repeat the formulas, so `check` compares them with the portable ones.
 """
 
 from collections.abc import Sequence
@@ -71,11 +71,8 @@ class FusedStep(Step):
         return _kernels("update").estimates(statistics, centres)
 
     def m_step(self, expectation: Expectation) -> Attempt:
-        kernels, rule, estimates = (
-            _kernels("update"),
-            self.rule_for(expectation),
-            expectation.estimates,
-        )
+        kernels, rule = _kernels("update"), self.rule_for(expectation)
+        estimates = expectation.estimates
         form, floor = rule.family.form, _floor_of(rule, estimates.means)
         covariances = rule.family.kind.average_columns(estimates.covariances)
         if rule.n_rows is not None:

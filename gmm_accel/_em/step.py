@@ -198,7 +198,7 @@ class Step:
     def counts_own_rows(self) -> bool:
         """Whether borrowing uses each component's own effective sample size (Kish's).
 
-        They do not in `partial_fit`, since that size needs all the rows and it sees one batch.
+        It does not in `partial_fit`, since that size needs all the rows and it sees one batch.
         """
         return bool(self.data.uneven) and self.rule.n_rows is not None and not self.rule.blend
 

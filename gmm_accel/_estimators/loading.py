@@ -82,8 +82,7 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None, device: An
     ) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
     for part in (model, whole):
-        part.backend, part.device = backend, device
-        part.engine = "portable" if part.engine == "portable" else "auto"
+        _set_place(part, backend, device)
     arrays = vars(model).keys() & ARRAYS
     model._adopt({name: _placed(vars(model)[name], name, place) for name in arrays}, is_update=True)
     return whole
@@ -155,8 +154,14 @@ def _regressor(
     model._check_usable()
     for name in LINES:
         setattr(model, name, _placed(getattr(model, name), name, choose_place(backend, device)))
-    engine = "portable" if model.engine == "portable" else "auto"
-    return model.set_params(backend=backend, device=device, engine=engine)
+    _set_place(model, backend, device)
+    return model
+
+
+def _set_place(model: Any, backend: str | None, device: Any) -> None:
+    """The settings that do not carry over from the machine that saved the model."""
+    model.backend, model.device = backend, device
+    model.engine = "portable" if model.engine == "portable" else "auto"
 
 
 def _classifier(metadata: dict[str, str], tensors: dict[str, np.ndarray], density: Any) -> Any:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._arrays import records
 from .._arrays.place import HOST, Array, Place, to_numpy
-from .._arrays.validation import check_choice, check_shape, check_width, column_names
+from .._arrays.validation import check_choice, check_shape, check_width, feature_names
 from .._data.batches import Batches
 from .._data.dataset import as_source
 from .._data.sources import Source
@@ -28,11 +28,7 @@ from .._model.block import Block, weights_of
 from .._model.density import Density
 from .._model.families.regressions import Lines, Regressions
 from .._model.forms import DENSE
-from .._model.parameters import (
-    check_finite,
-    check_weights,
-    checked_factors,
-)
+from .._model.parameters import check_finite, check_weights, checked_factors
 from .._search.spec import ModelSpec
 from .base import check_source
 from .diagnosis import report
@@ -351,16 +347,14 @@ def _attributes(result: Fit, joined: Joined) -> dict[str, Any]:
         lines.intercepts.reshape(k, *shape),
         lines.covariances.reshape(k, *shape, *shape),
     )
-    names = column_names(joined.inputs)
-    has_names = names and all(isinstance(name, str) for name in names)
+    placed = [layout.origin.put(array.copy(), layout.dtype) for array in arrays]
+    names = feature_names(joined.inputs)
     history = result.history
-    if problem.family.is_conditional:  # which has no term for the redundant inputs
+    if problem.family.is_conditional:  # its likelihood has no term for the redundant inputs
         history = result.run.trace[0, 1 : result.run.passes[0] + 1].tolist()
     return {
-        **{
-            n: layout.origin.put(a.copy(), layout.dtype) for n, a in zip(LINES, arrays, strict=True)
-        },
-        **({"feature_names_in_": np.array(names, dtype=object)} if has_names else {}),
+        **dict(zip(LINES, placed, strict=True)),
+        **({"feature_names_in_": np.array(names, dtype=object)} if names else {}),
         "n_features_in_": d,
         "converged_": bool(result.run.converged[0]),
         "n_iter_": int(result.run.passes[0]),

@@ -56,11 +56,11 @@ class Selection:
     best : GaussianMixture or StudentMixture
     table : list of dict
         One for each candidate, by type and then by K. Only the printed table is sorted best first.
-        Each has "n_components", "covariance_type", "log_likelihood",
-        "n_parameters", "bic", "aic", "icl", "sabic", "caic" and "converged"; "smallest", the
-        rows in its lightest component; "collapsed", if those are too few to determine a covariance;
-        and "entropy", which is 1 minus the mean entropy of a row's responsibilities over log K, and
-        so 1 for crisp classes. A low-rank model's also has its "rank".
+        Each has "n_components", "covariance_type", "log_likelihood", "n_parameters", "bic", "aic",
+        "icl", "sabic", "caic" and "converged"; "smallest", the rows in its lightest component;
+        "collapsed", if those are too few to determine a covariance; and "entropy", which is 1 minus
+        the mean entropy of a row's responsibilities over log K, and so 1 for crisp classes. A
+        low-rank model's also has its "rank".
     criterion : str
     models : dict
         The fits by `(covariance_type, n_components)`, less any that met a singular covariance.

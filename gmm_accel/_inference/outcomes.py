@@ -49,7 +49,7 @@ def classification_table(
            [0.  , 0.01, 0.99]])
     """
     found = _responsibilities(model, X, error_covariance, censoring)
-    table = _table(HOST.put(found, "float64"), _weights(sample_weight, found.shape[0]))
+    table, _ = _table(found, _weights(sample_weight, found.shape[0]))
     return Place.of(found).put(table, dtype_of(found))
 
 
@@ -84,8 +84,8 @@ def class_weights(
     array([0., 1.])
     """
     found = _responsibilities(model, X, error_covariance, censoring)
-    each, weights = HOST.put(found, "float64"), _weights(sample_weight, found.shape[0])
-    table, assigned = _table(each, weights), each.argmax(axis=1)
+    weights = _weights(sample_weight, found.shape[0])
+    table, assigned = _table(found, weights)
     _check_invertible(table)
     return Place.of(found).put(weights[:, None] * np.linalg.inv(table)[assigned], dtype_of(found))
 
@@ -111,11 +111,13 @@ def _weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
-def _table(responsibilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _table(responsibilities: Array, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The classification table, and each row's assigned class."""
+    responsibilities = HOST.put(responsibilities, "float64")
     assigned, k = responsibilities.argmax(axis=1), responsibilities.shape[1]
     counts = np.array([np.bincount(assigned, weights * own, k) for own in responsibilities.T])
     with np.errstate(invalid="ignore"):
-        return counts / counts.sum(axis=1, keepdims=True)
+        return counts / counts.sum(axis=1, keepdims=True), assigned
 
 
 def _check_invertible(table: np.ndarray) -> None:

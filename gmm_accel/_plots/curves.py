@@ -84,6 +84,7 @@ def plot_selection(
     ax, best = style.axes(ax), ranked[0]
     lines: list[Any] = []
     for index, (name, colour) in enumerate(zip(names, style.palette(len(names)), strict=True)):
+        # Where several types share a line, the best at each K comes last, and so is kept.
         own = {row["n_components"]: row[criterion] for row in ranked[::-1] if line_of(row) == name}
         values, is_best = [own.get(size, np.nan) for size in sizes], name == line_of(best)
         look = {"linewidth": 2.2, "markersize": 7, "zorder": 3} if is_best else {"linewidth": 1.1}

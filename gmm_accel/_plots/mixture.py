@@ -18,7 +18,7 @@ _CONTOURS = (1, 1.8), (2, 1.0)  # standard deviations, and the width of their li
 _MOST_IN_LEGEND = 40  # groups, in a pairs plot
 _USUAL_COLUMNS, _MOST_COLUMNS = 5, 13  # of a pairs plot
 _PANEL_INCHES, _PANEL_SCALE = 2.3, 0.6
-_UNCERTAINTY_KEYS = 0.0, 0.1, 0.3, 0.5
+_UNCERTAINTY_KEYS = 0.0, 0.1, 0.3, 0.5  # the uncertainties whose marks the legend shows
 
 
 def plot_mixture(

@@ -37,7 +37,7 @@ _MOST_NUMBERED = 40  # with more centres, their texts are left out
 # The places that a centre's text may take: directions, and distances in heights of the text.
 _ANGLES = np.radians([45, 135, -45, -135, 90, 0, 180, -90])
 _RINGS = (0.5, 1.5, 2.5, 3.5, 4.5)
-_DRAWN_ON: WeakSet[Axes] = WeakSet()
+_DRAWN_ON: WeakSet[Axes] = WeakSet()  # the axes that have passed through `axes`
 
 
 def palette(n_colours: int) -> np.ndarray:
@@ -73,7 +73,10 @@ def is_rare(sizes: np.ndarray) -> np.ndarray:
 
 
 def axes(ax: Axes | None) -> Axes:
-    """The given axes, or the current ones, or a new figure's if those hold one of these plots."""
+    """The given axes, or the current ones, or a new figure's if those hold one of these plots.
+
+    It remembers the axes that it returns, so every panel that is drawn on must pass through it.
+    """
     if ax is None:
         from matplotlib import pyplot  # imported late, since it starts a window system
 

@@ -38,21 +38,15 @@ class ByProducts(Method):
         width = self.tiles.width
         factor = padded(model.whitening.mT, width, width) if self.tied else None
         background = model.background.score if model.background else None
-        arrays = (
-            model.origin,
-            model.constants,
-            background,
-            padded(model.coefficients, width),
-            factor,
-        )
+        coefficients = padded(model.coefficients, width)
+        arrays = model.origin, model.constants, background, coefficients, factor
         origins, self.constants, self.background, self.coefficients, self.factor = on_device(
             arrays, self.place
         )
         self.units, *self.halves, self.scales = [None] * 4
         if precision == "float32":
-            n_scaled = (
-                0 if self.tied else self.n_features
-            )  # whitened rows are in deviations already
+            # A tied model's whitened rows are in deviations already.
+            n_scaled = 0 if self.tied else self.n_features
             self.units, *self.halves, self.scales = arranging.coefficients_in_halves(
                 self.coefficients, n_scaled
             )
